@@ -1,0 +1,50 @@
+"""What a data set holds, whatever its layout on disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+UNLABELLED = -1
+
+
+class ImageFiles(Protocol):
+    """The encoded images of a catalog, by row. Safe to use from several threads."""
+
+    def read(self, row: int) -> bytes:
+        """The encoded file. Raises OSError if it cannot be read."""
+
+    def stamp(self) -> str:
+        """A digest that changes whenever a file or the row order does, without reading images."""
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    """One row per image, sorted by domain, class and file name in every layout."""
+
+    location: str
+    """An absolute path or a built-in name, from which `open_catalog` finds this data again."""
+    layout: str
+    """The layout that was detected, in words."""
+    classes: tuple[str, ...]
+    """Every class of any domain, sorted by name."""
+    domains: tuple[str, ...]
+    names: Sequence[str]
+    """Per row: the image's name, for messages."""
+    domain: np.ndarray
+    """Per row: an index into `domains`."""
+    label: np.ndarray
+    """Per row: an index into `classes`, or UNLABELLED."""
+    files: ImageFiles
+    split: np.ndarray | None = None
+    """Per row: "train", "val", "test" or "", where the data brings its own split."""
+    split_is_binding: bool = False
+    """True for a manifest's column. A benchmark's lists apply only when asked for."""
+    benchmark: str | None = None
+    """"pacs", "office_home" or "domainnet", when domains and classes are that benchmark's."""
+    problems: tuple[str, ...] = ()
+    """What looked wrong while listing, but does not prevent training."""
+
+    def __len__(self) -> int:
+        return len(self.domain)
