@@ -6,6 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
+from edm_train.data.benchmarks import with_domains
+from edm_train.data.spelling import plain
+from edm_train.errors import unknown
+
 UNLABELLED = -1
 
 
@@ -48,3 +52,18 @@ class Catalog:
 
     def __len__(self) -> int:
         return len(self.domain)
+
+    def find_domain(self, name: str) -> int:
+        """The index of a domain, in any spelling. A benchmark's also go by their initials."""
+        if name in self.domains:
+            return self.domains.index(name)
+        benchmark = with_domains(self.domains)
+        matches = [
+            index
+            for index, domain in enumerate(self.domains)
+            if plain(name) == plain(domain)
+            or (benchmark is not None and benchmark.is_spelling(name, domain))
+        ]
+        if len(matches) != 1:
+            raise unknown("domain", name, self.domains)
+        return matches[0]

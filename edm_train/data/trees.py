@@ -1,0 +1,228 @@
+"""A folder or a zip, seen alike: file names by folder, and the bytes behind a name."""
+
+import hashlib
+import os
+import stat
+import threading
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import Protocol
+
+from edm_train.console import progress, track
+from edm_train.errors import InputError
+from edm_train.text import check_text_size, decode_text
+
+MAX_FILE_BYTES = 1_000_000_000
+MAX_EXPANSION = 100
+# Small archives of plain drawings do compress a hundredfold.
+FREE_EXPANSION_BYTES = 250_000_000
+SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"}
+
+
+@dataclass
+class Listing:
+    """Paths use `/` and are relative to the tree's root, which is "". Nothing is hidden."""
+
+    files: dict[str, list[str]] = field(default_factory=dict)
+    """The names of the files in each folder."""
+    problems: list[str] = field(default_factory=list)
+
+    def paths(self, suffixes: tuple[str, ...]) -> list[str]:
+        return sorted(
+            join(folder, name)
+            for folder, names in self.files.items()
+            for name in names
+            if name.lower().endswith(suffixes)
+        )
+
+
+class Tree(Protocol):
+    root: Path
+
+    def scan(self) -> Listing: ...
+
+    def size(self, path: str) -> int:
+        """Raises OSError if there is no such file."""
+
+    def read(self, path: str) -> bytes: ...
+
+    def version(self, path: str) -> str:
+        """Changes whenever the file does."""
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in SYSTEM_NAMES
+
+
+def text_in(tree: Tree, path: str) -> str:
+    name = str(tree.root / path)
+    try:
+        check_text_size(tree.size(path), name)
+        return decode_text(tree.read(path), name)
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from error
+
+
+def digest(lines: Iterable[str]) -> str:
+    result = hashlib.sha256()
+    for line in lines:
+        result.update(line.encode(errors="surrogatepass") + b"\0")
+    return result.hexdigest()
+
+
+def file_version(path: str | Path) -> str:
+    """Includes the inode's change time, which `cp -p` and `rsync` cannot set back."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (Path objects would double the time of a large scan)
+    except OSError:
+        return f"{path} missing"
+    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+@dataclass(frozen=True)
+class TreeFiles:
+    """The ImageFiles of a catalog that lies in a tree."""
+
+    tree: Tree
+    paths: Sequence[str]
+
+    def read(self, row: int) -> bytes:
+        return self.tree.read(self.paths[row])
+
+    def stamp(self) -> str:
+        paths = track(self.paths, "Looking for changed files", len(self.paths))
+        return digest(map(self.tree.version, paths))
+
+
+def _check_file_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise OSError(f"{size:,} bytes, over the limit of {MAX_FILE_BYTES:,} for one file")
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path
+
+    def scan(self) -> Listing:
+        listing = Listing()
+        with progress("Listing files", None) as advance:
+            for folder, names in self._walk("", (), listing.problems):
+                listing.files[folder] = names
+                advance(len(names))
+        return listing
+
+    def _walk(
+        self, folder: str, above: tuple[Path, ...], problems: list[str]
+    ) -> Iterator[tuple[str, list[str]]]:
+        """Follows links, since data sets are often put together from them."""
+        real = (self.root / folder).resolve()
+        if any(parent.is_relative_to(real) for parent in above):
+            problems.append(f"Left out {folder}, a link to a folder above itself.")
+            return
+        try:
+            with os.scandir(real) as found:
+                entries = [entry for entry in found if not is_hidden(entry.name)]
+        except OSError as error:
+            raise InputError(
+                f"Cannot list {self.root / folder}: {error.strerror}. "
+                "Make it readable, or move it out of the data."
+            ) from error
+        folders = {entry.name for entry in entries if _is_folder(entry)}
+        yield folder, [entry.name for entry in entries if entry.name not in folders]
+        for name in sorted(folders):
+            yield from self._walk(join(folder, name), (*above, real), problems)
+
+    def _full(self, path: str) -> str:
+        return os.path.join(self.root, path)  # noqa: PTH118 (as in file_version)
+
+    def size(self, path: str) -> int:
+        status = os.stat(self._full(path))  # noqa: PTH116
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError("not a regular file")
+        return status.st_size
+
+    def read(self, path: str) -> bytes:
+        _check_file_size(self.size(path))
+        with open(self._full(path), "rb") as file:  # noqa: PTH123
+            return file.read()
+
+    def version(self, path: str) -> str:
+        return file_version(self._full(path))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link to itself.
+        return False
+
+
+class Zip:
+    """Read in place. Nothing is unpacked, so no entry can land anywhere."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._lock = threading.Lock()
+        try:
+            self._archive = zipfile.ZipFile(root)
+        except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+            raise InputError(
+                f"{root} is not a complete zip archive ({error}). A refused download often "
+                "leaves a web page or half a file: fetch it again."
+            ) from error
+        self._entries = {self._path_of(entry): entry for entry in self._archive.infolist()}
+        expanded, size = sum(e.file_size for e in self._archive.infolist()), root.stat().st_size
+        if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * size):
+            raise InputError(
+                f"{root} would expand from {size:,} to {expanded:,} bytes, over the limit of "
+                f"{MAX_EXPANSION} times its size. If you trust it, unpack it and pass the folder."
+            )
+
+    def _path_of(self, entry: zipfile.ZipInfo) -> str:
+        name = entry.filename.replace("\\", "/")
+        if not entry.flag_bits & 0x800:
+            with suppress(UnicodeError):  # macOS writes UTF-8 without setting the flag for it.
+                name = name.encode("cp437").decode()
+        parts = name.split("/")
+        if ".." in parts or PureWindowsPath(name[:3]).anchor:
+            raise InputError(
+                f"{self.root} has an entry that points outside the archive: {name}. "
+                "Get the data from a source that you trust."
+            )
+        if entry.flag_bits & 0x1:
+            raise InputError(f"{self.root} needs a password. Unpack it and pass the folder.")
+        return "/".join(part for part in parts if part != ".")
+
+    def scan(self) -> Listing:
+        listing = Listing({"": []})
+        for path in track(self._entries, "Listing files", len(self._entries)):
+            if not any(map(is_hidden, path.split("/"))):
+                folder, _, name = path.rpartition("/")
+                listing.files.setdefault(folder, []).extend([name] if name else [])
+        return listing
+
+    def size(self, path: str) -> int:
+        if path not in self._entries:
+            raise FileNotFoundError("not in the archive")
+        return self._entries[path].file_size
+
+    def read(self, path: str) -> bytes:
+        size = self.size(path)
+        _check_file_size(size)
+        try:
+            # Reading the stated size, not to the end, bounds an entry that lies about it.
+            with self._lock, self._archive.open(self._entries[path]) as file:
+                return file.read(size)
+        except Exception as error:  # Each compression method has its own error type.
+            raise OSError(f"damaged in the archive ({error})") from error
+
+    def version(self, path: str) -> str:
+        entry = self._entries[path]
+        return f"{path} {entry.file_size} {entry.CRC}"
