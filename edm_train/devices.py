@@ -1,0 +1,85 @@
+"""Choosing a device, and getting the most from it."""
+
+import ctypes
+import functools
+import platform
+import re
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from edm_train.console import warn
+from edm_train.errors import InputError
+
+# Parameter numbers from glibc's malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def resolve_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):
+        raise InputError(f"Unknown device '{name}'. Use auto, cpu, cuda or cuda:INDEX.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"Device '{name}' is not available: torch sees {torch.cuda.device_count()} GPUs. "
+            "Use --device cpu, or install a CUDA build of torch and its driver."
+        )
+    return device
+
+
+def tune(device: torch.device) -> None:
+    """Process-wide settings that suit many passes over batches of one shape."""
+    if device.type == "cuda":
+        if device.index is not None:
+            torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
+    elif platform.libc_ver()[0] == "glibc":
+        # glibc hands large blocks back to the kernel, so each step would fault them in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def upload(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy host data to `device` without waiting for the work queued there."""
+    tensor = torch.as_tensor(array)
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
+
+
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    if device.type != "cuda" or precision == "float32":
+        return precision == "bfloat16"
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    if precision == "bfloat16" and not native:
+        warn("This GPU has no bfloat16; training in float32.")
+    return native
+
+
+def uses_compiler(compile: str, device: torch.device) -> bool:
+    wanted = compile == "on" or (compile == "auto" and device.type == "cuda")
+    return wanted and _compiler_works(device)
+
+
+@functools.cache
+def _compiler_works(device: torch.device) -> bool:
+    """Compilation needs Triton or a C++ compiler, and fails only on first use."""
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.zeros(2, device=device))
+    except Exception as error:
+        warn(f"torch.compile does not work here ({type(error).__name__}); running without it.")
+        return False
+    return True
+
+
+def describe(device: torch.device) -> str:
+    """The hardware, for the record of a run or a benchmark."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return f"{model[1] if model else platform.machine()} CPU, {torch.get_num_threads()} threads"

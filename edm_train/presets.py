@@ -1,0 +1,69 @@
+"""Named recipes: values that replace `Config`'s defaults, and that any setting overrides."""
+
+from typing import Any
+
+PRESETS: dict[str, dict[str, Any]] = {
+    # The published closed-set protocol: 120 epochs of 100 steps.
+    "paper": {
+        "backbone": "resnet18.tv_in1k",
+        "steps": 12_000,
+        "evaluations": 120,
+        "optimizer": "sgd",
+        "lr": 5e-3,
+        "weight_decay": 5e-4,
+        "warmup": 0.0,
+        "decay_at": (0.7, 0.9),
+        "crop_originals": True,
+        "precision": "float32",
+    },
+    "fast": {"evaluations": 15},
+    "small": {
+        "image_size": 64,
+        "batch_size": 16,
+        "steps": 300,
+        "evaluations": 5,
+        "lr": 1e-3,
+        "compile": "off",
+        "save_interval": 0,
+    },
+    "demo": {
+        "backbone": "tiny",
+        "image_size": 32,
+        "batch_size": 16,
+        "steps": 200,
+        "evaluations": 4,
+        "lr": 5e-3,
+        "compile": "off",
+        "save_interval": 0,
+    },
+}
+
+# The published open-set protocol: 30 epochs of 101 steps.
+PAPER_OPEN: dict[str, Any] = {
+    "batch_size": 24,
+    "steps": 3_030,
+    "evaluations": 30,
+    "lr": 1e-3,
+    "weight_decay": 1e-4,
+    "nesterov": False,
+    "decay_at": (0.8,),
+    "basic_augment": False,
+    "ema_decay": 0.99,
+}
+PAPER_OPEN_OFFICE_HOME: dict[str, Any] = {
+    "weight_decay": 5e-4,
+    "nesterov": True,
+    "center_crop": 224 / 256,
+    "val_fraction": 0.1,
+}
+
+
+def preset_values(preset: str, setting: str, benchmark: str | None, data: str) -> dict[str, Any]:
+    values = dict(PRESETS[preset])
+    if (preset, setting) == ("paper", "open"):
+        values |= PAPER_OPEN
+        if benchmark == "office_home":
+            values |= PAPER_OPEN_OFFICE_HOME
+    if data == "digits":
+        values["flip"] = 0.0  # A mirrored digit is no longer that digit.
+    return values
