@@ -1,0 +1,183 @@
+"""The distance between every two domains, and from each domain to itself: its floor."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from edm_theory.maths.checks import check_repeats
+from edm_theory.maths.intervals import t_bounds
+from edm_train.errors import InputError
+
+FEWEST_ROWS = 4
+
+Metric = Callable[[np.ndarray, np.ndarray], float]
+Strata = Sequence[np.ndarray]
+"""A domain's row numbers, in groups that are compared only with their like: one, or one a class."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows of each domain for one repeat."""
+
+    compared: list[Strata]
+    halves: list[tuple[Strata, Strata]]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How many rows of each stratum to take, so that every domain is compared at one size."""
+
+    domains: list[Strata]
+    sizes: list[int]
+    whole: bool
+
+    @classmethod
+    def plan(cls, domains: Mapping[str, Strata], limit: int) -> "Sampling":
+        """Equal domains within the limit are used whole. Otherwise a sample is at most half of
+        the smallest domain, so that each floor has the same size as the distances."""
+        if limit < FEWEST_ROWS:
+            raise InputError(f"--max-samples must be at least {FEWEST_ROWS}; got {limit}.")
+        counts = np.array([[len(rows) for rows in strata] for strata in domains.values()])
+        for name, count in zip(domains, counts.min(axis=1), strict=True):
+            check_rows(name, count)
+        whole = bool((counts == counts[0]).all() and counts[0].sum() <= limit)
+        sizes = counts[0] if whole else counts.min(axis=0) // 2
+        if sizes.sum() > limit:
+            sizes = np.maximum(sizes * limit // sizes.sum(), 1)
+        return cls(list(domains.values()), sizes.tolist(), whole)
+
+    @property
+    def half_sizes(self) -> list[int]:
+        return [size // 2 if self.whole else size for size in self.sizes]
+
+    def draw(self, repeats: int, rng: np.random.Generator) -> Iterator[Sample]:
+        check_repeats(repeats)
+        for _ in range(repeats):
+            halves: list[tuple[Strata, Strata]] = []
+            for strata in self.domains:
+                pairs = [
+                    rng.choice(rows, (2, size), replace=False)
+                    for rows, size in zip(strata, self.half_sizes, strict=True)
+                ]
+                halves.append(([pair[0] for pair in pairs], [pair[1] for pair in pairs]))
+            yield Sample(self.domains if self.whole else [first for first, _ in halves], halves)
+
+
+def check_rows(domain: str, count: int) -> None:
+    if count < FEWEST_ROWS:
+        raise InputError(
+            f"Domain '{domain}' has too few rows: {count}, where a distance and its floor need "
+            f"{FEWEST_ROWS}. Add images, or leave that domain out."
+        )
+
+
+def by_shared_class(labels: Mapping[str, np.ndarray]) -> dict[str, Strata]:
+    """Each domain's rows of every class that all domains have enough of."""
+    candidates = np.unique(np.concatenate(list(labels.values())))
+    shared = [
+        label
+        for label in candidates[candidates >= 0]
+        if all(np.count_nonzero(own == label) >= FEWEST_ROWS for own in labels.values())
+    ]
+    if not shared:
+        raise InputError(
+            f"No class has {FEWEST_ROWS} labelled rows in every domain, so there is no "
+            "class-conditional distance. Label every domain, or drop --class-conditional."
+        )
+    return {
+        name: [np.flatnonzero(own == label) for label in shared] for name, own in labels.items()
+    }
+
+
+def label_shift(labels: Sequence[np.ndarray]) -> np.ndarray:
+    """The total variation between every two domains' class shares."""
+    known = [own[own >= 0] for own in labels]
+    classes = max(own.max() for own in known) + 1
+    shares = np.array([np.bincount(own, minlength=classes) / len(own) for own in known])
+    return np.abs(shares[:, None] - shares).sum(axis=2) / 2
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Means with 95% intervals, domains × domains. The diagonal holds the floors."""
+
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def sampled_matrix(
+    samples: Iterable[Sample],
+    points: Callable[[int, np.ndarray], np.ndarray],
+    metric: Metric,
+    fixed: bool = False,
+) -> Matrix:
+    """The `metric` between the `points` of a domain's rows, averaged over strata and repeats.
+
+    `fixed` says that only the floors differ between repeats, so the rest is solved once.
+    """
+
+    def embed(domain: int, strata: Strata) -> list[np.ndarray]:
+        return [points(domain, rows) for rows in strata]
+
+    def between(first: list[np.ndarray], second: list[np.ndarray]) -> float:
+        return float(np.mean([metric(x, y) for x, y in zip(first, second, strict=True)]))
+
+    matrices: list[np.ndarray] = []
+    for sample in samples:
+        count = len(sample.compared)
+        matrix = matrices[0].copy() if matrices else np.zeros((count, count))
+        firsts = [embed(domain, first) for domain, (first, _) in enumerate(sample.halves)]
+        for domain, (_, second) in enumerate(sample.halves):
+            matrix[domain, domain] = between(firsts[domain], embed(domain, second))
+        if not (fixed and matrices):
+            compared = [
+                firsts[domain] if strata is sample.halves[domain][0] else embed(domain, strata)
+                for domain, strata in enumerate(sample.compared)
+            ]
+            for i, j in combinations(range(count), 2):
+                matrix[i, j] = matrix[j, i] = between(compared[i], compared[j])
+        matrices.append(matrix)
+    return Matrix(*t_bounds(matrices))
+
+
+def bootstrapped_matrix(
+    domains: Sequence[Strata],
+    summary: Callable[[int, np.ndarray], np.ndarray],
+    repeats: int,
+    rng: np.random.Generator,
+) -> Matrix:
+    """The Euclidean distance between whole domains' `summary` vectors, averaged over strata.
+
+    The interval is ±1.96 bootstrap deviations; a floor is the mean distance between halves.
+    """
+    check_repeats(repeats)
+
+    def summaries(pick: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return np.array(
+            [[summary(n, pick(rows)) for rows in strata] for n, strata in enumerate(domains)]
+        )
+
+    def pairwise(points: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(points[:, None] - points, axis=3).mean(axis=2)
+
+    def between_halves(domain: int, rows: np.ndarray) -> float:
+        first, second = rng.choice(rows, (2, len(rows) // 2), replace=False)
+        return float(np.linalg.norm(summary(domain, first) - summary(domain, second)))
+
+    value = pairwise(summaries(lambda rows: rows))
+    resampled = [pairwise(summaries(lambda r: rng.choice(r, len(r)))) for _ in range(repeats)]
+    margin = 1.96 * np.std(resampled, axis=0, ddof=1)
+    floor, low, high = t_bounds(
+        [
+            [np.mean([between_halves(n, rows) for rows in own]) for n, own in enumerate(domains)]
+            for _ in range(repeats)
+        ]
+    )
+    return Matrix(
+        value + np.diag(floor),
+        (value - margin).clip(min=0) + np.diag(low),
+        value + margin + np.diag(high),
+    )

@@ -1,0 +1,107 @@
+"""The radius where a domain is a sample of points: its images' features, or heads fitted to them.
+
+A minimum over more candidates always falls, so weights are chosen on fold A and r is measured on
+fold B, beside a control whose new domains are unchanged source images. W1 also rewards points that
+bunch together, which the excess takes out.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from edm_theory.maths.curves import CONTROL, Curve, Definition, Radius, Space, doublings
+from edm_theory.maths.hull import mixture_hull, to_mixture
+from edm_theory.maths.transport import euclidean_cost, solve, w1
+from edm_theory.maths.verdict import judge
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """One draw of folds, samples and styles. An axis of 2 holds the disjoint folds A and B."""
+
+    target: np.ndarray
+    """2 × t × d"""
+    sources: np.ndarray
+    """N × 2 × m × d"""
+    synthetic: Mapping[str, np.ndarray]
+    """For each curve, K × 2 × m × d"""
+
+
+class Reach:
+    """Distances from a target (2 × t × d) to the first n of some domains (N × 2 × m × d)."""
+
+    def __init__(self, target: np.ndarray, domains: np.ndarray) -> None:
+        self.domains = domains
+        count, _, size, width = domains.shape
+        self.cost_a, self.cost_b = (
+            euclidean_cost(target[fold], domains[:, fold].reshape(-1, width)).reshape(
+                -1, count, size
+            )
+            for fold in (0, 1)
+        )
+        self.gap = 0.0
+
+    def to_each(self, fold: int = 1) -> np.ndarray:
+        cost = self.cost_b if fold else self.cost_a
+        return np.array([solve(cost[:, n]).cost for n in range(cost.shape[1])])
+
+    def along(self, counts: list[int], definition: Definition) -> tuple[list[float], np.ndarray]:
+        """r on fold B for each count, and the weights that fold A chose at the last."""
+        if definition == "hull":
+            hulls = [mixture_hull(self.cost_a[:, :n]) for n in counts]
+            self.gap = max(hull.gap for hull in hulls)
+            choices = [hull.weights for hull in hulls]
+            return [to_mixture(self.cost_b[:, : len(w)], w)[0] for w in choices], choices[-1]
+        if definition == "nearest":
+            on_a = self.to_each(fold=0)
+            choices = [np.eye(n)[on_a[:n].argmin()] for n in counts]
+        else:
+            choices = [np.full(n, 1 / n) for n in counts]
+        on_b = self.to_each()
+        return [float(w @ on_b[: len(w)]) for w in choices], choices[-1]
+
+    def between_folds(self, weights: np.ndarray, definition: Definition) -> float:
+        """W1(S_A, S_B) for the chosen mixture S; for `mean`, averaged over the domains."""
+        if definition == "mean":
+            return float(np.mean([w1(*folds) for folds in self.domains]))
+        used = self.domains[weights > 0]
+        mass = np.repeat(weights[weights > 0], used.shape[2])
+        return solve(euclidean_cost(np.vstack(used[:, 0]), np.vstack(used[:, 1])), mass, mass).cost
+
+
+def sample_radius(
+    repeats: Iterable[Repeat], definition: Definition = "hull", space: Space = "features"
+) -> Radius:
+    """r against N for every curve of `repeats`, one of which must be named `control`.
+
+    The excess is W1(T_B, S_B) − ½W1(T_A, T_B) − ½W1(S_A, S_B), at the largest N.
+    """
+    r: dict[str, list[list[float]]] = {}
+    excess: dict[str, list[float]] = {}
+    floors, gaps = [], []
+    for repeat in repeats:
+        floors.append(w1(*repeat.target))
+        counts = [len(repeat.sources) + k for k in doublings(len(repeat.synthetic[CONTROL]))]
+        for name, synthetic in repeat.synthetic.items():
+            reach = Reach(repeat.target, np.concatenate([repeat.sources, synthetic]))
+            values, weights = reach.along(counts, definition)
+            own_floors = floors[-1] + reach.between_folds(weights, definition)
+            r.setdefault(name, []).append(values)
+            excess.setdefault(name, []).append(values[-1] - own_floors / 2)
+            gaps.append(reach.gap)
+    radii = {name: np.array(values) for name, values in r.items()}
+    comparisons, verdict = judge(
+        radii, {name: np.array(values) for name, values in excess.items()}, counts
+    )
+    return Radius(
+        space=space,
+        radius=definition,
+        n=counts,
+        curves={name: Curve.over(values) for name, values in radii.items()},
+        verdict=verdict,
+        repeats=len(floors),
+        floor=float(np.mean(floors)),
+        against_control=comparisons,
+        gap=max(gaps) if definition == "hull" else None,
+    )

@@ -1,0 +1,118 @@
+"""Theorem 1 of Cao and Chen (2024), for a loss in [0, 1]:
+
+    risk ≤ mean_n(empirical risk_n)
+         + √[(L₀·r + ln(cN/δ)) / (2(N − 1))]                       the environment term
+         + mean_n √[(L_n·W1(Q, P_n) + ln(cN·M_n/δ)) / (2(M_n − 1))]   the task term
+
+As printed, c = 1 and every L is one constant of the loss. As the appendix proves it, c = 2,
+L₀ = 8(N − 1)·G and L_n = 8(M_n − 1)·G, so the distance terms never vanish. Either way the inputs
+are estimates put in the place of quantities that nobody can observe: the total is a proxy.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from edm_theory.maths.checks import check_finite, check_fraction
+from edm_train.errors import InputError
+
+Version = Literal["printed", "proved"]
+
+MOST_DOMAINS = 10**12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    version: Version
+    risks: list[float]
+    """Each domain's mean of 1 − p(true class)."""
+    sizes: list[int]
+    """M_n"""
+    distances: list[float]
+    """W1(Q, P_n)"""
+    r: float
+    constant: float
+    """As printed, L; as proved, G."""
+    delta: float
+
+    def __post_init__(self) -> None:
+        check_fraction(self.delta, "delta")
+        if not len(self.risks) == len(self.sizes) == len(self.distances):
+            raise InputError("Give one risk, one size and one distance for each domain.")
+        if len(self.sizes) < 2 or min(self.sizes) < 2:
+            raise InputError(
+                "Theorem 1 divides by N − 1 and M − 1, so it needs at least two source domains "
+                "with two training images each."
+            )
+        check_finite(np.array([*self.risks, *self.distances, self.r, self.constant]), "the inputs")
+
+    def lipschitz(self, count: int) -> float:
+        """L₀ for a count of domains, or L_n for a count of images."""
+        return self.constant * (8 * (count - 1) if self.version == "proved" else 1)
+
+    def terms(self, domains: int) -> tuple[float, float, float]:
+        """The empirical, environment and task terms, had there been `domains` such domains."""
+        union = (2 if self.version == "proved" else 1) * domains / self.delta
+
+        def deviation(count: int, distance: float, events: float) -> float:
+            return np.sqrt((self.lipschitz(count) * distance + np.log(events)) / (2 * (count - 1)))
+
+        tasks = [
+            deviation(m, d, union * m) for m, d in zip(self.sizes, self.distances, strict=True)
+        ]
+        environment = deviation(domains, self.r, union)
+        return float(np.mean(self.risks)), float(environment), float(np.mean(tasks))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    n: int
+    empirical: float
+    environment: float
+    task: float
+    total: float
+    vacuous: bool
+    """A total of 1 or more says nothing about a loss that cannot exceed 1."""
+    domains_needed: int | None
+    """The least N that brings the total under 1, all else held fixed; None if no N does."""
+    environment_constant: float
+    """L₀"""
+    task_constants: list[float]
+    """L_n"""
+    inputs: Inputs
+    kind: str = "proxy"
+    what_if: "list[Terms]" = field(default_factory=list)
+    """Against N, counting synthetic domains as if they were independent real ones."""
+
+
+def theorem_1(inputs: Inputs) -> Terms:
+    count = len(inputs.sizes)
+    empirical, environment, task = inputs.terms(count)
+    total = empirical + environment + task
+    return Terms(
+        n=count,
+        empirical=empirical,
+        environment=environment,
+        task=task,
+        total=total,
+        vacuous=total >= 1,
+        domains_needed=domains_needed(inputs),
+        environment_constant=inputs.lipschitz(count),
+        task_constants=[inputs.lipschitz(size) for size in inputs.sizes],
+        inputs=inputs,
+        kind="proxy, oracle" if inputs.version == "proved" else "proxy",
+    )
+
+
+def domains_needed(inputs: Inputs) -> int | None:
+    def total(domains: int) -> float:
+        return sum(inputs.terms(domains))
+
+    # The total falls with N until the task term's ln N takes over, so find the bottom first.
+    candidates = range(2, MOST_DOMAINS)
+    bottom = bisect_left(candidates, True, key=lambda n: total(n + 1 + n // 1000) >= total(n))
+    falling = candidates[: bottom + 1]
+    first = bisect_left(falling, True, key=lambda n: total(n) < 1)
+    return falling[first] if first < len(falling) else None

@@ -1,0 +1,130 @@
+"""The only door to POT. Each function returns a checked number or raises.
+
+Left to its defaults POT squares the cost, and answers with a wrong number and at most a warning
+when it reaches its iteration cap, meets a NaN or underflows.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import ot
+from numpy.typing import ArrayLike
+from scipy.special import xlogy
+
+from edm_theory.maths.checks import finite_matrix
+from edm_train.errors import InputError, RunError
+
+Estimator = Literal["exact", "sliced", "sinkhorn"]
+
+SIMPLEX_ITERATIONS = 100_000_000
+SINKHORN_ITERATIONS = 20_000
+SINKHORN_MASS_ERROR = 1e-3
+
+
+@dataclass(frozen=True)
+class Transport:
+    cost: float
+    plan: np.ndarray
+    """n × m: the mass moved from each row to each column."""
+    row_potential: np.ndarray
+    """The optimal dual variable of each row."""
+
+
+def point_sets(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Both sets in float64, about a common origin, so that a large offset costs no precision."""
+    first, second = finite_matrix(x, "the first sample"), finite_matrix(y, "the second sample")
+    if first.shape[1] != second.shape[1]:
+        raise InputError(
+            f"Cannot compare rows of {first.shape[1]} values with rows of {second.shape[1]}. "
+            "Take both samples from the same model."
+        )
+    origin = first.mean(axis=0)
+    return first - origin, second - origin
+
+
+def euclidean_cost(x: ArrayLike, y: ArrayLike) -> np.ndarray:
+    """‖x_i − y_j‖ for x of n × d and y of m × d."""
+    return ot.dist(*point_sets(x, y), metric="euclidean")
+
+
+def masses(weights: ArrayLike | None, count: int) -> np.ndarray:
+    """`count` float64 masses that sum to one: in proportion to `weights`, or equal."""
+    mass = np.ones(count) if weights is None else np.asarray(weights, dtype=np.float64)
+    if mass.shape != (count,) or not (mass >= 0).all() or not 0 < mass.sum() < np.inf:
+        raise InputError(f"Give {count} finite weights, none negative and not all zero.")
+    return mass / mass.sum()
+
+
+def solve(
+    cost: ArrayLike,
+    row_weights: ArrayLike | None = None,
+    column_weights: ArrayLike | None = None,
+    max_iterations: int = SIMPLEX_ITERATIONS,
+) -> Transport:
+    """min ⟨plan, cost⟩ over plans with the given marginals, by the network simplex."""
+    matrix = finite_matrix(cost, "the transport cost")
+    rows, columns = masses(row_weights, matrix.shape[0]), masses(column_weights, matrix.shape[1])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # The same message is raised below.
+        plan, log = ot.emd(rows, columns, matrix, numItermax=max_iterations, log=True)
+    if log["warning"] is not None:
+        raise RunError(
+            f"Exact transport between {len(rows):,} and {len(columns):,} points did not converge "
+            f"(POT: {log['warning']}). Use smaller samples, or the sliced estimator."
+        )
+    return Transport(float(log["cost"]), plan, log["u"])
+
+
+def w1(x: ArrayLike, y: ArrayLike) -> float:
+    """The exact 1-Wasserstein distance between two samples, at Euclidean cost."""
+    return solve(euclidean_cost(x, y)).cost
+
+
+def sliced_w1(x: ArrayLike, y: ArrayLike, directions: int = 256, seed: int = 0) -> float:
+    """The mean W1 of projections on random unit directions (Rabin et al. 2011).
+
+    It is at most W1, and about √(2/πd) of it for a pure shift in d dimensions.
+    """
+    first, second = point_sets(x, y)
+    return float(
+        ot.sliced_wasserstein_distance(first, second, n_projections=directions, p=1, seed=seed)
+    )
+
+
+def sinkhorn_divergence(
+    x: ArrayLike, y: ArrayLike, epsilon: float, max_iterations: int = SINKHORN_ITERATIONS
+) -> float:
+    """OT_ε(x, y) − ½OT_ε(x, x) − ½OT_ε(y, y), which tends to W1 as ε → 0 (Feydy et al. 2019).
+
+    OT_ε = min ⟨plan, cost⟩ + ε·KL(plan ‖ independent plan), with ε in the units of the cost.
+    """
+    if not epsilon > 0:
+        raise InputError(f"Sinkhorn's epsilon must be positive; got {epsilon}.")
+
+    def entropic(first: ArrayLike, second: ArrayLike) -> float:
+        return entropic_cost(euclidean_cost(first, second), epsilon, max_iterations)
+
+    return entropic(x, y) - (entropic(x, x) + entropic(y, y)) / 2
+
+
+def entropic_cost(cost: np.ndarray, epsilon: float, max_iterations: int) -> float:
+    rows, columns = masses(None, cost.shape[0]), masses(None, cost.shape[1])
+    # Shifting a row or a column leaves the plan as it is, and keeps exp(−cost/ε) from vanishing.
+    shifted = cost - cost.min(axis=1, keepdims=True)
+    shifted -= shifted.min(axis=0)
+    enough = SINKHORN_MASS_ERROR / np.sqrt(len(columns)) / 2
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The marginals below are the test of success.
+        plan = ot.sinkhorn(
+            rows, columns, shifted, epsilon, numItermax=max_iterations, stopThr=enough
+        )
+    error = np.abs(plan.sum(axis=1) - rows).sum() + np.abs(plan.sum(axis=0) - columns).sum()
+    if not error <= SINKHORN_MASS_ERROR:
+        raise RunError(
+            f"Sinkhorn did not converge at epsilon {epsilon:.3g}: {error:.2g} of the mass is "
+            "misplaced. Use the exact estimator."
+        )
+    divergence = xlogy(plan, plan * plan.size).sum()
+    return float((plan * cost).sum() + epsilon * divergence)
