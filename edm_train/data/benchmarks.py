@@ -34,6 +34,7 @@ class Benchmark:
     counts: Mapping[str, int]
     """Published images per domain, in the order of DomainBed's `--test_envs`."""
     classes: tuple[str, ...]
+    """In the order in which the field's list files number them."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """Other names of domains, beyond case and separators."""
     home: str = ""
@@ -95,7 +96,7 @@ OFFICE_HOME = Benchmark(
     name="office_home",
     title="Office-Home",
     counts={"art": 2427, "clipart": 4365, "product": 4439, "real_world": 4357},
-    # In the order of OpenDG-DAML's lists, by which the open-set protocol picks its classes.
+    # OpenDG-DAML's order, by which the open-set protocol picks its classes.
     classes=_words("""
         Drill Exit_Sign Bottle Glasses Computer File_Cabinet Shelf Toys Sink Laptop
         Kettle Folder Keyboard Flipflops Pencil Bed Hammer ToothBrush Couch Bike
@@ -127,7 +128,40 @@ DOMAINNET = Benchmark(
         "real": 172947,
         "sketch": 69128,
     },
-    classes=(),
+    classes=_words("""
+        aircraft_carrier airplane alarm_clock ambulance angel animal_migration ant anvil apple arm
+        asparagus axe backpack banana bandage barn baseball baseball_bat basket basketball bat
+        bathtub beach bear beard bed bee belt bench bicycle binoculars bird birthday_cake blackberry
+        blueberry book boomerang bottlecap bowtie bracelet brain bread bridge broccoli broom bucket
+        bulldozer bus bush butterfly cactus cake calculator calendar camel camera camouflage
+        campfire candle cannon canoe car carrot castle cat ceiling_fan cello cell_phone chair
+        chandelier church circle clarinet clock cloud coffee_cup compass computer cookie cooler
+        couch cow crab crayon crocodile crown cruise_ship cup diamond dishwasher diving_board dog
+        dolphin donut door dragon dresser drill drums duck dumbbell ear elbow elephant envelope
+        eraser eye eyeglasses face fan feather fence finger fire_hydrant fireplace firetruck fish
+        flamingo flashlight flip_flops floor_lamp flower flying_saucer foot fork frog frying_pan
+        garden garden_hose giraffe goatee golf_club grapes grass guitar hamburger hammer hand harp
+        hat headphones hedgehog helicopter helmet hexagon hockey_puck hockey_stick horse hospital
+        hot_air_balloon hot_dog hot_tub hourglass house house_plant hurricane ice_cream jacket jail
+        kangaroo key keyboard knee knife ladder lantern laptop leaf leg light_bulb lighter
+        lighthouse lightning line lion lipstick lobster lollipop mailbox map marker matches
+        megaphone mermaid microphone microwave monkey moon mosquito motorbike mountain mouse
+        moustache mouth mug mushroom nail necklace nose ocean octagon octopus onion oven owl
+        paintbrush paint_can palm_tree panda pants paper_clip parachute parrot passport peanut pear
+        peas pencil penguin piano pickup_truck picture_frame pig pillow pineapple pizza pliers
+        police_car pond pool popsicle postcard potato power_outlet purse rabbit raccoon radio rain
+        rainbow rake remote_control rhinoceros rifle river roller_coaster rollerskates sailboat
+        sandwich saw saxophone school_bus scissors scorpion screwdriver sea_turtle see_saw shark
+        sheep shoe shorts shovel sink skateboard skull skyscraper sleeping_bag smiley_face snail
+        snake snorkel snowflake snowman soccer_ball sock speedboat spider spoon spreadsheet square
+        squiggle squirrel stairs star steak stereo stethoscope stitches stop_sign stove strawberry
+        streetlight string_bean submarine suitcase sun swan sweater swing_set sword syringe table
+        teapot teddy-bear telephone television tennis_racquet tent The_Eiffel_Tower
+        The_Great_Wall_of_China The_Mona_Lisa tiger toaster toe toilet tooth toothbrush toothpaste
+        tornado tractor traffic_light train tree triangle trombone truck trumpet t-shirt umbrella
+        underwear van vase violin washing_machine watermelon waterslide whale wheel windmill
+        wine_bottle wine_glass wristwatch yoga zebra zigzag
+    """),
     home="https://ai.bu.edu/M3SDA/",
     terms=f"By Peng et al., 2019. {FAIR_USE}",
     mirror=_mirror(

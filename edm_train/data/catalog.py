@@ -46,12 +46,17 @@ class Catalog:
     split_is_binding: bool = False
     """True for a manifest's column. A benchmark's lists apply only when asked for."""
     benchmark: str | None = None
-    """"pacs", "office_home" or "domainnet", when domains and classes are that benchmark's."""
+    """A key of BENCHMARKS, when domains and classes are that benchmark's."""
     problems: tuple[str, ...] = ()
     """What looked wrong while listing, but does not prevent training."""
 
     def __len__(self) -> int:
         return len(self.domain)
+
+    def counts(self) -> dict[str, int]:
+        """Images per domain."""
+        counts = np.bincount(self.domain, minlength=len(self.domains))
+        return dict(zip(self.domains, counts.tolist(), strict=True))
 
     def find_domain(self, name: str) -> int:
         """The index of a domain, in any spelling. A benchmark's also go by their initials."""

@@ -11,10 +11,27 @@ from edm_train.errors import InputError
 MAX_PIXELS = 150_000_000
 # By content, whatever the file's name says. Left open, Pillow would run Ghostscript on some files.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+)
 TOO_LARGE = f"more than the limit of {MAX_PIXELS:,} pixels"
 
 # MAX_PIXELS takes the place of this warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
 
 
 def decode(encoded: bytes) -> Image.Image:

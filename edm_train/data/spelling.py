@@ -1,7 +1,9 @@
-"""The many ways in which one domain, class or split gets written."""
+"""The many ways in which one domain, class or split gets written, and names in messages."""
 
 import re
 import unicodedata
+from collections.abc import Collection
+from itertools import islice
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -20,3 +22,19 @@ def plain(name: str) -> str:
 def split_named(name: str) -> str | None:
     """The split that `name` stands for: "train", "val" or "test"."""
     return SPLITS.get(plain(name))
+
+
+def printable(name: str) -> str:
+    """A file name whose bytes are not UTF-8 would break every table and JSON file."""
+    if name.isascii():
+        return name
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def some(names: Collection[str], limit: int = 5, separator: str = ", ") -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return separator.join(islice(names, limit)) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -1,11 +1,10 @@
 """A folder or a zip, seen alike: file names by folder, and the bytes behind a name."""
 
-import hashlib
 import os
 import stat
 import threading
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -13,13 +12,21 @@ from typing import Protocol
 
 from edm_train.console import progress, track
 from edm_train.errors import InputError
-from edm_train.text import check_text_size, decode_text
+from edm_train.text import check_text_size
 
 MAX_FILE_BYTES = 1_000_000_000
 MAX_EXPANSION = 100
 # Small archives of plain drawings do compress a hundredfold.
 FREE_EXPANSION_BYTES = 250_000_000
-SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"}
+SYSTEM_NAMES = {
+    "__MACOSX",
+    "__pycache__",
+    "@eaDir",
+    "$RECYCLE.BIN",
+    "lost+found",
+    "Thumbs.db",
+    "desktop.ini",
+}
 
 
 @dataclass
@@ -39,18 +46,21 @@ class Listing:
         )
 
 
-class Tree(Protocol):
-    root: Path
+class Reader(Protocol):
+    def read(self, path: str) -> bytes: ...
+
+    def version(self, path: str) -> str:
+        """Changes whenever the file does."""
+
+
+class Tree(Reader, Protocol):
+    @property
+    def root(self) -> Path: ...
 
     def scan(self) -> Listing: ...
 
     def size(self, path: str) -> int:
         """Raises OSError if there is no such file."""
-
-    def read(self, path: str) -> bytes: ...
-
-    def version(self, path: str) -> str:
-        """Changes whenever the file does."""
 
 
 def join(folder: str, name: str) -> str:
@@ -61,20 +71,23 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in SYSTEM_NAMES
 
 
-def text_in(tree: Tree, path: str) -> str:
-    name = str(tree.root / path)
+def text_bytes(tree: Tree, path: str) -> bytes:
     try:
-        check_text_size(tree.size(path), name)
-        return decode_text(tree.read(path), name)
+        check_text_size(tree.size(path), str(tree.root / path))
+        return tree.read(path)
     except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from error
+        raise InputError(
+            f"Cannot read {tree.root / path}: {error.strerror or error}. Restore it from a copy."
+        ) from error
 
 
-def digest(lines: Iterable[str]) -> str:
-    result = hashlib.sha256()
-    for line in lines:
-        result.update(line.encode(errors="surrogatepass") + b"\0")
-    return result.hexdigest()
+def check_expansion(archive: Path, expanded: int) -> None:
+    size = archive.stat().st_size
+    if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * size):
+        raise InputError(
+            f"{archive} would expand from {size:,} to {expanded:,} bytes, over the limit of "
+            f"{MAX_EXPANSION} times its size. If you trust it, unpack it and pass the folder."
+        )
 
 
 def file_version(path: str | Path) -> str:
@@ -84,21 +97,6 @@ def file_version(path: str | Path) -> str:
     except OSError:
         return f"{path} missing"
     return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-@dataclass(frozen=True)
-class TreeFiles:
-    """The ImageFiles of a catalog that lies in a tree."""
-
-    tree: Tree
-    paths: Sequence[str]
-
-    def read(self, row: int) -> bytes:
-        return self.tree.read(self.paths[row])
-
-    def stamp(self) -> str:
-        paths = track(self.paths, "Looking for changed files", len(self.paths))
-        return digest(map(self.tree.version, paths))
 
 
 def _check_file_size(size: int) -> None:
@@ -178,12 +176,7 @@ class Zip:
                 "leaves a web page or half a file: fetch it again."
             ) from error
         self._entries = {self._path_of(entry): entry for entry in self._archive.infolist()}
-        expanded, size = sum(e.file_size for e in self._archive.infolist()), root.stat().st_size
-        if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * size):
-            raise InputError(
-                f"{root} would expand from {size:,} to {expanded:,} bytes, over the limit of "
-                f"{MAX_EXPANSION} times its size. If you trust it, unpack it and pass the folder."
-            )
+        check_expansion(root, sum(entry.file_size for entry in self._archive.infolist()))
 
     def _path_of(self, entry: zipfile.ZipInfo) -> str:
         name = entry.filename.replace("\\", "/")
@@ -224,5 +217,5 @@ class Zip:
             raise OSError(f"damaged in the archive ({error})") from error
 
     def version(self, path: str) -> str:
-        entry = self._entries[path]
-        return f"{path} {entry.file_size} {entry.CRC}"
+        entry = self._entries.get(path)
+        return f"{path} {entry.file_size} {entry.CRC}" if entry else f"{path} missing"

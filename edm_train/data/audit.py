@@ -1,0 +1,111 @@
+"""Everything that is wrong with a data set, found by reading all of it."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from edm_train.console import progress
+from edm_train.data.catalog import UNLABELLED, Catalog
+from edm_train.data.decode import decode
+from edm_train.data.spelling import counted, some
+from edm_train.errors import InputError
+
+CHUNK_ROWS = 1024
+MAX_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Audit:
+    location: str
+    layout: str
+    benchmark: str | None
+    images: int
+    classes: list[str]
+    domains: dict[str, int]
+    """Images per domain, unreadable ones included."""
+    problems: list[str]
+    unreadable: list[str]
+    identical: list[list[str]]
+    """Each group of images that have the same pixels, harmful or not."""
+
+
+def audit(catalog: Catalog, targets: Collection[str] = ()) -> Audit:
+    """Decode every image. Without `targets`, any domain counts as a possible target."""
+    target_indices = set(map(catalog.find_domain, targets))
+    unreadable: dict[int, InputError] = {}
+    rows_by_digest: dict[bytes, list[int]] = defaultdict(list)
+    for row, outcome in enumerate(_digests(catalog)):
+        if isinstance(outcome, InputError):
+            unreadable[row] = outcome
+        else:
+            rows_by_digest[outcome].append(row)
+    groups = [rows for rows in rows_by_digest.values() if len(rows) > 1]
+    return Audit(
+        location=catalog.location,
+        layout=catalog.layout,
+        benchmark=catalog.benchmark,
+        images=len(catalog),
+        classes=list(catalog.classes),
+        domains=catalog.counts(),
+        problems=[
+            *catalog.problems,
+            *(f"Cannot read {catalog.names[row]}: {error}." for row, error in unreadable.items()),
+            *_duplicates(catalog, groups, target_indices),
+        ],
+        unreadable=[catalog.names[row] for row in unreadable],
+        identical=[[catalog.names[row] for row in rows] for rows in groups],
+    )
+
+
+def _digests(catalog: Catalog) -> Iterator[bytes | InputError]:
+    rows = range(len(catalog))
+    threads = min(MAX_THREADS, os.cpu_count() or 1)
+    with progress("Checking images", len(rows)) as advance, ThreadPoolExecutor(threads) as pool:
+        for start in rows[::CHUNK_ROWS]:
+            for outcome in pool.map(partial(_digest, catalog), rows[start : start + CHUNK_ROWS]):
+                yield outcome
+                advance(1)
+
+
+def _digest(catalog: Catalog, row: int) -> bytes | InputError:
+    """Of the pixels, so that a copy with other metadata or in another lossless format matches."""
+    try:
+        image = decode(catalog.files.read(row))
+    except OSError as error:
+        return InputError(error.strerror or str(error))
+    except InputError as error:
+        return InputError(str(error))  # Without the traceback, which holds on to the file's bytes.
+    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+
+
+def _duplicates(catalog: Catalog, groups: list[list[int]], targets: set[int]) -> Iterator[str]:
+    """One problem for each way and place in which identical images would distort a result."""
+    examples: dict[str, list[str]] = defaultdict(list)
+    for rows in groups:
+        for harm in _harms(catalog, rows, targets):
+            examples[harm].append(some([catalog.names[row] for row in rows], separator=" = "))
+    for harm, found in sorted(examples.items()):
+        listed = some(found, limit=3, separator="; ")
+        yield f"{counted(len(found), 'set')} of identical images {harm}: {listed}."
+
+
+def _harms(catalog: Catalog, rows: list[int], targets: set[int]) -> Iterator[str]:
+    domains = set(catalog.domain[rows].tolist())
+
+    def named(indices: set[int]) -> str:
+        return " and ".join(catalog.domains[index] for index in sorted(indices))
+
+    if domains & targets and domains - targets:
+        yield f"in the source {named(domains - targets)} and the target {named(domains & targets)}"
+    elif len(domains) > 1 and not targets:
+        yield f"in {named(domains)}, a leak if one of them is the target"
+    if catalog.split is not None and domains - targets:
+        splits = {str(catalog.split[row]) for row in rows if catalog.domain[row] not in targets}
+        if len(splits - {""}) > 1:
+            yield f"across the {' and '.join(sorted(splits - {''}))} splits"
+    if len(set(catalog.label[rows].tolist()) - {UNLABELLED}) > 1:
+        yield "with different labels"

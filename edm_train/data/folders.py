@@ -1,0 +1,173 @@
+"""Domains, splits and classes, from the way in which image folders are nested."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import multimode
+
+from edm_train.data.assemble import Entry, Found
+from edm_train.data.benchmarks import with_domains
+from edm_train.data.decode import is_image_name
+from edm_train.data.spelling import counted, plain, some, split_named
+from edm_train.data.trees import Listing, join
+from edm_train.errors import InputError
+
+NOT_CLASSES = {"images", "imgs", "unlabelled", "unlabeled"}
+
+
+@dataclass(eq=False)
+class Node:
+    """A folder."""
+
+    name: str
+    path: str
+    images: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    subfolders: list["Node"] = field(default_factory=list)
+
+    @cached_property
+    def total(self) -> int:
+        return len(self.images) + sum(folder.total for folder in self.subfolders)
+
+    @cached_property
+    def children(self) -> list["Node"]:
+        """The subfolders that lead to images."""
+        return [folder for folder in self.subfolders if folder.total]
+
+    @cached_property
+    def depth(self) -> int:
+        """How many levels down its images mostly lie."""
+        if 2 * len(self.images) > self.total or not self.children:
+            return 0
+        return 1 + max(multimode(child.depth for child in self.children))
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for folder in self.subfolders:
+            yield from folder.walk()
+
+
+def nest(listing: Listing, name: str) -> Node:
+    nodes = {"": Node(name, "")}
+
+    def node_at(path: str) -> Node:
+        if path not in nodes:
+            parent, _, own_name = path.rpartition("/")
+            nodes[path] = Node(own_name, path)
+            node_at(parent).subfolders.append(nodes[path])
+        return nodes[path]
+
+    for path, names in sorted(listing.files.items()):
+        node = node_at(path)
+        for file_name in sorted(names):
+            (node.images if is_image_name(file_name) else node.others).append(file_name)
+    return nodes[""]
+
+
+def read_folders(top: Node) -> Found:
+    root = _root(top)
+    is_one_domain = not any(child.depth for child in root.children)
+    domains = [("", root)] if is_one_domain else _domain_folders(root)
+    found = Found(f"folders under {root.path}" if root.path else "folders", [])
+    if is_one_domain:
+        found.problems.append(
+            f"Read {root.name} as a single domain. For several, pass the folder above it."
+        )
+    groups = [
+        (domain.name, *group) for split, domain in domains for group in _groups(domain, split)
+    ]
+    for domain_name, split, label, folder in groups:
+        found.entries += _entries(folder, domain_name, label, split)
+    found.problems += _oddities(top, root, [folder for *_, folder in groups])
+    return found
+
+
+def read_domain(top: Node, domain: str) -> list[Entry]:
+    """Every image under `top`, labelled if it lies in a class folder."""
+    groups = [group for group in _groups(top, "") if group[2].depth == 0]
+    entries = [entry for _, label, folder in groups for entry in _entries(folder, domain, label)]
+    taken = {entry.path for entry in entries}
+    return entries + [entry for entry in _entries(top, domain, "") if entry.path not in taken]
+
+
+def _entries(folder: Node, domain: str, label: str, split: str = "") -> Iterator[Entry]:
+    for node in folder.walk():
+        own_split = split or (node is not folder and split_named(node.name)) or ""
+        for name in node.images:
+            yield Entry(join(node.path, name), domain, label, own_split)
+
+
+def _splits(node: Node) -> list[tuple[str, Node]]:
+    """Subfolders that are splits. One `train` among other names is a class, as in DomainNet."""
+    named = [(split, child) for child in node.children if (split := split_named(child.name))]
+    is_level = 2 * len(named) > len(node.children)
+    return named if is_level and (len(named) > 1 or named[0][1].depth) else []
+
+
+def _groups(domain: Node, split: str) -> Iterator[tuple[str, str, Node]]:
+    """A domain's (split, class, folder). The class is "" for unlabelled images."""
+    children = domain.children
+    if domain.depth == 0:
+        yield split, "", domain
+    elif splits := _splits(domain):
+        for own_split, child in splits:
+            yield from _groups(child, own_split)
+    elif len(children) == 1 and plain(children[0].name) in {plain(domain.name), *NOT_CLASSES}:
+        yield from _groups(children[0], split)
+    else:
+        for child in children:
+            yield split, "" if plain(child.name) in NOT_CLASSES else child.name, child
+
+
+def _domain_folders(root: Node) -> list[tuple[str, Node]]:
+    splits = _splits(root)
+    if any(child.depth > 1 for _, child in splits):
+        return [(split, domain) for split, child in splits for domain in child.children]
+    return [("", child) for child in root.children]
+
+
+def _has_domains(node: Node) -> bool:
+    """Whether two of its subfolders have a class in common."""
+    cells = {
+        (plain(domain.name), plain(label))
+        for split, domain in _domain_folders(node)
+        for _, label, _ in _groups(domain, split)
+        if label and not split_named(domain.name)
+    }
+    return len({label for _, label in cells}) < len(cells)
+
+
+def _data_sets(node: Node) -> list[Node]:
+    inner = [found for child in node.children for found in _data_sets(child)]
+    holds_benchmark = any(with_domains([child.name for child in one.children]) for one in inner)
+    return [node] if _has_domains(node) and (_splits(node) or not holds_benchmark) else inner
+
+
+def _root(top: Node) -> Node:
+    """The folder that holds the domains, inside any wrappers."""
+    data_sets = _data_sets(top)
+    if len(data_sets) > 1:
+        raise InputError(
+            f"{top.name} holds several data sets: {some([node.path for node in data_sets])}. "
+            "Pass one of them."
+        )
+    root = data_sets[0] if data_sets else top
+    while not data_sets and len(root.children) == 1 and root.depth > 2:
+        root = root.children[0]
+    return root
+
+
+def _oddities(top: Node, root: Node, groups: list[Node]) -> Iterator[str]:
+    used = {node for folder in groups for node in folder.walk()}
+    for node in top.walk():
+        if node.images and node not in used:
+            paths = [join(node.path, name) for name in node.images]
+            yield f"Left out {counted(len(paths), 'image')} in no class folder: {some(paths)}."
+    for node in root.walk():
+        for folder in node.subfolders if node.total else ():
+            if not folder.total and not any(name.endswith(".txt") for name in folder.others):
+                yield f"Left out the folder {folder.path}, which holds no images."
+    if others := sorted(join(node.path, name) for node in used for name in node.others):
+        yield f"Left out {counted(len(others), 'file')} of no known image type: {some(others)}."
+    if nested := [folder.path for folder in groups if folder.children and not _splits(folder)]:
+        yield f"Read the subfolders of {some(nested)} as part of them, not as classes."

@@ -1,0 +1,181 @@
+"""A table with the columns `path`, `label`, `domain` and optionally `split`."""
+
+import csv
+import io
+import posixpath
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain, islice
+from typing import NamedTuple
+
+from edm_train.console import track
+from edm_train.data.assemble import Entry, Found
+from edm_train.data.spelling import counted, plain, some, split_named
+from edm_train.data.trees import Tree, text_bytes
+from edm_train.errors import InputError
+from edm_train.text import readings
+
+SEPARATORS = ",\t;|"
+HEADER_WITHIN_LINES = 50
+# The first name of each that the table has is used.
+COLUMNS = {
+    "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
+    "domain": ("domain",),
+    "label": ("label", "class", "classname", "category"),
+    "split": ("split",),
+}
+REQUIRED = ("path", "label", "domain")
+NO_VALUE = {"", "-", "?", "-1", "na", "n/a", "#n/a", "nan", "null", "none"}
+WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0")
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    cells: list[str]
+
+
+def is_manifest(tree: Tree, path: str) -> bool:
+    try:
+        _header(next(readings(text_bytes(tree, path), path)), path)
+    except InputError:
+        return False
+    return True
+
+
+def read_manifest(tree: Tree, path: str) -> Found:
+    """Image paths are absolute, or relative to the manifest's folder."""
+    name, folder = str(tree.root / path), posixpath.dirname(path)
+    entries = _best_reading(tree, readings(text_bytes(tree, path), name), name, folder)
+    if not entries:
+        raise InputError(f"{name} has a header but no rows. Add one row per image.")
+    if not any(_exists(tree, entry.path) for entry in entries):
+        raise InputError(
+            f"None of the images in {name} exists, such as {tree.root / entries[0].path}. "
+            "Paths must be absolute, or relative to the manifest's folder."
+        )
+    problems = []
+    if repeated := [image for image, n in Counter(e.path for e in entries).items() if n > 1]:
+        problems.append(
+            f"{path} lists {counted(len(repeated), 'image')} more than once: {some(repeated)}. "
+            "Rows that agree in full count once."
+        )
+    # One domain with nothing but "NA" has no labels. Among other labels, "NA" is a class.
+    labelled = {entry.domain for entry in entries if entry.label.lower() not in NO_VALUE}
+    entries = [e if e.domain in labelled else e._replace(label="") for e in dict.fromkeys(entries)]
+    return Found(f"manifest {path}", entries, problems, split_is_binding=True)
+
+
+def _best_reading(tree: Tree, texts: Iterator[str], name: str, folder: str) -> list[Entry]:
+    """Code pages look alike, but only the right one spells the names of files that exist."""
+    first = [_respelled(tree, entry) for entry in _entries(next(texts), name, folder)]
+    others = ([_respelled(tree, e) for e in _entries(text, name, folder)] for text in texts)
+    for entries in chain([first], others):
+        telling = [entry.path for entry in entries if not entry.path.isascii()]
+        if not telling or any(_exists(tree, path) for path in telling):
+            return entries
+    return first
+
+
+def _respelled(tree: Tree, entry: Entry) -> Entry:
+    """macOS stores an accented letter as two characters, and other systems as one."""
+    if entry.path.isascii():
+        return entry
+    forms = entry.path, *(unicodedata.normalize(form, entry.path) for form in ("NFC", "NFD"))
+    return entry._replace(path=next((path for path in forms if _exists(tree, path)), entry.path))
+
+
+def _exists(tree: Tree, path: str) -> bool:
+    try:
+        tree.size(path)
+    except OSError:
+        return False
+    return True
+
+
+def _header(text: str, name: str) -> Header:
+    lines = list(islice(io.StringIO(text[:100_000]), HEADER_WITHIN_LINES))
+    candidates = [
+        Header(index, separator, list(map(plain, cells)))
+        for index, line in enumerate(lines)
+        for separator in SEPARATORS
+        for cells in csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True)
+    ]
+
+    def lacking(header: Header) -> list[str]:
+        return [column for column in REQUIRED if not set(COLUMNS[column]) & set(header.cells)]
+
+    header = min(candidates, key=lambda header: len(lacking(header)), default=Header(0, ",", []))
+    if lacking(header):
+        found = lines[header.line].strip()[:200] if lines else ""
+        raise InputError(
+            f"{name} has no column named {' or '.join(lacking(header))}. A manifest starts with a "
+            f"header such as path,label,domain; found {found!r}."
+        )
+    return header
+
+
+def _positions(header: Header, name: str) -> list[int | None]:
+    """Where each of COLUMNS is."""
+    positions: list[int | None] = []
+    for spellings in COLUMNS.values():
+        cell = next((spelling for spelling in spellings if spelling in header.cells), None)
+        if cell and header.cells.count(cell) > 1:
+            raise InputError(f"{name} has two columns named {cell}. Rename or remove one.")
+        positions.append(header.cells.index(cell) if cell else None)
+    return positions
+
+
+def _rows(text: str, header: Header, name: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that holds data, with its line number."""
+    lines = islice(io.StringIO(text), header.line + 1, None)
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
+    number = header.line + 2
+    try:
+        for row in track(reader, "Reading the manifest", None):
+            cells = [cell.strip() for cell in row]
+            is_comment = len(cells) < len(header.cells) and "".join(cells).startswith("#")
+            if any(cells) and not is_comment:
+                yield number, cells
+            number = header.line + 2 + reader.line_num
+    except csv.Error as error:
+        raise InputError(f"{name}, line {number}: {error}. Is a quote left open?") from error
+
+
+def _entries(text: str, name: str, folder: str) -> Iterator[Entry]:
+    header = _header(text, name)
+    positions, width = _positions(header, name), len(header.cells)
+    for number, cells in _rows(text, header, name):
+        cells += [""] * (width - len(cells))
+        path, domain, label, split = ("" if at is None else cells[at] for at in positions)
+        if path.lower() in COLUMNS["path"] and plain(domain) == "domain":
+            continue  # The header again, where files were joined.
+        own_split = _split(split)
+        if any(cells[width:]):
+            fault = f"more cells than the header. Quote values that hold {header.separator!r}"
+        elif "\n" in path + domain + label + split:
+            fault = "a value that runs over several lines. Close its quote"
+        elif not path or not domain:
+            fault = f"no {'domain' if path else 'path'}. Fill it in, or remove the row"
+        elif own_split is None:
+            fault = f"the split {split!r}. Use train, val or test, or leave it empty"
+        else:
+            path = posixpath.normpath(posixpath.join(folder, path.replace("\\", "/")))
+            yield Entry(path, _name(domain), _name(label), own_split)
+            continue
+        raise InputError(f"{name}, line {number}, has {fault}.")
+
+
+@lru_cache(maxsize=64)
+def _split(cell: str) -> str | None:
+    return "" if cell.lower() in NO_VALUE else split_named(cell)
+
+
+@lru_cache(maxsize=4096)
+def _name(cell: str) -> str:
+    """pandas writes 3 as 3.0 in a column that has gaps. Cached, so that rows share one string."""
+    match = WHOLE_NUMBER.fullmatch(cell)
+    return match[1] if match else cell
