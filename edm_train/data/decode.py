@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -46,7 +47,8 @@ def decode(encoded: bytes) -> Image.Image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        with suppress(Exception):  # Viewers, too, show a picture whose EXIF data is damaged.
+            ImageOps.exif_transpose(image, in_place=True)
         return _to_rgb(image)
     except Image.DecompressionBombError as error:
         raise InputError(TOO_LARGE) from error

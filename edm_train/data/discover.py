@@ -127,6 +127,9 @@ def _read_images(tree: Tree, listing: Listing, lists_within: str | None = None) 
     found = read_folders(nest(listing, tree.root.name.removesuffix(".zip")))
     if lists := find_lists(listing, found, lists_within):
         found = read_lists(tree, listing, lists, found)
+        if lists_within:
+            chosen = {file.domain for file in lists}
+            found.entries = [e for e in found.entries if e.domain in chosen or "" in chosen]
     elif lists_within:
         raise InputError(
             f"No file in {tree.root / lists_within} is named like <domain>_train.txt. "

@@ -20,6 +20,7 @@ from edm_train.text import readings
 
 SEPARATORS = ",\t;|"
 HEADER_WITHIN_LINES = 50
+END = "\0"  # Read after the last line, where only an open quote can swallow it.
 # The first name of each that the table has is used.
 COLUMNS = {
     "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
@@ -131,11 +132,15 @@ def _positions(header: Header, name: str) -> list[int | None]:
 
 def _rows(text: str, header: Header, name: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds data, with its line number."""
-    lines = islice(io.StringIO(text), header.line + 1, None)
+    lines = chain(islice(io.StringIO(text), header.line + 1, None), [END])
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
     number = header.line + 2
     try:
         for row in track(reader, "Reading the manifest", None):
+            if row == [END]:
+                return
+            if row and row[-1].endswith(END):
+                raise csv.Error("the row runs to the end of the file")
             cells = [cell.strip() for cell in row]
             is_comment = len(cells) < len(header.cells) and "".join(cells).startswith("#")
             if any(cells) and not is_comment:

@@ -1,0 +1,61 @@
+import io
+import json
+
+import pytest
+from PIL import Image
+
+from edm_train.commands.check import main
+from tests.edm_train.data.samples import laid_out, mentions, picture, write
+
+
+def checked(capsys, data, *flags):
+    main(["--data", str(data), "--json", *flags])
+    return json.loads(capsys.readouterr().out)
+
+
+def test_clean_data(tmp_path, capsys):
+    found = checked(capsys, write(tmp_path, laid_out()))
+    assert found["classes"] == ["cat", "dog", "train"]
+    assert found["domains"] == {"art": 9, "photo": 9, "sketch": 9}
+    assert found["problems"] == []
+
+
+def test_every_problem_at_once(tmp_path, capsys):
+    files = laid_out("{domain}/{split}/{label}/{name}")
+    as_bitmap = io.BytesIO()
+    Image.open(io.BytesIO(files["art/train/cat/1.png"])).save(as_bitmap, "BMP")
+    files |= {
+        "art/train/cat/half.png": picture(0)[:60],
+        "art/train/cat/page.jpg": "<html>",
+        "art/train/horse/1.png": picture(1),
+        "sketch/train/cat/copy.bmp": as_bitmap.getvalue(),
+        "photo/val/dog/copy.png": files["photo/train/dog/1.png"],
+        "photo/train/dog/mislabelled.png": files["photo/train/cat/2.png"],
+    }
+    (write(tmp_path, files) / "photo/train/empty").mkdir()
+    (tmp_path / "art/train/dog/link.png").symlink_to("gone")
+    found = checked(capsys, tmp_path, "--target", "Sketch")
+    for words in [
+        ("half.png", "truncated"),
+        ("page.jpg", "not an image"),
+        ("link.png", "No such file"),
+        ("photo has no image of horse",),
+        ("photo/train/empty",),
+        ("source art and the target sketch", "art/train/cat/1.png = sketch/train/cat/copy.bmp"),
+        ("across the train and val splits", "photo/val/dog/copy.png"),
+        ("different labels", "mislabelled.png"),
+    ]:
+        assert mentions(found["problems"], *words), words
+    assert (len(found["unreadable"]), len(found["identical"])) == (3, 3)
+    assert mentions(checked(capsys, tmp_path)["problems"], "in art and sketch", "copy.bmp")
+    assert not mentions(checked(capsys, tmp_path, "--target", "photo")["problems"], "copy.bmp")
+
+    main(["--data", str(tmp_path), "--target", "sketch"])
+    printed = capsys.readouterr().out
+    assert all(problem in printed for problem in found["problems"])
+
+
+def test_a_wrong_target(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        checked(capsys, write(tmp_path, laid_out()), "--target", "skech")
+    assert "Did you mean sketch" in capsys.readouterr().err

@@ -1,0 +1,247 @@
+import os
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from edm_train.data import trees
+from edm_train.data.benchmarks import BENCHMARKS, OFFICE_HOME, PACS
+from edm_train.data.discover import open_catalog, open_images
+from edm_train.errors import InputError
+from tests.edm_train.data.samples import (
+    CLASSES,
+    DOMAINS,
+    ROWS,
+    contents,
+    expected,
+    laid_out,
+    mentions,
+    picture,
+    split_of,
+    write,
+    write_zip,
+)
+
+IMAGE = picture("extra")
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{domain}/{label}/{name}",
+        "PACS/kfold/{domain}/{label}/{name}",
+        "set/{domain}/{split}/{label}/{name}",
+        "set/{split}/{domain}/{label}/{name}",
+        "{domain}/{label}/{split}/{name}",
+        "{domain}/images/{label}/{name}",
+        "{domain}/{domain}/{label}/{name}",
+    ],
+)
+def test_every_nesting_gives_the_same_rows(tmp_path, pattern, packed):
+    files = laid_out(pattern)
+    catalog = open_catalog(
+        write_zip(tmp_path / "a.ZIP", files) if packed else write(tmp_path, files)
+    )
+    assert contents(catalog) == expected()
+    assert catalog.problems == ()
+    assert not catalog.split_is_binding
+    if "split" in pattern:
+        assert catalog.split.tolist() == [split_of(name) for *_, name in ROWS]
+    else:
+        assert catalog.split is None
+
+
+def test_a_missing_class_shifts_no_label(tmp_path):
+    rows = [row for row in ROWS if row[:2] != ("photo", "cat")]
+    catalog = open_catalog(write(tmp_path, laid_out(rows=rows)))
+    assert contents(catalog) == expected(rows)
+    assert catalog.problems == ("photo has no image of cat.",)
+
+
+def test_a_class_missing_from_a_split_is_reported(tmp_path):
+    rows = [row for row in ROWS if row != ("photo", "cat", "0.png")]
+    catalog = open_catalog(write(tmp_path, laid_out("{domain}/{split}/{label}/{name}", rows)))
+    assert catalog.problems == ("The val split of photo has no image of cat.",)
+
+
+def test_strays_are_left_out_and_named(tmp_path):
+    hidden = [".git/a/1.png", "art/.ipynb_checkpoints/1.png", "art/cat/._0.png", "__MACOSX/a/1.png"]
+    strays = ["preview.png", "art/loose.png", "art/cat/notes.doc", "art/cat/Thumbs.db", "index.csv"]
+    write(tmp_path, laid_out() | dict.fromkeys(hidden + strays, IMAGE))
+    (tmp_path / "photo/horse").mkdir()
+    (tmp_path / "art/again").symlink_to(tmp_path)
+    catalog = open_catalog(tmp_path)
+    assert contents(catalog) == expected()
+    named = ["preview.png", "art/loose.png", "art/cat/notes.doc", "photo/horse", "art/again"]
+    assert all(mentions(catalog.problems, name) for name in named)
+    assert len(catalog.problems) == len(named)
+
+
+def test_folders_beside_a_wrapper_or_a_split_are_left_out(tmp_path):
+    files = laid_out("VLCS/{domain}/{split}/{label}/{name}")
+    files |= laid_out("VLCS/{domain}/full/{label}/{name}") | {"figures/plot.png": IMAGE}
+    catalog = open_catalog(write(tmp_path, files))
+    assert contents(catalog) == expected()
+    assert mentions(catalog.problems, "figures/plot.png")
+    assert mentions(catalog.problems, "art/full")
+
+
+def test_a_domain_that_shares_no_class_is_questioned(tmp_path):
+    catalog = open_catalog(write(tmp_path, laid_out() | {"runs/first/radius.png": IMAGE}))
+    assert mentions(catalog.problems, "runs", "stray")
+
+
+@pytest.mark.parametrize("folder", ["wild", "wild/images", "wild/unlabeled"])
+def test_a_domain_may_be_unlabelled(tmp_path, folder):
+    catalog = open_catalog(write(tmp_path, laid_out() | {f"{folder}/A.JPG": IMAGE}))
+    assert contents(catalog) == [*expected(), ("wild", None, IMAGE)]
+    assert catalog.problems == ()
+
+
+def test_spellings_of_a_class_are_one_class_unless_a_domain_has_both(tmp_path):
+    names = ["a/Hot Dog", "b/hot_dog", "c/hot_dog", "a/caf\u00e9", "b/cafe\u0301", "a/-1", "b/1"]
+    catalog = open_catalog(write(tmp_path, {f"{name}/1.png": IMAGE for name in names}))
+    assert catalog.classes == ("-1", "1", "caf\u00e9", "hot_dog")
+    assert mentions(catalog.problems, "Hot Dog and hot_dog")
+    letters = write_zip(tmp_path / "z.zip", {f"{d}/{c}/1.png": IMAGE for d in "xy" for c in "aA"})
+    assert open_catalog(letters).classes == ("A", "a")
+
+
+def test_a_file_name_that_is_not_utf8_is_read_and_printable(tmp_path):
+    name = os.fsdecode(b"art/cat/caf\xe9.png")
+    catalog = open_catalog(write(tmp_path, laid_out() | {name: IMAGE}))
+    assert catalog.files.read(catalog.names.index("art/cat/caf\\xe9.png")) == IMAGE
+
+
+def office_home(path, domains):
+    names = (f"{domain}/{label}/1.jpg" for domain in domains for label in OFFICE_HOME.classes)
+    return open_catalog(write_zip(path, dict.fromkeys(names, IMAGE)))
+
+
+@pytest.mark.parametrize("last", ["Real World", "Real_World", "real_world", "RealWorld"])
+def test_each_spelling_of_a_benchmarks_domain(tmp_path, last):
+    catalog = office_home(tmp_path / "a.zip", ["Art", "Clipart", "Product", last])
+    assert (catalog.benchmark, catalog.domains) == ("office_home", OFFICE_HOME.domains)
+    assert catalog.classes[58:60] == ("TV", "Table")
+    assert {catalog.find_domain(name) for name in ["Real World", "real-world", "Real", "R"]} == {3}
+    assert mentions(catalog.problems, "real_world has 65 images", "4,357")
+    with pytest.raises(InputError, match="Did you mean product"):
+        catalog.find_domain("produce")
+
+
+def test_initials_are_for_benchmarks_only(tmp_path):
+    catalog = open_catalog(write(tmp_path, laid_out(rows=ROWS[:18])))
+    assert catalog.find_domain("PHOTO") == 1
+    with pytest.raises(InputError, match="art, photo"):
+        catalog.find_domain("p")
+
+
+def test_a_near_copy_of_a_benchmark_is_compared_but_not_taken_for_it(tmp_path):
+    classes = [*PACS.classes[1:], "junk"]
+    files = {f"{domain}/{label}/1.png": IMAGE for domain in PACS.domains[1:] for label in classes}
+    catalog = open_catalog(write(tmp_path, files))
+    assert catalog.benchmark is None
+    for words in [("Not a class", "junk"), ("class dog",), ("domain art_painting",)]:
+        assert mentions(catalog.problems, *words)
+
+
+def test_published_totals():
+    totals = {name: (sum(b.counts.values()), len(set(b.classes))) for name, b in BENCHMARKS.items()}
+    assert totals == {
+        "pacs": (9991, 7),
+        "office_home": (15588, 65),
+        "domainnet": (586575, 345),
+        "vlcs": (10729, 5),
+    }
+
+
+def test_several_data_sets_are_not_taken_for_domains(tmp_path):
+    sets = {"PACS": PACS.domains, "mine": ("sketch", "photo")}
+    files = {f"{name}/{d}/{c}/1.png": IMAGE for name in sets for d in sets[name] for c in CLASSES}
+    with pytest.raises(InputError, match="several data sets: PACS, mine"):
+        open_catalog(write(tmp_path, files))
+
+
+@pytest.mark.parametrize(
+    ("files", "data", "message"),
+    [
+        ({}, "nowhere", "does not exist"),
+        ({}, ".", "holds nothing. Expected <domain>/<class>/<image>"),
+        ({"1.png": IMAGE}, ".", "no labelled images .* holds 1.png"),
+        ({"a/b/1.heic": IMAGE}, ".", "holds a/b/1.heic"),
+        ({"a.zip": "<html>Quota exceeded</html>"}, "a.zip", "not a complete zip"),
+        ({"a.tar.gz": "x"}, "a.tar.gz", "Unpack it"),
+        ({"a.xlsx": "x"}, "a.xlsx", "Save it as CSV"),
+    ],
+)
+def test_what_is_not_data_says_what_was_expected(tmp_path, files, data, message):
+    with pytest.raises(InputError, match=message):
+        open_catalog(write(tmp_path, files) / data)
+
+
+def test_names_and_folders_of_the_same_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("EDM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="edm-train download office_home"):
+        open_catalog("Office-Home")
+    write(tmp_path / "pacs", laid_out())
+    assert open_catalog("pacs").location == str(tmp_path / "pacs")
+    write(PACS.folder, laid_out(rows=ROWS[:18]))
+    downloaded = open_catalog("pacs")
+    assert (downloaded.location, len(downloaded)) == ("pacs", 18)
+    assert mentions(downloaded.problems, "./pacs")
+    assert len(open_catalog("./pacs")) == len(ROWS)
+
+
+def test_the_stamp_notices_a_swap_that_keeps_size_and_time(tmp_path):
+    write(tmp_path, laid_out())
+    before = open_catalog(tmp_path).files.stamp()
+    assert open_catalog(tmp_path).files.stamp() == before
+    path = tmp_path / "art/cat/0.png"
+    status = path.stat()
+    while path.stat().st_ctime_ns == status.st_ctime_ns:  # The clock may be coarse.
+        path.write_bytes(path.read_bytes()[:-1] + b"x")
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert open_catalog(tmp_path).files.stamp() != before
+
+
+@pytest.mark.parametrize("name", ["../out.png", "/tmp/out.png", "a\\..\\..\\o.png", "C:/out.png"])
+def test_a_zip_entry_that_points_outside_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match="outside the archive"):
+        open_catalog(write_zip(tmp_path / "a.zip", laid_out() | {name: IMAGE}))
+
+
+def test_a_zip_that_expands_too_far_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(trees, "FREE_EXPANSION_BYTES", 1000)
+    assert len(open_catalog(write_zip(tmp_path / "a.zip", laid_out()))) == len(ROWS)
+    with pytest.raises(InputError, match="limit of 100 times"):
+        open_catalog(write_zip(tmp_path / "b.zip", {"a/b/1.png": bytes(1_000_000)}))
+
+
+def test_a_zip_from_windows_and_a_damaged_entry(tmp_path):
+    path = tmp_path / "a.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in laid_out("{domain}\\{label}\\{name}").items():
+            archive.writestr(name, content)
+    assert contents(open_catalog(path)) == expected()
+    first = picture(*ROWS[0])
+    path.write_bytes(path.read_bytes().replace(first, first[::-1]))
+    with pytest.raises(OSError, match="damaged in the archive"):
+        open_catalog(path).files.read(0)
+
+
+def test_open_images_takes_files_and_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, laid_out() | {"new/b.png": IMAGE, "one": IMAGE}))
+    labelled = open_images([Path("photo")], "art")
+    assert [row[1:] for row in contents(labelled)] == [row[1:] for row in expected(ROWS[9:18])]
+    assert (labelled.domains, labelled.names[0]) == (("art",), "photo/cat/0.png")
+    loose = open_images([Path("new"), Path("one"), Path("new/b.png")], "x")
+    assert (loose.names, loose.label.tolist()) == (["new/b.png", "one"], [-1, -1])
+    everything = open_images([Path()], "x")
+    assert len(everything) == len(ROWS) + 1
+    assert not set(everything.classes) & set(DOMAINS)
+    (tmp_path / "empty").mkdir()
+    for name, message in [("empty", "holds no images"), ("absent", "does not exist")]:
+        with pytest.raises(InputError, match=message):
+            open_images([Path(name)], "x")
