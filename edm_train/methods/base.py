@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from edm_train import settings
 from edm_train.backbones import has_pretrained_weights
 from edm_train.batch import Batch
 from edm_train.config import Config
+from edm_train.errors import InputError
+from edm_train.methods.batchnorm import freeze_statistics, passes
 from edm_train.models import Architecture, Classifier, Network
 
 
@@ -32,8 +36,12 @@ class Context:
     def pretrained(self) -> bool:
         return has_pretrained_weights(self.config.backbone, self.config.weights)
 
+    def steps_or_share(self, steps: int | None, share: float) -> int:
+        """A number of steps that the user gave, or else that share of the run, at least one."""
+        return max(round(share * self.config.steps), 1) if steps is None else steps
+
     def classifier(self, outputs: int | None = None, neck: int | None = None) -> Classifier:
-        """A new network with the run's backbone and initial weights, by default over its classes."""
+        """A new network with the run's backbone and weights, by default over its classes."""
         backbone, size = self.config.backbone, self.config.image_size
         architecture = Architecture(backbone, size, outputs or self.num_classes, neck)
         return Classifier(architecture, self.config.weights, self.bfloat16)
@@ -59,10 +67,11 @@ class Method(nn.Module):
     """
 
     class Settings(settings.Settings):
-        """Each field becomes the flag --METHOD.FIELD."""
+        """Each field becomes the flag --METHOD.FIELD. One named batch_norm governs `features`."""
 
     name: ClassVar[str]
     min_sources: ClassVar[int] = 1
+    min_batch_size: ClassVar[int] = 1
     distributable: ClassVar[bool] = False
     """Whether the mean gradient over equal slices of a batch is this method's gradient."""
     compilable: ClassVar[bool] = False
@@ -74,10 +83,19 @@ class Method(nn.Module):
     """What predicts, and what a checkpoint keeps."""
     step: Step
 
+    def __init_subclass__(cls) -> None:
+        # These are claims about one loss, so a subclass must make them anew.
+        cls.distributable = vars(cls).get("distributable", False)
+        cls.compilable = vars(cls).get("compilable", False)
+
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__()
         self.settings = settings
         self.context = context
+        self.batch_norm: str = getattr(settings, "batch_norm", "pooled")
+        if self.batch_norm == "frozen" and not context.pretrained:
+            self.batch_norm = "pooled"
+        self._check_batch_size()
         self.network = self.build_network()
 
     def build_network(self) -> Network:
@@ -93,9 +111,52 @@ class Method(nn.Module):
         return loss
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """For the optimiser. A group's own `lr` follows the schedule; a None gradient is skipped."""
+        """For the optimiser, which schedules a group's own `lr` and skips None gradients."""
         return [{"params": [p for p in self.parameters() if p.requires_grad]}]
 
     def resets_optimizer(self) -> bool:
         """Whether to clear the optimiser's momentum before this step."""
         return False
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.batch_norm == "frozen":
+            for module in self.modules():
+                if isinstance(module, Classifier):
+                    freeze_statistics(module.backbone)
+        return self
+
+    def features(self, batch: Batch, network: Network | None = None) -> Tensor:
+        """Every image's features under `network`, by default the one that predicts."""
+        network = network or self.network
+        return torch.cat([network.features(part.images) for part in passes(batch, self.batch_norm)])
+
+    def logits(self, batch: Batch, network: Network | None = None) -> Tensor:
+        return (network or self.network).logits(self.features(batch, network))
+
+    def domain_features(self, batch: Batch, network: Network | None = None) -> list[Tensor]:
+        """The same features, one tensor for each domain. Separate passes keep separate graphs."""
+        network = network or self.network
+        return [
+            features
+            for part in passes(batch, self.batch_norm)
+            for features in network.features(part.images).split(part.sizes)
+        ]
+
+    def domain_losses(self, batch: Batch, features: list[Tensor] | None = None) -> list[Tensor]:
+        """Each domain's cross-entropy, from its `domain_features` if they are at hand."""
+        pairs = zip(features or self.domain_features(batch), batch.groups(), strict=True)
+        return [cross_entropy(self.network.logits(own), group.labels) for own, group in pairs]
+
+    def _check_batch_size(self) -> None:
+        size = self.context.config.batch_size
+        if size < self.min_batch_size:
+            raise InputError(
+                f"{self.name} needs at least {self.min_batch_size} images from each domain. "
+                "Raise --batch-size."
+            )
+        if size == 1 and self.batch_norm not in ("pooled", "frozen"):
+            raise InputError(
+                f"With {self.batch_norm} BatchNorm, {self.name} needs a --batch-size of 2 or more. "
+                f"Raise it, or use --{self.name}.batch-norm pooled."
+            )

@@ -1,6 +1,7 @@
 """Finding methods by name, users' own included."""
 
 import importlib.util
+import re
 import sys
 from pathlib import Path
 from typing import TypeVar
@@ -15,10 +16,16 @@ METHODS: dict[str, type[Method]] = {}
 
 def register(method: M) -> M:
     """A class decorator that makes a method available under its `name`."""
-    taken_by = METHODS.get(method.name, method)
+    name = vars(method).get("name")
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9-]*", name):
+        raise InputError(
+            f"{method.__name__} needs a name of lower-case letters, digits and hyphens, "
+            'as in: name = "my-method".'
+        )
+    taken_by = METHODS.get(name, method)
     if taken_by.__module__ != method.__module__:
-        raise InputError(f"The method name '{method.name}' is taken. Give yours another `name`.")
-    METHODS[method.name] = method
+        raise InputError(f"The method name '{name}' is taken. Give yours another `name`.")
+    METHODS[name] = method
     return method
 
 
