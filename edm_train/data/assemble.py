@@ -100,10 +100,11 @@ def _tidy(name: str) -> str:
 
 
 def _distinct(labelled: Iterable[tuple[str, str]]) -> set[str]:
-    """Spellings that one domain holds side by side, like the letters `a` and `A`."""
+    """Spellings that are no slip: side by side in two domains, or letters like `a` and `A`."""
     spellings = {(plain(domain), _tidy(label)) for domain, label in labelled}
     counts = Counter((domain, plain(label)) for domain, label in spellings)
-    return {label for (_, label), count in counts.items() if count > 1}
+    both = Counter(label for (_, label), count in counts.items() if count > 1)
+    return {label for label, domains in both.items() if domains > 1 or len(label) == 1}
 
 
 def _unify(kind: str, names: list[str], distinct: set[str], problems: list[str]) -> dict[str, str]:
@@ -114,7 +115,7 @@ def _unify(kind: str, names: list[str], distinct: set[str], problems: list[str])
     chosen = {}
     for key, counts in spellings.items():
         if key in distinct:
-            problems.append(f"Kept {' and '.join(counts)} apart, since one domain has both.")
+            problems.append(f"Kept {' and '.join(counts)} apart, since they occur side by side.")
             continue
         chosen[key] = max(counts, key=counts.__getitem__)
         if len(counts) > 1:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from functools import cache
 
 from edm_train.data.decode import is_image_name
-from edm_train.data.spelling import plain
+from edm_train.data.spelling import plain, printable
 from edm_train.data.trees import Listing, join
 
 
@@ -47,4 +47,4 @@ def _plain_parts(folder: str) -> tuple[str, ...]:
 
 
 def _stem(name: str) -> str:
-    return unicodedata.normalize("NFC", name.rpartition(".")[0])
+    return unicodedata.normalize("NFC", printable(name).rpartition(".")[0])

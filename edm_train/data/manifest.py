@@ -30,7 +30,8 @@ COLUMNS = {
 }
 REQUIRED = ("path", "label", "domain")
 NO_VALUE = {"", "-", "?", "-1", "na", "n/a", "#n/a", "nan", "null", "none"}
-WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0")
+AS_FLOAT = re.compile(r"-?\d{1,9}\.0+|-?\d{1,9},00?|-?\d\.\d+[eE]\+0\d")
+SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 
 
 class Header(NamedTuple):
@@ -64,10 +65,19 @@ def read_manifest(tree: Tree, path: str) -> Found:
             f"{path} lists {counted(len(repeated), 'image')} more than once: {some(repeated)}. "
             "Rows that agree in full count once."
         )
-    # One domain with nothing but "NA" has no labels. Among other labels, "NA" is a class.
-    labelled = {entry.domain for entry in entries if entry.label.lower() not in NO_VALUE}
-    entries = [e if e.domain in labelled else e._replace(label="") for e in dict.fromkeys(entries)]
+    entries = _without_placeholders(list(dict.fromkeys(entries)))
     return Found(f"manifest {path}", entries, problems, split_is_binding=True)
+
+
+def _without_placeholders(entries: list[Entry]) -> list[Entry]:
+    """`NA` means no label among numbers, or in a domain with nothing else. Elsewhere it is one."""
+    real = {(e.domain, e.label) for e in entries if e.label.lower() not in NO_VALUE}
+    labelled = {domain for domain, _ in real}
+    gaps = NO_VALUE - {"-1"} if all(label.isdecimal() for _, label in real) else set()
+    return [
+        e if e.domain in labelled and e.label.lower() not in gaps else e._replace(label="")
+        for e in entries
+    ]
 
 
 def _best_reading(tree: Tree, texts: Iterator[str], name: str, folder: str) -> list[Entry]:
@@ -165,6 +175,8 @@ def _entries(text: str, name: str, folder: str) -> Iterator[Entry]:
             fault = "a value that runs over several lines. Close its quote"
         elif not path or not domain:
             fault = f"no {'domain' if path else 'path'}. Fill it in, or remove the row"
+        elif error := SPREADSHEET_ERROR.match(label) or SPREADSHEET_ERROR.match(domain):
+            fault = f"the spreadsheet error {error[0]} in place of a name. Correct its formula"
         elif own_split is None:
             fault = f"the split {split!r}. Use train, val or test, or leave it empty"
         else:
@@ -181,6 +193,7 @@ def _split(cell: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _name(cell: str) -> str:
-    """pandas writes 3 as 3.0 in a column that has gaps. Cached, so that rows share one string."""
-    match = WHOLE_NUMBER.fullmatch(cell)
-    return match[1] if match else cell
+    """pandas and NumPy may write 3 as 3.0 or 3.0e+00. Cached, so that rows share one string."""
+    if AS_FLOAT.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer():
+        return str(int(number))
+    return cell

@@ -16,7 +16,7 @@ _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_-]+|(?<=\d)[\s_-]+(?=[^\W\d_])")
 
 def plain(name: str) -> str:
     """What `Real World`, `real_world` and `RealWorld` have in common."""
-    return _SEPARATORS.sub("", unicodedata.normalize("NFC", name.strip()).casefold())
+    return _SEPARATORS.sub("", unicodedata.normalize("NFKC", printable(name).strip()).casefold())
 
 
 def split_named(name: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 import threading
 import zipfile
 from collections.abc import Iterator
@@ -138,6 +139,8 @@ class Folder:
             yield from self._walk(join(folder, name), (*above, real), problems)
 
     def _full(self, path: str) -> str:
+        if sys.getfilesystemencoding() == "ascii":  # The C locale could not spell other names.
+            path = os.fsdecode(path.encode(errors="surrogateescape"))
         return os.path.join(self.root, path)  # noqa: PTH118 (as in file_version)
 
     def size(self, path: str) -> int:

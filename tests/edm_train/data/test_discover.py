@@ -99,7 +99,7 @@ def test_a_domain_may_be_unlabelled(tmp_path, folder):
     assert catalog.problems == ()
 
 
-def test_spellings_of_a_class_are_one_class_unless_a_domain_has_both(tmp_path):
+def test_spellings_of_a_class_are_one_class_unless_they_are_meant(tmp_path):
     names = ["a/Hot Dog", "b/hot_dog", "c/hot_dog", "a/caf\u00e9", "b/cafe\u0301", "a/-1", "b/1"]
     catalog = open_catalog(write(tmp_path, {f"{name}/1.png": IMAGE for name in names}))
     assert catalog.classes == ("-1", "1", "caf\u00e9", "hot_dog")

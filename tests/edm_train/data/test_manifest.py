@@ -83,6 +83,20 @@ def test_an_unlabelled_domain_beside_numbers_from_pandas(tmp_path, blank):
     assert (catalog.classes, catalog.label.tolist()) == (("1",), [0, 0, -1])
 
 
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["3.000000e+00", "3", "n/a"], ("3",)),
+        (["-1", "1", "1"], ("-1", "1")),
+        (["Dog", "dog ", "none"], ("Dog", "none")),
+        (["1.10", "1.1", "01"], ("01", "1.1", "1.10")),
+    ],
+)
+def test_which_labels_are_one_class(tmp_path, labels, classes):
+    rows = "".join(f"{name}.png,{label},d\n" for name, label in zip("abc", labels, strict=True))
+    assert opened(tmp_path, HEADER + rows).classes == classes
+
+
 def test_repeated_rows_count_once_and_a_missing_image_fails_when_read(tmp_path):
     catalog = opened(tmp_path, f"{HEADER}a.png,x,d\n./a.png,x,d\n{HEADER}gone.png,x,d\n")
     assert catalog.names == ["a.png", "gone.png"]
@@ -99,6 +113,7 @@ def test_repeated_rows_count_once_and_a_missing_image_fails_when_read(tmp_path):
         ("path,label,Label,domain\na.png,x,y,d", "two columns named label"),
         (HEADER, "no rows"),
         (f"{HEADER}a.png,x,d\n\nb.png,x,y,d", "line 4, has more cells"),
+        (f"{HEADER}a.png,#REF!,d", "line 2, has the spreadsheet error #REF!"),
         (f"{HEADER}a.png,x", "line 2, has no domain"),
         (f'{HEADER}a.png,x,"d\nb.png,x,d', "line 2.*quote"),
         ('path,label,domain,note\na.png,x,d,"oops\nb.png,x,d,', "line 2.*quote"),
