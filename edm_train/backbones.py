@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from edm_train.errors import InputError, unknown
+from edm_train.preprocessing import Preprocessing
 from edm_train.tiny import Tiny
-
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def tagged_name(name: str) -> str:
@@ -27,11 +26,11 @@ def tagged_name(name: str) -> str:
     return name if "." in name or not tag else f"{name}.{tag}"
 
 
-def normalisation(name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The channel means and deviations that the backbone's weights expect."""
+def preprocessing_for(name: str, image_size: int, center_crop: float) -> Preprocessing:
+    """With the channel means and deviations that the backbone's weights expect."""
     if name == "tiny":
-        return IMAGENET_MEAN, IMAGENET_STD
-    return _timm_config(name).mean, _timm_config(name).std
+        return Preprocessing(image_size, center_crop)
+    return Preprocessing(image_size, center_crop, _timm_config(name).mean, _timm_config(name).std)
 
 
 def has_pretrained_weights(name: str, weights: str) -> bool:
@@ -84,8 +83,11 @@ def _load_weights(backbone: nn.Module, path: Path, name: str) -> None:
     unfit = [k for k, v in wanted.items() if getattr(stored.get(k), "shape", None) != v.shape]
     # A deeper network of the same family has all the right tensors, and more in the same stages.
     stages = {key.split(".")[0] for key in wanted}
-    unfit += [k for k in stored.keys() - backbone.state_dict().keys() if k.split(".")[0] in stages
-              and k.split(".")[1:2] != ["fc"]]
+    unfit += [
+        k
+        for k in stored.keys() - backbone.state_dict().keys()
+        if k.split(".")[0] in stages and k.split(".")[1:2] != ["fc"]
+    ]
     if unfit:
         raise InputError(
             f"{path} does not hold weights for {name}: {len(unfit)} tensors are missing, extra or "

@@ -66,8 +66,8 @@ class Config(Settings):
     """Open setting: a file that says which classes each source keeps and which are unknown."""
     source_order: Names = ()
     """The sources in the order that takes the open setting's class sets; alphabetical if unset."""
-    benchmark: Literal["pacs", "office_home", "domainnet"] | None = None
-    """Whose open-set protocol applies. Recognised from the data if unset."""
+    benchmark: str | None = None
+    """Whose open-set protocol applies, pacs or office_home. Recognised from the data if unset."""
     split: Literal["auto", "random", "official"] = "auto"
     """How sources are split. auto: by a manifest's column, by the data's lists in the open
     setting, otherwise at random within each class."""

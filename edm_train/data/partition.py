@@ -1,0 +1,147 @@
+"""Which images train, which select and which test."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from edm_train.config import Config
+from edm_train.data.catalog import UNLABELLED, Catalog
+from edm_train.data.openset import ClassSplit, class_split_for
+from edm_train.data.spelling import plain
+from edm_train.errors import InputError
+from edm_train.randomness import stream
+
+Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One domain's images in one split."""
+
+    domain: str
+    split: Split
+    rows: np.ndarray
+    """Into the catalog."""
+    labels: np.ndarray
+    """Into the task's classes; UNLABELLED for an image that has no label, or an unknown one."""
+    unknown: np.ndarray
+    """True for an image labelled with a class that no source has."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, which: np.ndarray, split: Split | None = None) -> "Part":
+        rows, labels, unknown = self.rows[which], self.labels[which], self.unknown[which]
+        return Part(self.domain, split or self.split, rows, labels, unknown)
+
+    def without(self, rows: Collection[int]) -> "Part":
+        return self.take(~np.isin(self.rows, list(rows)))
+
+
+@dataclass(frozen=True)
+class Task:
+    """A run's classes, domains and way of splitting them: enough to rebuild its parts."""
+
+    classes: tuple[str, ...]
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+    split: Literal["random", "official", "manifest"]
+    split_seed: int
+    val_fraction: float
+    class_split: ClassSplit | None = None
+
+    def source_parts(self, catalog: Catalog, domain: str) -> tuple[Part, Part]:
+        """A source's training and validation images. They depend on no other domain."""
+        kept = self.class_split.sources[self.sources.index(domain)] if self.class_split else None
+        whole = self._part(catalog, domain, kept)
+        whole = whole.take(whole.labels != UNLABELLED)
+        given = np.full(len(whole), "")
+        if self.split != "random" and catalog.split is not None:
+            given = catalog.split[whole.rows]
+        held_out = given == "val"
+        # Lists with no validation part, like DomainNet's, give up some of their training images.
+        undecided = given == "" if held_out.any() else given != "test"
+        for label in np.unique(whole.labels[undecided]):
+            members = np.flatnonzero(undecided & (whole.labels == label))
+            count = min(max(round(self.val_fraction * len(members)), 1), len(members) - 1)
+            rng = stream(self.split_seed, "split", plain(domain), self.classes[label])
+            held_out[rng.permutation(members)[:count]] = True
+        return whole.take(~held_out & (given != "test"), "train"), whole.take(held_out, "val")
+
+    def test_part(self, catalog: Catalog, domain: str) -> Part:
+        """A whole domain, as a target."""
+        split = self.class_split
+        return self._part(catalog, domain, (*split.known, *split.unknown) if split else None)
+
+    def _part(self, catalog: Catalog, domain: str, kept: Collection[str] | None) -> Part:
+        rows = np.flatnonzero(catalog.domain == catalog.find_domain(domain))
+        # Each lookup ends with the entry that UNLABELLED, being −1, selects.
+        if kept is not None:
+            is_kept = np.array([*(name in kept for name in catalog.classes), True])
+            rows = rows[is_kept[catalog.label[rows]]]
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        ours = np.array([*(numbers.get(name, UNLABELLED) for name in catalog.classes), UNLABELLED])
+        labels = ours[catalog.label[rows]]
+        unknown = (labels == UNLABELLED) & (catalog.label[rows] != UNLABELLED)
+        return Part(domain, "test", rows, labels, unknown)
+
+
+def plan_task(catalog: Catalog, config: Config) -> Task:
+    targets = _domains(catalog, config.target)
+    sources = tuple(name for name in catalog.domains if name not in targets)
+    if not sources:
+        raise InputError("Every domain is a target, so none is left to train on. Name fewer.")
+    if config.source_order:
+        ordered = _domains(catalog, config.source_order)
+        if sorted(ordered) != sorted(sources):
+            raise InputError(f"--source-order must list exactly the sources: {', '.join(sources)}.")
+        sources = ordered
+
+    # From the sources alone, so that not even the head's width depends on target labels.
+    labels = catalog.label[np.isin(catalog.domain, [catalog.find_domain(s) for s in sources])]
+    classes = tuple(catalog.classes[label] for label in np.unique(labels[labels != UNLABELLED]))
+    class_split = None
+    if config.setting == "open":
+        class_split = class_split_for(catalog, sources, config.class_split, config.benchmark)
+        classes = tuple(name for name in classes if any(name in s for s in class_split.sources))
+    if len(classes) < 2:
+        raise InputError(
+            f"Training needs at least two classes, but the sources have {len(classes)}. "
+            "`edm-train check` shows what was found."
+        )
+    split = _split_rule(catalog, config)
+    return Task(
+        classes, sources, targets, split, config.split_seed, config.val_fraction, class_split
+    )
+
+
+def fingerprint(parts: Sequence[Part], digests: np.ndarray) -> str:
+    """Changes with any image, label or split of `parts`, but not when the files move."""
+    digest = hashlib.sha256()
+    for part in parts:
+        labels = np.stack([part.labels, part.unknown]).astype("<i8")
+        digest.update(part.split.encode() + labels.tobytes() + digests[part.rows].tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _domains(catalog: Catalog, names: Sequence[str]) -> tuple[str, ...]:
+    """The catalog's names for `names`, any of which may be a list with commas."""
+    lists = ([name] if name in catalog.domains else name.split(",") for name in names)
+    indices = (catalog.find_domain(name) for listed in lists for name in listed)
+    return tuple(dict.fromkeys(catalog.domains[index] for index in indices))
+
+
+def _split_rule(catalog: Catalog, config: Config) -> Literal["random", "official", "manifest"]:
+    if catalog.split is None and config.split == "official":
+        raise InputError(
+            f"{catalog.location} has no split lists or train and val folders. "
+            "Leave out --split official to split at random."
+        )
+    if catalog.split is None or config.split == "random":
+        return "random"
+    if catalog.split_is_binding:
+        return "manifest"
+    return "official" if config.split == "official" or config.setting == "open" else "random"

@@ -1,0 +1,172 @@
+"""`fit`: from a configuration to a finished run folder."""
+
+import platform
+from contextlib import nullcontext
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from edm_train.backbones import preprocessing_for, tagged_name
+from edm_train.checkpoint import Description
+from edm_train.config import Config
+from edm_train.console import note, stderr, warn
+from edm_train.data.catalog import Catalog
+from edm_train.data.discover import open_catalog
+from edm_train.data.partition import Task, plan_task
+from edm_train.devices import describe, resolve_device
+from edm_train.errors import RunError
+from edm_train.files import write_json
+from edm_train.inference import part_logits
+from edm_train.learner import Learner, check_method
+from edm_train.loop import Loop
+from edm_train.methods import find_method
+from edm_train.processes import Processes, joined
+from edm_train.result import Result, read_result
+from edm_train.run_data import RunData, load_data, warn_of_gaps
+from edm_train.run_folder import RunFolder
+from edm_train.scores import mean_over_domains, score
+from edm_train.selection import Diverged, Selector
+
+NEAR_CHANCE = 1.3
+SELECTION_RULES = {
+    "none": "best source validation accuracy",
+    "ema": "best source validation accuracy of the moving average",
+    "swad": "SWAD's average over a valley of source validation loss",
+}
+
+
+def fit(config: Config, out: str | Path, catalog: Catalog | None = None) -> Result:
+    """Train into the folder `out`. Called again, it resumes, or returns the finished result.
+
+    `catalog` saves listing `config.data` again. Under torchrun, every process must call this.
+    """
+    folder = RunFolder(Path(out))
+    with joined(resolve_device(config.device)) as (processes, device):
+        stderr.quiet = stderr.quiet or not processes.leads
+        catalog = catalog or open_catalog(config.data)
+        config, task = resolve(config, catalog, processes)
+        folder.require_same_settings(config)
+        data = prepare_data(config, task, catalog)
+        with folder.locked() if processes.leads else nullcontext(), torch.random.fork_rng([]):
+            folder.require_same_settings(config)
+            folder.require_same_data(task, data.fingerprints())
+            if folder.result.exists():
+                note(f"The run in {folder.path} is already finished.")
+            else:
+                _train(Learner(config, task, data.sources, device, processes), data, folder)
+        processes.wait_for_all()
+    return read_result(folder.path)
+
+
+def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Config, Task]:
+    """The configuration with every name and default spelled out, as the run records it."""
+    config = config.replace(benchmark=config.benchmark or catalog.benchmark)
+    task = plan_task(catalog, config)
+    check_method(config, task, processes)
+    settings = find_method(config.method, config.plugin).Settings(**config.method_settings)
+    config = config.replace(
+        data=catalog.location,
+        target=task.targets,
+        source_order=task.sources if config.source_order else (),
+        backbone=tagged_name(config.backbone),
+        method_settings=settings.model_dump(mode="json"),
+    )
+    return config, task
+
+
+def prepare_data(config: Config, task: Task, catalog: Catalog) -> RunData:
+    preprocessing = preprocessing_for(config.backbone, config.image_size, config.center_crop)
+    return load_data(catalog, task, config, preprocessing)
+
+
+def _train(learner: Learner, data: RunData, folder: RunFolder) -> None:
+    config, task, network = learner.config, data.task, learner.method.network
+    description = Description(
+        config, task, data.store.preprocessing, network.architecture, data.fingerprints()
+    )
+    hardware = describe(learner.device) + f" × {learner.processes.count}" * (
+        learner.processes.count > 1
+    )
+    if learner.processes.leads:
+        folder.write_config(vars(description) | {"versions": _versions(), "hardware": hardware})
+    _announce(config, data, hardware)
+    selector = Selector(learner, data.sources, task.classes)
+    loop = Loop(learner, selector, folder, description)
+    try:
+        loop.run()
+    except Diverged as error:
+        kept = f"{folder.best} holds the last good weights" if folder.best.exists() else None
+        raise RunError(
+            f"{error} Training stopped; {kept or 'no evaluation had been reached'}. "
+            "Try a lower --lr, in a new --out folder."
+        ) from error
+    if learner.processes.leads:
+        steps = config.steps + learner.method.preparation_steps
+        write_json(
+            folder.result, _result(selector, data, 1e3 * loop.step_seconds / steps, hardware)
+        )
+        folder.drop_states()
+
+
+def _result(selector: Selector, data: RunData, step_ms: float, hardware: str) -> Result:
+    """Score the selected weights. This is the only place where a run looks at its targets."""
+    config, task, selection = selector.config, data.task, selector.best.selection
+    assert selection is not None
+    if selection.val_accuracy < NEAR_CHANCE / len(task.classes):
+        warn(
+            f"Source validation accuracy, {selection.val_accuracy:.1%}, is near chance "
+            f"({1 / len(task.classes):.1%}). Check the labels, --lr, --steps and --weights."
+        )
+    selector.network.load_state_dict(selector.best.weights)
+    logits = part_logits(selector.network, data.store, data.test, "Scoring the target")
+    scores = {
+        part.domain: score(values, part, task.classes, selection.threshold)
+        for part, values in zip(data.test, logits, strict=True)
+    }
+    crops_from = "originals" if data.store.packed_copies is None else "cache"
+    return Result(
+        val_accuracy=selection.val_accuracy,
+        target_accuracy=mean_over_domains(scores.values(), "accuracy"),
+        h_score=mean_over_domains(scores.values(), "h_score"),
+        h_score_oracle=mean_over_domains(scores.values(), "h_score_oracle"),
+        auroc=mean_over_domains(scores.values(), "auroc"),
+        threshold=selection.threshold,
+        target_scores=scores,
+        classes=task.classes,
+        sources=task.sources,
+        targets=task.targets,
+        selected_step=selection.step,
+        selection=SELECTION_RULES[config.average],
+        split=task.split,
+        crops_from=crops_from if config.basic_augment else None,
+        skipped_images=len(data.store.unreadable),
+        step_ms=step_ms,
+        hardware=hardware,
+        config=config.model_dump(mode="json"),
+    )
+
+
+def _announce(config: Config, data: RunData, hardware: str) -> None:
+    warn_of_gaps(data)
+    simulated = " (simulated domains)" if config.data == "digits" else ""
+    note(f"{config.data}{simulated}: {len(data.task.classes)} classes, {data.task.split} split")
+    for train, val in zip(data.sources.train, data.sources.val, strict=True):
+        note(f"  source {train.domain}: {len(train):,} training, {len(val):,} validation images")
+    for part in data.test:
+        note(f"  target {part.domain}: {len(part):,} images")
+    note(
+        f"Training {config.method} with augment {config.augment}: {config.backbone} at "
+        f"{config.image_size} px, {config.steps:,} steps, on {hardware}"
+    )
+
+
+def _versions() -> dict[str, Any]:
+    versions: dict[str, Any] = {"python": platform.python_version()}
+    for package in ("edm-dg", "torch", "timm", "numpy", "pillow"):
+        try:
+            versions[package] = version(package)
+        except PackageNotFoundError:  # Run from a checkout that was never installed.
+            versions[package] = None
+    return versions
