@@ -104,7 +104,11 @@ def _distinct(labelled: Iterable[tuple[str, str]]) -> set[str]:
     spellings = {(plain(domain), _tidy(label)) for domain, label in labelled}
     counts = Counter((domain, plain(label)) for domain, label in spellings)
     both = Counter(label for (_, label), count in counts.items() if count > 1)
-    return {label for label, domains in both.items() if domains > 1 or len(label) == 1}
+    return {label for label, domains in both.items() if domains > 1 or _is_letter(label)}
+
+
+def _is_letter(name: str) -> bool:
+    return len(name) == 1 and name.isalpha()
 
 
 def _unify(kind: str, names: list[str], distinct: set[str], problems: list[str]) -> dict[str, str]:

@@ -103,9 +103,12 @@ def _harms(catalog: Catalog, rows: list[int], targets: set[int]) -> Iterator[str
         yield f"in the source {named(domains - targets)} and the target {named(domains & targets)}"
     elif len(domains) > 1 and not targets:
         yield f"in {named(domains)}, a leak if one of them is the target"
-    if catalog.split is not None and domains - targets:
-        splits = {str(catalog.split[row]) for row in rows if catalog.domain[row] not in targets}
-        if len(splits - {""}) > 1:
-            yield f"across the {' and '.join(sorted(splits - {''}))} splits"
+    in_sources = [row for row in rows if catalog.domain[row] not in targets]
+    splits = set(() if catalog.split is None else catalog.split[in_sources].tolist()) - {""}
+    is_fixed = bool(splits) and catalog.split_is_binding
+    if len(splits) > 1:
+        yield f"across the {' and '.join(sorted(splits))} splits"
+    elif len(in_sources) > 1 and not is_fixed and (targets or len(domains) == 1):
+        yield f"in {named(domains - targets)}, which a random split can put in train and val"
     if len(set(catalog.label[rows].tolist()) - {UNLABELLED}) > 1:
         yield "with different labels"

@@ -48,7 +48,9 @@ def test_every_problem_at_once(tmp_path, capsys):
         assert mentions(found["problems"], *words), words
     assert (len(found["unreadable"]), len(found["identical"])) == (3, 3)
     assert mentions(checked(capsys, tmp_path)["problems"], "in art and sketch", "copy.bmp")
-    assert not mentions(checked(capsys, tmp_path, "--target", "photo")["problems"], "copy.bmp")
+    with_photo = checked(capsys, tmp_path, "--target", "photo")["problems"]
+    assert mentions(with_photo, "random split", "copy.bmp")
+    assert not mentions(with_photo, "photo/val/dog/copy.png")
 
     main(["--data", str(tmp_path), "--target", "sketch"])
     printed = capsys.readouterr().out
