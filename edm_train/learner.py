@@ -59,7 +59,7 @@ class Learner:
         tune(device)
         self.config, self.device, self.processes = config, device, processes
         compiled = uses_compiler(config.compile, device)
-        self.method = _build_method(config, task, uses_bfloat16(config.precision, device))
+        self.method = build_method(config, task, uses_bfloat16(config.precision, device))
         place(self.method, device)
         self.optimizer = Optimizer(self.method.parameter_groups(), config)
         self.batches = Batches(sources, config, processes, device, compiled)
@@ -116,7 +116,7 @@ class Learner:
             torch.cuda.manual_seed(seed)
 
 
-def _build_method(config: Config, task: Task, bfloat16: bool) -> Method:
+def build_method(config: Config, task: Task, bfloat16: bool) -> Method:
     method = find_method(config.method, config.plugin)
     context = Context(config, len(task.classes), len(task.sources), bfloat16)
     torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))

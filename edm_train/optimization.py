@@ -23,6 +23,15 @@ def rate_factor(config: Config, done: int, total: int) -> float:
     return (1 + math.cos(math.pi * (done - warmup_steps) / (total - warmup_steps))) / 2
 
 
+def torch_optimizer(
+    groups: list[dict[str, Any]], config: Config, fused: bool | None
+) -> torch.optim.Optimizer:
+    shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": fused}
+    if config.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=SGD_MOMENTUM, nesterov=config.nesterov, **shared)
+    return torch.optim.AdamW(groups, **shared)
+
+
 class Optimizer:
     """Fused SGD or AdamW, whose state is named tensors that exist from the start.
 
@@ -31,13 +40,7 @@ class Optimizer:
     """
 
     def __init__(self, groups: list[dict[str, Any]], config: Config) -> None:
-        shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
-        self.inner: torch.optim.Optimizer
-        if config.optimizer == "sgd":
-            shared |= {"momentum": SGD_MOMENTUM, "nesterov": config.nesterov}
-            self.inner = torch.optim.SGD(groups, fused=True, **shared)
-        else:
-            self.inner = torch.optim.AdamW(groups, fused=True, **shared)
+        self.inner = torch_optimizer(groups, config, fused=True)
         self.peak_rates = [group["lr"] for group in self.inner.param_groups]
         self.parameters = [p for group in self.inner.param_groups for p in group["params"]]
         for parameter in self.parameters:

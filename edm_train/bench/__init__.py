@@ -1,0 +1,1 @@
+"""Our training step, timed beside the one that the field usually writes."""
