@@ -1,6 +1,7 @@
 """What the commands of `edm-train` and `edm-theory` share: parsing, exit statuses and --json."""
 
 import importlib
+import io
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ PARSER_STYLE = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
 @contextmanager
 def exit_statuses() -> Iterator[None]:
     """Exit with 2 on bad input, 1 on failed work and 130 on Ctrl-C, without a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit its encoding.
     try:
         yield
     except (InputError, OSError) as error:

@@ -49,7 +49,11 @@ def write_text(path: Path, text: str) -> None:
 def to_json(value: Any, indent: int | None = None) -> str:
     """Strict JSON for dataclasses, models, paths and arrays. NaN and infinity become null."""
     return encode_json(
-        value, indent=indent, inf_nan_mode="null", fallback=lambda array: array.tolist()
+        value,
+        indent=indent,
+        ensure_ascii=True,
+        inf_nan_mode="null",
+        fallback=lambda array: array.tolist(),
     ).decode()
 
 

@@ -21,6 +21,7 @@ from edm_train.optimization import Optimizer, rate_factor
 from edm_train.processes import Processes
 from edm_train.randomness import derived_seed, stream
 from edm_train.run_data import Sources
+from edm_train.small_maps import speed_up_small_maps
 from edm_train.styles import require_two_domains
 
 RESTYLING = frozenset({"inter", "edm", "edm-wide", "jitter"})
@@ -61,6 +62,8 @@ class Learner:
         compiled = uses_compiler(config.compile, device)
         self.method = build_method(config, task, uses_bfloat16(config.precision, device))
         place(self.method, device)
+        if device.type == "cpu" and not compiled:
+            speed_up_small_maps(self.method)
         self.optimizer = Optimizer(self.method.parameter_groups(), config)
         self.batches = Batches(sources, config, processes, device, compiled)
         self.edm = _build_edm(config, len(task.sources)).to(device) if self.restyles else None

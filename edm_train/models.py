@@ -1,5 +1,6 @@
 """The networks that predict. Every method's checkpoint holds one, free of the method's code."""
 
+import hashlib
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -84,6 +85,14 @@ def empty_network(architecture: Architecture) -> Network:
         single = replace(architecture, members=1)
         members = [Classifier(single) for _ in range(architecture.members)]
     return members[0] if len(members) == 1 else Ensemble(members)
+
+
+def backbone_fingerprint(network: Network) -> str:
+    first = next(module for module in network.modules() if isinstance(module, Classifier))
+    digest = hashlib.sha256()
+    for tensor in first.backbone.parameters():
+        digest.update(tensor.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def place(module: nn.Module, device: torch.device) -> None:

@@ -35,6 +35,10 @@ class Result:
     crops_from: str | None
     """Whether random crops came from the "cache" of shrunken copies or from the "originals"."""
     skipped_images: int
+    data_fingerprint: str
+    """Equal for runs on one copy of the data, whichever domains they hold out."""
+    weights_fingerprint: str | None
+    """Of the backbone's initial weights; None when trained from scratch."""
     step_ms: float
     """Wall time per step, input included and evaluation not."""
     hardware: str

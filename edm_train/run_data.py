@@ -1,5 +1,6 @@
 """A run's data: its images, decoded and split."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from edm_train.data.partition import Part, Task, fingerprint
 from edm_train.data.store import ImageStore
 from edm_train.devices import upload
 from edm_train.errors import InputError
+from edm_train.files import to_json
 from edm_train.preprocessing import Preprocessing, unit_range
 
 PIXELS_PER_BATCH = {"cpu": 64 * 64**2, "cuda": 256 * 224**2}
@@ -47,6 +49,14 @@ class RunData:
             domain: fingerprint([p for p in self.parts if p.domain == domain], self.store.digests)
             for domain in (*self.task.sources, *self.task.targets)
         }
+
+    def copy_fingerprint(self) -> str:
+        """Of the whole data set, with any split or class split in use, whatever the targets."""
+        catalog, task = self.store.catalog, self.task
+        given = to_json([None if task.split == "random" else catalog.split, task.class_split])
+        columns = np.stack([catalog.domain, catalog.label]).astype("<i8")
+        whole = self.store.digests.tobytes() + columns.tobytes() + given.encode()
+        return hashlib.sha256(whole).hexdigest()[:16]
 
 
 def load_data(

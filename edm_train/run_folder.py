@@ -56,20 +56,23 @@ class RunFolder:
                         "resumed. Nothing was changed; choose another --out."
                     )
             return
-        stored = Config(**read_json(self.config, FORMAT_VERSION)["config"])
+        stored = Config(**self.read_config()["config"])
         before, now = (c.model_dump(exclude=set(CIRCUMSTANCES)) for c in (stored, config))
         self._refuse("settings", _differences(before, now))
 
     def require_same_data(self, task: Task, now: dict[str, str]) -> None:
         """`now` holds each domain's fingerprint."""
         if self.config.exists():
-            stored = read_json(self.config, FORMAT_VERSION)
+            stored = self.read_config()
             before = stored["fingerprints"]
             changed = [name for name in before | now if before.get(name) != now.get(name)]
             lines = [f"the images, labels or split of {name}" for name in changed]
             if tuple(stored["task"]["classes"]) != task.classes:
                 lines.append("the classes")
             self._refuse("data", lines)
+
+    def read_config(self) -> dict[str, Any]:
+        return read_json(self.config, FORMAT_VERSION)
 
     def write_config(self, record: Mapping[str, Any]) -> None:
         if not self.config.exists():

@@ -22,6 +22,7 @@ from edm_train.inference import part_logits
 from edm_train.learner import Learner, check_method
 from edm_train.loop import Loop
 from edm_train.methods import find_method
+from edm_train.models import backbone_fingerprint
 from edm_train.processes import Processes, joined
 from edm_train.result import Result, read_result
 from edm_train.run_data import RunData, load_data, warn_of_gaps
@@ -86,11 +87,13 @@ def _train(learner: Learner, data: RunData, folder: RunFolder) -> None:
     description = Description(
         config, task, data.store.preprocessing, network.architecture, data.fingerprints()
     )
-    hardware = describe(learner.device) + f" × {learner.processes.count}" * (
-        learner.processes.count > 1
-    )
+    hardware = describe(learner.device)
+    if learner.processes.count > 1:
+        hardware = f"{learner.processes.count} processes, each on {hardware}"
     if learner.processes.leads:
-        folder.write_config(vars(description) | {"versions": _versions(), "hardware": hardware})
+        initial = backbone_fingerprint(network) if learner.method.context.pretrained else None
+        provenance = {"weights_fingerprint": initial, "versions": _versions(), "hardware": hardware}
+        folder.write_config(vars(description) | provenance)
     _announce(config, data, hardware)
     selector = Selector(learner, data.sources, task.classes)
     loop = Loop(learner, selector, folder, description)
@@ -103,16 +106,14 @@ def _train(learner: Learner, data: RunData, folder: RunFolder) -> None:
             "Try a lower --lr, in a new --out folder."
         ) from error
     if learner.processes.leads:
-        steps = config.steps + learner.method.preparation_steps
-        write_json(
-            folder.result, _result(selector, data, 1e3 * loop.step_seconds / steps, hardware)
-        )
+        write_json(folder.result, _result(loop, data, hardware))
         folder.drop_states()
 
 
-def _result(selector: Selector, data: RunData, step_ms: float, hardware: str) -> Result:
+def _result(loop: Loop, data: RunData, hardware: str) -> Result:
     """Score the selected weights. This is the only place where a run looks at its targets."""
-    config, task, selection = selector.config, data.task, selector.best.selection
+    config, task, selector = loop.config, data.task, loop.selector
+    selection = selector.best.selection
     assert selection is not None
     if selection.val_accuracy < NEAR_CHANCE / len(task.classes):
         warn(
@@ -142,7 +143,9 @@ def _result(selector: Selector, data: RunData, step_ms: float, hardware: str) ->
         split=task.split,
         crops_from=crops_from if config.basic_augment else None,
         skipped_images=len(data.store.unreadable),
-        step_ms=step_ms,
+        data_fingerprint=data.copy_fingerprint(),
+        weights_fingerprint=loop.folder.read_config()["weights_fingerprint"],
+        step_ms=1e3 * loop.step_seconds / (config.steps - loop.first_step),
         hardware=hardware,
         config=config.model_dump(mode="json"),
     )
