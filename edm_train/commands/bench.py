@@ -35,9 +35,8 @@ def main(argv: Sequence[str]) -> None:
         f"images per source at {config.image_size} px, on {result.hardware}"
     )
     print_table(["", "ours", "baseline"], rows, title)
-    say(
-        f"{result.speedup:.2f} times the baseline's speed; input is {result.input_share:.1%} of a step."
-    )
+    say(f"That is {result.speedup:.2f} times the baseline's speed.")
+    say(f"Input takes {result.input_share:.1%} of a step.")
     copies = result.edm_transform_ms / result.batch_copy_ms
     say(
         f"EDM on {'×'.join(map(str, PAPER_BATCH))} takes {result.edm_transform_ms:.2f} ms, or "

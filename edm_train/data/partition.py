@@ -68,7 +68,9 @@ class Task:
             members = np.flatnonzero(undecided & (whole.labels == label))
             count = min(max(round(self.val_fraction * len(members)), 1), len(members) - 1)
             rng = stream(self.split_seed, "split", plain(domain), self.classes[label])
-            held_out[rng.permutation(members)[:count]] = True
+            # NumPy promises raw bits, unlike shuffles, never to change: checkpoints rely on that.
+            order = rng.bit_generator.random_raw(len(members)).argsort()
+            held_out[members[order[:count]]] = True
         return whole.take(~held_out & (given != "test"), "train"), whole.take(held_out, "val")
 
     def test_part(self, catalog: Catalog, domain: str) -> Part:
