@@ -1,21 +1,18 @@
 """Everything that is wrong with a data set, found by reading all of it."""
 
 import hashlib
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from edm_train.console import progress
-from edm_train.data.catalog import UNLABELLED, Catalog
-from edm_train.data.decode import decode
-from edm_train.data.spelling import counted, some
-from edm_train.errors import InputError
+import numpy as np
 
-CHUNK_ROWS = 1024
-MAX_THREADS = 8
+from edm_train.console import track
+from edm_train.data.catalog import UNLABELLED, Catalog
+from edm_train.data.decode import UndecodableError, decode, reason
+from edm_train.data.spelling import counted, some
+from edm_train.data.store import map_rows
 
 
 @dataclass(frozen=True)
@@ -36,10 +33,11 @@ class Audit:
 def audit(catalog: Catalog, targets: Collection[str] = ()) -> Audit:
     """Decode every image. Without `targets`, any domain counts as a possible target."""
     target_indices = set(map(catalog.find_domain, targets))
-    unreadable: dict[int, InputError] = {}
+    unreadable: dict[int, str] = {}
     rows_by_digest: dict[bytes, list[int]] = defaultdict(list)
-    for row, outcome in enumerate(_digests(catalog)):
-        if isinstance(outcome, InputError):
+    outcomes = map_rows(partial(_digest, catalog), np.arange(len(catalog)))
+    for row, outcome in enumerate(track(outcomes, "Checking images", len(catalog))):
+        if isinstance(outcome, str):
             unreadable[row] = outcome
         else:
             rows_by_digest[outcome].append(row)
@@ -61,24 +59,12 @@ def audit(catalog: Catalog, targets: Collection[str] = ()) -> Audit:
     )
 
 
-def _digests(catalog: Catalog) -> Iterator[bytes | InputError]:
-    rows = range(len(catalog))
-    threads = min(MAX_THREADS, os.cpu_count() or 1)
-    with progress("Checking images", len(rows)) as advance, ThreadPoolExecutor(threads) as pool:
-        for start in rows[::CHUNK_ROWS]:
-            for outcome in pool.map(partial(_digest, catalog), rows[start : start + CHUNK_ROWS]):
-                yield outcome
-                advance(1)
-
-
-def _digest(catalog: Catalog, row: int) -> bytes | InputError:
-    """Of the pixels, so that a copy with other metadata or in another lossless format matches."""
+def _digest(catalog: Catalog, row: int) -> bytes | str:
+    """Of the pixels, so that a lossless copy in any form matches. Or why there are none."""
     try:
         image = decode(catalog.files.read(row))
-    except OSError as error:
-        return InputError(error.strerror or str(error))
-    except InputError as error:
-        return InputError(str(error))  # Without the traceback, which holds on to the file's bytes.
+    except (UndecodableError, OSError) as error:
+        return reason(error)
     return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
 
 

@@ -31,17 +31,23 @@ TOO_LARGE = f"more than the limit of {MAX_PIXELS:,} pixels"
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
+class UndecodableError(InputError):
+    """Gives the reason alone, for the caller to add the file's name."""
+
+
+def reason(error: UndecodableError | OSError) -> str:
+    """Why a file could not be read or decoded, without its name."""
+    return getattr(error, "strerror", None) or str(error)
+
+
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
 def decode(encoded: bytes) -> Image.Image:
-    """The first frame, upright, in 8-bit RGB, with transparent areas white.
-
-    Raises InputError with the reason alone, for the caller to add the file's name.
-    """
+    """The first frame, upright, in 8-bit RGB, with transparent areas white."""
     if not encoded:
-        raise InputError("the file is empty")
+        raise UndecodableError("the file is empty")
     try:
         image = Image.open(io.BytesIO(encoded), formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
@@ -51,13 +57,13 @@ def decode(encoded: bytes) -> Image.Image:
             ImageOps.exif_transpose(image, in_place=True)
         return _to_rgb(image)
     except Image.DecompressionBombError as error:
-        raise InputError(TOO_LARGE) from error
+        raise UndecodableError(TOO_LARGE) from error
     except UnidentifiedImageError as error:
-        raise InputError(f"not an image in a known format ({', '.join(FORMATS)})") from error
+        raise UndecodableError(f"not an image in a known format ({', '.join(FORMATS)})") from error
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many types on damaged data.
-        raise InputError(f"truncated or damaged ({error})") from error
+        raise UndecodableError(f"truncated or damaged ({error})") from error
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -6,22 +6,23 @@ random crops. Data too large for that keeps only the index, and is decoded on ea
 
 import hashlib
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
-from filelock import FileLock
+import PIL
 from PIL import Image
 
 from edm_train.console import note, track
+from edm_train.data.cache import INDEX, mapped, open_entry
 from edm_train.data.catalog import Catalog
-from edm_train.data.decode import decode
+from edm_train.data.decode import UndecodableError, decode, reason
 from edm_train.errors import InputError
-from edm_train.files import cache_folder
-from edm_train.preprocessing import Preprocessing
+
+if TYPE_CHECKING:  # It imports torch, which `check` has no need to wait for.
+    from edm_train.preprocessing import Preprocessing
 
 T = TypeVar("T")
 
@@ -42,8 +43,10 @@ def map_rows(function: Callable[[int], T], rows: np.ndarray) -> Iterator[T]:
 def read_image(catalog: Catalog, row: int) -> Image.Image:
     try:
         return decode(catalog.files.read(row))
-    except (InputError, OSError) as error:
-        raise InputError(f"Cannot read {catalog.names[row]}: {error}. Replace it.") from error
+    except (UndecodableError, OSError) as error:
+        raise InputError(
+            f"Cannot read {catalog.names[row]}: {reason(error)}. Replace it."
+        ) from error
 
 
 class ImageStore:
@@ -52,7 +55,7 @@ class ImageStore:
     def __init__(
         self,
         catalog: Catalog,
-        preprocessing: Preprocessing,
+        preprocessing: "Preprocessing",
         crop_originals: bool = False,
         cache_gb: float = 32,
     ) -> None:
@@ -60,30 +63,33 @@ class ImageStore:
         self.preprocessing = preprocessing
         size = preprocessing.image_size
         needed = 3 * len(catalog) * size**2 * (1 + CROP_MARGIN**2 * TYPICAL_ASPECT)
-        keep_views = needed <= cache_gb * 1e9
-        keep_copies = keep_views and not crop_originals
-        recipe = FORMAT_VERSION, size, preprocessing.center_crop, keep_views, keep_copies
-        key = hashlib.sha256(repr((catalog.files.stamp(), recipe)).encode()).hexdigest()[:24]
-        entry = cache_folder() / "images" / key
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(entry.with_suffix(".lock"))
-        if not entry.exists():
-            note(f"Decoding {len(catalog):,} images into {entry.parent}")
-        with lock:
-            if not entry.exists():
-                self._build(entry, keep_views, keep_copies)
+        self._keeps_views = needed <= cache_gb * 1e9
+        self._keeps_copies = self._keeps_views and not crop_originals
+        recipe = size, preprocessing.center_crop, self._keeps_views, self._keeps_copies
+        stamp = FORMAT_VERSION, PIL.__version__, catalog.files.stamp()
+        open_entry((catalog.location, recipe), stamp, self._build, self._load, self._is_current)
 
-        with np.load(entry / "index.npz") as index:
+    def _load(self, entry: Path) -> None:
+        with np.load(entry / INDEX) as index:
             self.digests: np.ndarray = index["digests"]
-            """Per row: a hash of the encoded file."""
+            """Per row: a hash of the encoded file; zeros if even its bytes could not be read."""
             self.shapes: np.ndarray = index["shapes"]
             """Per row: height and width of the picture that random crops are taken from."""
             rows, reasons = index["unreadable"].tolist(), index["reasons"].tolist()
         self.unreadable: dict[int, str] = dict(zip(rows, reasons, strict=True))
         self.offsets = np.concatenate([[0], self.shapes.prod(axis=1).cumsum()])
         """Per row: where its copy starts in `packed_copies`."""
-        self.packed_views = _mapped(entry / "views", (size, size, 3))
-        self.packed_copies = _mapped(entry / "copies", (3,))
+        size, pixels = self.preprocessing.image_size, int(self.offsets[-1])
+        self.packed_views: np.ndarray | None = None
+        self.packed_copies: np.ndarray | None = None
+        if self._keeps_views:
+            self.packed_views = mapped(entry / "views", (len(self.catalog), size, size, 3))
+        if self._keeps_copies and pixels:
+            self.packed_copies = mapped(entry / "copies", (pixels, 3))
+
+    def _is_current(self) -> bool:
+        """A network drive's hiccup leaves the stamp as it was, and must not be kept for ever."""
+        return all(self.digests[row].any() or self._decode(row).error for row in self.unreadable)
 
     def views(self, rows: np.ndarray) -> np.ndarray:
         """Evaluation views: n×S×S×3 bytes."""
@@ -97,54 +103,51 @@ class ImageStore:
         if self.packed_copies is None:
             return np.array(read_image(self.catalog, row))
         pixels = self.packed_copies[self.offsets[row] : self.offsets[row + 1]]
-        return pixels.reshape(*self.shapes[row], 3)
+        # A copy, because torch warns when it wraps read-only memory.
+        return pixels.reshape(*self.shapes[row], 3).copy()
 
-    def _build(self, entry: Path, keep_views: bool, keep_copies: bool) -> None:
-        """Write beside `entry` and rename, so that a kill leaves no entry that looks whole."""
-        partial = entry.with_suffix(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
+    def _build(self, entry: Path) -> None:
         count = len(self.catalog)
+        note(f"Decoding {count:,} images into {entry.parent}")
         digests = np.zeros((count, DIGEST_BYTES), np.uint8)
         shapes = np.zeros((count, 2), np.int64)
         unreadable = {}
-        decoded = map_rows(lambda row: self._decode(row, keep_views, keep_copies), np.arange(count))
-        try:
-            partial.mkdir()
-            with (partial / "views").open("wb") as views, (partial / "copies").open("wb") as copies:
-                for row, image in enumerate(track(decoded, "Decoding", count)):
-                    digests[row], shapes[row] = np.frombuffer(image.digest, np.uint8), image.shape
-                    views.write(image.view)
-                    copies.write(image.copy)
-                    if image.error:
-                        unreadable[row] = image.error
-            rows, reasons = list(unreadable), list(unreadable.values())
-            np.savez(
-                partial / "index", digests=digests, shapes=shapes, unreadable=rows, reasons=reasons
-            )
-            partial.rename(entry)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write the image cache in {entry.parent}: {error.strerror}. Free some "
-                "space, set EDM_CACHE to another folder, or use --cache-gb 0."
-            ) from error
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+        decoded = track(map_rows(self._decode, np.arange(count)), "Decoding", count)
+        with (entry / "views").open("wb") as views, (entry / "copies").open("wb") as copies:
+            for row, image in enumerate(decoded):
+                digests[row], shapes[row] = np.frombuffer(image.digest, np.uint8), image.shape
+                views.write(image.view)
+                copies.write(image.copy)
+                if image.error:
+                    unreadable[row] = image.error
+            for file in views, copies:  # On disk before the index vouches for them.
+                file.flush()
+                os.fsync(file.fileno())
+        np.savez(
+            entry / INDEX,
+            format_version=FORMAT_VERSION,
+            digests=digests,
+            shapes=shapes,
+            unreadable=list(unreadable),
+            reasons=list(unreadable.values()),
+        )
 
-    def _decode(self, row: int, keep_view: bool, keep_copy: bool) -> "Decoded":
+    def _decode(self, row: int) -> "Decoded":
         size = self.preprocessing.image_size
+        digest = bytes(DIGEST_BYTES)
         try:
             encoded = self.catalog.files.read(row)
+            digest = hashlib.sha256(encoded).digest()[:DIGEST_BYTES]
             image = decode(encoded)
-        except (InputError, OSError) as error:
-            blank = bytes(3 * size**2 * keep_view)
-            return Decoded(bytes(DIGEST_BYTES), (0, 0), blank, b"", str(error))
-        view = self.preprocessing.view(image).tobytes() if keep_view else b""
+        except (UndecodableError, OSError) as error:
+            blank = bytes(3 * size**2 * self._keeps_views)
+            return Decoded(digest, (0, 0), blank, b"", reason(error))
+        view = self.preprocessing.view(image).tobytes() if self._keeps_views else b""
         shrink = round(size * CROP_MARGIN) / min(image.size)
-        if keep_copy and shrink < 1:
+        if self._keeps_copies and shrink < 1:
             width, height = (round(side * shrink) for side in image.size)
             image = image.resize((width, height), Image.Resampling.BILINEAR)
-        digest = hashlib.sha256(encoded).digest()[:DIGEST_BYTES]
-        copy = image.tobytes() if keep_copy else b""
+        copy = image.tobytes() if self._keeps_copies else b""
         return Decoded(digest, (image.height, image.width), view, copy)
 
 
@@ -154,10 +157,3 @@ class Decoded(NamedTuple):
     view: bytes
     copy: bytes
     error: str = ""
-
-
-def _mapped(path: Path, item_shape: tuple[int, ...]) -> np.ndarray | None:
-    if not path.stat().st_size:
-        return None
-    # Copy-on-write, because torch refuses to wrap read-only memory. Nothing writes to it.
-    return np.asarray(np.memmap(path, np.uint8, mode="c")).reshape(-1, *item_shape)
