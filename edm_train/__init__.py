@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from edm_train.edm import EDM as EDM
     from edm_train.errors import InputError as InputError
     from edm_train.evaluation import evaluate as evaluate
+    from edm_train.features.file import write_features as write_features
+    from edm_train.features.runs import from_checkpoint as from_checkpoint
     from edm_train.prediction import predict as predict
     from edm_train.training import fit as fit
 
@@ -19,8 +21,10 @@ _MODULES = {
     "InputError": "errors",
     "evaluate": "evaluation",
     "fit": "training",
+    "from_checkpoint": "features.runs",
     "load_checkpoint": "checkpoint",
     "predict": "prediction",
+    "write_features": "features.file",
 }
 __all__ = list(_MODULES)
 

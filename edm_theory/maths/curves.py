@@ -69,6 +69,11 @@ class Radius:
     style: "Radius | None" = None
     """The same in style space, when both were asked for."""
 
+    @property
+    def start(self) -> float:
+        """r from the sources alone, where every curve begins."""
+        return next(iter(self.curves.values())).r[0]
+
 
 def doublings(largest: int) -> list[int]:
     """0, 1, 2, 4, … and `largest` itself."""

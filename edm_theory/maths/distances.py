@@ -9,10 +9,13 @@ import numpy as np
 from edm_theory.maths.checks import check_repeats
 from edm_theory.maths.intervals import t_bounds
 from edm_train.errors import InputError
+from edm_train.features.errors import UnavailableError
 
 FEWEST_ROWS = 4
 
 Metric = Callable[[np.ndarray, np.ndarray], float]
+Embedding = Callable[[np.ndarray], np.ndarray]
+"""From row numbers to what stands for those rows."""
 Strata = Sequence[np.ndarray]
 """A domain's row numbers, in groups that are compared only with their like: one, or one a class."""
 
@@ -21,8 +24,11 @@ Strata = Sequence[np.ndarray]
 class Sample:
     """The rows of each domain for one repeat."""
 
-    compared: list[Strata]
-    halves: list[tuple[Strata, Strata]]
+    first: list[Strata]
+    second: list[Strata]
+    """Disjoint from `first`, for the floor."""
+    whole: list[Strata] | None
+    """If given, these are compared between domains in place of `first`."""
 
 
 @dataclass(frozen=True)
@@ -55,19 +61,23 @@ class Sampling:
     def draw(self, repeats: int, rng: np.random.Generator) -> Iterator[Sample]:
         check_repeats(repeats)
         for _ in range(repeats):
-            halves: list[tuple[Strata, Strata]] = []
-            for strata in self.domains:
-                pairs = [
+            pairs = [
+                [
                     rng.choice(rows, (2, size), replace=False)
                     for rows, size in zip(strata, self.half_sizes, strict=True)
                 ]
-                halves.append(([pair[0] for pair in pairs], [pair[1] for pair in pairs]))
-            yield Sample(self.domains if self.whole else [first for first, _ in halves], halves)
+                for strata in self.domains
+            ]
+            yield Sample(
+                first=[[pair[0] for pair in own] for own in pairs],
+                second=[[pair[1] for pair in own] for own in pairs],
+                whole=self.domains if self.whole else None,
+            )
 
 
 def check_rows(domain: str, count: int) -> None:
     if count < FEWEST_ROWS:
-        raise InputError(
+        raise UnavailableError(
             f"Domain '{domain}' has too few rows: {count}, where a distance and its floor need "
             f"{FEWEST_ROWS}. Add images, or leave that domain out."
         )
@@ -84,7 +94,8 @@ def by_shared_class(labels: Mapping[str, np.ndarray]) -> dict[str, Strata]:
     if not shared:
         raise InputError(
             f"No class has {FEWEST_ROWS} labelled rows in every domain, so there is no "
-            "class-conditional distance. Label every domain, or drop --class-conditional."
+            "class-conditional distance. Label every domain (in a features file, with the array "
+            "'label'), or drop --class-conditional."
         )
     return {
         name: [np.flatnonzero(own == label) for label in shared] for name, own in labels.items()
@@ -109,45 +120,34 @@ class Matrix:
 
 
 def sampled_matrix(
-    samples: Iterable[Sample],
-    points: Callable[[int, np.ndarray], np.ndarray],
-    metric: Metric,
-    fixed: bool = False,
+    samples: Iterable[Sample], points: Embedding, metric: Metric, fixed: bool = False
 ) -> Matrix:
-    """The `metric` between the `points` of a domain's rows, averaged over strata and repeats.
+    """The `metric` between the `points` of two domains' rows, averaged over strata and repeats.
 
     `fixed` says that only the floors differ between repeats, so the rest is solved once.
     """
 
-    def embed(domain: int, strata: Strata) -> list[np.ndarray]:
-        return [points(domain, rows) for rows in strata]
+    def embed(strata: Strata) -> list[np.ndarray]:
+        return [points(rows) for rows in strata]
 
     def between(first: list[np.ndarray], second: list[np.ndarray]) -> float:
         return float(np.mean([metric(x, y) for x, y in zip(first, second, strict=True)]))
 
     matrices: list[np.ndarray] = []
     for sample in samples:
-        count = len(sample.compared)
-        matrix = matrices[0].copy() if matrices else np.zeros((count, count))
-        firsts = [embed(domain, first) for domain, (first, _) in enumerate(sample.halves)]
-        for domain, (_, second) in enumerate(sample.halves):
-            matrix[domain, domain] = between(firsts[domain], embed(domain, second))
-        if not (fixed and matrices):
-            compared = [
-                firsts[domain] if strata is sample.halves[domain][0] else embed(domain, strata)
-                for domain, strata in enumerate(sample.compared)
-            ]
-            for i, j in combinations(range(count), 2):
-                matrix[i, j] = matrix[j, i] = between(compared[i], compared[j])
+        firsts = [embed(strata) for strata in sample.first]
+        matrix = np.diag([between(x, embed(y)) for x, y in zip(firsts, sample.second, strict=True)])
+        compared = firsts if sample.whole is None else [embed(strata) for strata in sample.whole]
+        for i, j in combinations(range(len(compared)), 2):
+            known = fixed and matrices
+            value = matrices[0][i, j] if known else between(compared[i], compared[j])
+            matrix[i, j] = matrix[j, i] = value
         matrices.append(matrix)
     return Matrix(*t_bounds(matrices))
 
 
 def bootstrapped_matrix(
-    domains: Sequence[Strata],
-    summary: Callable[[int, np.ndarray], np.ndarray],
-    repeats: int,
-    rng: np.random.Generator,
+    domains: Sequence[Strata], summary: Embedding, repeats: int, rng: np.random.Generator
 ) -> Matrix:
     """The Euclidean distance between whole domains' `summary` vectors, averaged over strata.
 
@@ -155,29 +155,20 @@ def bootstrapped_matrix(
     """
     check_repeats(repeats)
 
-    def summaries(pick: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        return np.array(
-            [[summary(n, pick(rows)) for rows in strata] for n, strata in enumerate(domains)]
-        )
-
-    def pairwise(points: np.ndarray) -> np.ndarray:
+    def pairwise(pick: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        points = np.array([[summary(pick(rows)) for rows in strata] for strata in domains])
         return np.linalg.norm(points[:, None] - points, axis=3).mean(axis=2)
 
-    def between_halves(domain: int, rows: np.ndarray) -> float:
+    def between_halves(rows: np.ndarray) -> float:
         first, second = rng.choice(rows, (2, len(rows) // 2), replace=False)
-        return float(np.linalg.norm(summary(domain, first) - summary(domain, second)))
+        return float(np.linalg.norm(summary(first) - summary(second)))
 
-    value = pairwise(summaries(lambda rows: rows))
-    resampled = [pairwise(summaries(lambda r: rng.choice(r, len(r)))) for _ in range(repeats)]
+    value = pairwise(lambda rows: rows)
+    resampled = [pairwise(lambda rows: rng.choice(rows, len(rows))) for _ in range(repeats)]
     margin = 1.96 * np.std(resampled, axis=0, ddof=1)
     floor, low, high = t_bounds(
-        [
-            [np.mean([between_halves(n, rows) for rows in own]) for n, own in enumerate(domains)]
-            for _ in range(repeats)
-        ]
+        [[np.mean([*map(between_halves, strata)]) for strata in domains] for _ in range(repeats)]
     )
     return Matrix(
-        value + np.diag(floor),
-        (value - margin).clip(min=0) + np.diag(low),
-        value + margin + np.diag(high),
+        value + np.diag(floor), value - margin + np.diag(low), value + margin + np.diag(high)
     )

@@ -1,0 +1,1 @@
+"""Figures of the results. `theme` has the look that they share."""

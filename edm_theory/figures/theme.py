@@ -1,0 +1,124 @@
+"""One look for every figure: legible in print, in grey and with colour blindness.
+
+Build a figure inside `with theme():`, or in a function under `@theme()`, and write it with `save`.
+"""
+
+import io
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+
+import matplotlib
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from edm_train.files import atomic
+
+# Okabe and Ito's palette.
+BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
+RED, SKY, GREY, INK = "#D55E00", "#56B4E9", "#707070", "#222222"
+PALETTE = BLUE, ORANGE, GREEN, PINK, RED, SKY
+PANEL = 4.1, 3.4
+"""Inches."""
+
+
+@dataclass(frozen=True)
+class Look:
+    """Marker and dashes repeat what the colour says."""
+
+    color: str
+    marker: str
+    linestyle: str
+
+
+LOOKS = {
+    "edm": Look(BLUE, "o", "-"),
+    "inter": Look(ORANGE, "s", "--"),
+    "edm-wide": Look(GREEN, "^", "-."),
+    "jitter": Look(PINK, "v", "-"),
+    "control": Look(GREY, "D", ":"),
+}
+SPARE_LOOKS = Look(RED, "P", "-"), Look(SKY, "X", "--"), Look(INK, "*", "-.")
+
+
+def looks(curves: Iterable[str]) -> dict[str, Look]:
+    """The same look for a built-in curve in every figure."""
+    spare = cycle(SPARE_LOOKS)
+    return {name: LOOKS.get(name) or next(spare) for name in curves}
+
+
+@contextmanager
+def theme() -> Iterator[None]:
+    settings = {
+        **sns.axes_style("whitegrid"),
+        **sns.plotting_context("paper", font_scale=1.15),
+        "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.titlelocation": "left",
+        "axes.titleweight": "bold",
+        "axes.formatter.useoffset": False,
+        "figure.constrained_layout.use": True,
+        "font.sans-serif": ["DejaVu Sans", "Verdana", "sans-serif"],
+        "grid.color": "#E6E6E6",
+        "legend.frameon": False,
+        "legend.fontsize": 9,
+        "lines.linewidth": 1.6,
+        "lines.markersize": 5.5,
+        "pdf.fonttype": 42,
+        "savefig.dpi": 160,
+        "svg.fonttype": "none",
+        "svg.hashsalt": "edm",
+        # Names come from users' folders, so a $ in one must not start a formula.
+        "text.parse_math": False,
+        "text.usetex": False,
+    }
+    with matplotlib.rc_context(settings):
+        yield
+
+
+def panels(count: int = 1) -> tuple[Figure, list[Axes]]:
+    """A row of axes. The figure is not pyplot's, so it needs no display and no closing."""
+    figure = Figure(figsize=(PANEL[0] * count, PANEL[1]))
+    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+
+
+def count_axis(axes: Axes, counts: Sequence[int], label: str) -> None:
+    """A logarithmic x axis, with a tick at each count."""
+    axes.set_xscale("log")
+    axes.set_xticks(counts, [str(count) for count in counts])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xlabel(label)
+
+
+def short(name: str, width: int = 28) -> str:
+    """A name that fits in a figure."""
+    name = "".join(letter if letter.isprintable() else "?" for letter in name)
+    return name if len(name) <= width else f"{name[: width - 1]}…"
+
+
+def caption(figure: Figure, paragraphs: Iterable[str]) -> None:
+    """Text under the axes, for which the figure grows."""
+    width = int(figure.get_figwidth() * 14.2)
+    text = "\n".join(textwrap.fill(paragraph, width) for paragraph in paragraphs)
+    figure.set_figheight(figure.get_figheight() + 0.18 * (text.count("\n") + 1))
+    figure.supxlabel(text, x=0.01, ha="left", fontsize=9.5, linespacing=1.35)
+
+
+@theme()
+def render(figure: Figure, format: str) -> bytes:
+    buffer = io.BytesIO()
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+    figure.savefig(buffer, format=format, metadata=undated.get(format))
+    return buffer.getvalue()
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Write whole or not at all, in the format of the suffix: png, svg or pdf."""
+    with atomic(path) as partial:
+        partial.write_bytes(render(figure, path.suffix[1:]))

@@ -1,0 +1,78 @@
+"""The flags that the commands share, and how a result leaves them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from pydantic_core import to_jsonable_python
+
+from edm_theory.figures.theme import save
+from edm_theory.tables import Table
+from edm_train.commandline import print_json
+from edm_train.console import note, print_table, say
+from edm_train.errors import InputError
+from edm_train.features.file import from_features
+from edm_train.features.runs import from_checkpoint, from_data
+from edm_train.features.subject import Subject
+from edm_train.files import write_json
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Source:
+    """What to analyse."""
+
+    ckpt: Path | None = None
+    """A run folder or a checkpoint file."""
+    features: Path | None = None
+    """In place of --ckpt: an .npz file of features, from any model."""
+    data: str | None = None
+    """Where the run's data has moved. Style space needs only this, without --ckpt."""
+    target: str | None = None
+    """One of the run's targets, or a new folder of images, labelled or not."""
+    device: str = "auto"
+    """auto, cpu, cuda or cuda:INDEX."""
+
+    def open(self, image_size: int | None = None) -> Subject:
+        if self.features and (self.ckpt or self.data):
+            raise InputError("--features stands in for both --ckpt and --data. Give it alone.")
+        if image_size is not None and (self.ckpt or self.features):
+            raise InputError("The model fixes the image size. Drop --image-size.")
+        if self.ckpt:
+            return from_checkpoint(
+                self.ckpt, data=self.data, target=self.target, device=self.device
+            )
+        if self.features:
+            return from_features(self.features, target=self.target)
+        if not self.data:
+            raise InputError("Say what to analyse: --ckpt RUN, or --features F.npz.")
+        size = {} if image_size is None else {"image_size": image_size}
+        return from_data(self.data, target=self.target, **size)
+
+
+def record(result: Any) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION} | to_jsonable_python(result)
+
+
+def show(result: Any, tables: Iterable[Table], json: bool) -> None:
+    if json:
+        print_json(record(result))
+        return
+    for table in tables:
+        print_table(table.columns, table.rows, table.title)
+        for line in table.notes:
+            say(line)
+        say("")
+
+
+def store(result: Any, figure: Callable[[Any], Figure] | None, out: Path | None, name: str) -> None:
+    """Write NAME.json and NAME.png into the folder `out`, if there is one."""
+    if out is None:
+        return
+    write_json(out / f"{name}.json", record(result))
+    if figure is not None:
+        save(figure(result), out / f"{name}.png")
+    note(f"Wrote {out / name}.json" + (f" and {out / name}.png" if figure else ""))

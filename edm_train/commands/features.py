@@ -1,0 +1,64 @@
+"""`edm-train features`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from edm_train.commandline import print_json, run
+from edm_train.console import say
+from edm_train.features.file import write_features
+from edm_train.features.runs import from_checkpoint
+
+
+def command(
+    ckpt: Path,
+    out: Path,
+    data: str | None = None,
+    target: str | None = None,
+    synthetic: int = 0,
+    curves: tuple[str, ...] = ("edm", "inter"),
+    repeats: int = 8,
+    images: int = 48,
+    eta: float | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    json: bool = False,
+) -> None:
+    """Write every image's features, logits, label and style, as `edm-theory --features` reads them.
+
+    Args:
+        ckpt: A run folder or a checkpoint file.
+        out: The .npz file to write.
+        data: Where the run's data has moved.
+        target: One of the run's targets, or a new folder of images, labelled or not.
+        synthetic: Also write this many synthetic domains per curve and repeat, for `radius`.
+        curves: How synthetic domains get their styles: edm, inter, edm-wide or jitter.
+        repeats: How many times folds, samples and styles are drawn.
+        images: Images per synthetic domain and fold.
+        eta: EDM's threshold. By default, the run's.
+        seed: Seeds the folds, samples and styles.
+        device: auto, cpu, cuda or cuda:INDEX.
+        json: Print what was written as JSON.
+    """
+    subject = from_checkpoint(ckpt, data=data, target=target, device=device)
+    names = dict.fromkeys(name for word in curves for name in word.split(","))
+    arrays = write_features(
+        subject,
+        out,
+        synthetic=synthetic,
+        curves=[name for name in names if name != "control"],
+        repeats=repeats,
+        images=images,
+        eta=eta,
+        seed=seed,
+    )
+    if json:
+        print_json({"file": out, "arrays": {name: np.shape(a) for name, a in arrays.items()}})
+        return
+    (rows, width), real = arrays["features"].shape, len(subject.domain)
+    say(f"Wrote {out}: {width:,} features for {real:,} images and {rows - real:,} restyled copies.")
+
+
+def main(argv: Sequence[str]) -> None:
+    run(command, "edm-train features", argv)

@@ -1,0 +1,110 @@
+"""Anyone's model and images as a subject."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edm_train.errors import InputError
+from edm_train.features.extractor import Extractor
+from edm_train.features.subject import Head
+
+Images = Any
+"""A tensor of normalised images, or a torch `Dataset` of such images or of (image, label) pairs."""
+
+
+def from_model(
+    featurize: Callable[[Tensor], Tensor],
+    sources: Mapping[str, Images],
+    targets: Mapping[str, Images],
+    *,
+    training: Mapping[str, Images] | None = None,
+    head: nn.Linear | None = None,
+    classes: Sequence[str] | None = None,
+    compared: int = 1,
+    name: str = "the model",
+) -> Extractor:
+    """A subject from any function of images. Its features are kept in memory only.
+
+    Args:
+        featurize: From a batch of images to one row each. A module must be in evaluation mode.
+        sources: Each source's images that the model was not trained on, without augmentation.
+        targets: Each target's images, labelled or not.
+        training: Each source's training images, which `bound` needs.
+        head: The layer from features to logits, which `forecast`, `bound` and `lipschitz` need.
+        classes: The names of the labels 0, 1, …
+        compared: How many checkpoints were compared on `sources` to choose this one.
+        name: What reports and messages call it.
+    """
+    training = training or {}
+    if not sources or sources.keys() & targets.keys() or training.keys() - sources.keys():
+        raise InputError(
+            "Give at least one source, no domain twice, and `training` of sources only."
+        )
+    module = featurize if isinstance(featurize, nn.Module) else None
+    if module is not None and any(layer.training for layer in module.modules()):
+        raise InputError("The featurizer is in training mode. Call eval() on it first.")
+    device = next((p.device for p in module.parameters()), None) if module is not None else None
+    groups = ("source", "val", sources), ("source", "train", training), ("target", "test", targets)
+    parts = [(domain, role, split) for role, split, group in groups for domain in group]
+    sets = [images for _, _, group in groups for images in group.values()]
+    if empty := [part[0] for part, images in zip(parts, sets, strict=True) if not len(images)]:
+        raise InputError(f"Domain '{empty[0]}' has no images. Add some, or leave it out.")
+    items: Any = torch.utils.data.ConcatDataset(sets)
+    label = np.array([image_and_label(items[row])[1] for row in range(len(items))])
+    domain, role, split = np.repeat(parts, [len(images) for images in sets], axis=0).T
+
+    def images(rows: np.ndarray) -> Tensor:
+        batch = [image_and_label(items[row])[0] for row in rows.tolist()]
+        if len({image.shape for image in batch}) > 1 or not batch[0].is_floating_point():
+            raise InputError("Images must be normalised floating-point tensors of one shape.")
+        return torch.stack(batch).to(device)
+
+    return Extractor(
+        name=name,
+        domain=domain,
+        role=role,
+        split=split,
+        label=label,
+        classes=class_names(sets, classes, label, head),
+        head=None if head is None else head_arrays([head]),
+        compared=compared,
+        images=images,
+        featurize=featurize,
+        network=None if module is None or head is None else nn.Sequential(module, head).eval(),
+    )
+
+
+def image_and_label(item: Any) -> tuple[Tensor, int]:
+    image, label, *_ = (*item, -1) if isinstance(item, tuple | list) else (item, -1)
+    return torch.as_tensor(image), int(label)
+
+
+def class_names(
+    sets: list[Images], given: Sequence[str] | None, labels: np.ndarray, head: nn.Linear | None
+) -> tuple[str, ...]:
+    own = {tuple(images.classes) for images in sets if hasattr(images, "classes")}
+    if len(own) > 1:
+        raise InputError(
+            "The data sets list different classes, so one label would mean different things. "
+            "Give every domain the same class folders."
+        )
+    count = labels.max() + 1 if head is None else head.out_features
+    names = tuple(map(str, given or next(iter(own), range(count))))
+    if labels.max() >= len(names) or (head is not None and count != len(names)):
+        raise InputError(
+            f"There are {len(names)} classes, {count} outputs and labels up to {labels.max()}. "
+            "Number the classes from 0, and use −1 for an image without a known class."
+        )
+    return names
+
+
+def head_arrays(members: Sequence[nn.Linear]) -> Head:
+    weight = np.stack([layer.weight.detach().float().cpu().numpy() for layer in members])
+    bias = np.zeros(weight.shape[:2], dtype=np.float32)
+    for row, layer in zip(bias, members, strict=True):
+        if layer.bias is not None:
+            row[:] = layer.bias.detach().float().cpu().numpy()
+    return Head(weight, bias) if len(members) > 1 else Head(weight[0], bias[0])

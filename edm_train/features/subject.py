@@ -1,0 +1,163 @@
+"""What is analysed: one row per real image, whether its arrays are computed or read from a file."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from edm_train.errors import InputError, unknown
+from edm_train.features.errors import UnavailableError
+from edm_train.features.folds import (
+    Design,
+    Folds,
+    StyleGenerator,
+    draw_folds,
+    pooled_style,
+)
+from edm_train.randomness import stream
+
+Column = Literal["features", "logits", "style"]
+Curve = str | StyleGenerator
+"""A value of --augment, or a generator of your own."""
+
+TAIL_STYLES = 36
+"""Enough for the tail certificate at δ = 0.05 and ε = 0.1."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """A linear head: classes × d and classes. An ensemble's has a first axis of members."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        if self.weight.ndim == 2:
+            return features @ self.weight.T + self.bias
+        shares = features.reshape(len(features), len(self.weight), -1).swapaxes(0, 1)
+        votes = log_softmax(shares @ self.weight.swapaxes(1, 2) + self.bias[:, None], axis=2)
+        return logsumexp(votes, axis=0, b=1 / len(votes)).astype(features.dtype)
+
+
+@dataclass(frozen=True)
+class Trials:
+    """How the model reads held-out source images in styles drawn from the training images'."""
+
+    environment_wrong: np.ndarray
+    """For every image, in a fresh style of its own."""
+    tail_styles: np.ndarray
+    """K × 2C"""
+    tail_wrong: np.ndarray
+    """K × m, for one sample of images in every style."""
+    tail_loss: np.ndarray
+    """K: that sample's mean of 1 − p(true class)."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Subject(ABC):
+    name: str
+    domain: np.ndarray
+    """Per row: its domain's name."""
+    role: np.ndarray
+    """Per row: source or target."""
+    split: np.ndarray
+    """Per row: train, val or test."""
+    label: np.ndarray
+    """Per row: an index into `classes`, or −1 for no label or a class that the model lacks."""
+    classes: tuple[str, ...] = ()
+    head: Head | None = None
+    open_set: bool = False
+    compared: int = 1
+    """How many checkpoints were compared on the held-out images, to select this one."""
+    design: Design = field(default_factory=Design)
+    """The draws to make unless told otherwise."""
+    curves: tuple[str, ...] = ("edm", "inter")
+    """The curves to restyle for unless told otherwise."""
+    folder: Path = Path()
+    """Where results go by default."""
+
+    @abstractmethod
+    def column(self, name: Column, rows: np.ndarray) -> np.ndarray:
+        """One vector for each entry of `rows`, which may have any shape.
+
+        A style is an image's channel means and then deviations, after normalisation.
+        """
+
+    @abstractmethod
+    def restyled_folds(self, curve: Curve, design: Design, repeat: int) -> np.ndarray:
+        """The features of `folds(design, repeat).synthetic` once restyled: K × 2 × m × d."""
+
+    @abstractmethod
+    def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials: ...
+
+    def folds(self, design: Design, repeat: int) -> Folds:
+        held_out = {source: self.held_out(source) for source in self.sources}
+        return draw_folds(held_out, design, stream(design.seed, "folds", repeat))
+
+    @property
+    def sources(self) -> list[str]:
+        return list(dict.fromkeys(self.domain[self.role == "source"].tolist()))
+
+    @property
+    def targets(self) -> list[str]:
+        return list(dict.fromkeys(self.domain[self.role == "target"].tolist()))
+
+    def pick_target(self, name: str | None) -> str:
+        targets = self.targets
+        if not targets:
+            raise UnavailableError(f"{self.name} has no target domain. Name one with --target.")
+        if name is None and len(targets) > 1:
+            raise InputError(
+                f"{self.name} has targets {', '.join(targets)}: pick one with --target."
+            )
+        if name is not None and name not in targets:
+            raise unknown("target", name, targets)
+        return name or targets[0]
+
+    def rows(self, domain: str) -> np.ndarray:
+        return np.flatnonzero(self.domain == domain)
+
+    def trained_on(self) -> np.ndarray:
+        return (self.role == "source") & (self.split == "train")
+
+    def training(self, source: str) -> np.ndarray:
+        rows = np.flatnonzero((self.domain == source) & self.trained_on())
+        if not len(rows):
+            raise UnavailableError(
+                f"{self.name} has no training images of '{source}'. In a features file, mark "
+                "them 'train' in the array 'split'; in Python, pass them as `training`."
+            )
+        return rows
+
+    def held_out(self, domain: str | None = None) -> np.ndarray:
+        """The rows that were not trained on: of one domain, or of all the sources."""
+        chosen = self.role == "source" if domain is None else self.domain == domain
+        return np.flatnonzero(chosen & ~self.trained_on())
+
+    def labels(self, rows: np.ndarray) -> np.ndarray:
+        """The labels of rows that must all have one."""
+        if not rows.size or (self.label[rows] < 0).any():
+            raise UnavailableError(
+                f"This needs held-out source images, all labelled, which {self.name} lacks. "
+                "In a features file they are given by the arrays 'label' and 'split'."
+            )
+        return self.label[rows]
+
+    def labelled(self, domain: str) -> np.ndarray:
+        """A domain's held-out rows that have a known class."""
+        rows = self.held_out(domain)
+        return rows[self.label[rows] >= 0]
+
+    def linear_head(self) -> Head:
+        if self.head is None:
+            raise UnavailableError(
+                f"{self.name} has no linear head. In a features file, add the arrays "
+                "'head_weight' and 'head_bias'; in Python, pass `head`."
+            )
+        return self.head
+
+    def style(self, rows: np.ndarray) -> np.ndarray:
+        return pooled_style(self.column("style", rows))
