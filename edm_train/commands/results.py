@@ -1,0 +1,59 @@
+"""`edm-train results`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import tyro
+
+from edm_train.commandline import print_json, run
+from edm_train.console import note
+from edm_train.sweeps.report import report, sheets_of
+from edm_train.sweeps.roles import Roles
+from edm_train.sweeps.sheets import print_sheets, write_sheets
+
+
+def command(
+    folder: tyro.conf.Positional[Path],
+    out: Path | None = None,
+    metric: tuple[str, ...] = (),
+    baseline: str | None = None,
+    select: tuple[str, ...] = (),
+    rows: tuple[str, ...] = (),
+    json: bool = False,
+) -> None:
+    """Means over seeds and paired differences, in one table for each protocol.
+
+    Learning rate, weight decay and a method's numeric settings are selected on source validation.
+    Method, augmentation, EDM's settings and weight averaging make rows. Any other difference
+    makes another table.
+
+    Args:
+        folder: Runs, at any depth, or records of runs.
+        out: A folder to write results.md, results.csv and results.tex into.
+        metric: Any of target_accuracy, h_score, auroc, h_score_oracle and val_accuracy. By
+            default, every score that the targets have.
+        baseline: The row to compare all others with, such as erm+double. By default a row is
+            compared with its own method without augmentation, or else with erm.
+        select: More settings to select on source validation, such as eta.
+        rows: More settings to show as rows, such as lr or dann.alpha.
+        json: Print everything as JSON, with scores as fractions.
+    """
+    found = report(folder, Roles(_names(select), _names(rows)), metric, baseline)
+    sheets = sheets_of(found)
+    if out:
+        write_sheets(sheets, out / "results")
+        note(f"Wrote results.md, results.csv and results.tex in {out}")
+    if json:
+        print_json(found)
+    else:
+        print_sheets(sheets)
+
+
+def _names(given: Sequence[str]) -> list[str]:
+    """Methods have hyphens and settings underscores, but flags have taught people to mix them."""
+    parts = (name.rpartition(".") for name in given)
+    return [method.replace("_", "-") + dot + name.replace("-", "_") for method, dot, name in parts]
+
+
+def main(argv: Sequence[str]) -> None:
+    run(command, "edm-train results", argv)

@@ -1,0 +1,1 @@
+"""Many runs: planning and launching them, and comparing what they report."""

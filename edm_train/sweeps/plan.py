@@ -1,0 +1,120 @@
+"""From a sweep's grids to its runs: checked, each with a folder named after its settings."""
+
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+
+from edm_train.config import FORMAT_VERSION, Config
+from edm_train.data.catalog import Catalog
+from edm_train.data.discover import open_catalog
+from edm_train.data.partition import Task
+from edm_train.errors import InputError
+from edm_train.files import read_json, write_json
+from edm_train.methods import find_method
+from edm_train.processes import Processes
+from edm_train.run_folder import RunFolder
+from edm_train.sweeps.effective import data_name, departures, file_name, unused_settings
+from edm_train.sweeps.finding import ERROR, PLAN_SUFFIX
+from edm_train.sweeps.sweep_file import Grid, choices, expand
+from edm_train.training import prepare_data, resolve
+
+EACH = "each"
+"""As a target: hold out every domain in turn."""
+
+State = Literal["finished", "running", "queued", "failed", "interrupted", "new"]
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    config: Config
+    folder: Path
+
+    def state(self) -> State:
+        files = RunFolder(self.folder)
+        if files.result.exists():
+            return "finished"
+        if _is_held(self.folder / ".lock"):
+            return "running"
+        if (self.folder / ERROR).exists():
+            return "failed"
+        return "interrupted" if files.config.exists() else "new"
+
+
+def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
+    """Every distinct run, in order. What can be refused without training is refused here."""
+    catalog_of = functools.cache(open_catalog)
+    runs: dict[Path, PlannedRun] = {}
+    for given in (config for grid in grids for config in _configs(grid, catalog_of)):
+        catalog = catalog_of(given.data)
+        config, task = resolve(_without_unused(given), catalog, Processes())
+        run = PlannedRun(config, out / _folder_name(config))
+        first = runs.setdefault(run.folder, run)
+        if first is run:
+            _require_same_run(run, task, catalog)
+        elif first.config.data != config.data:
+            raise InputError(
+                f"{first.config.data} and {config.data} go by the same name, so their runs would "
+                "share folders. Sweep each into its own --out."
+            )
+    return list(runs.values())
+
+
+def write_plan(runs: Sequence[PlannedRun], out: Path, name: str) -> None:
+    """Lets `results` name the runs that have not even started."""
+    folders = [run.folder.relative_to(out).as_posix() for run in runs]
+    write_json(out / f"{name}{PLAN_SUFFIX}", {"format_version": FORMAT_VERSION, "runs": folders})
+
+
+def _configs(grid: Grid, catalog_of: Callable[[str], Catalog]) -> Iterator[Config]:
+    for data in choices(grid, "data"):
+        domains = catalog_of(Config(data=data).data).domains
+        each = grid.get("target") in (EACH, [EACH]) and EACH not in domains
+        yield from expand(grid | {"data": data} | ({"target": list(domains)} if each else {}))
+
+
+def _without_unused(config: Config) -> Config:
+    unused = unused_settings(config.model_dump())
+    return Config(**config.model_dump(exclude_unset=True, exclude=unused))
+
+
+def _folder_name(config: Config) -> Path:
+    """Only what departs from the defaults is hashed, so a new setting renames no folder."""
+    recorded = config.model_dump(mode="json")
+    defaults = find_method(config.method).Settings().model_dump(mode="json")
+    own = {k: v for k, v in config.method_settings.items() if v != defaults[k]}
+    identity = departures(recorded) | {"method_settings": own}
+    identity |= {"class_split": config.class_split and file_name(config.class_split)}
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
+    parts = (
+        f"{data_name(recorded)}-{config.setting}-{config.preset}",
+        "+".join(config.target) or "no-target",
+        f"{config.method}-{config.augment}-seed{config.seed}-{digest}",
+    )
+    return Path(*(re.sub(r"[^\w+-]", "_", part) for part in parts))
+
+
+def _require_same_run(run: PlannedRun, task: Task, catalog: Catalog) -> None:
+    """A finished run is skipped, so it must be the run that is asked for."""
+    files = RunFolder(run.folder)
+    files.require_same_settings(run.config)
+    if files.result.exists():
+        before = read_json(files.config, FORMAT_VERSION)["config"]
+        if (before["data"], before["class_split"]) != (run.config.data, run.config.class_split):
+            files.require_same_data(task, prepare_data(run.config, task, catalog).fingerprints())
+
+
+def _is_held(lock: Path) -> bool:
+    if not lock.exists():
+        return False
+    try:
+        with FileLock(lock, timeout=0):
+            return False
+    except Timeout:
+        return True

@@ -1,0 +1,126 @@
+"""Reading a sweep file: settings as for `fit`, in which a list stands for one run per value."""
+
+import itertools
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edm_train.config import Config, configure
+from edm_train.errors import InputError, unknown
+from edm_train.methods.registry import METHODS, find_method, load_plugin
+from edm_train.settings import read_table
+
+Grid = dict[str, Any]
+"""Settings by name. A method's own have a dot, as in `dann.alpha`."""
+
+# A plain list is one value of these, so it takes a list of lists to vary them.
+LIST_VALUED = ("decay_at", "source_order")
+# Whatever else varies goes between these, so the runs of a comparison follow one another.
+OUTERMOST, INNERMOST = ("seed", "target"), ("method", "augment")
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    grids: list[Grid]
+    slurm: dict[str, Any]
+
+
+def read_sweep_file(path: Path, overrides: Grid) -> SweepFile:
+    """Each `[[grid]]` overrides the top of the file, and `overrides` overrides them all."""
+    shared = read_table(path)
+    slurm, grids = shared.pop("slurm", {}), shared.pop("grid", {})
+    grids = grids if isinstance(grids, list) else [grids]
+    if not (grids and all(isinstance(table, dict) for table in (slurm, *grids))):
+        raise InputError(f"In {path}, write grid and slurm as headings: [[grid]] and [slurm].")
+    layered = [_flat(shared) | _flat(grid) | _flat(overrides) for grid in grids]
+    _check_names(layered)
+    # Narrowing the methods from the command line is no reason to edit the file.
+    if "method" not in overrides:
+        _require_methods_of_settings(layered)
+    return SweepFile(layered, {name.replace("-", "_"): value for name, value in slurm.items()})
+
+
+def parse_overrides(assignments: Sequence[str]) -> Grid:
+    """From NAME=VALUE, where a value is as in TOML, or text without quotes."""
+    overrides = {}
+    for assignment in assignments:
+        name, _, text = assignment.partition("=")
+        if not text:
+            raise InputError(f"--set takes NAME=VALUE, as in steps=100, but got '{assignment}'.")
+        try:
+            overrides[name] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            is_list = text.startswith("[") and text.endswith("]")
+            overrides[name] = [item.strip() for item in text[1:-1].split(",")] if is_list else text
+    return overrides
+
+
+def choices(grid: Grid, name: str) -> list[Any]:
+    value = grid[name]
+    if not isinstance(value, list):
+        return [value]
+    if name in LIST_VALUED and not any(isinstance(item, list) for item in value):
+        return [value]
+    if not value:
+        raise InputError(f"The list for {name} is empty, so no run is left. Add a value.")
+    return value
+
+
+def expand(grid: Grid) -> Iterator[Config]:
+    """Every combination, with seeds changing slowest and augmentations fastest."""
+    others = [name for name in grid if "." not in name and name not in OUTERMOST + INNERMOST]
+    order = [name for name in (*OUTERMOST, *others, "method") if name in grid]
+    for shared in _combinations(grid, order):
+        method = str(shared.get("method", "erm")).lower()
+        own = [name for name in grid if name.startswith(f"{method}.")]
+        for inner in _combinations(grid, own + ["augment"] * ("augment" in grid)):
+            table = {name.partition(".")[2]: inner.pop(name) for name in own}
+            yield configure(shared, inner, {method: table})
+
+
+def _combinations(grid: Grid, names: Sequence[str]) -> Iterator[Grid]:
+    for values in itertools.product(*(choices(grid, name) for name in names)):
+        yield dict(zip(names, values, strict=True))
+
+
+def _flat(table: Mapping[str, Any]) -> Grid:
+    pairs = []
+    for name, value in table.items():
+        if isinstance(value, dict):
+            pairs += [(f"{name}.{inner}", item) for inner, item in value.items()]
+        else:
+            pairs.append((name, value))
+    flat: Grid = {}
+    for name, value in pairs:
+        method, dot, setting = name.rpartition(".")
+        name = method.lower().replace("_", "-") + dot + setting.replace("-", "_")
+        if name in flat:
+            raise InputError(f"The setting {name} is given twice. Keep one, with a list of values.")
+        flat[name] = value
+    return flat
+
+
+def _check_names(grids: Sequence[Grid]) -> None:
+    for grid in grids:
+        for plugin in filter(None, choices({"plugin": None} | grid, "plugin")):
+            load_plugin(Path(str(plugin)))
+        for name in grid:
+            method, dot, _ = name.partition(".")
+            if dot and method not in METHODS:
+                raise unknown("method or heading", method, [*METHODS, "grid", "slurm"])
+            if not dot and name not in Config.model_fields:
+                raise unknown("setting", name, Config.model_fields)
+        if "data" not in grid:
+            raise InputError('The sweep names no data. Add a line data = "...", or give --data.')
+
+
+def _require_methods_of_settings(grids: Sequence[Grid]) -> None:
+    listed = (name for grid in grids for name in choices({"method": "erm"} | grid, "method"))
+    methods = {find_method(str(name).lower()).name for name in listed}
+    for name in (name for grid in grids for name in grid if "." in name):
+        if (method := name.partition(".")[0]) not in methods:
+            raise InputError(
+                f"{name} is set, but no run uses {method}. Add that method, or remove the setting."
+            )
