@@ -19,9 +19,11 @@ def tagged_name(name: str) -> str:
         return name
     import timm  # Seconds to import, and `tiny` does without.
 
-    tagged = timm.list_pretrained()
-    if not timm.is_model(name) or ("." in name and name not in tagged):
-        raise unknown("backbone", name, ["tiny", *tagged])
+    model = name.partition(".")[0]
+    if not timm.is_model(model):
+        raise unknown("backbone", model, ["tiny", *timm.list_models()])
+    if name != model and name not in (tagged := timm.list_pretrained(f"{model}.*")):
+        raise unknown("backbone", name, tagged)
     tag = _timm_config(name).tag
     return name if "." in name or not tag else f"{name}.{tag}"
 

@@ -19,6 +19,6 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     message = f"Unknown {kind} '{name}'."
     if nearest:
         message += f" Did you mean {' or '.join(by_lower_case[key] for key in nearest)}?"
-    if by_lower_case and (len(by_lower_case) <= 12 or not nearest):
+    if 0 < len(by_lower_case) <= (12 if nearest else 70):
         message += f" Choose from: {', '.join(by_lower_case.values())}."
     return InputError(message)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from edm_train.config import FORMAT_VERSION
@@ -29,10 +29,8 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[s
     header["format_version"] = str(FORMAT_VERSION)
     header["checksum"] = _checksum(plain, header)
     with atomic(path) as partial:
-        try:
-            save_file(plain, partial, header)
-        except SafetensorError as error:  # Its name for a full disk.
-            raise OSError(str(error)) from error
+        # Not `save_file`, which ignores the umask and hides why a write failed.
+        partial.write_bytes(save(plain, header))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

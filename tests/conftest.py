@@ -9,6 +9,11 @@ from PIL import Image
 
 from edm_train import Config, fit
 from edm_train.__main__ import main
+from edm_train.data.discover import open_catalog
+from edm_train.devices import resolve_device
+from edm_train.learner import Learner
+from edm_train.processes import Processes
+from edm_train.training import prepare_data, resolve
 
 
 def pytest_runtest_setup(item):
@@ -105,3 +110,21 @@ def refusal(capsys):
         return capsys.readouterr().err
 
     return run
+
+
+@pytest.fixture(scope="session")
+def learner_for():
+    """Builds the learner that `fit` would, for tests that take its steps themselves."""
+
+    def build(config):
+        catalog = open_catalog(config.data)
+        config, task = resolve(config, catalog, Processes())
+        sources = prepare_data(config, task, catalog).sources
+        return Learner(config, task, sources, resolve_device(config.device))
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def metrics_of():
+    return lambda run: list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+# The data and the held-out domain that `make gpu-check` benchmarks on.
+DATA ?= digits
+TARGET ?= faded
+
+.PHONY: install demo test lint figures gpu-check
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/edm-theory demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+figures: install
+	$(BIN)/python -m analysis
+
+gpu-check: install
+	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('gpu-check needs a GPU, and torch sees none.')"
+	$(BIN)/pytest -m cuda
+	$(BIN)/edm-train bench --data $(DATA) --target $(TARGET) --device cuda
+	$(BIN)/edm-train bench --data $(DATA) --target $(TARGET) --device cuda --augment edm
