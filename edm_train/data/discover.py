@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from edm_train.data.archive import Zip
 from edm_train.data.assemble import Entry, Found, assemble
 from edm_train.data.benchmarks import DOWNLOADABLE
 from edm_train.data.catalog import Catalog
-from edm_train.data.folders import nest, read_domain, read_folders
+from edm_train.data.folders import nest, other_files, read_domain, read_folders
 from edm_train.data.lists import USUAL_FOLDERS, find_lists, read_lists
 from edm_train.data.manifest import is_manifest, read_manifest
 from edm_train.data.spelling import plain, printable, some
-from edm_train.data.trees import Folder, Listing, Reader, Tree, Zip
+from edm_train.data.trees import Folder, Listing, Reader, Tree
 from edm_train.errors import InputError
 
 NAMES = ("digits", *DOWNLOADABLE)
@@ -48,11 +49,12 @@ def open_images(paths: Sequence[Path], domain: str) -> Catalog:
     for path in paths:
         if path.is_dir():
             listing = Folder(path).scan()
-            entries = read_domain(nest(listing, path.resolve().name), domain)
+            top = nest(listing, path.resolve().name)
+            entries = read_domain(top, domain)
             if not entries:
                 raise InputError(f"{path} holds no images (found {_contents(listing)}).")
             found.entries += [Entry(str(path / e.path), domain, e.label) for e in entries]
-            found.problems += listing.problems
+            found.problems += [*listing.problems, *other_files(top.walk())]
         elif path.exists():
             found.entries.append(Entry(str(path), domain))
         else:
@@ -60,7 +62,9 @@ def open_images(paths: Sequence[Path], domain: str) -> Catalog:
     if not found.entries:
         raise InputError("No images were given. Name image files, or folders of them.")
     found.entries = list({entry.path: entry for entry in found.entries}.values())
-    return assemble(found, Folder(Path.cwd()), str(paths[0].resolve()))
+    catalog = assemble(found, Folder(Path.cwd()), str(paths[0].resolve()))
+    # Gaps in the labels are no fault here.
+    return replace(catalog, problems=tuple(map(printable, found.problems)))
 
 
 def _open_named(name: str) -> Catalog:

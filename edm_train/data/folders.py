@@ -1,6 +1,6 @@
 """Domains, splits and classes, from the way in which image folders are nested."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import multimode
@@ -90,6 +90,11 @@ def read_domain(top: Node, domain: str) -> list[Entry]:
     return entries + [entry for entry in _entries(top, domain, "") if entry.path not in taken]
 
 
+def other_files(folders: Iterable[Node]) -> Iterator[str]:
+    if others := sorted(join(node.path, name) for node in folders for name in node.others):
+        yield f"Left out {counted(len(others), 'file')} of no known image type: {some(others)}."
+
+
 def _entries(folder: Node, domain: str, label: str, split: str = "") -> Iterator[Entry]:
     for node in folder.walk():
         own_split = split or (node is not folder and split_named(node.name)) or ""
@@ -167,7 +172,6 @@ def _oddities(top: Node, root: Node, groups: list[Node]) -> Iterator[str]:
         for folder in node.subfolders if node.total else ():
             if not folder.total and not any(name.endswith(".txt") for name in folder.others):
                 yield f"Left out the folder {folder.path}, which holds no images."
-    if others := sorted(join(node.path, name) for node in used for name in node.others):
-        yield f"Left out {counted(len(others), 'file')} of no known image type: {some(others)}."
+    yield from other_files(used)
     if nested := [folder.path for folder in groups if folder.children and not _splits(folder)]:
         yield f"Read the subfolders of {some(nested)} as part of them, not as classes."

@@ -153,6 +153,11 @@ def _labelled(lines: list[Line], problems: list[str]) -> list[Entry]:
             f"The lists number {counted(len(odd), 'image')} unlike the rest of the class folder, "
             f"whose name is used: {some(odd)}."
         )
+    if loose := [entry.path for entry, number in lines if not entry.label and number >= 0]:
+        problems.append(
+            f"Read {counted(len(loose), 'listed image')} in no class folder as unlabelled: "
+            f"{some(loose)}. To label them, use class folders or a manifest."
+        )
     return [line.entry for line in lines]
 
 

@@ -1,22 +1,24 @@
 """Hugging Face parquet files, with the columns `image`, `label` and `domain`."""
 
 import json
+import mmap
 import re
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from edm_train.console import track
+from edm_train.data.archive import check_expansion
 from edm_train.data.assemble import Entry, Found
 from edm_train.data.decode import is_image_name
 from edm_train.data.spelling import split_named
-from edm_train.data.trees import check_expansion, file_version
+from edm_train.data.trees import file_version
 from edm_train.errors import InputError
 from edm_train.files import cache_folder
 
@@ -33,12 +35,15 @@ class Shards:
         self.entries: dict[Path, list[Entry]] = {}
         self._shard: dict[str, Path] = {}
         self._versions = {path: file_version(path) for path in paths}
-        self._spools: dict[Path, tuple[IO[bytes], dict[str, tuple[int, int]]]] = {}
+        self._spools: dict[Path, tuple[mmap.mmap, dict[str, slice]]] = {}
         self._lock = threading.Lock()
         splits = [_split_of(path) for path in paths]
         for path, split in zip(paths, splits, strict=True):
             # The hub calls a data set without splits "train".
             self.entries[path] = list(self._entries_of(path, split if len(set(splits)) > 1 else ""))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shards, (list(self.entries),)
 
     def found(self) -> Found:
         return Found("parquet", [entry for shard in self.entries.values() for entry in shard])
@@ -77,26 +82,26 @@ class Shards:
         with self._lock:
             if shard not in self._spools:
                 self._spools[shard] = self._spool(shard)
-            spool, places = self._spools[shard]
-            offset, size = places[path]
-            spool.seek(offset)
-            return spool.read(size)
+        spool, places = self._spools[shard]
+        return spool[places[path]]
 
-    def _spool(self, shard: Path) -> tuple[IO[bytes], dict[str, tuple[int, int]]]:
+    def _spool(self, shard: Path) -> tuple[mmap.mmap, dict[str, slice]]:
         """Parquet cannot fetch one row cheaply, so copy the images to a file that can."""
         places = {}
         try:
             cache_folder().mkdir(parents=True, exist_ok=True)
-            spool = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115 (lives as we do)
-            for path, encoded in self.images(shard):
-                places[path] = spool.tell(), spool.write(encoded)
-            spool.flush()
+            with tempfile.TemporaryFile(dir=cache_folder()) as spool:
+                end = spool.write(b"\0")  # An empty file cannot be mapped.
+                for path, encoded in self.images(shard):
+                    start, end = end, end + spool.write(encoded)
+                    places[path] = slice(start, end)
+                spool.flush()
+                return mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ), places
         except OSError as error:
             raise InputError(
                 f"Cannot unpack {shard} in {cache_folder()}: {error.strerror}. "
                 "Free some space, or set EDM_CACHE to another folder."
             ) from error
-        return spool, places
 
     def version(self, path: str) -> str:
         return f"{path} {self._versions[self._shard[path]]}"

@@ -1,24 +1,18 @@
-"""A folder or a zip, seen alike: file names by folder, and the bytes behind a name."""
+"""Files on disk as the layouts see them: names by folder, and the bytes behind a name."""
 
 import os
 import stat
 import sys
-import threading
-import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Protocol
 
-from edm_train.console import progress, track
+from edm_train.console import progress
 from edm_train.errors import InputError
 from edm_train.text import check_text_size
 
 MAX_FILE_BYTES = 1_000_000_000
-MAX_EXPANSION = 100
-# Small archives of plain drawings do compress a hundredfold.
-FREE_EXPANSION_BYTES = 250_000_000
 SYSTEM_NAMES = {
     "__MACOSX",
     "__pycache__",
@@ -82,15 +76,6 @@ def text_bytes(tree: Tree, path: str) -> bytes:
         ) from error
 
 
-def check_expansion(archive: Path, expanded: int) -> None:
-    size = archive.stat().st_size
-    if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * size):
-        raise InputError(
-            f"{archive} would expand from {size:,} to {expanded:,} bytes, over the limit of "
-            f"{MAX_EXPANSION} times its size. If you trust it, unpack it and pass the folder."
-        )
-
-
 def file_version(path: str | Path) -> str:
     """Includes the inode's change time, which `cp -p` and `rsync` cannot set back."""
     try:
@@ -100,7 +85,7 @@ def file_version(path: str | Path) -> str:
     return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _check_file_size(size: int) -> None:
+def check_file_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise OSError(f"{size:,} bytes, over the limit of {MAX_FILE_BYTES:,} for one file")
 
@@ -150,7 +135,7 @@ class Folder:
         return status.st_size
 
     def read(self, path: str) -> bytes:
-        _check_file_size(self.size(path))
+        check_file_size(self.size(path))
         with open(self._full(path), "rb") as file:  # noqa: PTH123
             return file.read()
 
@@ -163,62 +148,3 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir()
     except OSError:  # A link to itself.
         return False
-
-
-class Zip:
-    """Read in place. Nothing is unpacked, so no entry can land anywhere."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._lock = threading.Lock()
-        try:
-            self._archive = zipfile.ZipFile(root)
-        except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-            raise InputError(
-                f"{root} is not a complete zip archive ({error}). A refused download often "
-                "leaves a web page or half a file: fetch it again."
-            ) from error
-        self._entries = {self._path_of(entry): entry for entry in self._archive.infolist()}
-        check_expansion(root, sum(entry.file_size for entry in self._archive.infolist()))
-
-    def _path_of(self, entry: zipfile.ZipInfo) -> str:
-        name = entry.filename.replace("\\", "/")
-        if not entry.flag_bits & 0x800:
-            with suppress(UnicodeError):  # macOS writes UTF-8 without setting the flag for it.
-                name = name.encode("cp437").decode()
-        parts = name.split("/")
-        if ".." in parts or PureWindowsPath(name[:3]).anchor:
-            raise InputError(
-                f"{self.root} has an entry that points outside the archive: {name}. "
-                "Get the data from a source that you trust."
-            )
-        if entry.flag_bits & 0x1:
-            raise InputError(f"{self.root} needs a password. Unpack it and pass the folder.")
-        return "/".join(part for part in parts if part != ".")
-
-    def scan(self) -> Listing:
-        listing = Listing({"": []})
-        for path in track(self._entries, "Listing files", len(self._entries)):
-            if not any(map(is_hidden, path.split("/"))):
-                folder, _, name = path.rpartition("/")
-                listing.files.setdefault(folder, []).extend([name] if name else [])
-        return listing
-
-    def size(self, path: str) -> int:
-        if path not in self._entries:
-            raise FileNotFoundError("not in the archive")
-        return self._entries[path].file_size
-
-    def read(self, path: str) -> bytes:
-        size = self.size(path)
-        _check_file_size(size)
-        try:
-            # Reading the stated size, not to the end, bounds an entry that lies about it.
-            with self._lock, self._archive.open(self._entries[path]) as file:
-                return file.read(size)
-        except Exception as error:  # Each compression method has its own error type.
-            raise OSError(f"damaged in the archive ({error})") from error
-
-    def version(self, path: str) -> str:
-        entry = self._entries.get(path)
-        return f"{path} {entry.file_size} {entry.CRC}" if entry else f"{path} missing"

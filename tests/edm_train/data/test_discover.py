@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from edm_train.data import trees
+from edm_train.data import archive
 from edm_train.data.benchmarks import BENCHMARKS, OFFICE_HOME, PACS
 from edm_train.data.discover import open_catalog, open_images
 from edm_train.errors import InputError
@@ -213,7 +213,7 @@ def test_a_zip_entry_that_points_outside_is_refused(tmp_path, name):
 
 
 def test_a_zip_that_expands_too_far_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(trees, "FREE_EXPANSION_BYTES", 1000)
+    monkeypatch.setattr(archive, "FREE_EXPANSION_BYTES", 1000)
     assert len(open_catalog(write_zip(tmp_path / "a.zip", laid_out()))) == len(ROWS)
     with pytest.raises(InputError, match="limit of 100 times"):
         open_catalog(write_zip(tmp_path / "b.zip", {"a/b/1.png": bytes(1_000_000)}))
@@ -221,9 +221,9 @@ def test_a_zip_that_expands_too_far_is_refused(tmp_path, monkeypatch):
 
 def test_a_zip_from_windows_and_a_damaged_entry(tmp_path):
     path = tmp_path / "a.zip"
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(path, "w") as packed:
         for name, content in laid_out("{domain}\\{label}\\{name}").items():
-            archive.writestr(name, content)
+            packed.writestr(name, content)
     assert contents(open_catalog(path)) == expected()
     first = picture(*ROWS[0])
     path.write_bytes(path.read_bytes().replace(first, first[::-1]))
@@ -232,12 +232,15 @@ def test_a_zip_from_windows_and_a_damaged_entry(tmp_path):
 
 
 def test_open_images_takes_files_and_folders(tmp_path, monkeypatch):
-    monkeypatch.chdir(write(tmp_path, laid_out() | {"new/b.png": IMAGE, "one": IMAGE}))
+    monkeypatch.chdir(
+        write(tmp_path, laid_out() | {"new/b.png": IMAGE, "new/c.heic": "", "one": IMAGE})
+    )
     labelled = open_images([Path("photo")], "art")
     assert [row[1:] for row in contents(labelled)] == [row[1:] for row in expected(ROWS[9:18])]
     assert (labelled.domains, labelled.names[0]) == (("art",), "photo/cat/0.png")
     loose = open_images([Path("new"), Path("one"), Path("new/b.png")], "x")
     assert (loose.names, loose.label.tolist()) == (["new/b.png", "one"], [-1, -1])
+    assert loose.problems == ("Left out 1 file of no known image type: c.heic.",)
     everything = open_images([Path()], "x")
     assert len(everything) == len(ROWS) + 1
     assert not set(everything.classes) & set(DOMAINS)

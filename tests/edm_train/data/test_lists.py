@@ -122,6 +122,13 @@ def test_without_class_folders_the_numbers_are_the_classes(tmp_path, folder):
         open_catalog(tmp_path)
 
 
+def test_numbers_are_not_guessed_for_one_domain_without_class_folders(tmp_path):
+    wild = {"wild/1.png": picture(1), "splits/wild_test.txt": "wild/1.png 0"}
+    catalog = open_catalog(write(tmp_path, laid_out() | lists() | wild))
+    assert contents(catalog) == [*expected(), ("wild", None, picture(1))]
+    assert mentions(catalog.problems, "unlabelled", "wild/1.png")
+
+
 def test_a_malformed_line_is_named(tmp_path):
     files = laid_out() | lists()
     files["splits/art_val.txt"] += "art/cat/1.png\n"
