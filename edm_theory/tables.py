@@ -76,7 +76,7 @@ def distances_tables(result: Distances) -> list[Table]:
             f"{form} in {SPACES[result.space]}, by {result.metric}: {result.kind}",
             ["From", "To", "Distance", "In floors", *(["Label shift"] if shift else [])],
             pairs,
-            [result.sampling],
+            [f"{SPACES[result.space].capitalize()}. {result.sampling}"],
         ),
         Table(
             "Floors, between two samples of one domain: estimate, with 95% intervals",

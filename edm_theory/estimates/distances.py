@@ -28,7 +28,7 @@ from edm_train.randomness import stream
 
 MAX_SAMPLES = 2_000
 REPEATS, STYLE_REPEATS = 5, 100
-RELATIVE_EPSILON = 0.05
+RELATIVE_EPSILON = 0.02
 
 METRICS = {
     "exact": "exact W1",

@@ -12,6 +12,7 @@ from edm_theory.estimates.bound import Bound
 from edm_theory.estimates.certificates import Certificates
 from edm_theory.estimates.distances import Distances
 from edm_theory.figures.theme import (
+    BACKING,
     BLUE,
     GREY,
     INK,
@@ -36,7 +37,7 @@ def plot_distances(result: Distances, axes: Axes) -> None:
     names = [short(name, 18) + " (target)" * (name in result.targets) for name in result.domains]
     numbered = len(names) <= MOST_ANNOTATED
     places = max(decimals(matrix.max()) - 1, 0)
-    cells = {"annot": numbered, "fmt": f".{places}f", "cbar": not numbered, "linewidths": 1}
+    cells = {"annot": numbered, "fmt": f".{places}f", "cbar": not numbered, "vmin": 0}
     sns.heatmap(matrix, xticklabels=False, yticklabels=False, cmap="Blues", ax=axes, **cells)
     centres = np.arange(len(names)) + 0.5
     axes.set_xticks(centres, names, rotation=30, ha="right", rotation_mode="anchor")
@@ -67,12 +68,12 @@ def plot_terms(name: str, terms: Terms, axes: Axes) -> None:
         for bar in bars[1:]:
             bar.set_alpha(0.55)
         bottom += heights
-    axes.bar_label(bars, [f"{total:.2f}" for total in bottom], fontsize=9)
+    axes.bar_label(bars, [f"{total:.2f}" for total in bottom], padding=2, fontsize=9, bbox=BACKING)
     axes.axhline(1, color=RED, linestyle="--", label="vacuous from here")
     axes.set_xticks(places, [str(each.n) for each in along])
-    axes.set(title=f"{name} ({terms.kind})", ylabel="Bound on a loss of at most 1")
-    axes.set_xlabel("N (pale: what if synthetic domains were real)" if len(along) > 1 else "N")
-    axes.set_ylim(0, 1.35 * max(bottom.max(), 1))
+    axes.set(title=f"{name} ({terms.kind})", ylabel="Bound on the loss")
+    axes.set_xlabel("N (pale: if synthetic domains were real)" if len(along) > 1 else "N")
+    axes.set_ylim(0, 1.45 * max(bottom.max(), 1))
     axes.grid(axis="x", visible=False)
     axes.legend(loc="upper right", ncols=2)
 
@@ -106,7 +107,7 @@ def plot_certificates(result: Certificates, axes: Axes) -> None:
         f"{1 - tail.epsilon:.0%} of styles: at most": (tail.bound, BLUE),
     }
     plot_errors(axes, bars)
-    axes.set(title="Error in styles (certified)", xlabel="On source images, not the target")
+    axes.set(title="Error in styles (certified)", xlabel="On source images only")
 
 
 def plot_forecast(result: Forecast, axes: Axes) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import seaborn as sns
@@ -12,7 +13,17 @@ from matplotlib.patches import Polygon
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from edm_theory.estimates.style_plane import StylePlane
-from edm_theory.figures.theme import INK, RED, caption, count_axis, looks, panels, short, theme
+from edm_theory.figures.theme import (
+    BACKING,
+    INK,
+    RED,
+    caption,
+    count_axis,
+    looks,
+    panels,
+    short,
+    theme,
+)
 from edm_theory.maths.curves import Curve, Radius, title
 from edm_theory.tables import SPACES
 
@@ -43,8 +54,9 @@ def radius_figure(result: Radius) -> Figure:
             " The control adds unchanged source images. The floor is the distance between two "
             "samples of the target. The excess discounts features that merely bunch together."
         )
-    parts = [part for part in (result.style, result) if part]
-    caption(figure, [reading, *(f"{SPACES[p.space].capitalize()}. {p.verdict}" for p in parts)])
+    verdicts = [result.style.verdict] if result.style else []
+    place = "" if result.space == "style" else f"{SPACES[result.space].capitalize()}. "
+    caption(figure, [reading, *verdicts, place + result.verdict])
     return figure
 
 
@@ -104,13 +116,15 @@ def plot_style_plane(plane: StylePlane, axes: Axes) -> None:
     axes.add_patch(Polygon(plane.hulls["sources"], color=INK, alpha=0.2, label="sources' hull"))
     marks = (plane.sources, INK, "o", 36, "source"), (plane.targets, RED, "*", 170, "target")
     for domains, color, marker, size, role in marks:
-        for index, (name, point) in enumerate(domains.items()):
-            label = None if index else role
-            axes.scatter(*point, color=color, marker=marker, s=size, zorder=3, label=label)
-            backing = {"facecolor": "white", "alpha": 0.7, "pad": 1, "linewidth": 0}
-            text = {"textcoords": "offset points", "ha": "center", "fontsize": 9, "bbox": backing}
-            axes.annotate(short(name), tuple(point), xytext=(0, 8), **text)
+        if domains:
+            x, y = np.transpose([*domains.values()])
+            axes.scatter(x, y, color=color, marker=marker, s=size, zorder=3, label=role)
+    # Names go below and above in turn, so that those of two close domains stay apart.
+    by_contrast = sorted((plane.sources | plane.targets).items(), key=lambda item: item[1][1])
+    text = {"textcoords": "offset points", "ha": "center", "fontsize": 9, "bbox": BACKING}
+    for (name, (x, y)), lift in zip(by_contrast, cycle((8, -15))):
+        axes.annotate(short(name), (x, y), xytext=(0, lift), **text)
     axes.margins(0.12)
     axes.set(xlabel="Brightness: mean of the channels", ylabel="Contrast: their deviation")
-    axes.set_title("Styles and their hulls (exact)")
+    axes.set_title("Styles and hulls (one draw)")
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3)

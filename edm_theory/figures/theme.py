@@ -23,6 +23,8 @@ from edm_train.files import atomic
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
 RED, SKY, GREY, INK = "#D55E00", "#56B4E9", "#707070", "#222222"
 PALETTE = BLUE, ORANGE, GREEN, PINK, RED, SKY
+BACKING = {"facecolor": "white", "alpha": 0.85, "pad": 1, "linewidth": 0}
+"""Behind a label that may lie over marks."""
 PANEL = 4.1, 3.4
 """Inches."""
 

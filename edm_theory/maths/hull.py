@@ -1,5 +1,6 @@
 """The distance from a target to the span of N domains: min over simplex weights w."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,8 @@ from edm_theory.maths.transport import solve
 from edm_train.errors import RunError
 
 GAP = 0.002
-MAX_SOLVES = 200
+ROUNDING = 1e-7
+MAX_SOLVES = 1_000
 
 
 @dataclass(frozen=True)
@@ -47,28 +49,38 @@ def to_mixture(cost: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray
     return transport.cost, transport.row_potential.mean() + column_potential.mean(axis=1)
 
 
-def mixture_hull(cost: np.ndarray, gap: float = GAP, max_solves: int = MAX_SOLVES) -> Hull:
-    """min W1(target, Σ w_n D_n) by cutting planes (Kelley 1960), to within a relative `gap`."""
-    count = cost.shape[1]
-    nearest_domain = cost.min(axis=2).argmin(axis=1)
-    weights = np.bincount(nearest_domain, minlength=count) / len(cost)
-    scale = cost.mean() or 1.0  # The linear program's tolerances are absolute.
-    best, best_weights, planes = np.inf, weights, []
-    for _ in range(max_solves):
-        distance, plane = to_mixture(cost, weights)
-        if distance < best:
-            best, best_weights = distance, weights
-        planes.append(plane / scale)
-        height, lowest = lowest_point(np.array(planes))
-        slack = max(best - height * scale, 0.0)
-        if slack <= gap * best + 1e-7 * scale:
-            return Hull(best, best_weights, min(slack / best, gap) if best else 0.0)
-        # Going only halfway damps the method's jumps between corners of the simplex.
-        weights = (best_weights + lowest) / 2
-    raise RunError(
-        f"The search for the nearest mixture did not converge in {max_solves} transport solves. "
-        "Use fewer synthetic domains, or --radius nearest."
-    )
+def mixture_hulls(
+    cost: np.ndarray, counts: Sequence[int], max_solves: int = MAX_SOLVES
+) -> list[Hull]:
+    """min W1(target, Σ w_n D_n) over the first n domains, for each n of the rising `counts`.
+
+    By cutting planes (Kelley 1960), to within a relative `GAP`. A plane holds for every n, so
+    each search starts with all that the earlier ones learnt.
+    """
+    total, first = cost.shape[1], cost[:, : counts[0]]
+    scale = first.mean() or 1.0  # The linear program's tolerances are absolute.
+    weights = np.bincount(first.min(axis=2).argmin(axis=1), minlength=total) / len(cost)
+    best, plane = to_mixture(cost, weights)
+    planes, hulls = [plane], []
+    for count in counts:
+        while True:
+            height, lowest = lowest_point(np.array(planes)[:, :count] / scale)
+            slack = max(best - height * scale - ROUNDING * scale, 0.0)
+            if slack <= GAP * best:
+                break
+            if len(planes) >= max_solves:
+                raise RunError(
+                    f"The search for the nearest mixture did not converge in {max_solves} "
+                    "transport solves. Use fewer synthetic domains, or --radius nearest."
+                )
+            # Going only halfway damps the method's jumps between corners of the simplex.
+            trial = (weights + np.pad(lowest, (0, total - count))) / 2
+            distance, plane = to_mixture(cost, trial)
+            planes.append(plane)
+            if distance < best:
+                best, weights = distance, trial
+        hulls.append(Hull(best, weights[:count], slack and slack / best))
+    return hulls
 
 
 def lowest_point(planes: np.ndarray) -> tuple[float, np.ndarray]:

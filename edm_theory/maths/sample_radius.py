@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edm_theory.maths.curves import CONTROL, Curve, Definition, Radius, Space, doublings
-from edm_theory.maths.hull import mixture_hull, to_mixture
+from edm_theory.maths.hull import mixture_hulls, to_mixture
 from edm_theory.maths.transport import euclidean_cost, solve, w1
 from edm_theory.maths.verdict import judge
 
@@ -49,7 +49,7 @@ class Reach:
     def along(self, counts: list[int], definition: Definition) -> tuple[list[float], np.ndarray]:
         """r on fold B for each count, and the weights that fold A chose at the last."""
         if definition == "hull":
-            hulls = [mixture_hull(self.cost_a[:, :n]) for n in counts]
+            hulls = mixture_hulls(self.cost_a, counts)
             self.gap = max(hull.gap for hull in hulls)
             choices = [hull.weights for hull in hulls]
             return [to_mixture(self.cost_b[:, : len(w)], w)[0] for w in choices], choices[-1]

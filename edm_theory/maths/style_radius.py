@@ -48,7 +48,7 @@ def style_radius(
         )
         curves[name] = Curve.over(r)
         findings.append(f"{title(name)} {describe_fall(t_interval(r[:, 0] - r[:, -1]), r[0, 0])}")
-    verdict = f"The sources alone leave r = {r[0, 0]:.3f}."
+    verdict = f"In style space, the sources alone leave r = {r[0, 0]:.3f}."
     if largest:
         verdict += f" With {largest} synthetic domains, {'; '.join(findings)}."
     return Radius(

@@ -99,6 +99,7 @@ def sinkhorn_divergence(
     """OT_ε(x, y) − ½OT_ε(x, x) − ½OT_ε(y, y), which tends to W1 as ε → 0 (Feydy et al. 2019).
 
     OT_ε = min ⟨plan, cost⟩ + ε·KL(plan ‖ independent plan), with ε in the units of the cost.
+    On n points a side the result is within ε·ln(n) of W1, and usually below it.
     """
     if not epsilon > 0:
         raise InputError(f"Sinkhorn's epsilon must be positive; got {epsilon}.")

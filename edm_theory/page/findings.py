@@ -8,7 +8,22 @@ from edm_theory.page.analysis import Analysis
 from edm_theory.tables import Table, vacuity
 
 
+def nearest_source(analysis: Analysis) -> tuple[float, str] | None:
+    """In floors, from the feature distances, where every sample has one size."""
+    if analysis.target is None or (matrix := analysis.distances.get("features")) is None:
+        return None
+    row = dict(
+        zip(matrix.domains, matrix.in_floors[matrix.domains.index(analysis.target)], strict=True)
+    )
+    return min((row[source], source) for source in analysis.sources)
+
+
 def findings(analysis: Analysis) -> Iterator[str]:
+    if nearest := nearest_source(analysis):
+        yield (
+            f"To this model, {analysis.target} lies {nearest[0]:.2f} times as far from its nearest "
+            f"source, {nearest[1]}, as two samples of one domain lie apart (estimate)."
+        )
     if (radius := analysis.radius) is not None:
         yield from on_radius(radius)
     elif analysis.target is None:
@@ -31,17 +46,13 @@ def findings(analysis: Analysis) -> Iterator[str]:
 
 
 def on_radius(radius: Radius) -> Iterator[str]:
-    if radius.floor:
-        yield (
-            f"To this model, {radius.target} lies {radius.start / radius.floor:.2f} times as far "
-            "from the sources as from another sample of itself (estimate)."
-        )
     for name, found in list(radius.against_control.items())[:1]:
         change = found.difference.at(-1)
         yield (
-            f"With {radius.n[-1] - radius.n[0]} synthetic domains from {title(name)}: "
-            f"{SENTENCES[found.outcome]}. That distance, r = {radius.start:.3g}, changes by "
-            f"{change:+.2f} against a control (estimate)."
+            f"With {radius.n[-1] - radius.n[0]} of {title(name)}'s styles added, "
+            f"{SENTENCES[found.outcome].replace('no fall', 'there is no fall in r')}. The distance "
+            f"to the nearest blend of domains, r = {radius.start:.3g}, changes by {change:+.2f} "
+            "against a control (estimate)."
         )
     style = radius if radius.space == "style" else radius.style
     if style is not None and len(style.n) > 1:
@@ -56,8 +67,9 @@ def comparison(analyses: Sequence[Analysis]) -> Table:
     def column(analysis: Analysis) -> dict[str, str]:
         radius, bound, forecast = analysis.radius, analysis.bound, analysis.forecast
         cells = {}
-        if radius and radius.floor:
-            cells["r, in floors (estimate)"] = f"{radius.start / radius.floor:.2f}"
+        if nearest := nearest_source(analysis):
+            cells["To the nearest source, in floors (estimate)"] = f"{nearest[0]:.2f}"
+        if radius:
             for name, found in radius.against_control.items():
                 cells[f"{title(name)} against the control"] = SENTENCES[found.outcome]
         if bound:
@@ -78,7 +90,7 @@ def comparison(analyses: Sequence[Analysis]) -> Table:
         ["", *(analysis.title for analysis in analyses)],
         [[name, *(cells.get(name, "–") for cells in columns)] for name in names],
         [
-            "Each model's features have their own scale, so r is in multiples of its floor. "
+            "Each model's features have their own scale, so distances are in floors. "
             "The certificates count every checkpoint of every run here as compared. "
             "One run of each kind ranks nothing: training seeds alone move these numbers."
         ],

@@ -105,6 +105,8 @@ def new_target(checkpoint: Checkpoint, folder: Path, known: Sequence[Piece]) -> 
     task, name = replace(checkpoint.task, class_split=None), folder.resolve().name
     name = f"{name} (new)" if name in task.sources else name
     catalog = open_images([folder], name)
+    for problem in catalog.problems:
+        warn(problem)
     store = open_store(catalog, checkpoint.config, checkpoint.preprocessing, skip_unreadable=True)
     part = target_part(task, store, catalog.domains[0])
     if part.unknown.any() and (part.labels < 0).all():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from edm_theory.maths.hull import GAP, convex_hull, mixture_hull
+from edm_theory.maths.hull import GAP, convex_hull, mixture_hulls
 from edm_theory.maths.transport import euclidean_cost
 from edm_train.errors import RunError
 
@@ -34,7 +34,7 @@ def cost_to(target, domains):
 
 def test_a_target_that_is_a_mixture_is_at_zero_with_its_own_weights():
     domains = np.random.default_rng(0).normal(size=(3, 10, 4))
-    hull = mixture_hull(cost_to(np.vstack(domains[[0, 0, 0, 2]]), domains))
+    (hull,) = mixture_hulls(cost_to(np.vstack(domains[[0, 0, 0, 2]]), domains), [3])
     assert hull.distance == pytest.approx(0, abs=1e-6)
     assert hull.weights == pytest.approx([0.75, 0, 0.25], abs=1e-6)
 
@@ -56,8 +56,9 @@ def test_cutting_planes_bracket_the_true_minimum(scale):
     rng = np.random.default_rng(1)
     domains = rng.normal(size=(6, 8, 3)) + rng.normal(size=(6, 1, 3))
     cost = cost_to(rng.normal(size=(20, 3)), domains)
-    hull, truth = mixture_hull(cost * scale), by_one_linear_program(cost) * scale
-    assert hull.gap <= GAP
-    assert hull.distance * (1 - hull.gap - 1e-6) <= truth <= hull.distance * (1 + 1e-6)
+    for count, hull in zip([2, 3, 6], mixture_hulls(cost * scale, [2, 3, 6]), strict=True):
+        truth = by_one_linear_program(cost[:, :count]) * scale
+        assert hull.gap <= GAP and len(hull.weights) == count
+        assert hull.distance * (1 - hull.gap - 1e-6) <= truth <= hull.distance * (1 + 1e-6)
     with pytest.raises(RunError, match="did not converge"):
-        mixture_hull(cost, max_solves=1)
+        mixture_hulls(cost, [6], max_solves=1)

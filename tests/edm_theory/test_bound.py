@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from edm_theory.api import (
+    Style,
+    bound,
+    certificates,
+    from_checkpoint,
+    from_features,
+    lipschitz,
+    radius,
+)
+from edm_train import evaluate
+
+
+def test_the_headline_rests_on_real_sources_and_training_images(
+    edm_theory, run, features_file, few
+):
+    result = edm_theory("bound", "--ckpt", run, *few, "--json")
+    assert result == edm_theory("bound", "--features", features_file, "--json")
+    printed, stored = result["as_printed"], np.load(features_file)
+    rows = (stored["domain"] == result["sources"][0]) & (stored["split"] == "train")
+    right = softmax(stored["logits"][rows], axis=1)[np.arange(rows.sum()), stored["label"][rows]]
+    assert printed["inputs"]["sizes"][0] == rows.sum()
+    assert printed["inputs"]["risks"][0] == pytest.approx(1 - right.mean(), abs=1e-5)
+    curve = radius(from_features(features_file), space="features").curves["edm"].r
+    assert [terms["inputs"]["r"] for terms in printed["what_if"]] == pytest.approx(curve)
+    assert printed["n"] == 3 and printed["vacuous"] and result["as_proved"]["vacuous"]
+    assert result["certificate"]["measured"] < result["certificate"]["bound"] < 1
+    assert result["certificate"]["compared"] == from_checkpoint(run).compared > 1
+    assert result["tail_certificate"]["styles"] == 36
+
+
+def test_the_text_is_candid(edm_theory, features_file, tmp_path):
+    printed = edm_theory("bound", "--features", features_file, "--out", tmp_path)
+    for words in ("so it is vacuous", "what-if", "do not bound the target's error", "oracle"):
+        assert words in printed
+    assert (tmp_path / "bound.png").exists()
+
+
+def test_target_labels_change_only_what_is_marked_oracle(features_file, npz):
+    arrays = dict(np.load(features_file))
+    arrays["label"][arrays["role"] == "target"] = -1
+    blind, labelled = bound(from_features(npz(**arrays))), bound(from_features(features_file))
+    assert blind.as_proved is None and "no labels" in blind.left_out["as_proved"]
+    assert (blind.as_printed, blind.certificate) == (labelled.as_printed, labelled.certificate)
+
+
+def test_a_file_without_synthetic_domains_gives_the_headline(features_file, npz, refusal):
+    stored = np.load(features_file)
+    real = stored["role"] != "synthetic"
+    per_row = {
+        name: stored[name][real] for name in ("features", "domain", "role", "split", "label")
+    }
+    head = {name: stored[name] for name in ("head_weight", "head_bias")}
+    result = bound(from_features(npz(**per_row, **head)), repeats=2, images=8)
+    assert result.as_printed.total == bound(from_features(features_file)).as_printed.total
+    assert result.left_out.keys() == {"what_if", "certificate"}
+    assert "--synthetic K" in refusal("radius", "--features", npz(**per_row))
+    assert "'head_weight'" in refusal("bound", "--features", npz(**per_row))
+    assert "'split'" in refusal("bound", "--features", npz(**per_row | {"split": None}, **head))
+
+
+def test_a_certificate_measures_the_error_in_the_styles_drawn(run):
+    def blank(sources, rng):
+        return Style(np.zeros(3), np.zeros(3))
+
+    subject = from_checkpoint(run)
+    blanked = certificates(subject, curve=blank, epsilon=0.9, compared=50).environment
+    assert blanked.measured == pytest.approx(0.9, abs=0.05)
+    assert (blanked.compared, blanked.images) == (50, len(subject.held_out()))
+    assert 1 - evaluate(run).val_accuracy < blanked.measured - 0.3
+
+
+def test_lipschitz_bounds_are_ordered_and_a_file_gives_those_it_can(edm_theory, run, features_file):
+    result = edm_theory("lipschitz", "--ckpt", run, "--images", 4, "--json")
+    assert result["left_out"] == {} and len(result["jacobian"]) == 4
+    for norms in result["jacobian"].values():
+        assert 0 < norms["median"] <= norms["largest"] < 10 ** result["network_log10"]
+    assert result["head_row_distance"] <= np.sqrt(2) * result["head_spectral_norm"]
+    from_file = lipschitz(from_features(features_file))
+    assert from_file.left_out.keys() == {"network_log10", "jacobian"}
+    assert from_file.loss_in_style == result["loss_in_style"] > 0
+    assert from_file.loss_in_weights == result["loss_in_weights"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--delta", 0), "delta must lie"),
+        (("--delta", 1.5), "delta must lie"),
+        (("--delta", "nan"), "delta must lie"),
+        (("--epsilon", 1), "epsilon must lie"),
+        (("--epsilon", 0.01), "but 36 were scored"),
+    ],
+)
+def test_bad_levels_are_refused(refusal, features_file, flags, message):
+    assert message in refusal("bound", "--features", features_file, *flags)

@@ -1,0 +1,116 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from edm_theory.api import distances, from_checkpoint, from_features
+from edm_theory.maths.transport import w1
+
+CLOUD = np.random.default_rng(0).normal(size=(40, 2))
+SHIFTED = {
+    "features": np.vstack([CLOUD, CLOUD + np.array([3, 4])]),
+    "domain": np.repeat(["a", "b"], 40),
+}
+
+
+@pytest.mark.parametrize(
+    ("estimator", "expected", "tolerance"),
+    [("exact", 5, 1e-6), ("sinkhorn", 5, 0.3), ("sliced", 10 / np.pi, 0.3)],
+)
+def test_equal_domains_are_used_whole(edm_theory, npz, estimator, expected, tolerance):
+    result = edm_theory(
+        "distances", "--features", npz(**SHIFTED), "--estimator", estimator, "--json"
+    )
+    assert result["domains"] == ["a", "b"]
+    assert result["distance"] == pytest.approx(expected * (1 - np.eye(2)), abs=tolerance)
+    assert 0 < result["floor"]["a"] < 1
+    assert (result["samples"]["a"], result["floor_samples"]["a"]) == (40, 20)
+    assert (result["kind"] == "exact") == (estimator == "exact")
+    assert estimator in result["metric"].lower()
+
+
+def test_many_rows_are_sampled_in_little_memory_and_said_to_be(npz):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(100_000, 1)) + np.repeat([[0], [3]], [30_000, 70_000], axis=0)
+    subject = from_features(npz(features=features, domain=np.repeat([0, 1], [30_000, 70_000])))
+    tracemalloc.start()
+    result = distances(subject, max_samples=200, repeats=8)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
+    assert result.low[0][1] < 3 < result.high[0][1]
+    assert "Sampled 200 rows" in result.sampling
+    assert result.samples == result.floor_samples == {"0": 200, "1": 200}
+
+
+def test_the_class_conditional_form_takes_label_shift_out(npz):
+    label = np.repeat([0, 1, 0, 1], [90, 10, 10, 90])
+    file = npz(features=10.0 * label[:, None], label=label, domain=np.repeat(["a", "b"], 100))
+    assert distances(from_features(file)).distance[0][1] == pytest.approx(8)
+    result = distances(from_features(file), class_conditional=True)
+    assert result.distance[0][1] == pytest.approx(0)
+    assert result.label_shift_oracle[0][1] == pytest.approx(0.8)
+    assert "oracle" in result.kind
+
+
+def test_training_rows_are_left_out(npz):
+    split = np.tile(np.repeat(["train", "val"], 20), 2)
+    result = distances(
+        from_features(npz(**SHIFTED | {"features": np.vstack([CLOUD, -CLOUD])}, split=split))
+    )
+    assert result.distance[0][1] == pytest.approx(w1(CLOUD[20:], -CLOUD[20:]))
+
+
+def test_style_distances_are_between_pooled_pixel_statistics(run):
+    subject = from_checkpoint(run)
+    result = distances(subject, space="style", repeats=10)
+    first, second = (subject.images(subject.rows(name)).double() for name in result.domains[:2])
+    gaps = [
+        first.mean((0, 2, 3)) - second.mean((0, 2, 3)),
+        first.std((0, 2, 3), correction=0) - second.std((0, 2, 3), correction=0),
+    ]
+    assert result.distance[0][1] == pytest.approx(np.linalg.norm(np.ravel(gaps)), abs=1e-5)
+    assert result.low[0][1] < result.distance[0][1] < result.high[0][1]
+
+
+def test_heads_space_is_marked_oracle(edm_theory, run, tmp_path):
+    flags = "--space", "heads", "--repeats", 2, "--out", tmp_path
+    assert "estimate, oracle" in edm_theory("distances", "--ckpt", run, *flags)
+    assert (tmp_path / "distances.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "message"),
+    [
+        ({"features": np.full((80, 2), np.nan)}, (), "'features' holds NaN"),
+        ({"features": np.ones((79, 2))}, (), "'domain' has shape (80,), but must be 79 rows"),
+        ({"features": np.ones(80)}, (), "'features' has shape (80,)"),
+        ({"features": np.ones((80, 0))}, (), "'features' has shape (80, 0)"),
+        ({"features": None}, (), "no array 'features'"),
+        ({"domain": None}, (), "no array 'domain'"),
+        ({"domain": np.array(["a"] * 80, dtype=object)}, (), "not as objects"),
+        ({"domain": ["a"] * 78 + ["b"] * 2}, (), "'b' has too few rows"),
+        ({"domain": ["a"] * 80}, (), "needs two"),
+        ({"role": ["teacher"] * 80}, (), "'role' holds 'teacher'"),
+        ({"role": ["source", "target"] * 40}, (), "one 'role'"),
+        ({"label": np.full(80, 0.5)}, (), "as integers"),
+        ({"label": np.full(80, 2), "classes": ["x", "y"]}, (), "Number the 2 classes"),
+        ({"head_weight": np.ones((3, 5))}, (), "'head_weight' has shape (3, 5)"),
+        ({"format_version": 99}, (), "newer release"),
+        ({}, ("--space", "style"), "no array 'style'"),
+        ({}, ("--space", "heads"), "'label'"),
+        ({}, ("--class-conditional",), "'label'"),
+        ({}, ("--target", "c"), "Unknown target"),
+        ({}, ("--max-samples", 1), "at least 4"),
+        ({}, ("--repeats", 0), "at least 2"),
+    ],
+)
+def test_a_bad_file_gets_an_error_and_no_number(refusal, npz, change, flags, message):
+    assert message in refusal("distances", "--features", npz(**SHIFTED | change), *flags)
+
+
+def test_a_missing_or_truncated_file_is_named(refusal, npz, tmp_path):
+    file = npz(**SHIFTED)
+    file.write_bytes(file.read_bytes()[:500])
+    assert "not a complete .npz" in refusal("distances", "--features", file)
+    assert "absent.npz" in refusal("distances", "--features", tmp_path / "absent.npz")

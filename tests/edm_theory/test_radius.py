@@ -1,0 +1,141 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from edm_theory.__main__ import COMMANDS
+from edm_theory.api import Style, from_checkpoint, from_features, from_model, radius, style_plane
+from edm_train import InputError
+
+
+def test_both_spaces_come_by_default_with_a_record_and_a_figure(edm_theory, run, few):
+    result = edm_theory("radius", "--ckpt", run, *few, "--json")
+    style = result["style"]
+    assert (result["space"], result["radius"], result["n"]) == ("features", "hull", [3, 4, 5])
+    assert list(result["curves"]) == ["edm", "inter", "control"]
+    assert list(style["curves"]) == ["edm", "inter", "edm-wide"]
+    assert style["floor"] is None and 0 < result["floor"] < result["curves"]["edm"]["r"][0]
+    for curve in (*result["curves"].values(), *style["curves"].values()):
+        assert np.all(np.diff([curve["low"], curve["r"], curve["high"]], axis=0) >= 0)
+    assert np.all(np.diff(style["curves"]["edm"]["r"]) <= 1e-12)
+    assert json.loads((run / "radius.json").read_text()) == result
+    with Image.open(run / "radius.png") as figure:
+        assert figure.width > figure.height
+
+
+@pytest.mark.parametrize("space", ["style", "features", "heads"])
+def test_a_features_file_gives_the_checkpoints_numbers(run, features_file, space):
+    settings = {"space": space, "max_synthetic": 2, "repeats": 2, "images": 8}
+    from_file = radius(from_features(features_file), **settings)
+    assert from_file == radius(from_checkpoint(run), **settings)
+    assert ("oracle" in from_file.kind) == (space == "heads")
+
+
+def test_style_space_needs_only_data(edm_theory, run, tmp_path):
+    flags = "--space", "style", "--radius", "nearest", "--curves", "edm,jitter", "--repeats", 2
+    data = "--data", "digits", "--target", "faded", "--image-size", 32
+    alone = edm_theory("radius", *data, *flags, "--out", tmp_path, "--json")
+    trained = radius(from_checkpoint(run), space="style", definition="nearest", repeats=2)
+    assert list(alone["curves"]) == ["edm", "jitter"]
+    assert alone["curves"]["edm"]["r"] == pytest.approx(trained.curves["edm"].r)
+
+
+def test_sampling_needs_no_target_and_reports_its_rate(edm_theory, tmp_path):
+    flags = "--radius", "sampling", "--max-synthetic", 8, "--repeats", 3, "--out", tmp_path
+    printed = edm_theory("radius", "--data", "digits", "--image-size", 32, *flags)
+    assert "r falls as N^(−b)" in printed
+    assert json.loads((tmp_path / "radius.json").read_text())["n"] == [1, 2, 4, 8]
+
+
+def test_a_target_of_restyled_unseen_sources_is_reached_down_to_the_floor():
+    generator = torch.Generator().manual_seed(0)
+
+    def images(count, mean, std):
+        return mean + std * torch.randn(count, 3, 2, 2, generator=generator)
+
+    def away(sources, rng):
+        return Style(np.full(3, -3.0), np.ones(3))
+
+    def onto_the_target(sources, rng):
+        return Style(np.full(3, 3.0), np.full(3, 0.5))
+
+    sources = {"dark": images(200, -1, 1), "light": images(200, 1, 2)}
+    subject = from_model(lambda batch: batch.flatten(1), sources, {"new": images(48, 3, 0.5)})
+    curves = {"right": onto_the_target, "wrong": away}
+    result = radius(subject, curves=curves, max_synthetic=1, repeats=3, images=24)
+    assert result.start > 4 * result.floor
+    assert result.curves["right"].r[-1] == pytest.approx(result.floor, rel=0.1)
+    assert result.style.curves["right"].r[-1] < 0.15
+    outcomes = {name: found.outcome for name, found in result.against_control.items()}
+    assert outcomes == {"right": "reaches", "wrong": "no fall"}
+
+
+@pytest.mark.parametrize(
+    ("style", "message"),
+    [
+        (Style(np.zeros(2), np.ones(2)), "must return 3 means"),
+        (Style(np.full(3, np.nan), np.ones(3)), "NaN"),
+        (Style(np.zeros(3), -np.ones(3)), "negative"),
+    ],
+)
+def test_a_faulty_generator_is_refused(run, style, message):
+    with pytest.raises(InputError, match=message):
+        radius(from_checkpoint(run), space="style", curves={"mine": lambda sources, rng: style})
+
+
+def test_the_style_plane_holds_each_domains_brightness_and_contrast():
+    flips = torch.tensor([-1.0, 1.0]).expand(4, 3, 2, 2)
+    styles = {"a": (0, 1), "b": (2, 1), "c": (1, 3), "inside": (1, 2)}
+    sources = {name: mean + std * flips for name, (mean, std) in styles.items()}
+    plane = style_plane(from_model(torch.flatten, sources, {"t": 5 + flips}), synthetic=5)
+    assert plane.targets == {"t": [5, 1]}
+    assert sorted(plane.hulls["sources"]) == [[0, 1], [1, 3], [2, 1]]
+    assert len(plane.synthetic["edm"]) == 5
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--target", "fadde"), "Did you mean faded"),
+        (("--target", "pen"), "trained on pen"),
+        (("--curves", "edn"), "Did you mean edm"),
+        (("--curves", "control"), "needs a curve"),
+        (("--repeats", 1), "at least 2"),
+        (("--max-synthetic", -1), "at least 0"),
+        (("--eta", 1.5), "eta must lie"),
+        (("--radius", "sampling", "--space", "features"), "style space only"),
+        (("--image-size", 64), "fixes the image size"),
+        (("--features", "F.npz"), "Give it alone"),
+    ],
+)
+def test_bad_flags_are_refused(refusal, run, flags, message):
+    assert message in refusal("radius", "--ckpt", run, *flags)
+
+
+def test_missing_inputs_are_named(refusal, features_file, tmp_path):
+    (tmp_path / "best.safetensors").write_bytes(b"not a checkpoint")
+    assert "best.safetensors" in refusal("radius", "--ckpt", tmp_path)
+    assert "--ckpt RUN" in refusal("radius")
+    assert "--space style" in refusal("radius", "--data", "digits", "--target", "faded")
+    assert "--target" in refusal("radius", "--data", "digits", "--space", "style")
+    stored = "radius", "--features", features_file
+    assert "holds 2 repeats of 2" in refusal(*stored, "--repeats", 3)
+    assert "--eta 0.9" in refusal(*stored, "--eta", 0.5)
+    assert "only the curves edm, inter" in refusal(*stored, "--curves", "jitter")
+
+
+def test_every_command_runs_as_a_module_without_warnings():
+    script = (
+        "import runpy, sys, contextlib\n"
+        f"for name in {list(COMMANDS)}:\n"
+        "    sys.argv = [name, '--help']\n"
+        "    with contextlib.suppress(SystemExit):\n"
+        "        runpy.run_module(f'edm_theory.{name}', run_name='__main__', alter_sys=True)\n"
+    )
+    command = [sys.executable, "-W", "error::RuntimeWarning:runpy", "-c", script]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert all(f"edm-theory {name}" in printed for name in COMMANDS)
