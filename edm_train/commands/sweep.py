@@ -12,6 +12,7 @@ from edm_train.console import note, print_table, say
 from edm_train.errors import InputError, RunError
 from edm_train.sweeps import slurm as cluster
 from edm_train.sweeps.comparison import spell, varying
+from edm_train.sweeps.effective import dotted
 from edm_train.sweeps.local import run_locally
 from edm_train.sweeps.plan import PlannedRun, State, plan_runs, write_plan
 from edm_train.sweeps.sweep_file import parse_overrides, read_sweep_file
@@ -90,7 +91,7 @@ def _tally(states: Sequence[State]) -> str:
 def _print_runs(runs: Sequence[PlannedRun], states: Sequence[State], out: Path) -> None:
     given = [
         run.config.model_dump(mode="json", exclude_unset=True, exclude={"method_settings"})
-        | {f"{run.config.method}.{k}": v for k, v in run.config.method_settings.items()}
+        | dotted(run.config.method, run.config.method_settings)
         for run in runs
     ]
     shown = set(varying(given)) - {"data", "target", "method", "augment", "seed"}

@@ -9,7 +9,7 @@ from typing import Any
 
 from edm_train.console import warn
 from edm_train.result import Result
-from edm_train.sweeps.effective import EDM_SETTINGS, departures
+from edm_train.sweeps.effective import departures
 from edm_train.sweeps.estimates import Estimate, estimate
 from edm_train.sweeps.roles import Roles, Settings, settings_of
 
@@ -139,10 +139,8 @@ def _select(runs: Sequence[Result], roles: Roles) -> Cell:
 
 
 def _variant(settings: Settings, every: Sequence[Settings], example: Result) -> Settings:
-    notable = {*varying(every), *departures(example.config)} - {"method", "augment"}
-    if settings.get("average") == "none":
-        notable.discard("average")
-    notable -= {name for name in EDM_SETTINGS if name not in departures(example.config)}
+    asked_for = {n for n in varying(every) if Roles().of(n, settings.get(n, "")) != "row"}
+    notable = {*asked_for, *departures(example.config)} - {"method", "augment"}
     return {name: value for name, value in settings.items() if name in notable}
 
 

@@ -5,6 +5,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from edm_train.config import CIRCUMSTANCES, Config
+from edm_train.methods import METHODS
 
 EDM_SETTINGS = ("eta", "alpha_extra", "alpha_inter", "edm_momentum")
 UNUSED_BY_AUGMENT = {
@@ -34,7 +35,17 @@ def departures(config: Mapping[str, Any]) -> dict[str, Any]:
     preset = Config(**inputs, steps=config["steps"]).model_dump(mode="json")
     preset["steps"] = Config(**inputs).steps
     ignored = CIRCUMSTANCES | unused_settings(config)
-    return {k: v for k, v in config.items() if k not in ignored and v != preset.get(k)}
+    found = {k: v for k, v in config.items() if k not in ignored and v != preset.get(k)}
+    found.pop("method_settings", None)
+    # A plugin is never run just to read a result, so its defaults may be unknown.
+    method = METHODS.get(config["method"])
+    defaults = method.Settings().model_dump(mode="json") if method else {}
+    own = {k: v for k, v in config["method_settings"].items() if v != defaults.get(k)}
+    return found | dotted(config["method"], own)
+
+
+def dotted(method: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{method}.{name}": value for name, value in settings.items()}
 
 
 def data_name(config: Mapping[str, Any]) -> str:

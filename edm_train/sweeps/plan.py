@@ -17,7 +17,6 @@ from edm_train.data.discover import open_catalog
 from edm_train.data.partition import Task
 from edm_train.errors import InputError
 from edm_train.files import read_json, write_json
-from edm_train.methods import find_method
 from edm_train.processes import Processes
 from edm_train.run_folder import RunFolder
 from edm_train.sweeps.effective import data_name, departures, file_name, unused_settings
@@ -87,10 +86,8 @@ def _without_unused(config: Config) -> Config:
 def _folder_name(config: Config) -> Path:
     """Only what departs from the defaults is hashed, so a new setting renames no folder."""
     recorded = config.model_dump(mode="json")
-    defaults = find_method(config.method).Settings().model_dump(mode="json")
-    own = {k: v for k, v in config.method_settings.items() if v != defaults[k]}
-    identity = departures(recorded) | {"method_settings": own}
-    identity |= {"class_split": config.class_split and file_name(config.class_split)}
+    class_split = config.class_split and file_name(config.class_split)
+    identity = departures(recorded) | {"class_split": class_split}
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
     parts = (
         f"{data_name(recorded)}-{config.setting}-{config.preset}",

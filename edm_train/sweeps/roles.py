@@ -7,7 +7,7 @@ from typing import Any, Literal
 from edm_train.config import CIRCUMSTANCES
 from edm_train.errors import InputError, unknown
 from edm_train.result import Result
-from edm_train.sweeps.effective import EDM_SETTINGS, file_name, unused_settings
+from edm_train.sweeps.effective import EDM_SETTINGS, dotted, file_name, unused_settings
 
 Role = Literal["protocol", "row", "candidate"]
 Settings = dict[str, Any]
@@ -29,7 +29,7 @@ def settings_of(result: Result) -> Settings:
     config = result.config
     ignored = IGNORED | unused_settings(config)
     settings = {name: value for name, value in config.items() if name not in ignored}
-    settings |= {f"{config['method']}.{k}": v for k, v in config["method_settings"].items()}
+    settings |= dotted(config["method"], config["method_settings"])
     weights = f"{file_name(config['weights'])} ({result.weights_fingerprint})"
     return settings | {
         "data": result.data_fingerprint,

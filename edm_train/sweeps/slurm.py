@@ -52,8 +52,12 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
     valid = submitit.SlurmExecutor._valid_parameters()
     for name in parameters.keys() - valid:
         raise unknown("[slurm] setting", name, sorted(valid))
-    if not isinstance(parameters.get("time", 0), int):
-        raise InputError("In [slurm], time is a whole number of minutes, as in: time = 240.")
+    for name in ("time", "array_parallelism"):  # Submitit does arithmetic with these.
+        if not isinstance(value := parameters.get(name, 0), int):
+            unit = "minutes" if name == "time" else "jobs"
+            raise InputError(f"In [slurm], {name} is {value!r}. Give {unit}, as in: {name} = 60.")
+    if not isinstance(parameters.get("additional_parameters", {}), dict):
+        raise InputError("In [slurm], write: additional_parameters = {nice = 10}.")
     if not isinstance(parameters.get("setup", []), list):
         raise InputError('In [slurm], setup is a list of commands: setup = ["module load cuda"].')
 

@@ -55,7 +55,7 @@ def test_folders_depend_on_the_run_and_not_on_how_it_was_written(planned, stripe
     (plain,) = planned("target = 'dawn'")
     (verbose,) = planned("target = 'Dawn'\nlr = 5e-3\nerm.batch_norm = 'pooled'", "--data", moved)
     assert plain["folder"] == verbose["folder"]
-    assert plain["folder"].endswith("-closed-demo/dawn/erm-none-seed0-17c1b26b")
+    assert plain["folder"].endswith("-closed-demo/dawn/erm-none-seed0-6f677fe1")
     assert planned("target = 'dawn'\nlr = 1e-3")[0]["folder"] != plain["folder"]
 
 

@@ -93,13 +93,11 @@ def test_candidates_are_compared_on_the_seeds_they_share(add, rows):
 
 
 def test_a_methods_numbers_are_selected_but_its_switches_and_eta_are_rows(add, rows):
-    for alpha, loss, val in [(0.1, "entropy", 0.8), (1, "entropy", 0.7), (1, "other", 0.1)]:
+    for alpha, loss, val in [(0.1, "entropy", 0.8), (1, "entropy", 0.7), (1, "cross-entropy", 0.1)]:
         add(0.5, val, method="dann", method_settings={"alpha": alpha, "domain_loss": loss})
     add(0.5, 0.6, augment="edm"), add(0.4, 0.7, augment="edm", eta=0.5)
     found = rows()
-    assert list(found) == [
-        "erm+edm", "erm+edm eta=0.5", "dann dann.domain_loss=entropy", "dann dann.domain_loss=other"
-    ]  # fmt: skip
+    assert list(found) == ["erm+edm", "erm+edm eta=0.5", "dann", "dann dann.domain_loss=entropy"]
     assert found["dann dann.domain_loss=entropy"]["selection"]["a"]["chosen"] == {"dann.alpha": 0.1}
     assert accuracy(rows("--select", "eta")["erm+edm"])["mean"] == 0.4
 
