@@ -1,0 +1,133 @@
+"""Tables, built a column at a time. A column is either published or measured, never both."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+
+from analysis.evidence import CITATION, Evidence, data_title, label, records, row_label
+from edm_train.data.benchmarks import BENCHMARKS
+from edm_train.sweeps import wording
+from edm_train.sweeps.comparison import Comparison
+from edm_train.sweeps.sheets import NOT_RUN, Entry, Sheet, gain_entry, mean_entry, signed
+
+AVERAGE = "avg"
+UNPUBLISHED = "–"
+RANKS = "Bold is a column's best, and underlined its second best."
+ONE_SEED = "A cell of one seed shows that the method trains. It ranks nothing, whatever its mark."
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    cells: dict[str, Entry | str]
+    """By the row's label."""
+    absent: str = NOT_RUN
+
+
+@dataclass(frozen=True)
+class Block:
+    """The columns for one data set in one setting."""
+
+    evidence: Evidence
+    data: str
+    setting: str
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return self.evidence.on(self.data, self.setting)
+
+    @property
+    def targets(self) -> list[str]:
+        """A benchmark's domains, so that no average leaves one out; otherwise those run."""
+        if self.data in BENCHMARKS:
+            return [*BENCHMARKS[self.data].domains, AVERAGE]
+        found = sorted({target for own in self.comparisons for target in own.targets})
+        return found + [AVERAGE] * (len(found) > 1)
+
+    def published(self, metric: str, target: str, title: str = "") -> Column:
+        values = self._published(metric, target)
+        cells = {label(*key): Entry(f"{v:.2f}", {"": v}) for key, v in values.items()}
+        return ranked(Column(f"Published {title or target}", {**cells}, UNPUBLISHED))
+
+    def published_gain(self, metric: str, target: str, title: str = "") -> Column:
+        values = self._published(metric, target)
+        gains = {
+            label(method, augment): round(value - values[method, "none"], 2)
+            for (method, augment), value in values.items()
+            if augment != "none"
+        }
+        cells = {name: Entry(signed(gain), {"": gain}) for name, gain in gains.items()}
+        return Column(f"Published {title or target}", {**cells}, UNPUBLISHED)
+
+    def measured(self, metric: str, target: str, title: str = "") -> list[Column]:
+        """One column for each protocol, and an empty one if there is none."""
+        columns = []
+        for own in self.comparisons:
+            over = self.own_names(own, target)
+            cells = {row_label(r): mean_entry(r.mean(attrgetter(metric), over)) for r in own.rows}
+            columns.append(ranked(Column(self._title(own, title or target), cells)))
+        return columns or [Column(f"Ours {title or target}", {})]
+
+    def measured_gain(self, metric: str, target: str, title: str = "") -> list[Column]:
+        columns = []
+        for own in self.comparisons:
+            over, cells = self.own_names(own, target), {}
+            for row in own.rows:
+                if row.settings["augment"] != "none":
+                    base = own.base_of(row)
+                    gain = base and row.gain_over(base, attrgetter(metric), over)
+                    cells[row_label(row)] = gain_entry(gain)
+            columns.append(Column(self._title(own, title or target), cells))
+        return columns or [Column(f"Ours {title or target}", {})]
+
+    def notes(self) -> list[str]:
+        return [
+            f"Ours ({self.evidence.name(own)}). {self.evidence.protocol(own)} "
+            + wording.selection_note(own)
+            for own in self.comparisons
+        ] or [f"Ours: {data_title(self.data)} was not run."]
+
+    def _published(self, metric: str, target: str) -> dict[tuple[str, str], float]:
+        every = self.evidence.published
+        wanted = [self.data, self.setting, metric, target]
+        own = every[(every[["dataset", "setting", "metric", "target"]] == wanted).all(axis=1)]
+        return {(cell.method, cell.augment): cell.value for cell in own.itertuples()}
+
+    def own_names(self, comparison: Comparison, target: str) -> list[str]:
+        """What this copy of the data calls the domains of a column."""
+        benchmark = BENCHMARKS.get(self.data)
+        own = {benchmark.domain_named(t): t for t in comparison.targets} if benchmark else {}
+        names = self.targets[:-1] if target == AVERAGE else [target]
+        return [own.get(name, name) for name in names]
+
+    def _title(self, comparison: Comparison, title: str) -> str:
+        return f"Ours ({self.evidence.name(comparison)}) {title}"
+
+
+def published_note(blocks: Iterable[Block]) -> str:
+    presets = {records(own)[0].preset for block in blocks for own in block.comparisons}
+    note = f"Published: {CITATION}, ResNet-18 at 224 px, with no spread or seeds stated."
+    reduced = " Presets other than paper are other protocols, and reproduce no published figure."
+    return note + reduced * bool(presets - {"paper"})
+
+
+def ranked(column: Column) -> Column:
+    """Cells that print alike share a rank. A lone cell is the best of nothing."""
+    entries = {name: cell for name, cell in column.cells.items() if isinstance(cell, Entry)}
+    values = {name: round(cell.numbers[""] or 0, 2) for name, cell in entries.items()}
+    ranks = dict(zip(sorted(set(values.values()), reverse=True), (1, 2), strict=False))
+    marked = {name: replace(cell, rank=ranks.get(values[name])) for name, cell in entries.items()}
+    return replace(column, cells=column.cells | marked) if len(entries) > 1 else column
+
+
+def sheet(title: str, columns: Sequence[Column], notes: Sequence[str]) -> Sheet:
+    """Rows come in the order in which the columns first name them."""
+    names = dict.fromkeys(name for column in columns for name in column.cells)
+    rows: list[list[Entry | str]] = [
+        [name, *(column.cells.get(name, column.absent) for column in columns)] for name in names
+    ]
+    entries = [cell for row in rows for cell in row if isinstance(cell, Entry)]
+    marks = [RANKS] * any(entry.rank for entry in entries)
+    caution = [ONE_SEED] * any(entry.numbers.get(" seeds") == 1 for entry in entries)
+    head = ["Method", *(column.title for column in columns)]
+    return Sheet(title, head, rows, [*notes, *marks, *caution])

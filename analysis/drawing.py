@@ -1,0 +1,47 @@
+"""What the figures share."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from analysis.evidence import Evidence, records
+from edm_theory.figures.theme import GREY, PANEL, caption
+from edm_train.sweeps.comparison import Comparison
+from edm_train.sweeps.sheets import NOT_RUN
+
+Figures = Iterator[tuple[str, Figure]]
+"""Each with the ending of its file's name."""
+
+
+def for_each_protocol(
+    evidence: Evidence, draw: Callable[[Comparison], tuple[Figure, Sequence[str]]]
+) -> Figures:
+    """`draw` returns a figure of one closed-set protocol, and the paragraphs of its caption."""
+    for comparison in evidence.on(None, "closed"):
+        figure, paragraphs = draw(comparison)
+        caption(figure, [*paragraphs, evidence.protocol(comparison)])
+        name = f"_{records(comparison)[0].data}_{evidence.name(comparison)}"
+        yield re.sub(r"\W", "_", name), figure
+
+
+def grid(rows: int, columns: int, panel: tuple[float, float] = PANEL) -> tuple[Figure, np.ndarray]:
+    figure = Figure(figsize=(max(panel[0] * columns, 2 * PANEL[0]), panel[1] * rows))
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def not_run(axes: Axes, title: str) -> None:
+    axes.text(0.5, 0.5, NOT_RUN, color=GREY, ha="center", va="center", transform=axes.transAxes)
+    axes.set(title=title, xticks=[], yticks=[])
+
+
+def shared_legend(figure: Figure, columns: int = 6) -> None:
+    """Above the panels, with each label that any of them has."""
+    entries = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    if entries:
+        figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns)

@@ -1,0 +1,97 @@
+"""All that the tables and figures are drawn from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import pandas as pd
+
+from analysis import PAPER_FIGS
+from analysis.stored import Record, Timing, read_stored
+from edm_theory.maths.curves import title
+from edm_train.data.benchmarks import BENCHMARKS
+from edm_train.sweeps import wording
+from edm_train.sweeps.comparison import Comparison, Row, compare, spell
+
+CITATION = "Cao and Chen (AAAI 2024)"
+METHOD_TITLES = {
+    "crossgrad": "CrossGrad",
+    "cumix": "CuMix",
+    "difex-norm": "DIFEX-norm",
+    "difex-ori": "DIFEX-ori",
+    "epi-fcr": "Epi-FCR",
+    "erm-ensemble": "ERM ensemble",
+    "groupdro": "GroupDRO",
+    "andmask": "ANDMask",
+    "mixstyle": "MixStyle",
+    "mixup": "Mixup",
+    "vrex": "VREx",
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    comparisons: list[Comparison]
+    """One for each protocol. Their runs are `Record`s, selected as by `edm-train results`."""
+    timings: list[Timing]
+    published: pd.DataFrame
+
+    def on(self, data: str | None, setting: str) -> list[Comparison]:
+        """Those on one data set, or with None on any."""
+        firsts = ((own, records(own)[0]) for own in self.comparisons)
+        return [c for c, r in firsts if r.config["setting"] == setting and data in (None, r.data)]
+
+    def name(self, comparison: Comparison) -> str:
+        """The preset, numbered if other protocols on this data have it too."""
+        first = records(comparison)[0]
+        others = self.on(first.data, first.config["setting"])
+        alike = [other for other in others if records(other)[0].preset == first.preset]
+        return first.preset + f" {alike.index(comparison) + 1}" * (len(alike) > 1)
+
+    def protocol(self, comparison: Comparison) -> str:
+        copies = sorted({record.data_copy for record in records(comparison)})
+        note = wording.protocol_note(comparison, self.comparisons)
+        return f"{note} Copy of the data: {'; '.join(copies)}."
+
+
+def load_evidence(folder: Path) -> Evidence:
+    found = [read_stored(path, Record) for path in sorted(folder.glob("records/**/*.json"))]
+    timings = [read_stored(path, Timing) for path in sorted(folder.glob("timings/*.json"))]
+    return Evidence(compare(found), timings, pd.read_csv(PAPER_FIGS / "published.csv"))
+
+
+def records(comparison: Comparison) -> list[Record]:
+    return cast(list[Record], comparison.runs)
+
+
+def by_seed(row: Row | None, target: str) -> dict[int, Record]:
+    runs = row.cells[target].runs if row and target in row.cells else {}
+    return cast(dict[int, Record], dict(sorted(runs.items())))
+
+
+def plain_row(comparison: Comparison, method: str, augment: str) -> Row | None:
+    """The row of that method and augmentation that has no unusual setting."""
+    wanted = label(method, augment)
+    return next((row for row in comparison.rows if row_label(row) == wanted), None)
+
+
+def pairs(comparison: Comparison, target: str) -> Iterator[tuple[Record, Record]]:
+    """Each augmented run, after the run of its method and seed without augmentation."""
+    for row in comparison.rows:
+        bases = by_seed(comparison.base_of(row), target)
+        yield from ((bases[s], run) for s, run in by_seed(row, target).items() if s in bases)
+
+
+def label(method: str, augment: str = "none") -> str:
+    """As the paper writes a row: ERM + EDM."""
+    name = METHOD_TITLES.get(method.lower(), method.upper())
+    return name if augment == "none" else f"{name} + {title(augment)}"
+
+
+def row_label(row: Row) -> str:
+    return ", ".join([label(row.settings["method"], row.settings["augment"]), *spell(row.variant)])
+
+
+def data_title(data: str) -> str:
+    return BENCHMARKS[data].title if data in BENCHMARKS else data

@@ -1,0 +1,1 @@
+"""One script for each figure. Its `build(evidence)` yields the figures."""

@@ -1,0 +1,102 @@
+"""Fig. 2 with real styles: sources, supported domains, both hulls, the target and r."""
+
+import math
+from itertools import zip_longest
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Polygon
+from sklearn.decomposition import PCA
+
+from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
+from analysis.evidence import Evidence, records
+from edm_theory.estimates.radius import STYLE_SYNTHETIC
+from edm_theory.estimates.style_plane import corners
+from edm_theory.figures.theme import BLUE, GREEN, INK, ORANGE, RED, short
+from edm_theory.maths.hull import convex_hull
+from edm_train.features.folds import draw_styles
+from edm_train.randomness import stream
+from edm_train.styles import StyleSampler, extrapolation_weights
+from edm_train.sweeps.comparison import Comparison
+
+EDM = StyleSampler()
+CAPTION = (
+    "A style is a domain's channel means and deviations. The plane holds the first two principal "
+    f"components of the points shown, from {STYLE_SYNTHETIC} draws at η = {EDM.eta}. r is the "
+    "exact distance, in the full space, from the target to the hull of the sources, and to that of "
+    "the sources with these synthetic domains. Synthetic domains can fall outside the supported "
+    "domains' hull, since mixing variances with squared weights lowers contrast."
+)
+
+
+def build(evidence: Evidence) -> Figures:
+    return for_each_protocol(evidence, draw)
+
+
+def draw(comparison: Comparison) -> tuple[Figure, list[str]]:
+    targets = comparison.targets
+    columns = min(len(targets), 2)
+    figure, panels = grid(math.ceil(len(targets) / columns), columns, (5.6, 4.4))
+    styles = {run.targets[0]: run.styles for run in records(comparison) if run.styles}
+    for target, axes in zip_longest(targets, panels.flat):
+        if target is None:
+            axes.remove()
+        elif len(styles.get(target, ())) > 2:
+            plot(axes, styles[target], target)
+        else:
+            not_run(axes, short(target))
+    shared_legend(figure, 4)
+    return figure, [CAPTION]
+
+
+def supported_domains(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One for each source (Eq. 8)."""
+    means, deviations = np.split(sources, 2, axis=1)
+    weights = extrapolation_weights(len(sources), EDM.alpha_extra, EDM.eta, rng)
+    return np.hstack([weights @ means, np.sqrt(weights**2 @ deviations**2)])
+
+
+def plot(axes: Axes, styles: dict[str, list[float]], name: str) -> None:
+    target, rng = np.array(styles[name]), stream(0, "figure 2")
+    sources = np.array([style for domain, style in styles.items() if domain != name])
+    supported = np.vstack([supported_domains(sources, rng) for _ in range(STYLE_SYNTHETIC)])
+    synthetic = draw_styles(EDM.draw, sources, STYLE_SYNTHETIC, rng)
+    plane = PCA(2).fit(np.vstack([sources, supported, synthetic, target]))
+    project = plane.transform
+
+    for points, color, text in (
+        (np.vstack([sources, supported]), GREEN, "hull of the supported domains"),
+        (sources, ORANGE, "hull of the sources"),
+    ):
+        outline = corners(project(points).tolist())
+        look = {"facecolor": (color, 0.25), "edgecolor": color, "linewidth": 2}
+        axes.add_patch(Polygon(outline, label=text, **look))
+    axes.scatter(*project(supported).T, s=12, marker="^", color=GREEN, label="supported domain")
+    axes.scatter(*project(synthetic).T, s=9, color=BLUE, alpha=0.7, label="synthetic domain")
+    axes.scatter(*project(sources).T, s=30, marker="s", color=INK, zorder=3, label="source")
+    name_points(axes, [domain for domain in styles if domain != name], project(sources))
+
+    radii = []
+    for points, dashes, text in (
+        (sources, "-", "r from the sources"),
+        (np.vstack([sources, synthetic]), ":", "r with EDM"),
+    ):
+        hull = convex_hull(target, points)
+        axes.plot(*project([target, hull.weights @ points]).T, dashes, color=RED, label=text)
+        radii.append(hull.distance)
+    axes.scatter(*project([target]).T, s=170, marker="*", color=RED, zorder=3, label="target")
+    axes.set_title(f"{short(name)}: r = {radii[0]:.3f}, with EDM {radii[1]:.3f}")
+    first, second = plane.explained_variance_ratio_
+    axes.set_xlabel(f"Component 1 (the plane keeps {first + second:.1%} of the variance)")
+    axes.set_ylabel("Component 2")
+    axes.margins(0.1, 0.25)
+    axes.set_aspect("equal", adjustable="datalim")
+
+
+def name_points(axes: Axes, names: list[str], points: np.ndarray) -> None:
+    """Neighbours get different heights, so that their names stay apart."""
+    line = {"arrowstyle": "-", "color": INK, "linewidth": 0.7}
+    for order, index in enumerate(points[:, 0].argsort()):
+        place = {"xytext": (0, 32 + 14 * (order % 2)), "textcoords": "offset points"}
+        axes.annotate(short(names[index]), points[index], ha="center", arrowprops=line, **place)

@@ -1,0 +1,63 @@
+"""Fig. 5: target accuracy against η."""
+
+from itertools import cycle
+from statistics import fmean
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
+from analysis.evidence import Evidence, by_seed, label, plain_row
+from edm_theory.figures.theme import PALETTE, short
+from edm_train.sweeps.comparison import Comparison, Row
+from edm_train.sweeps.estimates import estimate
+from edm_train.sweeps.wording import seeds_in_words
+
+CAPTION = (
+    "Lower η extrapolates further. A line uses only the seeds that it has at every η; bars are "
+    "standard errors, which one seed lacks. Dotted: the method without EDM, on the same seeds. "
+    "Choosing η from this figure would be selecting on target labels."
+)
+
+
+def build(evidence: Evidence) -> Figures:
+    return for_each_protocol(evidence, draw)
+
+
+def draw(comparison: Comparison) -> tuple[Figure, list[str]]:
+    figure, panels = grid(1, len(comparison.targets), (3.3, 3.2))
+    by_method: dict[str, list[Row]] = {}
+    for row in comparison.rows:
+        if row.settings["augment"] == "edm" and row.variant.keys() <= {"eta"}:
+            by_method.setdefault(row.settings["method"], []).append(row)
+    looks = dict(zip(by_method, zip(cycle(PALETTE), cycle("os^Dv")), strict=False))
+    for target, axes in zip(comparison.targets, panels.flat, strict=True):
+        for method, rows in by_method.items():
+            plot(axes, target, rows, plain_row(comparison, method, "none"), *looks[method])
+        if axes.has_data():
+            axes.set(title=short(target), xlabel="η", ylabel="Target accuracy, %")
+        else:
+            not_run(axes, short(target))
+    shared_legend(figure, 4)
+    return figure, [CAPTION]
+
+
+def accuracies(row: Row | None, target: str) -> dict[int, float]:
+    runs = by_seed(row, target).items()
+    return {seed: 100 * r.target_accuracy for seed, r in runs if r.target_accuracy is not None}
+
+
+def plot(
+    axes: Axes, target: str, rows: list[Row], base: Row | None, color: str, marker: str
+) -> None:
+    along = {row.settings["eta"]: own for row in rows if (own := accuracies(row, target))}
+    seeds = sorted(set.intersection(*map(set, along.values()))) if len(along) > 1 else []
+    means = [m for eta in sorted(along) if (m := estimate(along[eta][seed] for seed in seeds))]
+    if not means:
+        return
+    name = f"{label(rows[0].settings['method'], 'edm')}, {seeds_in_words(seeds)}"
+    y, errors = [m.mean for m in means], [m.standard_error or 0 for m in means]
+    axes.errorbar(sorted(along), y, errors, color=color, marker=marker, label=name)
+    plain = accuracies(base, target)
+    if plain.keys() >= set(seeds):
+        axes.axhline(fmean(plain[seed] for seed in seeds), color=color, linestyle=":")

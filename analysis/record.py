@@ -1,0 +1,137 @@
+"""`python -m analysis.record`: reduce finished runs to their records."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from analysis import PAPER_FIGS
+from analysis.probes import embed, probe
+from analysis.stored import Record, read_stored, short_digest, without_paths
+from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
+from edm_theory.estimates.radius import STYLE_CURVES
+from edm_theory.maths.theorem import Terms
+from edm_theory.tables import versions
+from edm_train.commandline import run
+from edm_train.console import note, say
+from edm_train.errors import InputError
+from edm_train.features.errors import UnavailableError
+from edm_train.files import to_json, write_text
+from edm_train.learner import RESTYLING
+from edm_train.result import Result, read_result
+from edm_train.sweeps.comparison import target_of
+from edm_train.sweeps.effective import data_name, file_name
+from edm_train.sweeps.finding import finished_runs
+from edm_train.sweeps.roles import settings_of
+
+REPEATS = 3
+DIGITS = 5
+
+
+def record_runs(
+    runs: tyro.conf.Positional[Path],
+    out: Path = PAPER_FIGS / "records",
+    data: str | None = None,
+    data_copy: str | None = None,
+    device: str = "auto",
+) -> None:
+    """Reduce each finished run to a record: its result, r, forecast, probes and a t-SNE.
+
+    A run that already has its record is skipped.
+
+    Args:
+        runs: A run's folder, or a folder of runs.
+        out: The folder of records.
+        data: Where the runs' data has moved.
+        data_copy: Which copy of the data it is, for the tables. By default its folder's name.
+        device: auto, cpu, cuda or cuda:INDEX.
+    """
+    folders = finished_runs(runs)
+    if not folders:
+        raise InputError(f"No run under {runs} has finished. `edm-train results` shows why.")
+    written = 0
+    for number, folder in enumerate(folders, 1):
+        result = read_result(folder)
+        path = out / record_name(result)
+        if path.exists() and _scores(read_stored(path, Record)) == _scores(result):
+            continue
+        note(f"[{number}/{len(folders)}] Recording {folder}")
+        subject = from_checkpoint(folder, data=data, device=device)
+        write_text(path, to_json(reduce_run(result, subject, data_copy)) + "\n")
+        written += 1
+    say(f"{out} has the records of these {len(folders)} runs, {written} of them new.")
+
+
+def reduce_run(result: Result, subject: Subject, data_copy: str | None) -> dict[str, Any]:
+    config = result.config
+    subject.name = "The run"  # Its path must not reach the record by way of a message.
+    curve = config["augment"] if config["augment"] in RESTYLING else "edm"
+    domains = (*subject.sources, *subject.targets)
+    parts: dict[str, Callable[[], Any]] = {
+        "styles": lambda: {name: subject.style(subject.rows(name)) for name in domains},
+        "radius": lambda: _radius(subject, curve),
+        "bound": lambda: _bound(subject, config),
+        "forecast": lambda: forecast(subject),
+        "probes": lambda: probe(subject),
+        "embedding": lambda: embed(subject),
+    }
+    measured, left_out = {}, {}
+    for name, measure in parts.items():
+        try:
+            if len(result.targets) != 1:
+                raise UnavailableError("It is measured on runs with exactly one target.")
+            measured[name] = _rounded(measure())
+        except UnavailableError as error:
+            left_out[name] = str(error)
+    return {
+        **vars(result),
+        "config": without_paths(config),
+        "data": data_name(config),
+        "data_copy": data_copy or file_name(config["data"]),
+        **{name: config[name] for name in ("preset", "method", "augment", "seed")},
+        **measured,
+        "left_out": left_out,
+    }
+
+
+def record_name(result: Result) -> Path:
+    config = result.config
+    parts = (
+        f"{data_name(config)}-{config['setting']}-{config['preset']}",
+        target_of(result),
+        f"{config['method']}-{config['augment']}-seed{config['seed']}-"
+        + short_digest(settings_of(result)),
+    )
+    return Path(*(re.sub(r"[^\w+-]", "_", part) for part in parts)).with_suffix(".json")
+
+
+def _radius(subject: Subject, curve: str) -> Radius:
+    in_style = radius(subject, space="style", curves=[*STYLE_CURVES, curve])
+    in_features = radius(subject, space="features", curves=[curve], repeats=REPEATS)
+    return replace(in_features, style=in_style)
+
+
+def _bound(subject: Subject, config: dict[str, Any]) -> dict[str, Terms]:
+    if (config["method"], config["augment"], config["seed"]) != ("erm", "none", 0):
+        raise UnavailableError("It costs more than the rest, so only plain ERM at seed 0 has it.")
+    return versions(bound(subject, repeats=REPEATS))
+
+
+def _scores(result: Result) -> tuple[Any, ...]:
+    return result.val_accuracy, result.target_scores
+
+
+def _rounded(value: Any) -> Any:
+    return json.loads(to_json(value), parse_float=lambda text: float(f"{float(text):.{DIGITS}g}"))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run(record_runs, "python -m analysis.record", argv)
+
+
+if __name__ == "__main__":
+    main()

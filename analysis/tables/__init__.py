@@ -1,0 +1,1 @@
+"""One script for each table. Its `build(evidence)` returns the sheets."""

@@ -1,0 +1,16 @@
+"""Scores and gains on data that the paper has no table for, such as your own."""
+
+from analysis.columns import Block
+from analysis.evidence import Evidence, records
+from analysis.scores import scores_and_gains
+from edm_train.sweeps.sheets import Sheet
+
+METRICS = {"closed": ["target_accuracy"], "open": ["target_accuracy", "h_score", "h_score_oracle"]}
+
+
+def build(evidence: Evidence) -> list[Sheet]:
+    firsts = (records(comparison)[0] for comparison in evidence.comparisons)
+    found = {(record.data, record.config["setting"]) for record in firsts}
+    found -= set(zip(evidence.published["dataset"], evidence.published["setting"], strict=True))
+    blocks = (Block(evidence, data, setting) for data, setting in sorted(found))
+    return [s for b in blocks for s in scores_and_gains("Other data", b, *METRICS[b.setting])]

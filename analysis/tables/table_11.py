@@ -1,0 +1,12 @@
+"""Table 11: open-set H-score on Office-Home."""
+
+from analysis.columns import Block
+from analysis.evidence import Evidence
+from analysis.scores import scores_and_gains
+from edm_train.sweeps.sheets import Sheet
+
+
+def build(evidence: Evidence) -> list[Sheet]:
+    return scores_and_gains(
+        "Table 11", Block(evidence, "office_home", "open"), "h_score", "h_score_oracle"
+    )

@@ -1,0 +1,29 @@
+"""Table 2: open-set accuracy and H-score, averaged over targets."""
+
+from analysis.columns import AVERAGE, Block, published_note, sheet
+from analysis.evidence import Evidence, data_title
+from edm_train.sweeps.sheets import Sheet
+from edm_train.sweeps.wording import MEANS
+
+READING = (
+    "Accuracy is on known classes. Our H-score fixes its threshold on source validation; the "
+    "oracle H-score tunes it on target labels, as the authors' code does. Tables 8 to 11 have "
+    "each target, also where too few were run for an average."
+)
+
+
+def build(evidence: Evidence) -> list[Sheet]:
+    return [summary(Block(evidence, data, "open")) for data in ("pacs", "office_home")]
+
+
+def summary(block: Block) -> Sheet:
+    columns = [
+        block.published("accuracy", AVERAGE, "accuracy"),
+        block.published("h_score", AVERAGE, "oracle H-score"),
+        *block.measured("target_accuracy", AVERAGE, "accuracy"),
+        *block.measured("h_score", AVERAGE, "H-score"),
+        *block.measured("h_score_oracle", AVERAGE, "oracle H-score"),
+        *block.measured("auroc", AVERAGE, "AUROC"),
+    ]
+    title = f"Table 2. {data_title(block.data)}, open set, averaged over targets"
+    return sheet(title, columns, [*block.notes(), MEANS, READING, published_note([block])])

@@ -1,0 +1,10 @@
+"""Table 5: closed-set accuracy on PACS."""
+
+from analysis.columns import Block
+from analysis.evidence import Evidence
+from analysis.scores import scores_and_gains
+from edm_train.sweeps.sheets import Sheet
+
+
+def build(evidence: Evidence) -> list[Sheet]:
+    return scores_and_gains("Table 5", Block(evidence, "pacs", "closed"), "target_accuracy")

@@ -1,0 +1,10 @@
+"""Table 7: closed-set accuracy on DomainNet."""
+
+from analysis.columns import Block
+from analysis.evidence import Evidence
+from analysis.scores import scores_and_gains
+from edm_train.sweeps.sheets import Sheet
+
+
+def build(evidence: Evidence) -> list[Sheet]:
+    return scores_and_gains("Table 7", Block(evidence, "domainnet", "closed"), "target_accuracy")

@@ -1,0 +1,10 @@
+"""Table 9: open-set accuracy on Office-Home."""
+
+from analysis.columns import Block
+from analysis.evidence import Evidence
+from analysis.scores import scores_and_gains
+from edm_train.sweeps.sheets import Sheet
+
+
+def build(evidence: Evidence) -> list[Sheet]:
+    return scores_and_gains("Table 9", Block(evidence, "office_home", "open"), "target_accuracy")

@@ -1,0 +1,50 @@
+"""`python -m analysis.timing`: measure the step times that Table 4 shows."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+import tyro
+
+from analysis import PAPER_FIGS
+from analysis.stored import Timing, short_digest, without_paths
+from edm_train.bench.benchmark import bench
+from edm_train.commandline import run
+from edm_train.console import say
+from edm_train.files import write_json
+from edm_train.sweeps.effective import data_name
+from edm_train.sweeps.plan import plan_runs
+from edm_train.sweeps.sweep_file import read_sweep_file
+
+
+def time_steps(
+    file: tyro.conf.Positional[Path],
+    out: Path = PAPER_FIGS / "timings",
+    data: str | None = None,
+    rounds: int = 5,
+) -> None:
+    """Run `edm-train bench` on every run of a sweep file. Keep the machine otherwise idle.
+
+    Args:
+        file: A sweep file.
+        out: The folder of timings. A new one replaces that of the same run and hardware.
+        data: Replaces the file's data.
+        rounds: How many turns our step and the baseline's each get.
+    """
+    sweep = read_sweep_file(file, {"data": data} if data else {})
+    for planned in plan_runs(sweep.grids, out):
+        result = bench(planned.config, rounds)
+        config = without_paths(result.config.model_dump(mode="json"))
+        kept = {f.name: getattr(result, f.name) for f in fields(Timing) if hasattr(result, f.name)}
+        name = "-".join([data_name(config), config["preset"], config["method"], config["augment"]])
+        path = out / f"{name}-{short_digest([config, result.hardware])}.json"
+        write_json(path, Timing(**kept | {"config": config}))
+        say(f"{path}: {result.step_ms:,.1f} ms, baseline {result.baseline_step_ms:,.1f} ms")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run(time_steps, "python -m analysis.timing", argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""Sweep, records and figures, end to end, and the files that the repository keeps."""
+
+import json
+import shutil
+
+import pytest
+
+from analysis import PAPER_FIGS, figures, tables
+from analysis.__main__ import main, scripts_in
+from analysis.evidence import label, load_evidence
+from edm_train.methods import find_method
+from edm_train.sweeps.sweep_file import expand, read_sweep_file
+
+SWEEPS = PAPER_FIGS.parent / "sweeps"
+
+
+def test_from_a_sweep_on_digits_to_every_table_and_figure(
+    edm_train, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("analysis.record.REPEATS", 2)
+    monkeypatch.setattr("edm_theory.estimates.radius.STYLE_REPEATS", 2)
+    monkeypatch.setattr("analysis.probes.EMBEDDED_IMAGES", 160)
+    file, runs, out = tmp_path / "s.toml", tmp_path / "runs", tmp_path / "runs/figures"
+    file.write_text(
+        "data = 'digits'\npreset = 'demo'\ntarget = 'faded'\naugment = ['none', 'edm']\n"
+        "steps = 20\nimage_size = 8\ndevice = 'cpu'"
+    )
+    edm_train("sweep", file, "--out", runs)
+    main(["--runs", str(runs)])
+
+    for name in scripts_in(tables):
+        assert {path.suffix for path in out.glob(f"{name}.*")} == {".md", ".csv", ".tex"}
+    for name in scripts_in(figures):
+        assert {path.suffix for path in out.glob(f"{name}*")} == {".png", ".pdf"}
+    texts = [path.read_text() for path in sorted(out.glob("records/**/*.json"))]
+    assert not any(str(tmp_path) in text for text in texts)
+    edm, plain = map(json.loads, texts)
+    assert (plain["left_out"], list(edm["left_out"])) == ({}, ["bound"])
+    assert edm["forecast"]["true_error_oracle"] == pytest.approx(1 - edm["target_accuracy"], 1e-3)
+    gain = 100 * (edm["target_accuracy"] - plain["target_accuracy"])
+    assert f"{abs(gain):.2f} (1)" in (out / "other_data.md").read_text()
+
+    stamps = {path: path.stat().st_mtime_ns for path in out.glob("records/**/*.json")}
+    main(["--runs", str(runs), "--only", "table_3"])
+    assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
+    capsys.readouterr()
+    assert edm_train("results", out / "records", "--json") == edm_train("results", runs, "--json")
+
+
+def test_the_committed_tables_are_those_of_the_committed_records(tmp_path):
+    for folder in ("records", "timings"):
+        shutil.copytree(PAPER_FIGS / folder, tmp_path / folder)
+    main(["--out", str(tmp_path), "--only", *scripts_in(tables)])
+    redrawn = sorted(tmp_path.glob("*.md"))
+    assert len(redrawn) >= 11
+    for table in redrawn:
+        assert table.read_text() == (PAPER_FIGS / table.name).read_text(), "Run `make figures`."
+    assert sum(path.stat().st_size for path in tmp_path.glob("records/**/*.json")) < 5e6
+
+
+def configs(name):
+    return [c for grid in read_sweep_file(SWEEPS / name, {}).grids for c in expand(grid)]
+
+
+@pytest.mark.parametrize(
+    ("files", "table"),
+    [
+        ("paper/step_time small/step_time", 4),
+        ("paper/closed_pacs small/closed_set", 5),
+        ("paper/closed_office_home", 6),
+        ("paper/closed_domainnet", 7),
+        ("paper/open_set small/open_set", 8),
+    ],
+)
+def test_the_sweep_files_cover_every_published_row(tmp_path, files, table):
+    published = load_evidence(tmp_path).published.query(f"table == {table}")
+    wanted = {(cell.setting, label(cell.method, cell.augment)) for cell in published.itertuples()}
+    for name in files.split():
+        runs = configs(f"{name}.toml")
+        assert {(run.setting, label(run.method, run.augment)) for run in runs} >= wanted
+        for run in runs:
+            find_method(run.method).Settings(**run.method_settings)

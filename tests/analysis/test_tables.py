@@ -1,0 +1,119 @@
+import pytest
+
+from analysis.__main__ import main
+from analysis.stored import Timing
+from analysis.tables import controls, table_1, table_2, table_3, table_4, table_5, table_10
+from edm_train import Config
+from edm_train.data.benchmarks import PACS
+from edm_train.files import write_json
+
+
+def cells(sheet):
+    """Each cell's text, by row and column."""
+    return {
+        (row[0], column): getattr(cell, "text", cell)
+        for row in sheet.rows
+        for column, cell in zip(sheet.columns, row, strict=True)
+    }
+
+
+def test_means_gains_and_gaps_match_hand_values(add, evidence):
+    for seed, shift in enumerate([0.0, 0.02]):
+        for target, accuracy in zip(PACS.domains, [0.5, 0.6, 0.9, 0.4], strict=True):
+            add(accuracy + shift, target, seed=seed)
+            add(accuracy + 2 * shift + 0.01, target, seed=seed, augment="edm")
+    add(0.3, method="dann", augment="edm")
+    scores, gains = map(cells, table_5.build(evidence()))
+    assert scores["ERM", "Ours (small) sketch"] == "41.00 ± 1.00 (2)"
+    assert scores["ERM + EDM", "Ours (small) avg"] == "63.00 ± 2.00 (2)"
+    assert scores["DANN + EDM", "Ours (small) sketch"] == "30.00 (1)"
+    assert scores["DANN + EDM", "Ours (small) avg"] == "not run"
+    assert scores["RSC", "Ours (small) photo"] == "not run"
+    # Gains of 1 and 3 points, with t = 12.706.
+    assert gains["ERM + EDM", "Ours (small) avg"] == "+2.00 [−10.71, +14.71] (2)"
+    assert gains["DANN + EDM", "Ours (small) sketch"] == "not run"
+    assert scores["ERM + EDM", "Published avg"] == "84.84"
+    assert gains["DANN + EDM", "Published sketch"] == "+5.73"
+    assert cells(controls.build(evidence())[0])["ERM + EDM against ERM", "avg"].startswith("+2.00")
+
+
+def test_one_target_gives_no_average(add, evidence):
+    add(0.5)
+    assert cells(table_1.build(evidence())[0])["ERM", "Ours (small) avg"] == "not run"
+
+
+def test_a_copys_own_spelling_of_a_domain_finds_its_column(add, evidence):
+    add(0.5, "Art Painting")
+    assert cells(table_5.build(evidence())[0])["ERM", "Ours (small) art_painting"] == "50.00 (1)"
+
+
+def test_each_protocol_has_its_own_columns_and_note(add, evidence):
+    add(0.5), add(0.7, seed=1, image_size=96), add(0.8, preset="paper")
+    sheet = table_5.build(evidence())[0]
+    found = {cells(sheet)["ERM", f"Ours ({n}) sketch"] for n in ("small 1", "small 2", "paper")}
+    assert found == {"50.00 (1)", "70.00 (1)", "80.00 (1)"}
+    (note,) = (note for note in sheet.notes if "96 px" in note)
+    for fact in ("preset small", "resnet18.a1_in1k", "(w1)", "(d1)", "a test copy", "seed 1"):
+        assert fact in note
+
+
+def test_best_and_second_best_are_marked_in_every_format(add, tmp_path):
+    add(0.5), add(0.7, method="rsc"), add(0.6, method="mmd"), add(0.7, method="vrex")
+    main(["--out", str(tmp_path), "--only", "table_5"])
+    markdown, latex = ((tmp_path / f"table_5.{end}").read_text() for end in ("md", "tex"))
+    assert markdown.count("**70.00 (1)**") == latex.count(r"\textbf{70.00 (1)}") == 2
+    assert "<ins>60.00 (1)</ins>" in markdown
+    assert r"\underline{60.00 (1)}" in latex
+    assert "| 50.00 (1) |" in markdown
+    assert "**85.08**" in markdown
+    assert "ranks nothing" in markdown
+
+
+def test_the_published_h_score_stands_only_beside_our_oracle(add, evidence):
+    for target in PACS.domains:
+        add(0.5, target, {"h_score": 0.2, "h_score_oracle": 0.4}, setting="open")
+    fixed, oracle, _ = table_10.build(evidence())
+    assert not any("Published" in column for column in fixed.columns)
+    assert cells(fixed)["ERM", "Ours (small) avg"] == "20.00 (1)"
+    assert cells(oracle)["ERM", "Ours (small) avg"] == "40.00 (1)"
+    assert cells(oracle)["ERM", "Published avg"] == "44.78"
+    assert cells(table_2.build(evidence())[0])["ERM", "Ours (small) H-score"] == "20.00 (1)"
+    assert cells(table_5.build(evidence())[0])["ERM", "Ours sketch"] == "not run"
+
+
+def test_class_splits(evidence):
+    found = cells(table_3.build(evidence())[0])
+    assert found["Source 2", "PACS"] == "0, 2, 4"
+    assert found["Source 2", "Office-Home"] == "0–8, 15–20, 32–42"
+
+
+def test_step_times_come_from_benchmarks_and_never_from_runs(add, evidence, tmp_path):
+    add(0.5)
+    assert cells(table_4.build(evidence())[0])["ERM", "Ours ms"] == "not run"
+    for augment, ms in {"none": 10.0, "edm": 25.0}.items():
+        timing = Timing(
+            step_ms=ms,
+            baseline_step_ms=40.0,
+            rounds_ms=[(ms - 1, 39.0), (ms + 2, 41.0)],
+            hardware="abacus",
+            torch_version="2",
+            config=Config(data="pacs", augment=augment).model_dump(mode="json"),
+        )
+        write_json(tmp_path / f"timings/{augment}.json", timing)
+    found = cells(table_4.build(evidence())[0])
+    assert found["ERM + EDM", "Ours ms"] == "25.0 (24.0–27.0)"
+    assert found["ERM + EDM", "Ours ratio"] == "2.50×"
+    assert found["ERM", "Baseline ms"] == "40.0 (39.0–41.0)"
+    assert found["ERM", "Published ms"] == "222.76"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [([], "not a whole record"), (["--only", "table1"], "table_1"), (["--runs", "."], "finished")],
+)
+def test_bad_input_is_refused(tmp_path, capsys, monkeypatch, flags, message):
+    monkeypatch.chdir(tmp_path)
+    write_json(tmp_path / "records/cut.json", {"format_version": 1})
+    with pytest.raises(SystemExit, match="2"):
+        main(["--out", str(tmp_path), *flags])
+    assert message in capsys.readouterr().err
