@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 DATA ?= digits
 TARGET ?= faded
 
-.PHONY: install demo test lint figures gpu-check
+.PHONY: install demo test lint figures gpu-check slurm-trial
 
 install: $(INSTALLED)
 
@@ -33,3 +33,6 @@ gpu-check: install
 	$(BIN)/pytest -m cuda
 	$(BIN)/edm-train bench --data $(DATA) --target $(TARGET) --device cuda
 	$(BIN)/edm-train bench --data $(DATA) --target $(TARGET) --device cuda --augment edm
+
+slurm-trial: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/with-slurm.sh scripts/slurm-trial.sh

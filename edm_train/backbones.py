@@ -12,6 +12,8 @@ from edm_train.errors import InputError, unknown
 from edm_train.preprocessing import Preprocessing
 from edm_train.tiny import Tiny
 
+NAMED_WEIGHTS = "pretrained", "none"
+
 
 def tagged_name(name: str) -> str:
     """The name with its weight tag: timm's default one, if `name` has none."""
@@ -45,7 +47,7 @@ def create_backbone(name: str, image_size: int, weights: str = "none") -> nn.Mod
         backbone: nn.Module = Tiny()
     else:
         backbone = _timm_backbone(tagged_name(name), image_size, weights == "pretrained")
-    if weights not in ("pretrained", "none"):
+    if weights not in NAMED_WEIGHTS:
         _load_weights(backbone, Path(weights), name)
     return backbone
 

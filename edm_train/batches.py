@@ -63,7 +63,10 @@ class Batches:
             if self.resident:
                 self.resident.crop = torch.compile(self.resident.crop, dynamic=False)
         # A GPU works while a thread crops the next batch. On a CPU the two would only compete.
-        self._worker = ThreadPoolExecutor(1) if device.type == "cuda" and not resident else None
+        self._worker = None
+        if device.type == "cuda" and not resident:
+            own_gpu = (torch.cuda.current_device(),)
+            self._worker = ThreadPoolExecutor(1, "crops", torch.cuda.set_device, own_gpu)
         self._ahead: dict[tuple[int, int, int], Future[Order]] = {}
 
     def batch(self, step: int, draw: int = 0, version: int = 0) -> Batch:

@@ -165,7 +165,7 @@ class Config(Settings):
 def configure(*layers: Mapping[str, Any]) -> Config:
     """A `Config` from layers of settings, each overriding those before it.
 
-    Names may use hyphens. A table named after the method, `{"dann": {"alpha": 0.5}}`, holds that
+    Names may use hyphens, and None sets nothing. A table named after the method, `{"dann": {"alpha": 0.5}}`, holds that
     method's settings.
     """
     values: dict[str, Any] = {}
@@ -174,7 +174,7 @@ def configure(*layers: Mapping[str, Any]) -> Config:
         for name, value in _with_underscores(layer).items():
             if isinstance(value, Mapping):
                 tables.setdefault(name, {}).update(_with_underscores(value))
-            else:
+            elif value is not None:
                 values[name] = value
     method = values["method"] = str(values.get("method", "erm")).lower()
     own = tables.pop("method_settings", {}) | tables.pop(method.replace("-", "_"), {})

@@ -148,13 +148,14 @@ def measure(images: Tensor, domains: Tensor, num_domains: int) -> tuple[Tensor, 
     """Each domain's mean and standard deviation (Eq. 4), both N×C, and whether it is present."""
     dtype = torch.promote_types(images.dtype, torch.float32)
     # Sums of squares cancel badly, so only short runs of them are left to float32.
+    wide = torch.float32 if images.is_mps else torch.float64  # Apple's GPUs have no float64.
     lines = images[..., None, None]
     lines = lines.flatten(2, max(images.ndim - 2, 2)).flatten(3)
-    sums = lines.sum(3, dtype=dtype).double().sum(2)
-    squares = torch.linalg.vector_norm(lines, dim=3, dtype=dtype).double().square().sum(2)
+    sums = lines.sum(3, dtype=dtype).to(wide).sum(2)
+    squares = torch.linalg.vector_norm(lines, dim=3, dtype=dtype).to(wide).square().sum(2)
     counts = torch.full_like(sums, lines.shape[2] * lines.shape[3])
     membership = domains == torch.arange(num_domains, device=domains.device)[:, None]
-    totals = membership.double() @ torch.stack([sums, squares, counts])
+    totals = membership.to(wide) @ torch.stack([sums, squares, counts])
     if _is_distributed():
         distributed.all_reduce(totals)
     mean, mean_square = totals[:2] / totals[2].clamp_min(1)

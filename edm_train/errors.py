@@ -15,7 +15,7 @@ class RunError(RuntimeError):
 def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     """The error for a name that is not among `valid`, naming the nearest ones that are."""
     by_lower_case = {choice.lower(): choice for choice in valid}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, cutoff=0.5)
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, cutoff=0.6)
     message = f"Unknown {kind} '{name}'."
     if nearest:
         message += f" Did you mean {' or '.join(by_lower_case[key] for key in nearest)}?"

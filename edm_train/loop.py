@@ -49,7 +49,7 @@ class Loop:
                 if evaluates:
                     self._evaluate()
                 due = time.monotonic() - self.last_save >= self.config.save_interval
-                if stops or (evaluates and due):
+                if stops or (evaluates and due) or self.next_step == steps:
                     self._save()
                 if stops:
                     note(f"Saved at step {self.next_step}. Run the same command to resume.")

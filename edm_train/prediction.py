@@ -14,7 +14,7 @@ from edm_train.data.store import map_rows, read_image
 from edm_train.devices import upload
 from edm_train.errors import InputError
 from edm_train.preprocessing import unit_range
-from edm_train.run_data import batch_size_for
+from edm_train.run_data import batch_size_for, warn_of_problems
 from edm_train.scores import confidence
 
 UNKNOWN = "unknown"
@@ -48,6 +48,7 @@ def predict(
     checkpoint = load_checkpoint(ckpt, device)
     threshold = (checkpoint.selection.threshold or 0) if threshold is None else threshold
     catalog = open_images([Path(path) for path in paths], "images")
+    warn_of_problems(catalog)
     preprocessing, place = checkpoint.preprocessing, next(checkpoint.network.parameters()).device
     predictions: dict[int, Prediction] = {}
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed
 
+from edm_train.console import stderr
+
 
 @dataclass(frozen=True)
 class Processes:
@@ -45,9 +47,11 @@ def joined(device: torch.device) -> Iterator[tuple[Processes, torch.device]]:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    stderr.quiet = not is_leader()
     try:
         yield Processes(distributed.get_rank(), distributed.get_world_size()), device
     finally:
+        stderr.quiet = False
         distributed.destroy_process_group()
 
 

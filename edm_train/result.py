@@ -40,7 +40,7 @@ class Result:
     weights_fingerprint: str | None
     """Of the backbone's initial weights; None when trained from scratch."""
     step_ms: float
-    """Wall time per step, input included and evaluation not."""
+    """Wall time per step, with input and warm-up but not evaluation. `bench` measures it well."""
     hardware: str
     config: dict[str, Any]
 

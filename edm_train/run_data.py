@@ -18,6 +18,7 @@ from edm_train.errors import InputError
 from edm_train.files import to_json
 from edm_train.preprocessing import Preprocessing, unit_range
 
+NAMED_PROBLEMS = 5
 PIXELS_PER_BATCH = {"cpu": 64 * 64**2, "cuda": 256 * 224**2}
 
 
@@ -78,11 +79,12 @@ def load_data(
 def open_store(
     catalog: Catalog, config: Config, preprocessing: Preprocessing, skip_unreadable: bool
 ) -> ImageStore:
+    warn_of_problems(catalog)
     no_crops = config.crop_originals or not config.basic_augment
     store = ImageStore(catalog, preprocessing, no_crops, config.cache_gb)
     if store.unreadable:
         files = [f"{catalog.names[row]} ({why})" for row, why in store.unreadable.items()]
-        summary = f"{len(files)} of the images cannot be read: {'; '.join(files[:5])}."
+        summary = f"{len(files)} of the images cannot be read: {'; '.join(files[:NAMED_PROBLEMS])}."
         if not skip_unreadable:
             raise InputError(
                 f"{summary} Replace them, or train with --skip-unreadable. "
@@ -104,13 +106,16 @@ def target_part(task: Task, store: ImageStore, domain: str) -> Part:
     return part
 
 
+def warn_of_problems(catalog: Catalog) -> None:
+    for problem in catalog.problems[:NAMED_PROBLEMS]:
+        warn(problem)
+    if (more := len(catalog.problems) - NAMED_PROBLEMS) > 0:
+        warn(f"{more} more problems: `edm-train check` lists them all.")
+
+
 def warn_of_gaps(data: RunData) -> None:
     """Name what would otherwise change a score silently."""
     catalog, task = data.store.catalog, data.task
-    for problem in catalog.problems[:5]:
-        warn(problem)
-    if len(catalog.problems) > 5:
-        warn(f"{len(catalog.problems) - 5} more problems: `edm-train check` lists them all.")
     for name in task.sources:
         labels = catalog.label[catalog.domain == catalog.find_domain(name)]
         if count := int((labels == UNLABELLED).sum()):

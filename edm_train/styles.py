@@ -65,7 +65,7 @@ class StyleSampler:
             return _combine(self.weights(count, rng), means, stds)
         edm_means, edm_stds = _combine(_reference_weights(self, count), means, stds)
         spread, centre = torch.std_mean(torch.stack([edm_means, edm_stds.log()]), dim=1)
-        noise = upload(rng.standard_normal((2, channels)), means.device).to(means.dtype)
+        noise = _beside(means, rng.standard_normal((2, channels)))
         mean, log_std = centre + spread * noise
         return mean, log_std.exp()
 
@@ -141,8 +141,12 @@ def _truncated_beta(
 
 def _combine(weights: np.ndarray, means: Tensor, stds: Tensor) -> tuple[Tensor, Tensor]:
     # Not matrix products, which autocast and TF32 would round.
-    m, v = upload(weights, means.device).to(means.dtype).unsqueeze(-1)
+    m, v = _beside(means, weights).unsqueeze(-1)
     return (m * means).sum(-2), (v * stds**2).sum(-2).sqrt()
+
+
+def _beside(tensor: Tensor, array: np.ndarray) -> Tensor:
+    return upload(torch.as_tensor(array, dtype=tensor.dtype), tensor.device)
 
 
 @functools.lru_cache(maxsize=8)

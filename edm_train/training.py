@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from edm_train.backbones import preprocessing_for, tagged_name
+from edm_train.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
 from edm_train.checkpoint import Description
 from edm_train.config import Config
-from edm_train.console import note, stderr, warn
+from edm_train.console import note, warn
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import Task, plan_task
@@ -45,7 +45,6 @@ def fit(config: Config, out: str | Path, catalog: Catalog | None = None) -> Resu
     """
     folder = RunFolder(Path(out))
     with joined(resolve_device(config.device)) as (processes, device):
-        stderr.quiet = stderr.quiet or not processes.leads
         catalog = catalog or open_catalog(config.data)
         config, task = resolve(config, catalog, processes)
         folder.require_same_settings(config)
@@ -67,11 +66,13 @@ def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Con
     task = plan_task(catalog, config)
     check_method(config, task, processes)
     settings = find_method(config.method, config.plugin).Settings(**config.method_settings)
+    named_weights = config.weights in NAMED_WEIGHTS
     config = config.replace(
         data=catalog.location,
         target=task.targets,
         source_order=task.sources if config.source_order else (),
         backbone=tagged_name(config.backbone),
+        weights=config.weights if named_weights else Path(config.weights).resolve(),
         method_settings=settings.model_dump(mode="json"),
     )
     return config, task

@@ -27,7 +27,7 @@ from edm_train.training import prepare_data, resolve
 
 PHASES = "input", "edm", "model", "optimiser"
 WARM_UP_STEPS = {"cpu": 2, "cuda": 10}
-ROUND_MS = 1_000
+ROUNDS, ROUND_MS = 5, 1_000
 MOST_REJECTIONS = 1e6
 PAPER_BATCH = 96, 3, 224, 224
 MANY_DOMAINS = 64
@@ -58,7 +58,7 @@ class Benchmark:
     config: Config
 
 
-def bench(config: Config, rounds: int = 5) -> Benchmark:
+def bench(config: Config, rounds: int = ROUNDS) -> Benchmark:
     if rounds < 1:
         raise InputError(f"--rounds must be at least 1, not {rounds}.")
     device, catalog = resolve_device(config.device), open_catalog(config.data)

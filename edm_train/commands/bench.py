@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from edm_train.bench.benchmark import MANY_DOMAINS, PAPER_BATCH, bench
+from edm_train.bench.benchmark import MANY_DOMAINS, PAPER_BATCH, ROUNDS, bench
 from edm_train.commandline import print_json
 from edm_train.commands.flags import flag, parse_run_flags
 from edm_train.console import print_table, say
@@ -14,12 +14,11 @@ def main(argv: Sequence[str]) -> None:
         "edm-train bench",
         "Time a training step beside a plain baseline: a DataLoader with PIL transforms, float32, "
         "and EDM as the paper writes it. Takes the flags of fit, and writes nothing.",
-        rounds=flag(int, "How many turns each of the two gets.", "(default: 5)"),
+        rounds=flag(int, "How many turns each of the two gets.", f"(default: {ROUNDS})"),
         json=flag(bool, "Print the measurements as JSON."),
     )
-    as_json = own.pop("json", False)
-    result = bench(config, **own)
-    if as_json:
+    result = bench(config, own.get("rounds", ROUNDS))
+    if own.get("json"):
         print_json(result)
         return
     ours, theirs = (f"{min(ms):,.1f}–{max(ms):,.1f}" for ms in zip(*result.rounds_ms, strict=True))

@@ -39,6 +39,8 @@ def parse_run_flags(
     given = dict(tyro.cli(options, prog=prog, description=description, args=argv))
     given.pop("config", None)
     values = {name: given.pop(name) for name in own if name in given}
+    if "out" in from_file:
+        values.setdefault("out", Path(str(from_file.pop("out"))))
     for name in [name for name in given if "." in name]:
         method, setting = name.split(".")
         given.setdefault(method, {})[setting] = given.pop(name)

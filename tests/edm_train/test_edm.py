@@ -94,7 +94,9 @@ def test_a_constant_channel_takes_the_new_mean():
     synthetic = EDM(3)(images, domains)
     assert synthetic.isfinite().all()
     assert synthetic[:, 0].flatten() == pytest.approx(2.1, abs=1e-4)
-    assert synthetic[domains == 1, 1].flatten() == pytest.approx(synthetic[:, 1].mean().item(), abs=0.01)
+    assert synthetic[domains == 1, 1].flatten() == pytest.approx(
+        synthetic[:, 1].mean().item(), abs=0.01
+    )
 
 
 def test_statistics_survive_a_large_offset():
