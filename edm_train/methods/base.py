@@ -102,7 +102,7 @@ class Method(nn.Module):
         return self.context.classifier()
 
     def loss(self, batch: Batch) -> Tensor:
-        raise NotImplementedError(f"{type(self).__name__} must define loss or backward.")
+        raise InputError(f"The class {type(self).__name__} must define `loss` or `backward`.")
 
     def backward(self, batch: Batch) -> Tensor:
         """Leave gradients on the parameters, and return the loss to log."""

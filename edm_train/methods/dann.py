@@ -23,8 +23,9 @@ class DANN(ERM):
     """A discriminator learns each image's domain from features that learn to hide it."""
 
     class Settings(ERM.Settings):
-        alpha: NonNegativeFloat = 1.0
-        """The weight of the discriminator's reversed gradient on the features."""
+        alpha: NonNegativeFloat | None = None
+        """The weight of the discriminator's reversed gradient on the features. By default 1 with
+        pretrained weights and 0.01 without, where 1 stops the classes from being learned."""
         synthetic_domain: Literal["new", "source"] = "new"
         """The domain label of a synthetic image: one more, as in the paper, or its source's, as
         in the authors' code."""
@@ -41,6 +42,8 @@ class DANN(ERM):
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
+        default_alpha = 1.0 if context.pretrained else 0.01
+        self.alpha = default_alpha if settings.alpha is None else settings.alpha
         outputs = context.num_domains if settings.synthetic_domain == "new" else context.num_sources
         self.discriminator = nn.Sequential(
             *_hidden_layer(self.network.head.in_features),
@@ -51,7 +54,7 @@ class DANN(ERM):
     def loss(self, batch: Batch) -> Tensor:
         features = self.features(batch)
         class_loss = cross_entropy(self.network.logits(features), batch.labels)
-        domain_loss = self.domain_loss(reverse_gradient(features, self.settings.alpha), batch)
+        domain_loss = self.domain_loss(reverse_gradient(features, self.alpha), batch)
         return self.scaled(class_loss + domain_loss, batch)
 
     def domain_loss(self, features: Tensor, batch: Batch) -> Tensor:

@@ -49,14 +49,14 @@ class EpiFCR(Method):
         own_data = self.step.draw_batch().real.groups()
         for specialist, own in zip(self.specialists, own_data, strict=True):
             cross_entropy(specialist(own.images), own.labels).backward()
-        return super().backward(batch)
-
-    def loss(self, batch: Batch) -> Tensor:
         features = self.domain_features(batch)
         loss = torch.stack(self.domain_losses(batch, features)).sum()
-        if self.step.index < self.warmup_steps:
-            return loss
+        warming_up = self.step.index < self.warmup_steps
+        (loss if warming_up else loss + self.episode_loss(batch, features)).backward()
+        # Logging the episodes too would make the curve jump when they start.
+        return loss
 
+    def episode_loss(self, batch: Batch, features: list[Tensor]) -> Tensor:
         rng, groups = self.step.rng, batch.groups()
         domain = rng.integers(len(groups))
         partner = self.specialists[rng.choice([n for n in range(batch.num_sources) if n != domain])]
@@ -69,8 +69,7 @@ class EpiFCR(Method):
         pairs = zip(features, groups, strict=True)
         random_losses = [cross_entropy(self.random_head(x), group.labels) for x, group in pairs]
         return (
-            loss
-            + self.settings.feature_weight * feature_loss
+            self.settings.feature_weight * feature_loss
             + self.settings.classifier_weight * classifier_loss
             + self.settings.random_weight * torch.stack(random_losses).sum()
         )

@@ -28,7 +28,7 @@ def trainable(module: nn.Module) -> list[Tensor]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
-def gradients_of(loss: Tensor, module: nn.Module, **options: bool) -> list[Tensor]:
+def gradients_of(loss: Tensor, module: nn.Module, **options: Any) -> list[Tensor]:
     """The gradient for each trainable parameter, zero where it is unused. `.grad` is untouched."""
     return list(torch.autograd.grad([loss], trainable(module), materialize_grads=True, **options))
 

@@ -48,6 +48,10 @@ def test_dann_reverses_the_domain_gradient_into_the_features_only(alpha):
     assert_close(left_on(discriminator), gradient(domain_loss, discriminator))
 
 
+def test_dann_s_default_adversary_is_weak_without_pretrained_weights(pretrained):
+    assert (build("dann").alpha, build("dann", config=pretrained).alpha) == (0.01, 1)
+
+
 def test_dann_can_give_synthetic_images_their_source_label():
     method, batch = build("dann", True, synthetic_domain="source"), make_batch(True)
     guesses = method.discriminator(method.network.features(batch.images))
@@ -61,6 +65,7 @@ def test_dann_as_its_authors_ran_it_adds_the_entropies_of_two_passes():
     method = build(
         "dann",
         True,
+        alpha=1,
         batch_norm="synthetic-apart",
         synthetic_loss="add",
         synthetic_domain="source",

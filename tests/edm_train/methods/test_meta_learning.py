@@ -131,9 +131,9 @@ def test_epi_fcr_pairs_a_domain_with_every_specialist_but_its_own():
             return torch.zeros(len(images), 64, dtype=torch.float64)
 
         specialist.features = record
-    with torch.no_grad():
-        for index in range(40):
-            at_step(method, index).loss(batch)
+    features = method.domain_features(batch)
+    for index in range(40):
+        at_step(method, index).episode_loss(batch, features)
     assert pairs == {(i, j) for i in range(4) for j in range(3) if i != j}
 
 
