@@ -5,7 +5,9 @@ random crops. Data too large for that keeps only the index, and is decoded on ea
 """
 
 import hashlib
+import math
 import os
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,6 +32,8 @@ FORMAT_VERSION = 1
 CROP_MARGIN = 256 / 224
 TYPICAL_ASPECT = 4 / 3
 CHUNK = 256
+THREADS_PAY_SECONDS = 5e-4
+"""On images quicker than this, threads lose more in waiting for the GIL than they gain."""
 DIGEST_BYTES = 16
 
 
@@ -37,7 +41,13 @@ def map_rows(function: Callable[[int], T], rows: np.ndarray) -> Iterator[T]:
     """In order, on threads (Pillow releases the GIL), with few results in memory at a time."""
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         for start in range(0, len(rows), CHUNK):
-            yield from pool.map(function, rows[start : start + CHUNK].tolist())
+            chunk = rows[start : start + CHUNK].tolist()
+            seconds = math.inf
+            if len(rows) > CHUNK:  # Long enough to try one row alone.
+                began, first = time.perf_counter(), function(chunk.pop(0))
+                seconds = time.perf_counter() - began
+                yield first
+            yield from (pool.map if seconds > THREADS_PAY_SECONDS else map)(function, chunk)
 
 
 def read_image(catalog: Catalog, row: int) -> Image.Image:

@@ -15,7 +15,7 @@ from PIL import Image
 from edm_train.data import cache
 from edm_train.data.decode import decode
 from edm_train.data.discover import open_catalog
-from edm_train.data.store import ImageStore
+from edm_train.data.store import ImageStore, map_rows
 from edm_train.errors import InputError
 from edm_train.preprocessing import Preprocessing
 from tests.edm_train.data.samples import (
@@ -76,6 +76,13 @@ def exit_codes(*functions):
     for process in processes:
         process.join()
     return [process.exitcode for process in processes]
+
+
+@pytest.mark.parametrize("threshold", [0, 100])
+@pytest.mark.parametrize("count", [0, 5, 513])
+def test_rows_come_in_order_with_and_without_threads(monkeypatch, threshold, count):
+    monkeypatch.setattr("edm_train.data.store.THREADS_PAY_SECONDS", threshold)
+    assert list(map_rows(str, np.arange(count))) == [str(row) for row in range(count)]
 
 
 def test_images_are_decoded_once(data):
