@@ -182,7 +182,7 @@ def certificate_tables(
 ) -> list[Table]:
     claims = {
         "Mean over all styles": environment,
-        f"{1 - tail.epsilon:.4g} of styles (worst of {tail.styles})": tail,
+        f"{100 * (1 - tail.epsilon):.4g}% of styles (worst of {tail.styles})": tail,
     }
     caveat = "These do not bound the target's error."
     if bound:
@@ -206,7 +206,7 @@ def certificate_tables(
 
 def forecast_tables(result: Forecast) -> list[Table]:
     rows = [[FORECASTS[key], f"{x:.1%}", result.kind] for key, x in result.estimates.items()]
-    rows.append(["Source validation error", f"{result.validation_error:.1%}", "exact"])
+    rows.append(["Source validation error, pooled", f"{result.validation_error:.1%}", "exact"])
     inflation = "If the target's class shares differ from those assumed, COT and COTT run high"
     if result.true_error_oracle is not None:
         rows.append(["True error", f"{result.true_error_oracle:.1%}", "exact, oracle"])

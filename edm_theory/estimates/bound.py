@@ -15,6 +15,7 @@ from edm_theory.maths.heads import losses, mean_loss
 from edm_theory.maths.lipschitz import loss_constant
 from edm_theory.maths.sample_radius import Reach, Repeat
 from edm_theory.maths.theorem import Inputs, Terms, Version, theorem_1
+from edm_theory.maths.threads import threaded
 from edm_theory.maths.transport import w1
 from edm_train.features.errors import UnavailableError
 from edm_train.features.subject import Curve, Subject
@@ -126,31 +127,32 @@ def measure(
     training = [subject.training(source) for source in subject.sources]
     real = [(subject.column("features", rows), subject.label[rows]) for rows in training]
     counts = [len(real) + k for k in doublings(design.synthetic)]
-    radii, distances, risks, floors = [], [], [], []
-    for repeat in draws.repeats(f"Theorem 1 as {version}"):
-        features = draws.features(repeat)
-        points = draws.heads(repeat) if version == "proved" else features
+
+    def one(drawn: tuple[int, Repeat]) -> tuple[list[float], np.ndarray, list[float], float]:
+        repeat, features = drawn
+        points = draws.heads(repeat, features) if version == "proved" else features
         reach = Reach(points.target, np.concatenate([points.sources, points.synthetic[name]]))
-        radii.append(reach.along(counts, "hull")[0])
-        distances.append(reach.to_each())
-        floors.append(w1(*points.target))
         labels = subject.label[subject.folds(design, repeat).synthetic]
         restyled = zip(map(np.vstack, features.synthetic[name]), map(np.ravel, labels), strict=True)
-        risks.append([risk(points, *domain) for domain in (*real, *restyled)])
+        risks = [risk(points, *domain) for domain in (*real, *restyled)]
+        return reach.along(counts, "hull")[0], reach.to_each(), risks, w1(*points.target)
+
+    repeats = threaded(one, enumerate(draws.repeats(f"Theorem 1 as {version}")))
+    radii, distances, risks, floor = (np.mean(each, axis=0) for each in zip(*repeats, strict=True))
     sizes = [len(rows) for rows in training]
     sizes += [sum(sizes)] * design.synthetic
     along = [
         theorem_1(
             Inputs(
                 version=version,
-                risks=np.mean(risks, axis=0)[:n].tolist(),
+                risks=risks[:n].tolist(),
                 sizes=sizes[:n],
-                distances=np.mean(distances, axis=0)[:n].tolist(),
+                distances=distances[:n].tolist(),
                 r=float(r),
                 constant=constant,
                 delta=delta,
             )
         )
-        for n, r in zip(counts, np.mean(radii, axis=0), strict=True)
+        for n, r in zip(counts, radii, strict=True)
     ]
-    return replace(along[0], what_if=along), float(np.mean(floors))
+    return replace(along[0], what_if=along), float(floor)

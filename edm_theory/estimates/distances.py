@@ -77,8 +77,7 @@ def distances(
     if len(names) < 2:
         raise UnavailableError(f"{subject.name} has one domain, and a distance needs two.")
     rng = stream(subject.design.but(seed=seed).seed, "distances")
-    select = {"style": subject.rows, "heads": partial(labelled_rows, subject)}
-    rows = {name: select.get(space, subject.held_out)(name) for name in names}
+    rows = {name: usable_rows(subject, name, space) for name in names}
     labels = {name: subject.label[own] for name, own in rows.items()}
     strata: dict[str, Strata] = {name: [np.arange(len(own))] for name, own in rows.items()}
     if class_conditional:
@@ -137,6 +136,13 @@ def distances(
         sampling=how,
         label_shift_oracle=label_shift([*labels.values()]).tolist() if class_conditional else None,
     )
+
+
+def usable_rows(subject: Subject, domain: str, space: Space) -> np.ndarray:
+    """Training changes an image's features, but not its style."""
+    if space == "style":
+        return subject.rows(domain)
+    return labelled_rows(subject, domain) if space == "heads" else subject.held_out(domain)
 
 
 def check_choices(space: Space, estimator: Estimator, class_conditional: bool) -> None:

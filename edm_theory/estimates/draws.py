@@ -51,8 +51,8 @@ class Draws:
     design: Design
     control: bool = True
 
-    def repeats(self, label: str) -> Iterator[int]:
-        return track(range(self.design.repeats), label, self.design.repeats)
+    def repeats(self, label: str) -> Iterator[Repeat]:
+        return map(self.features, track(range(self.design.repeats), label, self.design.repeats))
 
     def target_folds(self, rows: np.ndarray, size: int, repeat: int) -> np.ndarray:
         return halve(self.target, rows, stream(self.design.seed, "target", repeat))[:, :size]
@@ -75,12 +75,11 @@ class Draws:
     def fitter(self) -> HeadFitter:
         return head_fitter(self.subject)
 
-    def heads(self, repeat: int) -> Repeat:
+    def heads(self, repeat: int, features: Repeat) -> Repeat:
         """Each sample replaced by heads fitted to it; the target's is as small as the others."""
         subject, folds = self.subject, self.subject.folds(self.design, repeat)
         size = folds.sources.shape[2]
         rows = self.target_folds(labelled_rows(subject, self.target), size, repeat)
-        features = self.features(repeat)
 
         def fit(samples: np.ndarray, rows: np.ndarray, use: str) -> np.ndarray:
             # Every curve resamples alike, which keeps that noise out of their differences.

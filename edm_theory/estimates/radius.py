@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import get_args
 
 import numpy as np
 
-from edm_theory.estimates.draws import TARGET_FACTOR, Draws, require_two_sources
+from edm_theory.estimates.draws import TARGET_FACTOR, Draws, labelled_rows, require_two_sources
 from edm_theory.maths.curves import CONTROL, Definition, Radius, Space
 from edm_theory.maths.sample_radius import sample_radius
 from edm_theory.maths.style_radius import REFERENCE_FACTOR, sampling_radius, style_radius
@@ -85,9 +86,11 @@ def radius(
 def in_sample_space(draws: Draws, space: Space, definition: Definition) -> Radius:
     subject, design, in_heads = draws.subject, draws.design, space == "heads"
     size = subject.folds(design, 0).sources.shape[2]
-    points = draws.heads if in_heads else draws.features
-    result = sample_radius(map(points, draws.repeats("Radius")), definition, space)
-    rows = subject.labelled(draws.target) if in_heads else subject.rows(draws.target)
+    rows = labelled_rows(subject, draws.target) if in_heads else subject.rows(draws.target)
+    points = draws.repeats("Radius")
+    if in_heads:
+        points = starmap(draws.heads, enumerate(points))
+    result = sample_radius(points, definition, space)
     return replace(
         result,
         target=draws.target,
@@ -100,7 +103,9 @@ def in_sample_space(draws: Draws, space: Space, definition: Definition) -> Radiu
 def named(curves: Curves | None, default: Sequence[str]) -> dict[str, Curve]:
     """The curves other than the control, which the sample spaces always draw."""
     curves = [curves] if isinstance(curves, str) else curves or default
-    given = dict(curves) if isinstance(curves, Mapping) else {name: name for name in curves}
+    given: dict[str, Curve] = {
+        name: curves[name] if isinstance(curves, Mapping) else name for name in curves
+    }
     if given.pop(CONTROL, CONTROL) != CONTROL:
         raise InputError(f"The name '{CONTROL}' is taken. Give that generator another.")
     for curve in given.values():

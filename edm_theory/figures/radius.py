@@ -48,7 +48,8 @@ def radius_figure(result: Radius) -> Figure:
         plot(axes)
     to = f" to the target, {short(result.target)}" if result.target else ""
     figure.suptitle(f"Radius r{to}", x=0.01, ha="left", fontweight="bold", fontsize=13)
-    reading = f"r is {MEANINGS[result.radius]}; lower is closer. Bands are 95% intervals."
+    reading = f"r is {MEANINGS[result.radius]}; lower is closer."
+    reading += " Bands and brackets are 95% intervals, for these images."
     if result.floor is not None:
         reading += (
             " The control adds unchanged source images. The floor is the distance between two "
@@ -111,8 +112,8 @@ def plot_style_plane(plane: StylePlane, axes: Axes) -> None:
         x, y = np.reshape(plane.synthetic[name], (-1, 2)).T
         style = {"color": look.color, "marker": look.marker, "s": 14, "alpha": 0.6, "linewidth": 0}
         sns.scatterplot(x=x, y=y, label=title(name), ax=axes, **style)
-        outline = {"edgecolor": look.color, "linestyle": look.linestyle, "linewidth": 1.2}
-        axes.add_patch(Polygon(plane.hulls[name], fill=False, **outline))
+        x, y = np.transpose(plane.hulls[name])
+        axes.fill(x, y, fill=False, edgecolor=look.color, linestyle=look.linestyle, linewidth=1.2)
     axes.add_patch(Polygon(plane.hulls["sources"], color=INK, alpha=0.2, label="sources' hull"))
     marks = (plane.sources, INK, "o", 36, "source"), (plane.targets, RED, "*", 170, "target")
     for domains, color, marker, size, role in marks:
@@ -121,9 +122,9 @@ def plot_style_plane(plane: StylePlane, axes: Axes) -> None:
             axes.scatter(x, y, color=color, marker=marker, s=size, zorder=3, label=role)
     # Names go below and above in turn, so that those of two close domains stay apart.
     by_contrast = sorted((plane.sources | plane.targets).items(), key=lambda item: item[1][1])
-    text = {"textcoords": "offset points", "ha": "center", "fontsize": 9, "bbox": BACKING}
+    annotate = partial(axes.annotate, textcoords="offset points", ha="center", bbox=BACKING)
     for (name, (x, y)), lift in zip(by_contrast, cycle((8, -15))):
-        axes.annotate(short(name), (x, y), xytext=(0, lift), **text)
+        annotate(short(name), (x, y), xytext=(0, lift), fontsize=9)
     axes.margins(0.12)
     axes.set(xlabel="Brightness: mean of the channels", ylabel="Contrast: their deviation")
     axes.set_title("Styles and hulls (one draw)")

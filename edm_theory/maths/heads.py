@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from edm_theory.maths.checks import finite_matrix
+from edm_theory.maths.threads import blas
 from edm_train.errors import RunError
 
 HEADS = 16
@@ -34,7 +35,8 @@ class HeadFitter:
         """One flattened head for each of `HEADS` bootstrap samples of the rows."""
         count = len(labels)
         shares = rng.multinomial(count, np.full(count, 1 / count), size=HEADS) / count
-        return self.fit_weighted(features, labels, shares)
+        with blas().limit(limits=1):
+            return self.fit_weighted(features, labels, shares)
 
     def fit_weighted(
         self, features: np.ndarray, labels: np.ndarray, shares: np.ndarray

@@ -37,7 +37,8 @@ def loss_constant(weight: np.ndarray) -> float:
 
 def weight_constant(features: np.ndarray) -> float:
     """G ≤ (√2/4)·max ‖(z, 1)‖: the constant of ℓ in a linear head's weights, on these features."""
-    return float(np.sqrt(2) / 4 * np.sqrt(np.einsum("nd,nd->n", features, features).max() + 1))
+    squared_norms = np.einsum("nd,nd->n", features, features, dtype=np.float64)
+    return float(np.sqrt(2) / 4 * np.sqrt(squared_norms.max() + 1))
 
 
 def steepest_slope(points: np.ndarray, values: np.ndarray) -> float:

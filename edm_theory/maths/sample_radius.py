@@ -7,11 +7,14 @@ bunch together, which the excess takes out.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from edm_theory.maths.checks import check_repeats
 from edm_theory.maths.curves import CONTROL, Curve, Definition, Radius, Space, doublings
 from edm_theory.maths.hull import mixture_hulls, to_mixture
+from edm_theory.maths.threads import threaded
 from edm_theory.maths.transport import euclidean_cost, solve, w1
 from edm_theory.maths.verdict import judge
 
@@ -67,41 +70,51 @@ class Reach:
             return float(np.mean([w1(*folds) for folds in self.domains]))
         used = self.domains[weights > 0]
         mass = np.repeat(weights[weights > 0], used.shape[2])
-        return solve(euclidean_cost(np.vstack(used[:, 0]), np.vstack(used[:, 1])), mass, mass).cost
+        first, second = used.swapaxes(0, 1).reshape(2, len(mass), -1)
+        return solve(euclidean_cost(first, second), mass, mass).cost
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What one repeat gives."""
+
+    counts: list[int]
+    r: dict[str, list[float]]
+    excess: dict[str, float]
+    """W1(T_B, S_B) − ½W1(T_A, T_B) − ½W1(S_A, S_B), at the largest N."""
+    floor: float
+    gap: float
+
+
+def measure(repeat: Repeat, definition: Definition) -> Measured:
+    counts = [len(repeat.sources) + k for k in doublings(len(repeat.synthetic[CONTROL]))]
+    floor, gap, r, excess = w1(*repeat.target), 0.0, {}, {}
+    for name, synthetic in repeat.synthetic.items():
+        reach = Reach(repeat.target, np.concatenate([repeat.sources, synthetic]))
+        r[name], weights = reach.along(counts, definition)
+        excess[name] = r[name][-1] - (floor + reach.between_folds(weights, definition)) / 2
+        gap = max(gap, reach.gap)
+    return Measured(counts, r, excess, floor, gap)
 
 
 def sample_radius(
     repeats: Iterable[Repeat], definition: Definition = "hull", space: Space = "features"
 ) -> Radius:
-    """r against N for every curve of `repeats`, one of which must be named `control`.
-
-    The excess is W1(T_B, S_B) − ½W1(T_A, T_B) − ½W1(S_A, S_B), at the largest N.
-    """
-    r: dict[str, list[list[float]]] = {}
-    excess: dict[str, list[float]] = {}
-    floors, gaps = [], []
-    for repeat in repeats:
-        floors.append(w1(*repeat.target))
-        counts = [len(repeat.sources) + k for k in doublings(len(repeat.synthetic[CONTROL]))]
-        for name, synthetic in repeat.synthetic.items():
-            reach = Reach(repeat.target, np.concatenate([repeat.sources, synthetic]))
-            values, weights = reach.along(counts, definition)
-            own_floors = floors[-1] + reach.between_folds(weights, definition)
-            r.setdefault(name, []).append(values)
-            excess.setdefault(name, []).append(values[-1] - own_floors / 2)
-            gaps.append(reach.gap)
-    radii = {name: np.array(values) for name, values in r.items()}
-    comparisons, verdict = judge(
-        radii, {name: np.array(values) for name, values in excess.items()}, counts
-    )
+    """r against N for every curve of `repeats`, one of which must be named `control`."""
+    measured = list(threaded(partial(measure, definition=definition), repeats))
+    check_repeats(len(measured))
+    counts, names = measured[0].counts, measured[0].r
+    r = {name: np.array([each.r[name] for each in measured]) for name in names}
+    excess = {name: np.array([each.excess[name] for each in measured]) for name in names}
+    comparisons, verdict = judge(r, excess, counts)
     return Radius(
         space=space,
         radius=definition,
         n=counts,
-        curves={name: Curve.over(values) for name, values in radii.items()},
+        curves={name: Curve.over(values) for name, values in r.items()},
         verdict=verdict,
-        repeats=len(floors),
-        floor=float(np.mean(floors)),
+        repeats=len(measured),
+        floor=float(np.mean([each.floor for each in measured])),
         against_control=comparisons,
-        gap=max(gaps) if definition == "hull" else None,
+        gap=max(each.gap for each in measured) if definition == "hull" else None,
     )

@@ -66,9 +66,7 @@ def solve(
     """min ⟨plan, cost⟩ over plans with the given marginals, by the network simplex."""
     matrix = finite_matrix(cost, "the transport cost")
     rows, columns = masses(row_weights, matrix.shape[0]), masses(column_weights, matrix.shape[1])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # The same message is raised below.
-        plan, log = ot.emd(rows, columns, matrix, numItermax=max_iterations, log=True)
+    plan, log = ot.emd(rows, columns, matrix, numItermax=max_iterations, log=True)
     if log["warning"] is not None:
         raise RunError(
             f"Exact transport between {len(rows):,} and {len(columns):,} points did not converge "

@@ -23,6 +23,12 @@ def outcome(difference: Interval, excess: Interval, control_r: float) -> Outcome
     return "no fall"
 
 
+def too_small(difference: Interval, found: Outcome) -> str:
+    """Words for a difference that is clearly below zero, and yet does not count."""
+    is_small = found == "no fall" and difference.high < 0
+    return f", under the {SMALLEST_FALL:.0%} of r that counts," if is_small else ""
+
+
 def decimals(r: float) -> int:
     """Enough decimal places to show a thousandth of `r`."""
     return max(0, 3 - int(np.floor(np.log10(r)))) if r > 0 else 3
@@ -45,7 +51,8 @@ def judge(
         comparisons[name] = Comparison(difference, change_in_excess, found)
         sentences.append(
             f"{title(name)}: {SENTENCES[found]} (against the control at N = {counts[-1]}, "
-            f"r {change:+.{places}f} and excess {change_in_excess:+.{places}f})."
+            f"r {change:+.{places}f}{too_small(change, found)} and excess "
+            f"{change_in_excess:+.{places}f})."
         )
         could_reach = -change.low >= SMALLEST_FALL * control_r and change_in_excess.low < 0
         undecided |= found != "reaches" and could_reach

@@ -13,7 +13,8 @@ from edm_theory import tables
 from edm_theory.figures import estimates as plots
 from edm_theory.figures.radius import Panel, plot_style_plane, radius_panels
 from edm_theory.figures.theme import panels, render, theme
-from edm_theory.page.analysis import Analysis, analyse
+from edm_theory.page import reuse
+from edm_theory.page.analysis import Analysis
 from edm_theory.page.findings import comparison, findings
 from edm_theory.page.samples import sample_strips
 from edm_train.features.subject import Subject
@@ -51,10 +52,11 @@ def write_report(
     """Analyse each subject and each of its targets, and write the page to `path`."""
     # Whoever picks a model from this page has compared them all on the same held-out images.
     compared = sum(subject.compared for subject in subjects)
+    draws = {"max_synthetic": max_synthetic, "repeats": repeats, "seed": seed}
     parts = [
         (replace(found, findings=[*findings(found)]), sample_strips(subject, found.target, seed))
         for subject in subjects
-        for found in analyse(subject, compared, seed, max_synthetic=max_synthetic, repeats=repeats)
+        for found in reuse.analyses(subject, compared=compared, **draws)
     ]
     analyses = [analysis for analysis, _ in parts]
     environment = jinja2.Environment(

@@ -1,9 +1,10 @@
 """What an analysis found, in a few plain sentences, and as one row of a comparison."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from edm_theory.maths.curves import Radius, title
-from edm_theory.maths.verdict import SENTENCES
+from edm_theory.maths.verdict import SENTENCES, too_small
 from edm_theory.page.analysis import Analysis
 from edm_theory.tables import Table, vacuity
 
@@ -15,7 +16,7 @@ def nearest_source(analysis: Analysis) -> tuple[float, str] | None:
     row = dict(
         zip(matrix.domains, matrix.in_floors[matrix.domains.index(analysis.target)], strict=True)
     )
-    return min((row[source], source) for source in analysis.sources)
+    return min(((row[s], s) for s in analysis.sources if math.isfinite(row[s])), default=None)
 
 
 def findings(analysis: Analysis) -> Iterator[str]:
@@ -51,8 +52,8 @@ def on_radius(radius: Radius) -> Iterator[str]:
         yield (
             f"With {radius.n[-1] - radius.n[0]} of {title(name)}'s styles added, "
             f"{SENTENCES[found.outcome].replace('no fall', 'there is no fall in r')}. The distance "
-            f"to the nearest blend of domains, r = {radius.start:.3g}, changes by {change:+.2f} "
-            "against a control (estimate)."
+            f"to the nearest blend of domains, r = {radius.start:.3g}, changes against a "
+            f"control by {change:+.2f}{too_small(change, found.outcome).rstrip(',')} (estimate)."
         )
     style = radius if radius.space == "style" else radius.style
     if style is not None and len(style.n) > 1:

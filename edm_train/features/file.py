@@ -67,8 +67,8 @@ def write_features(
             once |= asdict(subject.trials("edm", design))
         blocks[0]["features"] = subject.column("features", rows)
         blocks[0]["style"] = subject.column("style", rows)
-        arrays = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
-        arrays |= once | {"logits": head.logits(arrays["features"])}
+        arrays = once | {name: np.concatenate([b[name] for b in blocks]) for name in blocks[0]}
+        arrays["logits"] = head.logits(arrays["features"])
         np.savez(file, **arrays)
     return arrays
 

@@ -87,6 +87,8 @@ def locate_target(
     catalog: Catalog, task: Task, target: str | Path
 ) -> tuple[tuple[str, ...], Path | None]:
     """The domain of the run's data that `target` names, or else the folder."""
+    if isinstance(target, Path) and target.is_dir():
+        return (), target
     try:
         name = catalog.domains[catalog.find_domain(str(target))]
     except InputError as error:

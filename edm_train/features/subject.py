@@ -39,7 +39,7 @@ class Head:
             return features @ self.weight.T + self.bias
         shares = features.reshape(len(features), len(self.weight), -1).swapaxes(0, 1)
         votes = log_softmax(shares @ self.weight.swapaxes(1, 2) + self.bias[:, None], axis=2)
-        return logsumexp(votes, axis=0, b=1 / len(votes)).astype(features.dtype)
+        return logsumexp(votes, axis=0, b=1 / len(votes))
 
 
 @dataclass(frozen=True)

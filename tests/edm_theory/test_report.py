@@ -4,6 +4,7 @@ import re
 import shutil
 import socket
 import subprocess
+from dataclasses import replace
 from functools import partial
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -12,6 +13,7 @@ import pytest
 
 from edm_theory import demo
 from edm_theory.api import from_checkpoint, from_features, write_report
+from edm_theory.page import reuse
 from edm_train import Config, fit
 
 TARGET = "<img src=x onerror=alert(1)>"
@@ -67,6 +69,24 @@ def test_findings_open_the_page_and_every_part_is_there(hostile):
     assert analysis.left_out == {} and len(page.figures()) == 11
     assert page.text.index(analysis.findings[-1]) < page.text.index("Do synthetic domains reach")
     assert f"{analysis.forecast.predicted_error:.1%} (COT, a proxy)" in page.text
+
+
+def test_a_report_is_reused_only_for_the_same_question(hostile, tmp_path, monkeypatch):
+    def report(subject, **changes):
+        settings = {"max_synthetic": 1, "repeats": 2} | changes
+        return write_report([subject], tmp_path / "again.html", **settings).analyses
+
+    asked = []
+    monkeypatch.setattr("edm_theory.page.build.draw", lambda *panels: [])
+    monkeypatch.setattr(reuse, "analyse", lambda subject, **_: asked.append(subject) or [])
+    subject = from_checkpoint(hostile.path.parent / "run")
+    assert report(subject) == hostile.analyses and not asked
+    report(subject, seed=1)
+    report(replace(subject, label=subject.label[::-1]))
+    report(replace(subject, weights_key="retrained"))
+    monkeypatch.setattr(reuse, "code", lambda: ["a new release"])
+    report(subject)
+    assert len(asked) == 4
 
 
 def test_a_browser_loads_it_without_a_request_or_an_error(hostile, tmp_path):

@@ -62,6 +62,7 @@ def test_sinkhorn_between_two_points_is_their_distance():
     assert sinkhorn_divergence([[0.0, 0.0]], [[3.0, 4.0]], 1e-3) == pytest.approx(5)
 
 
+@pytest.mark.filterwarnings("ignore:numItermax")
 def test_a_capped_simplex_raises(cloud):
     with pytest.raises(RunError, match="did not converge"):
         solve(euclidean_cost(cloud[:30], cloud[30:]), max_iterations=5)
