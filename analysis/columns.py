@@ -75,7 +75,7 @@ class Block:
             for row in own.rows:
                 if row.settings["augment"] != "none":
                     base = own.base_of(row)
-                    gain = base and row.gain_over(base, attrgetter(metric), over)
+                    gain = row.gain_over(base, attrgetter(metric), over) if base else None
                     cells[row_label(row)] = gain_entry(gain)
             columns.append(Column(self._title(own, title or target), cells))
         return columns or [Column(f"Ours {title or target}", {})]

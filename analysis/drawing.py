@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -39,9 +40,9 @@ def not_run(axes: Axes, title: str) -> None:
 
 def shared_legend(figure: Figure, columns: int = 6) -> None:
     """Above the panels, with each label that any of them has."""
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     if entries:
-        figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns)
+        figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)

@@ -79,6 +79,7 @@ def reduce_run(result: Result, subject: Subject, data_copy: str | None) -> dict[
         "probes": lambda: probe(subject),
         "embedding": lambda: embed(subject),
     }
+    own_name = "built in, simulated" if config["data"] == "digits" else file_name(config["data"])
     measured, left_out = {}, {}
     for name, measure in parts.items():
         try:
@@ -91,7 +92,7 @@ def reduce_run(result: Result, subject: Subject, data_copy: str | None) -> dict[
         **vars(result),
         "config": without_paths(config),
         "data": data_name(config),
-        "data_copy": data_copy or file_name(config["data"]),
+        "data_copy": data_copy or own_name,
         **{name: config[name] for name in ("preset", "method", "augment", "seed")},
         **measured,
         "left_out": left_out,

@@ -18,7 +18,7 @@ def scores_sheet(name: str, block: Block, metric: str, targets: Sequence[str] = 
     published = [column for column in published if column.cells]
     ours = zip(*(block.measured(metric, target) for target in targets), strict=True)
     return sheet(
-        f"{name}. {METRICS[metric]}: {data_title(block.data)}, {block.setting} set",
+        _title(name, block, metric),
         [*published, *(column for protocol in ours for column in protocol)],
         [*block.notes(), MEANS, *[published_note([block])] * bool(published)],
     )
@@ -29,8 +29,7 @@ def gains_sheet(name: str, block: Block, metric: str) -> Sheet:
     published = [column for column in published if column.cells]
     ours = zip(*(block.measured_gain(metric, target) for target in block.targets), strict=True)
     return sheet(
-        f"{name}. Gain over the base method. {METRICS[metric]}: {data_title(block.data)}, "
-        f"{block.setting} set",
+        f"Gain over the base method. {_title(name, block, metric)}",
         [*published, *(column for protocol in ours for column in protocol)],
         [*block.notes(), GAINS, *[published_note([block]), UNPAIRED] * bool(published)],
     )
@@ -39,3 +38,7 @@ def gains_sheet(name: str, block: Block, metric: str) -> Sheet:
 def scores_and_gains(name: str, block: Block, *metrics: str) -> list[Sheet]:
     sheets = (make(name, block, m) for m in metrics for make in (scores_sheet, gains_sheet))
     return [own for own in sheets if own.rows]
+
+
+def _title(name: str, block: Block, metric: str) -> str:
+    return f"{METRICS[metric]}: {data_title(block.data)}, {block.setting} set ({name})"

@@ -1,7 +1,6 @@
 """`python -m analysis.timing`: measure the step times that Table 4 shows."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 
 import tyro
@@ -35,10 +34,17 @@ def time_steps(
     for planned in plan_runs(sweep.grids, out):
         result = bench(planned.config, rounds)
         config = without_paths(result.config.model_dump(mode="json"))
-        kept = {f.name: getattr(result, f.name) for f in fields(Timing) if hasattr(result, f.name)}
+        timing = Timing(
+            step_ms=result.step_ms,
+            baseline_step_ms=result.baseline_step_ms,
+            rounds_ms=result.rounds_ms,
+            hardware=result.hardware,
+            torch_version=result.torch_version,
+            config=config,
+        )
         name = "-".join([data_name(config), config["preset"], config["method"], config["augment"]])
         path = out / f"{name}-{short_digest([config, result.hardware])}.json"
-        write_json(path, Timing(**kept | {"config": config}))
+        write_json(path, timing)
         say(f"{path}: {result.step_ms:,.1f} ms, baseline {result.baseline_step_ms:,.1f} ms")
 
 

@@ -23,10 +23,11 @@ from edm_train.sweeps.comparison import Comparison
 EDM = StyleSampler()
 CAPTION = (
     "A style is a domain's channel means and deviations. The plane holds the first two principal "
-    f"components of the points shown, from {STYLE_SYNTHETIC} draws at η = {EDM.eta}. r is the "
-    "exact distance, in the full space, from the target to the hull of the sources, and to that of "
-    "the sources with these synthetic domains. Synthetic domains can fall outside the supported "
-    "domains' hull, since mixing variances with squared weights lowers contrast."
+    f"components of {STYLE_SYNTHETIC} draws at η = {EDM.eta}, with the target counted once for "
+    "each draw. r is the exact distance, in the full space, from the target to the hull of the "
+    "sources, and to that of the sources with these synthetic domains. Synthetic domains can fall "
+    "outside the supported domains' hull, since mixing variances with squared weights lowers "
+    "contrast."
 )
 
 
@@ -62,7 +63,8 @@ def plot(axes: Axes, styles: dict[str, list[float]], name: str) -> None:
     sources = np.array([style for domain, style in styles.items() if domain != name])
     supported = np.vstack([supported_domains(sources, rng) for _ in range(STYLE_SYNTHETIC)])
     synthetic = draw_styles(EDM.draw, sources, STYLE_SYNTHETIC, rng)
-    plane = PCA(2).fit(np.vstack([sources, supported, synthetic, target]))
+    # Counted once, the target could lie far off the plane and seem to be inside a hull.
+    plane = PCA(2).fit(np.vstack([sources, supported, synthetic, *[target] * STYLE_SYNTHETIC]))
     project = plane.transform
 
     for points, color, text in (
@@ -70,25 +72,28 @@ def plot(axes: Axes, styles: dict[str, list[float]], name: str) -> None:
         (sources, ORANGE, "hull of the sources"),
     ):
         outline = corners(project(points).tolist())
-        look = {"facecolor": (color, 0.25), "edgecolor": color, "linewidth": 2}
-        axes.add_patch(Polygon(outline, label=text, **look))
-    axes.scatter(*project(supported).T, s=12, marker="^", color=GREEN, label="supported domain")
-    axes.scatter(*project(synthetic).T, s=9, color=BLUE, alpha=0.7, label="synthetic domain")
-    axes.scatter(*project(sources).T, s=30, marker="s", color=INK, zorder=3, label="source")
+        axes.add_patch(Polygon(outline, label=text, fc=(color, 0.25), ec=color, linewidth=2))
+    axes.plot(*project(supported).T, "^", markersize=3.5, color=GREEN, label="supported domain")
+    axes.plot(*project(synthetic).T, "o", markersize=3, color=BLUE, label="synthetic domain")
+    axes.plot(*project(sources).T, "s", color=INK, label="source")
     name_points(axes, [domain for domain in styles if domain != name], project(sources))
 
-    radii = []
+    radii, drawn = [], []
     for points, dashes, text in (
         (sources, "-", "r from the sources"),
         (np.vstack([sources, synthetic]), ":", "r with EDM"),
     ):
         hull = convex_hull(target, points)
-        axes.plot(*project([target, hull.weights @ points]).T, dashes, color=RED, label=text)
+        ends = project([target, hull.weights @ points])
+        axes.plot(*ends.T, dashes, color=RED, label=text)
         radii.append(hull.distance)
-    axes.scatter(*project([target]).T, s=170, marker="*", color=RED, zorder=3, label="target")
+        drawn.append(math.dist(*ends))
+    axes.plot(*project([target]).T, "*", markersize=14, color=RED, label="target")
     axes.set_title(f"{short(name)}: r = {radii[0]:.3f}, with EDM {radii[1]:.3f}")
-    first, second = plane.explained_variance_ratio_
-    axes.set_xlabel(f"Component 1 (the plane keeps {first + second:.1%} of the variance)")
+    kept = f"{plane.explained_variance_ratio_.sum():.1%} of the variance"
+    if radii[0] > 0:
+        kept += f" and {drawn[0] / radii[0]:.0%} of r"
+    axes.set_xlabel(f"Component 1\nThe plane keeps {kept}")
     axes.set_ylabel("Component 2")
     axes.margins(0.1, 0.25)
     axes.set_aspect("equal", adjustable="datalim")
@@ -98,5 +103,5 @@ def name_points(axes: Axes, names: list[str], points: np.ndarray) -> None:
     """Neighbours get different heights, so that their names stay apart."""
     line = {"arrowstyle": "-", "color": INK, "linewidth": 0.7}
     for order, index in enumerate(points[:, 0].argsort()):
-        place = {"xytext": (0, 32 + 14 * (order % 2)), "textcoords": "offset points"}
-        axes.annotate(short(names[index]), points[index], ha="center", arrowprops=line, **place)
+        text, point, above = short(names[index]), points[index], (0, 32 + 14 * (order % 2))
+        axes.annotate(text, point, above, textcoords="offset points", ha="center", arrowprops=line)

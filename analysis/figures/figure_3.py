@@ -1,6 +1,7 @@
 """Fig. 3: t-SNE of the features, without and with EDM."""
 
 from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 import seaborn as sns
@@ -55,7 +56,7 @@ def is_drawable(run: Record | None) -> bool:
     return bool(run and run.embedding)
 
 
-def domain_looks(embedding: Embedding) -> list[dict]:
+def domain_looks(embedding: Embedding) -> list[dict[str, Any]]:
     markers = islice(cycle(SOURCE_MARKERS), len(embedding.domains) - 1)
     plain = [{"marker": marker, "markeredgewidth": 0, "markersize": 4.2} for marker in markers]
     edged = {"marker": "D", "markeredgecolor": "#8C8C8C", "markeredgewidth": 0.7, "markersize": 3.8}
@@ -81,6 +82,6 @@ def add_legend(figure: Figure, embedding: Embedding) -> None:
     names = [*map(short, embedding.domains[:-1]), f"{short(embedding.domains[-1])} (target)"]
     for name, look in zip(names, domain_looks(embedding), strict=True):
         face = "white" if look["marker"] == "D" else GREY
-        large = look | {"markersize": 7}
+        large: dict[str, Any] = look | {"markersize": 7}
         handles.append(Line2D([], [], linestyle="", color=face, label=name, **large))
     figure.legend(handles=handles, loc="outside upper center", ncols=11, columnspacing=1.2)

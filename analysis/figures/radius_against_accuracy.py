@@ -69,8 +69,8 @@ def plot(
     if not x:
         return not_run(axes, name)
     if len(x) >= FEWEST_TO_CORRELATE and min(len(set(x)), len(set(y))) > 1:
-        name += f", ρ = {spearmanr(x, y).statistic:.2f} of {len(x)} pairs"
+        xlabel += f" (ρ = {spearmanr(x, y).statistic:.2f}, {len(x)} pairs)"
     for line in (axes.axhline, axes.axvline):
         line(0, color=INK, linewidth=1, zorder=1)
     axes.locator_params(axis="x", nbins=5)
-    axes.set(title=name, xlabel=xlabel, ylabel="Change in target accuracy, points")
+    axes.set(title=name, xlabel=xlabel, ylabel="Change in accuracy, points")

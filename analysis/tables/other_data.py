@@ -13,4 +13,8 @@ def build(evidence: Evidence) -> list[Sheet]:
     found = {(record.data, record.config["setting"]) for record in firsts}
     found -= set(zip(evidence.published["dataset"], evidence.published["setting"], strict=True))
     blocks = (Block(evidence, data, setting) for data, setting in sorted(found))
-    return [s for b in blocks for s in scores_and_gains("Other data", b, *METRICS[b.setting])]
+    return [
+        sheet
+        for block in blocks
+        for sheet in scores_and_gains("not in the paper", block, *METRICS[block.setting])
+    ]

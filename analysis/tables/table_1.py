@@ -9,7 +9,8 @@ TARGETS = {"pacs": (), "office_home": (), "domainnet": (AVERAGE,)}
 
 
 def build(evidence: Evidence) -> list[Sheet]:
+    name = "the paper's Table 1"
     return [
-        scores_sheet("Table 1", Block(evidence, data, "closed"), "target_accuracy", targets)
+        scores_sheet(name, Block(evidence, data, "closed"), "target_accuracy", targets)
         for data, targets in TARGETS.items()
     ]

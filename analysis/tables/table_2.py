@@ -25,5 +25,5 @@ def summary(block: Block) -> Sheet:
         *block.measured("h_score_oracle", AVERAGE, "oracle H-score"),
         *block.measured("auroc", AVERAGE, "AUROC"),
     ]
-    title = f"Table 2. {data_title(block.data)}, open set, averaged over targets"
+    title = f"{data_title(block.data)}, open set, averaged over targets (the paper's Table 2)"
     return sheet(title, columns, [*block.notes(), MEANS, READING, published_note([block])])

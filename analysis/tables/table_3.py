@@ -16,7 +16,9 @@ def build(evidence: Evidence) -> list[Sheet]:
     rows = [[role, *(ranges(split[role]) for split in splits)] for role in splits[0]]
     orders = [f"{data_title(data)}, from 0: {', '.join(CLASS_ORDER[data])}." for data in DATA]
     columns = ["Domain", *map(data_title, DATA)]
-    return [Sheet("Table 3. Classes in the open setting", columns, rows, [CREDIT, *orders])]
+    return [
+        Sheet("Classes in the open setting (the paper's Table 3)", columns, rows, [CREDIT, *orders])
+    ]
 
 
 def numbered_split(data: str) -> dict[str, list[int]]:

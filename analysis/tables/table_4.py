@@ -1,14 +1,15 @@
 """Table 4: time per step. Ours come from `analysis.timing`, never from a run's own clock."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
-from analysis.columns import AVERAGE, Block, Column, sheet
+from analysis.columns import AVERAGE, UNPUBLISHED, Block, Column, sheet
 from analysis.evidence import CITATION, Evidence, label
 from analysis.stored import Timing
 from edm_train.sweeps.comparison import spell
 from edm_train.sweeps.effective import data_name, departures
-from edm_train.sweeps.sheets import Entry, Sheet
+from edm_train.sweeps.sheets import NOT_RUN, Entry, Sheet
 
 NOTES = (
     "Milliseconds: the median over rounds, with their range. The baseline is the same method with "
@@ -21,9 +22,11 @@ NOTES = (
 
 def build(evidence: Evidence) -> list[Sheet]:
     published = Block(evidence, "pacs", "closed").published("ms_per_step", AVERAGE, "ms")
-    times = {name: c.numbers[""] for name, c in published.cells.items() if isinstance(c, Entry)}
+    times = {
+        name: c.numbers[""] or 0 for name, c in published.cells.items() if isinstance(c, Entry)
+    }
     cells = {name: Entry(f"{ms:.2f}", {"": ms}) for name, ms in times.items()}
-    columns = [replace(published, cells={**cells}), ratios("Published ratio", times, "–")]
+    columns = [replace(published, cells={**cells}), ratios("Published ratio", times, UNPUBLISHED)]
     setups: dict[str, dict[str, Timing]] = defaultdict(dict)
     for timing in evidence.timings:
         setups[setup(timing)][label(timing.config["method"], timing.config["augment"])] = timing
@@ -39,7 +42,7 @@ def build(evidence: Evidence) -> list[Sheet]:
         ]
         notes.append(f"Ours{tag}: {words}.")
     columns += [Column("Ours ms", {})] * (not setups)
-    return [sheet("Table 4. Time per training step", columns, [*notes, *NOTES])]
+    return [sheet("Time per training step (the paper's Table 4)", columns, [*notes, *NOTES])]
 
 
 def setup(timing: Timing) -> str:
@@ -62,7 +65,7 @@ def entry(median: float, timing: Timing, side: int) -> Entry:
     return Entry(text, {name: round(ms, 2) for name, ms in numbers.items()})
 
 
-def ratios(title: str, times: dict, absent: str = "not run") -> Column:
+def ratios(title: str, times: Mapping[str, float], absent: str = NOT_RUN) -> Column:
     cells: dict[str, Entry | str] = {}
     for name, ms in times.items():
         if base := times.get(name.partition(" + ")[0]):

@@ -7,4 +7,6 @@ from edm_train.sweeps.sheets import Sheet
 
 
 def build(evidence: Evidence) -> list[Sheet]:
-    return scores_and_gains("Table 6", Block(evidence, "office_home", "closed"), "target_accuracy")
+    return scores_and_gains(
+        "the paper's Table 6", Block(evidence, "office_home", "closed"), "target_accuracy"
+    )

@@ -7,4 +7,6 @@ from edm_train.sweeps.sheets import Sheet
 
 
 def build(evidence: Evidence) -> list[Sheet]:
-    return scores_and_gains("Table 8", Block(evidence, "pacs", "open"), "target_accuracy")
+    return scores_and_gains(
+        "the paper's Table 8", Block(evidence, "pacs", "open"), "target_accuracy"
+    )

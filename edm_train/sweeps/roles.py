@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from edm_train.config import CIRCUMSTANCES
+from edm_train.config import CIRCUMSTANCES, Config
 from edm_train.errors import InputError, unknown
 from edm_train.result import Result
 from edm_train.sweeps.effective import EDM_SETTINGS, dotted, file_name, unused_settings
@@ -21,12 +21,13 @@ ALWAYS_PROTOCOL = (
 )
 # The data's fingerprint and `crops_from` record all that the last two can change.
 IGNORED = CIRCUMSTANCES | {"seed", "target", "method_settings", "skip_unreadable", "cache_gb"}
+DEFAULTS = Config(data="any").model_dump(mode="json")
 DRAGS_ALONG = {"steps": "eval_every", "backbone": "weights", "optimizer": "nesterov"}
 
 
 def settings_of(result: Result) -> Settings:
     """All that decides a run, apart from its target and seed. A method's own have a dot."""
-    config = result.config
+    config = DEFAULTS | result.config  # An older run lacks the settings added since.
     ignored = IGNORED | unused_settings(config)
     settings = {name: value for name, value in config.items() if name not in ignored}
     settings |= dotted(config["method"], config["method_settings"])

@@ -100,8 +100,14 @@ def _latex(sheet: Sheet) -> str:
     def escape(text: str) -> str:
         return " ".join(text.split()).translate(str.maketrans(LATEX))
 
+    def stacked(heading: str) -> str:
+        """On two lines, so that long headings do not force small type."""
+        first, _, last = escape(heading).rpartition(" ")
+        lines = r"\begin{tabular}[b]{@{}l@{}}" + first + r"\\{}" + last + r"\end{tabular}"
+        return lines if first else last
+
     rows = _texts(sheet, escape, r"\textbf{{{}}}", r"\underline{{{}}}")
-    head, *body = (" & ".join(cells) + r" \\" for cells in [map(escape, sheet.columns), *rows])
+    head, *body = (" & ".join(cells) + r" \\" for cells in [map(stacked, sheet.columns), *rows])
     lines = [
         r"\begin{table}[htbp]\centering\small",
         rf"\caption{{{escape(sheet.title)}}}",

@@ -14,9 +14,7 @@ from edm_train.sweeps.sweep_file import expand, read_sweep_file
 SWEEPS = PAPER_FIGS.parent / "sweeps"
 
 
-def test_from_a_sweep_on_digits_to_every_table_and_figure(
-    edm_train, tmp_path, capsys, monkeypatch
-):
+def test_from_a_sweep_on_digits_to_every_table_and_figure(edm_train, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("analysis.record.REPEATS", 2)
     monkeypatch.setattr("edm_theory.estimates.radius.STYLE_REPEATS", 2)
     monkeypatch.setattr("analysis.probes.EMBEDDED_IMAGES", 160)

@@ -23,8 +23,12 @@ class Faulty(ERM):
     name = "faulty"
 
     def backward(self, batch):
-        if self.step.index == 5 and Path(__file__).with_suffix(".armed").exists():
-            os.kill(os.getpid(), signal.SIGKILL)
+        armed = Path(__file__).with_suffix(".armed")
+        if self.step.index == 5 and armed.exists():
+            if sweep := armed.read_text():
+                os.kill(int(sweep), signal.SIGTERM)
+            else:
+                os.kill(os.getpid(), signal.SIGKILL)
         return super().backward(batch)
 """
 
@@ -64,6 +68,16 @@ def test_a_sweep_survives_failures_then_resumes_and_skips(
     other = shutil.copytree(stripes, tmp_path / stripes.name)
     (other / "dusk/down/down0.png").unlink()
     assert "other data" in refusal("sweep", sweep_file(lines), "--out", out, "--data", other)
+
+
+def test_a_stopped_sweep_lets_its_runs_save(sweep_file, edm_train, planned, faulty, tmp_path):
+    faulty.with_suffix(".armed").write_text(str(os.getpid()))
+    lines = f"plugin = '{faulty}'\nmethod = 'faulty'\n[[grid]]\nsteps = 100_000\nseed = [0, 1]"
+    with pytest.raises(SystemExit, match="130"):
+        edm_train("sweep", sweep_file(lines), "--out", tmp_path / "runs")
+    first, second = planned(lines)
+    assert (first["state"], second["state"]) == ("interrupted", "new")
+    assert "Saved at step" in Path(first["folder"], "log.txt").read_text()
 
 
 def test_a_run_that_another_process_holds_is_left_to_it(planned, sweep_file, edm_train, tmp_path):

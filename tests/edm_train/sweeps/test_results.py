@@ -134,6 +134,12 @@ def test_moved_data_is_one_protocol_and_a_copied_run_is_no_new_seed(add, rows, t
     assert accuracy(rows()["erm"])["seeds"] == 2
 
 
+def test_a_run_from_before_a_setting_existed_had_its_default(add, rows):
+    config = Config(data="toy", preset="small").model_dump(mode="json", exclude={"warmup"})
+    add(0.2, facts={"config": config}), add(0.4, seed=1)
+    assert accuracy(rows()["erm"])["seeds"] == 2
+
+
 def test_a_named_baseline(add, rows):
     add(0.2), add(0.3, augment="double"), add(0.7, augment="edm")
     assert accuracy(rows()["erm+edm"], kind="gains")["mean"] == pytest.approx(0.5)
