@@ -1,4 +1,4 @@
-"""Faster CPU training for convolutions whose output is at most 2×2, as on small images.
+"""Faster CPU convolutions where the output is at most 2×2, as on small images.
 
 There, most of a padded kernel falls on zeros, and the library spends longer rearranging the
 weights than using them. A matrix product for each tap of the kernel does neither.
@@ -16,12 +16,12 @@ LEAST_CHANNELS = 256  # With fewer, Python's overhead outweighs the saving.
 
 
 class SmallMapConv(nn.Conv2d):
-    """A 3×3 convolution with padding 1. Outside training it is exactly its parent."""
+    """A 3×3 convolution with padding 1, equal to its parent up to rounding."""
 
     def forward(self, maps: Tensor) -> Tensor:
         side, stride = maps.shape[2], self.stride[0]
         output_side = (side - 1) // stride + 1
-        if not self.training or output_side > LARGEST_SIDE or maps.shape[3] != side:
+        if output_side > LARGEST_SIDE or maps.shape[3] != side:
             return super().forward(maps)
         cells, taps = _by_position(maps), _by_position(self.weight)
         outputs = list(product(range(output_side), repeat=2))

@@ -1,6 +1,7 @@
 """The one place where a checkpoint, or data alone, becomes a subject."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,9 +22,10 @@ from edm_train.features.cache import digest, weights_digest
 from edm_train.features.extractor import Extractor
 from edm_train.features.folds import Design
 from edm_train.features.models import head_arrays
-from edm_train.models import Ensemble
+from edm_train.models import Ensemble, Network
 from edm_train.preprocessing import Preprocessing
 from edm_train.run_data import open_store, target_part, view_batches
+from edm_train.small_maps import speed_up_small_maps
 
 Piece = tuple[ImageStore, Part]
 
@@ -64,10 +66,17 @@ def from_checkpoint(
             eta=config.eta, alpha_inter=config.alpha_inter, alpha_extra=config.alpha_extra
         ),
         folder=checkpoint.path.parent,
-        featurize=network.features,
+        featurize=featurizer(network, resolve_device(device)),
         network=network,
         weights_key=digest(checkpoint.architecture, weights_digest(network)),
     )
+
+
+def featurizer(network: Network, device: torch.device) -> Callable[[Tensor], Tensor]:
+    if device.type == "cpu":
+        network = deepcopy(network)  # The Lipschitz bound needs the original's plain layers.
+        speed_up_small_maps(network)
+    return network.features
 
 
 def from_data(data: str | Path, *, target: str | None = None, image_size: int = 64) -> Extractor:
