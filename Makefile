@@ -33,6 +33,8 @@ gpu-check: install
 	$(BIN)/pytest -m cuda
 	$(BIN)/edm-train bench --data $(DATA) --target $(TARGET) --device cuda
 	$(BIN)/edm-train bench --data $(DATA) --target $(TARGET) --device cuda --augment edm
+	$(BIN)/edm-train bench --data $(DATA) --target $(TARGET) --device cuda --augment edm \
+		--preset paper --backbone resnet18.a1_in1k
 
 slurm-trial: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/with-slurm.sh scripts/slurm-trial.sh

@@ -80,7 +80,7 @@ def _timm_backbone(name: str, image_size: int, pretrained: bool) -> nn.Module:
 
 def _load_weights(backbone: nn.Module, path: Path, name: str) -> None:
     stored = {
-        key.removeprefix("module.").removeprefix("backbone."): tensor
+        str(key).removeprefix("module.").removeprefix("backbone."): tensor
         for key, tensor in _read_state_dict(path).items()
     }
     wanted = {k: v for k, v in backbone.state_dict().items() if "num_batches_tracked" not in k}

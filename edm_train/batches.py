@@ -11,7 +11,7 @@ from torch import Tensor
 from edm_train.augmentation import apply_changes, draw_boxes, draw_changes
 from edm_train.batch import Batch
 from edm_train.config import Config
-from edm_train.crops import ResidentImages, host_crops
+from edm_train.crops import ResidentImages, host_crops, resized_crops
 from edm_train.devices import upload
 from edm_train.preprocessing import unit_range
 from edm_train.processes import Processes
@@ -57,17 +57,21 @@ class Batches:
         if resident is None:
             resident = ResidentImages.fit(*held)
         self.resident = ResidentImages(*held) if resident else None
-        self._finish: Callable[[Tensor, Tensor | None], Tensor] = self._change_and_normalise
-        if compiled:
-            self._finish = torch.compile(self._finish, dynamic=False)
-            if self.resident:
-                self.resident.crop = torch.compile(self.resident.crop, dynamic=False)
+        self.use_compiler(compiled)
         # A GPU works while a thread crops the next batch. On a CPU the two would only compete.
         self._worker = None
         if device.type == "cuda" and not resident:
             own_gpu = (torch.cuda.current_device(),)
             self._worker = ThreadPoolExecutor(1, "crops", torch.cuda.set_device, own_gpu)
         self._ahead: dict[tuple[int, int, int], Future[Order]] = {}
+
+    def use_compiler(self, compiled: bool) -> None:
+        def prepared(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+            return torch.compile(function, dynamic=False) if compiled else function
+
+        self._finish = prepared(self._change_and_normalise)
+        if self.resident:
+            self.resident.crop = prepared(resized_crops)
 
     def batch(self, step: int, draw: int = 0, version: int = 0) -> Batch:
         """A step's `draw`-th batch. Each `version` has the same images, augmented afresh."""

@@ -165,8 +165,8 @@ class Config(Settings):
 def configure(*layers: Mapping[str, Any]) -> Config:
     """A `Config` from layers of settings, each overriding those before it.
 
-    Names may use hyphens, and None sets nothing. A table named after the method, `{"dann": {"alpha": 0.5}}`, holds that
-    method's settings.
+    Names may use hyphens, and None sets nothing. A table named after the method, such as
+    `{"dann": {"alpha": 0.5}}`, holds that method's settings.
     """
     values: dict[str, Any] = {}
     tables: dict[str, dict[str, Any]] = {}
@@ -189,7 +189,8 @@ def configure(*layers: Mapping[str, Any]) -> Config:
 def read_config_file(path: Path) -> dict[str, Any]:
     """The settings in a TOML or JSON file, which may be a run's `config.json`."""
     table = read_table(path)
-    return table["config"] if "format_version" in table and "config" in table else table
+    is_record = "format_version" in table and isinstance(table.get("config"), dict)
+    return table["config"] if is_record else table
 
 
 def _with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,12 +8,15 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from edm_train.augmentation import ASPECT_LIMIT
+from edm_train.console import track
 from edm_train.data.store import ImageStore, map_rows
 from edm_train.devices import upload
 from edm_train.preprocessing import unit_range
 
 RESIDENT_SHARE = 0.4
 """The most of a GPU's free memory that images may take."""
+LARGEST_REDUCTION = 4
+UPLOAD_IMAGES = 256
 
 
 def host_crops(store: ImageStore, rows: np.ndarray, boxes: np.ndarray) -> Tensor:
@@ -42,37 +45,48 @@ class ResidentImages:
         self.crop: Callable[..., Tensor] = resized_crops
         self.slots = np.zeros(len(store.catalog), np.int64)
         self.slots[rows] = np.arange(len(rows))
-        if not cropped:
-            self.pixels = torch.from_numpy(store.views(rows)).to(device)
-            return
-        shapes = store.shapes[rows]
+        shapes = _shapes(store, rows, cropped)
         areas = shapes.prod(axis=1)
         self.starts_and_widths = np.column_stack([areas.cumsum() - areas, shapes[:, 1]])
-        # No crop is longer than this, so shapes are the same at every step.
-        longest = np.ceil((shapes.min(axis=1) + 1) * ASPECT_LIMIT)
-        self.window = int(np.minimum(shapes.max(axis=1), longest).max())
-        pictures = np.concatenate([store.picture(row).reshape(-1, 3) for row in rows])
-        self.pixels = torch.from_numpy(pictures).to(device)
+        self.window = _window(shapes)
+        self.pixels = torch.empty((int(areas.sum()), 3), dtype=torch.uint8, device=device)
+        # A few at a time, so that the host never holds them all.
+        for first in track(range(0, len(rows), UPLOAD_IMAGES), "Uploading images", None):
+            some, start = rows[first : first + UPLOAD_IMAGES], self.starts_and_widths[first, 0]
+            pictures = map_rows(store.picture, some) if cropped else store.views(some)
+            pixels = np.concatenate([picture.reshape(-1, 3) for picture in pictures])
+            self.pixels[start : start + len(pixels)] = torch.from_numpy(pixels)
 
     @staticmethod
     def fit(store: ImageStore, rows: np.ndarray, cropped: bool, device: torch.device) -> bool:
-        """Whether the cache has these pictures, and a GPU has room for them."""
-        if (
-            device.type != "cuda"
-            or (store.packed_copies if cropped else store.packed_views) is None
-        ):
-            return False
-        views = len(rows) * store.preprocessing.image_size**2
-        pixels = store.shapes[rows].prod(axis=1).sum() if cropped else views
-        return 3 * pixels < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+        """Whether a GPU has room for these pictures, and none is too large to crop in a batch."""
+        shapes = _shapes(store, rows, cropped)
+        return (
+            device.type == "cuda"
+            and _window(shapes) <= LARGEST_REDUCTION * store.preprocessing.image_size
+            and 3 * shapes.prod(axis=1).sum() < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+        )
 
     def images(self, rows: np.ndarray, boxes: np.ndarray | None) -> Tensor:
         """B×3×S×S values from 0 to 1."""
         slots = self.slots[rows]
         if boxes is None:
-            return unit_range(self.pixels[upload(slots, self.device)])
+            views = self.pixels.view(-1, self.size, self.size, 3)
+            return unit_range(views[upload(slots, self.device)])
         places = upload(np.column_stack([self.starts_and_widths[slots], boxes]), self.device)
         return self.crop(self.pixels, places, self.window, self.size)
+
+
+def _shapes(store: ImageStore, rows: np.ndarray, cropped: bool) -> np.ndarray:
+    return (
+        store.shapes[rows] if cropped else np.full((len(rows), 2), store.preprocessing.image_size)
+    )
+
+
+def _window(shapes: np.ndarray) -> int:
+    """The longest side that any crop can have, which gives every step the same shapes."""
+    longest = np.ceil((shapes.min(axis=1) + 1) * ASPECT_LIMIT)
+    return int(np.minimum(shapes.max(axis=1), longest).max())
 
 
 def resized_crops(pixels: Tensor, places: Tensor, window: int, size: int) -> Tensor:

@@ -1,7 +1,6 @@
 """Choosing a device, and getting the most from it."""
 
 import ctypes
-import functools
 import platform
 import re
 from pathlib import Path
@@ -58,22 +57,6 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
     if precision == "bfloat16" and not native:
         warn("This GPU has no bfloat16; training in float32.")
     return native
-
-
-def uses_compiler(compile: str, device: torch.device) -> bool:
-    wanted = compile == "on" or (compile == "auto" and device.type == "cuda")
-    return wanted and _compiler_works(device)
-
-
-@functools.cache
-def _compiler_works(device: torch.device) -> bool:
-    """Compilation needs Triton or a C++ compiler, and fails only on first use."""
-    try:
-        torch.compile(lambda x: x.sin() + 1)(torch.zeros(2, device=device))
-    except Exception as error:
-        warn(f"torch.compile does not work here ({type(error).__name__}); running without it.")
-        return False
-    return True
 
 
 def describe(device: torch.device) -> str:

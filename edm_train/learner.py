@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from edm_train.averaging import snapshot
 from edm_train.batch import Batch
 from edm_train.batches import Batches
 from edm_train.config import Config
+from edm_train.console import warn
 from edm_train.data.partition import Task
-from edm_train.devices import tune, uses_bfloat16, uses_compiler
+from edm_train.devices import tune, uses_bfloat16
 from edm_train.edm import EDM
 from edm_train.errors import InputError
 from edm_train.methods import Context, Method, Step, find_method
@@ -25,6 +27,8 @@ from edm_train.small_maps import speed_up_small_maps
 from edm_train.styles import require_two_domains
 
 RESTYLING = frozenset({"inter", "edm", "edm-wide", "jitter"})
+COMPILER_TRIAL_STEPS = 3
+"""Code is generated, and CUDA graphs are recorded, during the first few calls."""
 
 
 def check_method(config: Config, task: Task, processes: Processes) -> None:
@@ -59,7 +63,7 @@ class Learner:
     ) -> None:
         tune(device)
         self.config, self.device, self.processes = config, device, processes
-        compiled = uses_compiler(config.compile, device)
+        compiled = config.compile == "on" or (config.compile == "auto" and device.type == "cuda")
         self.method = build_method(config, task, uses_bfloat16(config.precision, device))
         place(self.method, device)
         if device.type == "cpu" and not compiled:
@@ -72,6 +76,7 @@ class Learner:
             mode = "reduce-overhead" if self.replays_graphs else None
             loss = torch.compile(self.method.loss, dynamic=False, mode=mode)
             self.method.loss = loss  # type: ignore[method-assign]
+        self._trial_steps = COMPILER_TRIAL_STEPS if compiled else 0
         self.phase: Callable[[str], AbstractContextManager[Any]] = nullcontext
         """Entered around each part of a step, for a benchmark to time them."""
 
@@ -81,6 +86,22 @@ class Learner:
 
     def step(self, index: int) -> Tensor:
         """Take step `index`, and return its loss without waiting for the device."""
+        if not self._trial_steps:
+            return self._step(index)
+        self._trial_steps -= 1
+        before = [(module, snapshot(module)) for module in (self.method, self.edm) if module]
+        try:
+            return self._step(index)
+        except Exception as error:  # Any fault but the compiler's comes again below.
+            warn(f"The compiled step failed ({type(error).__name__}); running without compiling.")
+        for module, state in before:
+            module.load_state_dict(state)
+        vars(self.method).pop("loss", None)
+        self.batches.use_compiler(False)
+        self.replays_graphs, self._trial_steps = False, 0
+        return self._step(index)
+
+    def _step(self, index: int) -> Tensor:
         config, method, rank = self.config, self.method, self.processes.rank
         length = config.steps if index >= 0 else method.preparation_steps
         factor = rate_factor(config, index % length, length)
@@ -123,7 +144,8 @@ def build_method(config: Config, task: Task, bfloat16: bool) -> Method:
     method = find_method(config.method, config.plugin)
     context = Context(config, len(task.classes), len(task.sources), bfloat16)
     torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
-    return method(method.Settings(**config.method_settings), context)
+    # A method applies its BatchNorm policy in `train`.
+    return method(method.Settings(**config.method_settings), context).train()
 
 
 def _build_edm(config: Config, num_domains: int) -> EDM:

@@ -34,6 +34,8 @@ class Result:
     split: str
     crops_from: str | None
     """Whether random crops came from the "cache" of shrunken copies or from the "originals"."""
+    precision: str = "float32"
+    """What the backbone trained in, which `auto` leaves to the device."""
     skipped_images: int
     data_fingerprint: str
     """Equal for runs on one copy of the data, whichever domains they hold out."""

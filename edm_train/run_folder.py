@@ -49,7 +49,7 @@ class RunFolder:
 
     def require_same_settings(self, config: Config) -> None:
         if not self.config.exists():
-            for path in (self.metrics, self.result, self.best, self.states):
+            for path in self._outputs():
                 if path.exists():
                     raise InputError(
                         f"{self.path} holds {path.name} but no config.json, so it cannot be "
@@ -100,6 +100,14 @@ class RunFolder:
             except DamagedFile:
                 warn(f"{path} is damaged, so training goes back to before it.")
         return None
+
+    def forget_if_unstarted(self) -> None:
+        """With nothing saved yet, the folder may as well take other settings."""
+        if not any(path.exists() for path in self._outputs()):
+            self.config.unlink(missing_ok=True)
+
+    def _outputs(self) -> tuple[Path, ...]:
+        return self.metrics, self.result, self.best, self.states
 
     def drop_states(self) -> None:
         shutil.rmtree(self.states, ignore_errors=True)

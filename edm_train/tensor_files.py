@@ -38,6 +38,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}
+            if not header.get("format_version", "").isdecimal():
+                raise DamagedFile(f"{path} is damaged, or EDM did not write it. {remedy}")
             check_version(path, header, FORMAT_VERSION)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:

@@ -12,11 +12,12 @@ from edm_train.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
 from edm_train.checkpoint import Description
 from edm_train.config import Config
 from edm_train.console import note, warn
+from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import Task, plan_task
 from edm_train.devices import describe, resolve_device
-from edm_train.errors import RunError
+from edm_train.errors import RunError, unknown
 from edm_train.files import write_json
 from edm_train.inference import part_logits
 from edm_train.learner import Learner, check_method
@@ -62,6 +63,8 @@ def fit(config: Config, out: str | Path, catalog: Catalog | None = None) -> Resu
 
 def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Config, Task]:
     """The configuration with every name and default spelled out, as the run records it."""
+    if config.benchmark not in (None, *BENCHMARKS):
+        raise unknown("benchmark", str(config.benchmark), BENCHMARKS)
     config = config.replace(benchmark=config.benchmark or catalog.benchmark)
     task = plan_task(catalog, config)
     check_method(config, task, processes)
@@ -106,6 +109,11 @@ def _train(learner: Learner, data: RunData, folder: RunFolder) -> None:
             f"{error} Training stopped; {kept or 'no evaluation had been reached'}. "
             "Try a lower --lr, in a new --out folder."
         ) from error
+    except torch.OutOfMemoryError as error:
+        folder.forget_if_unstarted()
+        raise RunError(
+            "The GPU ran out of memory. Free some, or lower --batch-size or --image-size."
+        ) from error
     if learner.processes.leads:
         write_json(folder.result, _result(loop, data, hardware))
         folder.drop_states()
@@ -143,6 +151,7 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
         selection=SELECTION_RULES[config.average],
         split=task.split,
         crops_from=crops_from if config.basic_augment else None,
+        precision="bfloat16" if loop.learner.method.context.bfloat16 else "float32",
         skipped_images=len(data.store.unreadable),
         data_fingerprint=data.copy_fingerprint(),
         weights_fingerprint=loop.folder.read_config()["weights_fingerprint"],

@@ -9,7 +9,7 @@ import tyro
 from pydantic import BaseModel
 
 from edm_train.config import Config, configure, read_config_file
-from edm_train.errors import unknown
+from edm_train.errors import InputError, unknown
 from edm_train.presets import PRESETS
 
 
@@ -20,6 +20,7 @@ def parse_run_flags(
     early = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
     early.add_argument("--config", type=Path)
     early.add_argument("--plugin")
+    early.add_argument("--target", nargs="*", action="extend")
     known, _ = early.parse_known_args(argv)
     from_file = read_config_file(known.config) if known.config else {}
 
@@ -39,6 +40,11 @@ def parse_run_flags(
     given = dict(tyro.cli(options, prog=prog, description=description, args=argv))
     given.pop("config", None)
     values = {name: given.pop(name) for name in own if name in given}
+    if known.target:  # Given twice, tyro would keep the last and so train on the first.
+        given["target"] = known.target
+    pins_everything = from_file.keys() >= Config.model_fields.keys()
+    if pins_everything and given.get("preset", from_file["preset"]) != from_file["preset"]:
+        raise InputError(f"{known.config} fixes every setting, so --preset would change nothing.")
     if "out" in from_file:
         values.setdefault("out", Path(str(from_file.pop("out"))))
     for name in [name for name in given if "." in name]:

@@ -16,10 +16,10 @@ from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import Task
 from edm_train.errors import InputError
-from edm_train.files import read_json, write_json
+from edm_train.files import read_json, to_json, write_json
 from edm_train.processes import Processes
 from edm_train.run_folder import RunFolder
-from edm_train.sweeps.effective import data_name, departures, file_name, unused_settings
+from edm_train.sweeps.effective import data_name, departures, unused_settings
 from edm_train.sweeps.finding import ERROR, PLAN_SUFFIX
 from edm_train.sweeps.sweep_file import Grid, choices, expand
 from edm_train.training import prepare_data, resolve
@@ -53,7 +53,7 @@ def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
     for given in (config for grid in grids for config in _configs(grid, catalog_of)):
         catalog = catalog_of(given.data)
         config, task = resolve(_without_unused(given), catalog, Processes())
-        run = PlannedRun(config, out / _folder_name(config))
+        run = PlannedRun(config, out / _folder_name(config, task))
         first = runs.setdefault(run.folder, run)
         if first is run:
             _require_same_run(run, task, catalog)
@@ -83,10 +83,10 @@ def _without_unused(config: Config) -> Config:
     return Config(**config.model_dump(exclude_unset=True, exclude=unused))
 
 
-def _folder_name(config: Config) -> Path:
+def _folder_name(config: Config, task: Task) -> Path:
     """Only what departs from the defaults is hashed, so a new setting renames no folder."""
     recorded = config.model_dump(mode="json")
-    class_split = config.class_split and file_name(config.class_split)
+    class_split = config.class_split and to_json(task.class_split)
     identity = departures(recorded) | {"class_split": class_split}
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
     parts = (
@@ -103,7 +103,7 @@ def _require_same_run(run: PlannedRun, task: Task, catalog: Catalog) -> None:
     files.require_same_settings(run.config)
     if files.result.exists():
         before = read_json(files.config, FORMAT_VERSION)["config"]
-        if (before["data"], before["class_split"]) != (run.config.data, run.config.class_split):
+        if before["data"] != run.config.data:
             files.require_same_data(task, prepare_data(run.config, task, catalog).fingerprints())
 
 

@@ -39,6 +39,7 @@ def settings_of(result: Result) -> Settings:
         "source_count": len(result.sources),
         "source_order": [] if list(result.sources) == sorted(result.sources) else result.sources,
         "crops_from": result.crops_from,
+        "precision": result.precision,
     }
 
 

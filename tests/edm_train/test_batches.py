@@ -28,7 +28,8 @@ def ragged(tmp_path_factory):
 
 
 @pytest.mark.parametrize("originals", [False, True])
-def test_host_and_device_crops_match_pillow(ragged, originals):
+def test_host_and_device_crops_match_pillow(ragged, originals, monkeypatch):
+    monkeypatch.setattr("edm_train.crops.UPLOAD_IMAGES", 4)
     store = ImageStore(ragged, Preprocessing(16), crop_originals=originals)
     rows = np.tile(np.arange(len(ragged)), 5)
     boxes = draw_boxes(store.shapes[rows], 0.3, np.random.default_rng(0))
@@ -48,9 +49,10 @@ def test_host_and_device_crops_match_pillow(ragged, originals):
 def test_resident_and_streamed_batches_agree(learner_for, quick, basic_augment):
     streamed = learner_for(quick.replace(basic_augment=basic_augment)).batches
     resident = Batches(streamed.sources, streamed.config, Processes(), CPU, resident=True)
-    torch.testing.assert_close(
-        resident.batch(3).images, streamed.batch(3).images, rtol=0, atol=0.05
-    )
+    # The host rounds its crops to bytes, which jitter and normalisation magnify.
+    for step in range(4):
+        difference = (resident.batch(step).images - streamed.batch(step).images).abs()
+        assert difference.max() < 0.1 and difference.mean() < 0.01
 
 
 def test_processes_share_out_one_batch(learner_for, quick):

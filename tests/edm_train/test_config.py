@@ -38,6 +38,12 @@ def test_the_file_may_name_the_run_folder(tmp_path):
 def test_a_runs_own_config_repeats_it(demo_run):
     config = parse("--config", demo_run / "config.json")
     assert (config.data, config.steps, config.eval_every) == ("digits", 120, 30)
+    with pytest.raises(InputError, match="fixes every setting"):
+        parse("--config", demo_run / "config.json", "--preset", "paper")
+
+
+def test_a_repeated_target_adds_up():
+    assert parse("--data", "d", "--target", "a", "b", "--target", "c").target == ("a", "b", "c")
 
 
 def test_the_paper_preset_is_the_published_protocol():

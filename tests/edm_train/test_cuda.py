@@ -19,12 +19,12 @@ def test_edm_gives_the_same_styles_as_on_a_cpu():
 @pytest.mark.parametrize("compile", ["off", "on"])
 @pytest.mark.parametrize("resident", [True, False])
 def test_batches_are_the_cpus(learner_for, quick, monkeypatch, resident, compile):
-    expected = learner_for(quick).batches
     monkeypatch.setattr(ResidentImages, "fit", lambda *args: resident)
+    expected = learner_for(quick).batches
     ours = learner_for(quick.replace(device="cuda", compile=compile)).batches
     for step in range(3):
         images = ours.batch(step).images.cpu()
-        torch.testing.assert_close(images, expected.batch(step).images, rtol=0, atol=0.05)
+        torch.testing.assert_close(images, expected.batch(step).images, rtol=0, atol=0.02)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -71,10 +71,25 @@ def test_the_device_input_path_compiles_once_and_without_breaks(learner_for, qui
     assert len(graphs) == 2
 
 
-def test_a_broken_compiler_falls_back(learner_for, quick, monkeypatch, capsys):
-    monkeypatch.setattr(torch, "compile", lambda *args, **options: 1 / 0)
-    assert learner_for(quick.replace(compile="on")).step(0) == learner_for(quick).step(0)
-    assert "running without it" in capsys.readouterr().err
+def test_a_failed_compilation_falls_back_and_leaves_no_trace(
+    learner_for, quick, monkeypatch, capsys
+):
+    def failing_compile(function, **options):
+        return (lambda batch: (function(batch), 1 / 0)) if "mode" in options else function
+
+    monkeypatch.setattr(torch, "compile", failing_compile)
+    fallen, plain = (learner_for(quick.replace(augment="edm", compile=c)) for c in ("on", "off"))
+    assert [fallen.step(i) for i in range(2)] == [plain.step(i) for i in range(2)]
+    torch.testing.assert_close(fallen.method.state_dict(), plain.method.state_dict())
+    assert capsys.readouterr().err.count("without compiling") == 1
+
+
+def test_frozen_batchnorm_is_frozen_from_the_first_step(learner_for, quick, tmp_path):
+    initial = learner_for(quick).method.network.backbone
+    torch.save(initial.state_dict(), tmp_path / "weights.pth")
+    learner = learner_for(quick.replace(method="cumix", weights=tmp_path / "weights.pth"))
+    learner.step(0)
+    assert torch.equal(learner.method.network.backbone.bn1.running_var, initial.bn1.running_var)
 
 
 @pytest.mark.parametrize(("side", "stride"), [(1, 1), (2, 1), (2, 2), (3, 2), (4, 2)])

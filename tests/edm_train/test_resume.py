@@ -111,10 +111,14 @@ def test_ctrl_c_loses_no_step(quick, whole, tmp_path, capsys, at):
     assert_same_run(whole, tmp_path)
 
 
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(quick, whole, tmp_path, capsys):
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[:-8] + bytes(range(8)), lambda data: data.replace(b"_version", b"_vermion")],
+)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(quick, whole, tmp_path, capsys, damage):
     interrupt(quick, tmp_path, 9)
     latest = max((tmp_path / "resume").iterdir())
-    latest.write_bytes(latest.read_bytes()[:-8] + bytes(range(8)))
+    latest.write_bytes(damage(latest.read_bytes()))
     (tmp_path / "best.safetensors").write_bytes(b"")
     fit(quick, tmp_path)
     assert "Resuming from step 8." in capsys.readouterr().err

@@ -92,6 +92,17 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(quick, tmp_path, monke
     assert len(metrics_of(tmp_path)) == 1 and not (tmp_path / "result.json").exists()
 
 
+def test_after_running_out_of_memory_a_smaller_batch_may_start(quick, tmp_path, monkeypatch):
+    def exhausted(self, batch):
+        raise torch.OutOfMemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="lower --batch-size"):
+        patch.setattr(ERM, "loss", exhausted)
+        fit(quick, tmp_path)
+    result = fit(quick.replace(batch_size=2, steps=1, precision="bfloat16"), tmp_path)
+    assert (result.config["batch_size"], result.precision) == (2, "bfloat16")
+
+
 def test_chance_accuracy_is_warned_of(quick, tmp_path, capsys):
     fit(quick.replace(lr=1e-12, steps=1), tmp_path)
     assert "near chance" in capsys.readouterr().err
@@ -117,6 +128,7 @@ def test_an_unreadable_image_is_named_before_training_or_counted(
         (["--device", "gpu"], "auto, cpu, cuda"),
         (["--device", "cuda:63"], "--device cpu"),
         (["--weights", "absent.pth"], "no weights file"),
+        (["--benchmark", "pac"], "Did you mean pacs"),
         (["--setting", "open"], "--class-split"),
         (["--data", "absent"], "absent"),
     ],

@@ -45,6 +45,17 @@ def test_each_holds_out_every_domain_and_nested_lists_several(planned):
     assert values(planned("target = [['dawn', 'dusk']]"), "target") == [(["dawn", "dusk"],)]
 
 
+def test_class_splits_are_told_apart_by_content(planned, tmp_path):
+    files = [tmp_path / name / "split.toml" for name in ("down", "checked")]
+    for file, other in zip(files, ("checked", "down"), strict=True):
+        file.parent.mkdir()
+        kept = ["across", file.parent.name]
+        file.write_text(f"sources = {[kept] * 3}\nknown = {kept}\nunknown = ['{other}']")
+    assert (
+        len(planned(f"target = 'night'\nsetting = 'open'\nclass_split = {[*map(str, files)]}")) == 2
+    )
+
+
 def test_a_plain_list_is_one_schedule(planned):
     assert values(planned("decay_at = [0.7, 0.9]"), "decay_at") == [([0.7, 0.9],)]
     assert len(planned("decay_at = [[0.7, 0.9], [0.8]]")) == 2

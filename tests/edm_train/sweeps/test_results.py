@@ -110,6 +110,7 @@ def test_a_methods_numbers_are_selected_but_its_switches_and_eta_are_rows(add, r
         {"facts": {"split": "official"}},
         {"facts": {"crops_from": "originals"}},
         {"facts": {"sources": ("c", "b")}},
+        {"facts": {"precision": "bfloat16"}},
         {"preset": "fast"},
         {"backbone": "resnet50.a1_in1k"},
         {"image_size": 96},
