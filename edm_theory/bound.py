@@ -54,7 +54,7 @@ def command(
         seed=seed,
     )
     tables = bound_tables(result)
-    if result.certificate and result.tail_certificate:
+    if result.certificate:
         tables += certificate_tables(result.certificate, result.tail_certificate, result)
     show(result, tables, json)
     store(result, bound_figure, out, "bound")

@@ -18,7 +18,7 @@ def command(
 
     Args:
         class_shares: The class shares that you expect in the target, as numbers in class order
-            or as NAME=SHARE. They need not sum to one. By default, the sources'.
+            or as NAME=SHARE for every class. They need not sum to one. By default, the sources'.
         out: A folder for forecast.json and forecast.png.
         json: Print the result as JSON.
     """

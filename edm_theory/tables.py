@@ -1,5 +1,6 @@
 """Each result as tables and sentences, for the terminal and the report alike."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -34,12 +35,10 @@ def radius_tables(result: Radius) -> list[Table]:
     ]
     notes = []
     if result.floor is not None:
-        times = result.floor and result.start / result.floor
-        multiple = f"; the sources lie at {times:.2f} floors" if times else ""
         gap = "" if result.gap is None else f" Weights are within {result.gap:.2%} of the best."
         notes.append(
             f"Floor: {result.floor:.{places}f} between two samples of {result.target_images} "
-            f"target images{multiple}. Other domains have {result.images} images per fold.{gap}"
+            f"target images. Other domains have {result.images} images per fold.{gap}"
         )
     to = f" to {result.target}" if result.target else ""
     table = Table(
@@ -59,7 +58,7 @@ def distances_tables(result: Distances) -> list[Table]:
     for i, first in enumerate(result.domains):
         for j, second in enumerate(result.domains[i + 1 :], i + 1):
             value = Interval(result.distance[i][j], result.low[i][j], result.high[i][j])
-            text = format(value.mean if result.kind.startswith("exact") else value, places)
+            text = format(value.mean if math.isclose(value.low, value.high) else value, places)
             extra = [f"{shift[i][j]:.1%}"] if shift else []
             pairs.append([first, second, text, f"{result.in_floors[i][j]:.2f}", *extra])
     floors = [
@@ -144,7 +143,12 @@ def bound_tables(result: Bound) -> list[Table]:
 
     both, printed = versions(result), result.as_printed
     columns = [entries(terms) for terms in both.values()]
-    missing = {"as_proved": "as proved", "what_if": "the what-if", "certificate": "certificates"}
+    missing = {
+        "as_proved": "as proved",
+        "what_if": "the what-if",
+        "certificate": "certificates",
+        "tail_certificate": "the tail certificate",
+    }
     headline = Table(
         f"Theorem 1 for {result.target}, with N = {printed.n} real sources and "
         f"δ = {printed.inputs.delta}",
@@ -178,12 +182,11 @@ def bound_tables(result: Bound) -> list[Table]:
 
 
 def certificate_tables(
-    environment: Certificate, tail: TailCertificate, bound: Bound | None
+    environment: Certificate, tail: TailCertificate | None, bound: Bound | None
 ) -> list[Table]:
-    claims = {
-        "Mean over all styles": environment,
-        f"{100 * (1 - tail.epsilon):.4g}% of styles (worst of {tail.styles})": tail,
-    }
+    claims = {"Mean over all styles": environment}
+    if tail:
+        claims[f"{100 * (1 - tail.epsilon):.4g}% of styles (worst of {tail.styles})"] = tail
     caveat = "These do not bound the target's error."
     if bound:
         caveat += (
@@ -193,7 +196,7 @@ def certificate_tables(
     return [
         Table(
             f"Error on source images in {title(bound.curve if bound else 'edm')}'s styles: "
-            f"{tail.kind}, each with probability {1 - tail.delta:g}",
+            f"{environment.kind}, each with probability {1 - environment.delta:g}",
             ["Holds for", "Measured", "At most", "Images", "Checkpoints compared"],
             [
                 [name, f"{c.measured:.1%}", f"{c.bound:.1%}", f"{c.images:,}", f"{c.compared:,}"]

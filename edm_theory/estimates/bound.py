@@ -99,6 +99,7 @@ def bound(
             eta=eta,
             seed=seed,
         )
+        left_out |= certified.left_out
     except UnavailableError as error:
         left_out["certificate"] = str(error)
     return Bound(

@@ -11,13 +11,16 @@ from edm_theory.maths.certificates import (
     tail_certificate,
 )
 from edm_train.console import warn
+from edm_train.features.errors import UnavailableError
 from edm_train.features.subject import Curve, Subject
 
 
 @dataclass(frozen=True)
 class Certificates:
     environment: Certificate
-    tail: TailCertificate
+    tail: TailCertificate | None
+    left_out: dict[str, str]
+    """Why there is no tail certificate, if there is none."""
 
 
 def certificates(
@@ -40,7 +43,9 @@ def certificates(
         warn(f"The run itself compared {subject.compared} checkpoints, so that count is used.")
     compared = max(compared or 1, subject.compared)
     trials = subject.trials(curve, subject.design.but(eta=eta, seed=seed), styles)
-    return Certificates(
-        environment_certificate(trials.environment_wrong, delta, compared),
-        tail_certificate(trials.tail_wrong, delta, epsilon, compared),
-    )
+    environment = environment_certificate(trials.environment_wrong, delta, compared)
+    try:
+        tail = tail_certificate(trials.tail_wrong, delta, epsilon, compared)
+    except UnavailableError as error:
+        return Certificates(environment, None, {"tail_certificate": str(error)})
+    return Certificates(environment, tail, {})

@@ -29,6 +29,7 @@ from edm_train.randomness import stream
 MAX_SAMPLES = 2_000
 REPEATS, STYLE_REPEATS = 5, 100
 RELATIVE_EPSILON = 0.02
+HALVES = "floors, and distances in floors, between random halves"
 
 METRICS = {
     "exact": "exact W1",
@@ -52,7 +53,7 @@ class Distances:
     floor_low: dict[str, float]
     floor_high: dict[str, float]
     in_floors: list[list[float]]
-    """Each distance over the mean of its two domains' floors, to compare between checkpoints."""
+    """The distance between samples of the floors' size, over the mean of the two floors."""
     samples: dict[str, int]
     floor_samples: dict[str, int]
     sampling: str
@@ -95,14 +96,14 @@ def distances(
         metric, exact = "Euclidean distance between (mean, deviation), the Gaussians' W2", False
         samples = [sum(map(len, groups)) for groups in plan.domains]
         halves = [sum(len(group) // 2 for group in groups) for groups in plan.domains]
-        how = f"All images; intervals from {repeats} bootstrap samples, floors between halves."
+        how = f"All images; intervals from {repeats} bootstrap samples; {HALVES}."
     else:
-        fixed = plan.whole and space == "features"
+        fixed = plan.whole and space == "features" and estimator != "sliced"
         matrix, metric = transported(subject, plan, space, estimator, fixed, repeats, rng)
         exact = fixed and estimator == "exact"
         samples, halves = ([sum(sizes)] * len(names) for sizes in (plan.sizes, plan.half_sizes))
         how = (
-            f"Each domain whole ({samples[0]:,} rows); floors between random halves"
+            f"Each domain whole ({samples[0]:,} rows); {HALVES}"
             if plan.whole
             else f"Sampled {samples[0]:,} rows per domain at random, without replacement; floors "
             "between two such samples"
@@ -116,7 +117,7 @@ def distances(
     between = [(part * (1 - np.eye(len(names)))).tolist() for part in parts]
     within = [dict(zip(names, part.diagonal().tolist(), strict=True)) for part in parts]
     with np.errstate(divide="ignore", invalid="ignore"):
-        in_floors = between[0] / ((floors[:, None] + floors) / 2)
+        in_floors = (matrix.at_floor_size - np.diag(floors)) / ((floors[:, None] + floors) / 2)
     oracle = class_conditional or space == "heads"
     return Distances(
         space=space,
@@ -172,10 +173,14 @@ def transported(
         features = subject.column("features", rows)
         return features if fitter is None else fitter.fit(features, subject.label[rows], rng)
 
+    def freshly_sliced(x: np.ndarray, y: np.ndarray) -> float:
+        """New directions every time, so that the intervals cover their choice."""
+        return sliced_w1(x, y, seed=int(rng.integers(2**31)))
+
     metric: Metric = w1
     name = METRICS[estimator]
     if estimator == "sliced":
-        metric = partial(sliced_w1, seed=int(rng.integers(2**31)))
+        metric = freshly_sliced
     elif estimator == "sinkhorn":
         # One ε for the whole matrix, or its entries could not be compared.
         some = [points(rng.permutation(np.concatenate(own))[:200]) for own in plan.domains]

@@ -5,10 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from edm_theory.maths.forecast import Forecast, forecast_error
+from edm_theory.maths.forecast import TEMPERATURES, Forecast, forecast_error
+from edm_train.console import warn
 from edm_train.errors import InputError, unknown
 from edm_train.features.errors import UnavailableError
 from edm_train.features.subject import Subject
+
+FEWEST_IMAGES, ENOUGH_IMAGES = 8, 100
 
 Shares = Sequence[float] | Mapping[str, float]
 
@@ -28,9 +31,18 @@ def forecast(
     target = subject.pick_target(target)
     validation, rows = subject.held_out(), subject.rows(target)
     labels = subject.labels(validation)
+    check_count(len(validation), "held-out source images")
+    check_count(len(rows), f"images of {target}")
     logits = subject.column("logits", rows)
     shares = None if class_shares is None else in_class_order(class_shares, subject.classes)
     result = forecast_error(subject.column("logits", validation), labels, logits, shares)
+    # Without a mistake the best temperature is zero, wherever on the flat loss the search stopped.
+    if not result.validation_error or np.isclose(result.temperature, TEMPERATURES, rtol=0.01).any():
+        warn(
+            f"The best temperature lies at a limit of its range, {TEMPERATURES[0]:g} to "
+            f"{TEMPERATURES[1]:g}, so the forecasts are not calibrated. The held-out source "
+            "images may be all read correctly or no better than chance, or the logits badly scaled."
+        )
     truth = subject.label[rows]
     if (truth < 0).any():
         return replace(result, target=target)
@@ -43,11 +55,25 @@ def forecast(
     )
 
 
+def check_count(count: int, what: str) -> None:
+    if count < FEWEST_IMAGES:
+        raise UnavailableError(
+            f"A forecast needs at least {FEWEST_IMAGES} {what}, not {count}. Add images."
+        )
+    if count < ENOUGH_IMAGES:
+        warn(f"With only {count} {what}, chance alone can move a forecast by ten points or more.")
+
+
 def in_class_order(shares: Shares, classes: Sequence[str]) -> Sequence[float]:
     if isinstance(shares, Mapping):
         if strangers := shares.keys() - set(classes):
             raise unknown("class", min(strangers), classes)
-        shares = [shares.get(name, 0.0) for name in classes]
+        if missing := [name for name in classes if name not in shares]:
+            raise InputError(
+                f"--class-shares leaves out {len(missing)} of the {len(classes)} classes. Name "
+                f"every one, as in {missing[0]}=0 for a class that the target lacks."
+            )
+        shares = [shares[name] for name in classes]
     if len(shares) != len(classes) or not (min(shares) >= 0 and 0 < sum(shares) < np.inf):
         raise InputError(
             f"--class-shares needs {len(classes)} numbers, none negative and not all zero, in the "

@@ -103,9 +103,10 @@ def plot_certificates(result: Certificates, axes: Axes) -> None:
     bars = {
         "Mean: measured": (mean.measured, GREY),
         "Mean: at most": (mean.bound, BLUE),
-        f"Worst of {tail.styles}: measured": (tail.measured, GREY),
-        f"{1 - tail.epsilon:.0%} of styles: at most": (tail.bound, BLUE),
     }
+    if tail:
+        bars[f"Worst of {tail.styles}: measured"] = tail.measured, GREY
+        bars[f"{1 - tail.epsilon:.0%} of styles: at most"] = tail.bound, BLUE
     plot_errors(axes, bars)
     axes.set(title="Error in styles (certified)", xlabel="On source images only")
 

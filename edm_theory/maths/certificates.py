@@ -13,6 +13,7 @@ from scipy.special import rel_entr
 
 from edm_theory.maths.checks import check_fraction
 from edm_train.errors import InputError
+from edm_train.features.errors import UnavailableError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +78,7 @@ def tail_certificate(
     check_trial(wrong, delta, compared)
     styles, images = wrong.shape
     if styles < (needed := styles_needed(delta, epsilon)):
-        raise InputError(
+        raise UnavailableError(
             f"delta {delta} and epsilon {epsilon} need {needed} styles, but {styles} were scored. "
             "Raise either, or start from the checkpoint."
         )

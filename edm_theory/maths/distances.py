@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy.spatial.distance import squareform
 
 from edm_theory.maths.checks import check_repeats
 from edm_theory.maths.intervals import t_bounds
@@ -117,6 +118,8 @@ class Matrix:
     mean: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    at_floor_size: np.ndarray
+    """The mean again, but between samples as small as the floors'."""
 
 
 def sampled_matrix(
@@ -124,7 +127,7 @@ def sampled_matrix(
 ) -> Matrix:
     """The `metric` between the `points` of two domains' rows, averaged over strata and repeats.
 
-    `fixed` says that only the floors differ between repeats, so the rest is solved once.
+    `fixed` says that the distance between whole domains never varies, so it is solved once.
     """
 
     def embed(strata: Strata) -> list[np.ndarray]:
@@ -133,17 +136,19 @@ def sampled_matrix(
     def between(first: list[np.ndarray], second: list[np.ndarray]) -> float:
         return float(np.mean([metric(x, y) for x, y in zip(first, second, strict=True)]))
 
-    matrices: list[np.ndarray] = []
+    def pairwise(domains: list[list[np.ndarray]]) -> np.ndarray:
+        return squareform([between(x, y) for x, y in combinations(domains, 2)])
+
+    matrices, at_floor_size = [], []
+    whole: np.ndarray | None = None
     for sample in samples:
         firsts = [embed(strata) for strata in sample.first]
-        matrix = np.diag([between(x, embed(y)) for x, y in zip(firsts, sample.second, strict=True)])
-        compared = firsts if sample.whole is None else [embed(strata) for strata in sample.whole]
-        for i, j in combinations(range(len(compared)), 2):
-            known = fixed and matrices
-            value = matrices[0][i, j] if known else between(compared[i], compared[j])
-            matrix[i, j] = matrix[j, i] = value
-        matrices.append(matrix)
-    return Matrix(*t_bounds(matrices))
+        floors = np.diag([between(x, embed(y)) for x, y in zip(firsts, sample.second, strict=True)])
+        at_floor_size.append(floors + pairwise(firsts))
+        if sample.whole is not None and (whole is None or not fixed):
+            whole = pairwise([embed(strata) for strata in sample.whole])
+        matrices.append(at_floor_size[-1] if whole is None else floors + whole)
+    return Matrix(*t_bounds(matrices), np.mean(at_floor_size, axis=0))
 
 
 def bootstrapped_matrix(
@@ -169,6 +174,12 @@ def bootstrapped_matrix(
     floor, low, high = t_bounds(
         [[np.mean([*map(between_halves, strata)]) for strata in domains] for _ in range(repeats)]
     )
+    halved = [
+        pairwise(lambda rows: rng.permutation(rows)[: len(rows) // 2]) for _ in range(repeats)
+    ]
     return Matrix(
-        value + np.diag(floor), value - margin + np.diag(low), value + margin + np.diag(high)
+        value + np.diag(floor),
+        value - margin + np.diag(low),
+        value + margin + np.diag(high),
+        np.mean(halved, axis=0) + np.diag(floor),
     )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from edm_theory.maths.checks import finite_matrix
+from edm_theory.maths.checks import check_finite, finite_matrix
 from edm_theory.maths.threads import blas
 from edm_train.errors import RunError
 
@@ -29,7 +29,9 @@ class HeadFitter:
     @classmethod
     def scaled_to(cls, features: np.ndarray, classes: int) -> "HeadFitter":
         """A penalty in proportion to mean ‖(z, 1)‖², so that it suits features of any scale."""
-        return cls(classes, RELATIVE_PENALTY * float(np.square(with_bias(features)).sum(1).mean()))
+        check_finite(features, "the features")
+        squares = np.einsum("ij,ij->", features, features, dtype=np.float64)  # Makes no copy.
+        return cls(classes, RELATIVE_PENALTY * (float(squares) / len(features) + 1))
 
     def fit(self, features: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One flattened head for each of `HEADS` bootstrap samples of the rows."""

@@ -73,6 +73,9 @@ class LayerProduct(fx.Interpreter):
         kind = node.target if layer is None else type(layer)
         inputs = [argument for argument in node.args if isinstance(argument, fx.Node)]
         if kind in SUMS and not node.kwargs:
+            # Broadcasting repeats a term, which stretches it by more than its own constant.
+            if len({getattr(self.env[term], "shape", ()) for term in inputs}) > 1:
+                raise UncoveredLayerError(f"'{node.name}', a sum of terms whose shapes differ")
             return float(np.logaddexp.reduce([self.log_constant[term] for term in inputs]))
         uncovered = UncoveredLayerError(f"'{node.name}' ({getattr(kind, '__name__', kind)})")
         if len(inputs) != 1:

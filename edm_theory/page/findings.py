@@ -10,7 +10,7 @@ from edm_theory.tables import Table, vacuity
 
 
 def nearest_source(analysis: Analysis) -> tuple[float, str] | None:
-    """In floors, from the feature distances, where every sample has one size."""
+    """In floors, which compare feature distances between samples of one size."""
     if analysis.target is None or (matrix := analysis.distances.get("features")) is None:
         return None
     row = dict(

@@ -10,6 +10,7 @@ import numpy as np
 
 from edm_train.console import track, warn
 from edm_train.errors import InputError, unknown
+from edm_train.features.agreement import check_draws, check_logits, check_roles
 from edm_train.features.errors import UnavailableError
 from edm_train.features.extractor import Extractor, image_styles
 from edm_train.features.folds import Design, Folds
@@ -165,7 +166,7 @@ def from_features(path: str | Path, *, target: str | None = None) -> FeatureFile
             raise InputError(f"'{target}' is a source in {path}, so it cannot be the target.")
         role = np.where(named, "target", np.where(role == "target", "left out", role))
     real = np.flatnonzero(np.isin(role, ("source", "target")))
-    check_rows(path, arrays, role, real)
+    check_roles(path, arrays, role)
     if "split" not in arrays and (role == "target").any():
         warn(f"{path} has no array 'split', so no row is taken to have been trained on.")
     label = arrays["label"][real].astype(int) if "label" in arrays else np.full(len(real), -1)
@@ -176,9 +177,9 @@ def from_features(path: str | Path, *, target: str | None = None) -> FeatureFile
     count = count if head is None else head.bias.shape[-1]
     try:
         design = Design(**json.loads(str(arrays.get("design", "{}"))))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"In {path}, 'design' is damaged: {error}. Write it again.") from error
-    return FeatureFile(
+    except (TypeError, ValueError, InputError) as error:
+        raise InputError(f"In {path}, 'design' is damaged, so write it again: {error}") from error
+    subject = FeatureFile(
         name=str(path),
         arrays=arrays,
         real=real,
@@ -194,20 +195,6 @@ def from_features(path: str | Path, *, target: str | None = None) -> FeatureFile
         curves=tuple(map(str, arrays.get("curves", Subject.curves))),
         folder=Path(path).parent,
     )
-
-
-def check_rows(
-    path: str | Path, arrays: Mapping[str, np.ndarray], role: np.ndarray, real: np.ndarray
-) -> None:
-    sources, targets = (set(arrays["domain"][role == r].tolist()) for r in ("source", "target"))
-    if not sources or sources & targets:
-        raise InputError(f"{path} needs a source, and one 'role' for all of a domain's rows.")
-    if folds := [arrays[key] for key in ("fold_sources", "fold_synthetic") if key in arrays]:
-        expected = len(arrays.get("curves", ())) * folds[-1].size
-        rows = np.concatenate([array.ravel() for array in folds])
-        in_range = rows.min() >= 0 and rows.max() < len(real)
-        if np.count_nonzero(role == "synthetic") != expected or not in_range:
-            raise InputError(
-                f"The rows of {path} no longer match its 'fold_synthetic' and 'fold_sources'. "
-                "Write it again, or remove those two arrays."
-            )
+    check_draws(subject, arrays)
+    check_logits(subject, arrays)
+    return subject

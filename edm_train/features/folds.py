@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -33,8 +34,10 @@ class Design:
     def __post_init__(self) -> None:
         least = {"synthetic": 0, "repeats": 2, "images": FEWEST_IMAGES, "seed": 0}
         for name, limit in least.items():
-            if getattr(self, name) < limit:
-                raise InputError(f"{name} must be at least {limit}, not {getattr(self, name)}.")
+            if isinstance(value := getattr(self, name), bool) or not isinstance(value, Integral):
+                raise InputError(f"{name} must be an integer, not {value!r}.")
+            if int(value) < limit:
+                raise InputError(f"{name} must be at least {limit}, not {value}.")
         self.generator("edm")
 
     def but(self, **changes: Any) -> Self:

@@ -107,11 +107,17 @@ def check_values(path: Path, arrays: Mapping[str, np.ndarray], classes: int | No
             first = np.argwhere(~np.isfinite(array))[0, 0]
             raise InputError(
                 f"In {path}, '{name}' holds NaN or infinity, first in row {first}. "
-                "Remove such rows, or check that the model has not diverged."
+                "Check that the model has not diverged, and write the file again."
             )
         if name in WORDS and (others := set(np.unique(array).tolist()) - set(WORDS[name])):
             raise InputError(
                 f"In {path}, '{name}' holds '{min(others)}'. Use {', '.join(WORDS[name])}."
+            )
+    for name in ("style", "tail_styles"):
+        if name in arrays and (np.split(arrays[name], 2, axis=1)[1] < 0).any():
+            raise InputError(
+                f"In {path}, '{name}' holds a negative deviation. A row must be C means and then "
+                "C standard deviations."
             )
     labels = arrays.get("label", np.array([-1]))
     if labels.min() < -1 or (classes and labels.max() >= classes):

@@ -44,9 +44,11 @@ def from_model(
             "Give at least one source, no domain twice, and `training` of sources only."
         )
     module = featurize if isinstance(featurize, nn.Module) else None
-    if module is not None and any(layer.training for layer in module.modules()):
+    owner = getattr(featurize, "__self__", featurize)  # A bound method runs its module's layers.
+    layers = [*owner.modules()] if isinstance(owner, nn.Module) else []
+    if any(layer.training for layer in layers):
         raise InputError("The featurizer is in training mode. Call eval() on it first.")
-    device = next((p.device for p in module.parameters()), None) if module is not None else None
+    device = next((p.device for layer in layers for p in layer.parameters()), None)
     groups = ("source", "val", sources), ("source", "train", training), ("target", "test", targets)
     parts = [(domain, role, split) for role, split, group in groups for domain in group]
     sets = [images for _, _, group in groups for images in group.values()]

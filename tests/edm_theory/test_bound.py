@@ -62,6 +62,23 @@ def test_a_file_without_synthetic_domains_gives_the_headline(features_file, npz,
     assert "'split'" in refusal("bound", "--features", npz(**per_row | {"split": None}, **head))
 
 
+def test_too_few_stored_styles_cost_only_the_tail_certificate(edm_theory, features_file):
+    command = "bound", "--features", features_file, "--delta", 0.01
+    result = edm_theory(*command, "--json")
+    assert result["tail_certificate"] is None and result["certificate"]["delta"] == 0.01
+    assert "need 51 styles, but 36" in result["left_out"]["tail_certificate"]
+    printed = edm_theory(*command)
+    assert "Mean over all styles" in printed and "Left out, the tail certificate" in printed
+
+
+def test_a_file_that_lost_training_rows_is_refused(features_file, npz, refusal):
+    arrays = dict(np.load(features_file))
+    lost = np.flatnonzero(arrays["split"] == "train")[:30]
+    for name in ("features", "domain", "label", "logits", "style", "role", "split"):
+        arrays[name] = np.delete(arrays[name], lost, axis=0)
+    assert "'fold_sources', 'fold_synthetic'" in refusal("bound", "--features", npz(**arrays))
+
+
 def test_a_certificate_measures_the_error_in_the_styles_drawn(run):
     def blank(sources, rng):
         return Style(np.zeros(3), np.zeros(3))
@@ -92,7 +109,6 @@ def test_lipschitz_bounds_are_ordered_and_a_file_gives_those_it_can(edm_theory, 
         (("--delta", 1.5), "delta must lie"),
         (("--delta", "nan"), "delta must lie"),
         (("--epsilon", 1), "epsilon must lie"),
-        (("--epsilon", 0.01), "but 36 were scored"),
     ],
 )
 def test_bad_levels_are_refused(refusal, features_file, flags, message):

@@ -11,6 +11,7 @@ SHIFTED = {
     "features": np.vstack([CLOUD, CLOUD + np.array([3, 4])]),
     "domain": np.repeat(["a", "b"], 40),
 }
+HEAD = {"head_weight": np.eye(2), "head_bias": np.zeros(2)}
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,25 @@ def test_equal_domains_are_used_whole(edm_theory, npz, estimator, expected, tole
     assert (result["samples"]["a"], result["floor_samples"]["a"]) == (40, 20)
     assert (result["kind"] == "exact") == (estimator == "exact")
     assert estimator in result["metric"].lower()
+
+
+@pytest.mark.parametrize("space", ["features", "style"])
+def test_samples_of_one_distribution_lie_one_floor_apart(npz, space):
+    rng = np.random.default_rng(0)
+    arrays = {"features": rng.normal(size=(400, 4)), "style": rng.random((400, 200))}
+    result = distances(from_features(npz(**arrays, domain=[0, 1] * 200)), space=space)
+    assert result.in_floors[0] == pytest.approx([0, 1], abs=0.07)
+
+
+def test_a_sliced_interval_covers_the_choice_of_directions(npz):
+    result = distances(from_features(npz(**SHIFTED)), estimator="sliced")
+    assert result.low[0][1] < 10 / np.pi < result.high[0][1]
+
+
+def test_logits_may_differ_from_the_heads_by_rounding_and_a_shift(npz):
+    logits = (SHIFTED["features"] + 7).astype(np.float16)
+    subject = from_features(npz(**SHIFTED, **HEAD, logits=logits))
+    assert np.array_equal(subject.column("logits", np.arange(80)), logits)
 
 
 def test_many_rows_are_sampled_in_little_memory_and_said_to_be(npz):
@@ -96,6 +116,11 @@ def test_heads_space_is_marked_oracle(edm_theory, run, tmp_path):
         ({"label": np.full(80, 0.5)}, (), "as integers"),
         ({"label": np.full(80, 2), "classes": ["x", "y"]}, (), "Number the 2 classes"),
         ({"head_weight": np.ones((3, 5))}, (), "'head_weight' has shape (3, 5)"),
+        ({"style": -np.ones((80, 2))}, (), "'style' holds a negative deviation"),
+        ({"design": '{"repeats": 2.5}'}, (), "repeats must be an integer"),
+        ({"split": ["val", "train"] * 40}, ("--target", "b"), "target 'b' as 'train'"),
+        ({"environment_wrong": np.zeros(81, bool)}, (), "match its 'environment_wrong'"),
+        (HEAD | {"logits": -SHIFTED["features"]}, (), "'logits' are not what"),
         ({"format_version": 99}, (), "newer release"),
         ({}, ("--space", "style"), "no array 'style'"),
         ({}, ("--space", "heads"), "'label'"),

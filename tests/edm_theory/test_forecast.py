@@ -44,7 +44,7 @@ def perfect(npz):
         ((), 0.5),
         (("3", "1"), 0.25),
         (("0.75,0.25",), 0.25),
-        (("dog=1",), 0),
+        (("dog=1", "horse=0"), 0),
         (("horse=1,dog=9",), 0.1),
     ],
 )
@@ -61,6 +61,7 @@ def test_class_shares_set_what_cot_expects(edm_theory, perfect, shares, error):
         ("1", "needs 2 numbers"),
         ("0,0", "not all zero"),
         ("dig=1", "Did you mean dog"),
+        ("dog=0.3", "as in horse=0"),
         ("x", "Cannot read"),
     ],
 )
@@ -75,6 +76,17 @@ def test_what_is_missing_is_named(refusal, perfect, npz):
     for change, message in (
         ({"logits": None}, "'logits'"),
         ({"label": None}, "'label'"),
+        ({"domain": ["a"] * 29 + ["b"]}, "at least 8 images of b"),
+        ({"domain": ["a"] + ["b"] * 29}, "at least 8 held-out"),
         ({"open_set": True}, "open-set"),
     ):
         assert message in refusal("forecast", "--features", npz(**arrays | change), "--target", "b")
+
+
+@pytest.mark.parametrize(("right", "warned"), [(100, True), (80, False), (40, True)])
+def test_a_temperature_at_its_limit_is_warned_of(npz, capsys, right, warned):
+    label = np.tile(np.arange(100) >= right, 2).astype(int)
+    logits = np.tile([3.0, 0], (200, 1))
+    file = npz(features=logits, logits=logits, label=label, domain=np.repeat(["a", "b"], 100))
+    forecast(from_features(file, target="b"))
+    assert ("at a limit" in capsys.readouterr().err) == warned

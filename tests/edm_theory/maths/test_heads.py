@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -31,3 +33,12 @@ def test_heads_tell_apart_domains_that_differ_only_in_their_labels():
     heads = fitter.fit(first, labels, rng)
     floor = w1(heads, fitter.fit(second, labels, rng))
     assert w1(heads, fitter.fit(second, (labels + 1) % 3, rng)) > 3 * floor > 0
+
+
+def test_the_penalty_is_scaled_without_copying_the_features():
+    features = np.full((4000, 250), 2, dtype=np.float32)
+    tracemalloc.start()
+    penalty = HeadFitter.scaled_to(features, 2).penalty
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert penalty == pytest.approx(1.001) and peak < features.nbytes

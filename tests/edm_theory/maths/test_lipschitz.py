@@ -83,6 +83,15 @@ def test_residual_branches_add():
     assert upper(Residual()) == pytest.approx(4)
 
 
+def test_a_sum_that_broadcasts_is_refused():
+    class Broadcast(nn.Sequential):
+        def forward(self, x):
+            return x + self[0](x)
+
+    with pytest.raises(UncoveredLayerError, match="shapes differ"):
+        upper(Broadcast(nn.AdaptiveAvgPool2d(1)))
+
+
 def test_power_iteration_finds_a_linear_maps_norm():
     layer = nn.Linear(3, 3)
     layer.weight.data = torch.diag(torch.tensor([1.0, 5.0, 2.0]))

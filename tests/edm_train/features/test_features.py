@@ -120,6 +120,7 @@ IMAGES = torch.ones(8, 3, 2, 2)
         (lambda x: x, IMAGES, "one row for each image"),
         (lambda x: x.flatten(1) / 0, IMAGES, "NaN or infinite"),
         (torch.nn.Flatten(), IMAGES, "training mode"),
+        (torch.nn.Flatten().forward, IMAGES, "training mode"),
         (torch.nn.Flatten().eval(), IMAGES.byte(), "floating-point"),
         (torch.nn.Flatten().eval(), IMAGES[:0], "no images"),
         (torch.nn.Flatten().eval(), TensorDataset(IMAGES, torch.arange(8)), "labels up to 7"),
