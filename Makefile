@@ -17,8 +17,9 @@ $(INSTALLED): pyproject.toml
 demo: install
 	$(BIN)/edm-theory demo
 
+# The models in the tests are too small to gain from threads, so files run side by side instead.
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

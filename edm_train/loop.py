@@ -38,6 +38,7 @@ class Loop:
         steps, every = self.config.steps, self.config.eval_every
         check_every = GPU_STEPS_PER_CHECK if self.learner.device.type == "cuda" else 1
         shown = progress("Training", steps - self.first_step, self.next_step - self.first_step)
+        stops = False
         with _deferred_signals() as signals, shown as advance:
             while self.next_step < steps:
                 started = time.perf_counter()
@@ -54,7 +55,7 @@ class Loop:
                 if stops:
                     note(f"Saved at step {self.next_step}. Run the same command to resume.")
                     break
-        if self.next_step < steps:
+        if stops:
             raise KeyboardInterrupt  # Another process took the signal, or a handler swallowed it.
         self.selector.finish()
         self._save_best()

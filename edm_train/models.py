@@ -29,7 +29,7 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         self.architecture = architecture
-        self.bfloat16 = bfloat16
+        self.trains_in_bfloat16 = bfloat16
         self.backbone = create_backbone(architecture.backbone, architecture.image_size, weights)
         width = feature_width(self.backbone)
         self.neck = None
@@ -41,7 +41,7 @@ class Classifier(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         # Only the backbone is rounded, and only in training: losses and scores stay in float32.
-        rounded = self.bfloat16 and self.training
+        rounded = self.trains_in_bfloat16 and self.training
         with torch.autocast(images.device.type, torch.bfloat16, enabled=rounded):
             features = self.backbone(images)
         features = features.to(images.dtype)

@@ -24,7 +24,7 @@ class SmallMapConv(nn.Conv2d):
         if output_side > LARGEST_SIDE or maps.shape[3] != side:
             return super().forward(maps)
         cells, taps = _by_position(maps), _by_position(self.weight)
-        outputs = list(product(range(output_side), repeat=2))
+        outputs = list(product(range(output_side), range(output_side)))
         terms = defaultdict(list)
         for (down, across), tap in taps.items():
             sources = {(i, j): (i * stride + down - 1, j * stride + across - 1) for i, j in outputs}

@@ -37,7 +37,7 @@ def parse_run_flags(
             raise unknown("flag", name, valid)
 
     options = TypedDict("options", fields)  # type: ignore[misc]
-    given = dict(tyro.cli(options, prog=prog, description=description, args=argv))
+    given: dict[str, Any] = dict(tyro.cli(options, prog=prog, description=description, args=argv))
     given.pop("config", None)
     values = {name: given.pop(name) for name in own if name in given}
     if known.target:  # Given twice, tyro would keep the last and so train on the first.

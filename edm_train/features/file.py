@@ -70,7 +70,7 @@ def write_features(
         blocks[0]["style"] = subject.column("style", rows)
         arrays = once | {name: np.concatenate([b[name] for b in blocks]) for name in blocks[0]}
         arrays["logits"] = head.logits(arrays["features"])
-        np.savez(file, **arrays)
+        np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays
 
 

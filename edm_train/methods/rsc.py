@@ -1,5 +1,7 @@
 """Representation self-challenging (Huang et al. 2020), in DeepDG's form: on pooled features."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -38,8 +40,17 @@ class RSC(Method):
         """Which features of which images to hide."""
         # The head is linear, so the true logit's gradient is that class's row of weights.
         support = self.network.head.weight[labels]
-        strongest = support >= support.quantile(1 - self.settings.feature_share, 1, keepdim=True)
+        strongest = _in_top(support, self.settings.feature_share, dim=1)
         before = self.network.logits(features).softmax(1)
         after = self.network.logits(features.masked_fill(strongest, 0)).softmax(1)
         fall = (before - after).gather(1, labels[:, None])
-        return strongest & (fall >= fall.quantile(1 - self.settings.batch_share))
+        return strongest & _in_top(fall, self.settings.batch_share, dim=0)
+
+
+def _in_top(values: Tensor, share: float, dim: int) -> Tensor:
+    """At or above the linearly interpolated 1 − share quantile.
+
+    By rank, because in torch 2.11 `quantile` waits for the device and cannot be compiled.
+    """
+    rank = math.ceil((1 - share) * (values.shape[dim] - 1) - 1e-9)
+    return values >= values.sort(dim).values.narrow(dim, rank, 1)

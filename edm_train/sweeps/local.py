@@ -46,7 +46,7 @@ def run_locally(runs: Sequence[PlannedRun], devices: Sequence[str], jobs: int | 
                     process = _start(run, device, threads)
                     busy[process.sentinel] = process, run, device
                 for sentinel in wait(list(busy)) if busy else ():
-                    process, run, device = busy.pop(sentinel)  # type: ignore[call-overload]
+                    process, run, device = busy.pop(sentinel)  # type: ignore[arg-type]
                     process.join()
                     _report(run, process.exitcode)
                     free.append(device)

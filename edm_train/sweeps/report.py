@@ -101,7 +101,8 @@ def _table(
             for target, cell in row.cells.items()
             if brief(cell.chosen)
         }
-        lines.append(Line(row.name, row.settings, means, base and base.name, gains, selection))
+        base_name = base.name if base else None
+        lines.append(Line(row.name, row.settings, means, base_name, gains, selection))
     title = wording.heading(comparison)
     alike = [other for other in every if wording.heading(other) == title]
     if len(alike) > 1:

@@ -100,7 +100,7 @@ def test_a_step_in_bfloat16_reads_nothing_back(name):
     method.step = replace(method.step, draw_batch=lambda: batch)
     for module in method.modules():
         if isinstance(module, type(first_classifier(method))):
-            module.bfloat16 = True
+            module.trains_in_bfloat16 = True
     with NoReadingBack():
         loss = take_step(method, batch)
     assert loss.dtype == torch.float32
