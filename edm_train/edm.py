@@ -11,6 +11,7 @@ from edm_train.randomness import stream
 from edm_train.styles import Mode, StyleSampler, require_two_domains
 
 SMALLEST_VARIANCE = 1e-8
+CACHED_VALUES = 2_000_000
 
 
 class EDM(nn.Module):
@@ -147,12 +148,17 @@ class EDM(nn.Module):
 def measure(images: Tensor, domains: Tensor, num_domains: int) -> tuple[Tensor, Tensor, Tensor]:
     """Each domain's mean and standard deviation (Eq. 4), both N×C, and whether it is present."""
     dtype = torch.promote_types(images.dtype, torch.float32)
-    # Sums of squares cancel badly, so only short runs of them are left to float32.
     wide = torch.float32 if images.is_mps else torch.float64  # Apple's GPUs have no float64.
-    lines = images[..., None, None]
-    lines = lines.flatten(2, max(images.ndim - 2, 2)).flatten(3)
-    sums = lines.sum(3, dtype=dtype).to(wide).sum(2)
-    squares = torch.linalg.vector_norm(lines, dim=3, dtype=dtype).to(wide).square().sum(2)
+    lines = images[..., None, None].flatten(2, max(images.ndim - 2, 2)).flatten(3)
+    # A CPU takes a few images at a time, so that the second sum finds them in its cache.
+    size = max(CACHED_VALUES // lines.shape[1:].numel(), 1) if images.is_cpu else len(images)
+    # Sums of squares cancel badly, so only single lines of them are left to float32.
+    pieces = [
+        (piece.sum((2, 3), dtype=dtype), torch.linalg.vector_norm(piece, dim=3, dtype=dtype))
+        for piece in lines.split(size)
+    ]
+    sums, norms = (torch.cat(column).to(wide) for column in zip(*pieces, strict=True))
+    squares = norms.square_().sum(2)
     counts = torch.full_like(sums, lines.shape[2] * lines.shape[3])
     membership = domains == torch.arange(num_domains, device=domains.device)[:, None]
     totals = membership.to(wide) @ torch.stack([sums, squares, counts])
@@ -169,8 +175,9 @@ def restyle(images: Tensor, mean: Tensor, std: Tensor, new_mean: Tensor, new_std
     shift = new_mean - mean * scale
     per_pixel = (..., *[None] * (images.ndim - 2))
     dtype = torch.promote_types(images.dtype, torch.float32)
-    restyled = torch.addcmul(shift[per_pixel].to(dtype), images, scale[per_pixel].to(dtype))
-    return restyled.to(images.dtype)
+    # A CPU vectorises the multiply-add only if at most one operand is constant along a row.
+    shift = shift[per_pixel].to(dtype) + images.new_zeros(images.shape[-1])
+    return torch.addcmul(shift, images, scale[per_pixel].to(dtype)).to(images.dtype)
 
 
 def _is_distributed() -> bool:
