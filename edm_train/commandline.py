@@ -23,6 +23,8 @@ def exit_statuses() -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit its encoding.
     try:
         yield
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        sys.exit(141)
     except (InputError, OSError) as error:
         note(f"Error: {error}")
         sys.exit(2)

@@ -41,6 +41,7 @@ def predict(
 ) -> list[Prediction]:
     """Classify image files, and the images in folders. An unreadable one stops no other.
 
+    Answers follow the order of `paths`, with one for each distinct image.
     `threshold` defaults to an open-set run's own, and to never answering "unknown" otherwise.
     """
     if threshold is not None and not 0 <= threshold <= 1:
@@ -73,4 +74,15 @@ def predict(
                     label = UNKNOWN if sure < threshold else nearest
                     predictions[row] = Prediction(catalog.names[row], label, float(sure), nearest)
             advance(len(rows))
-    return [predictions[row] for row in range(len(catalog))]
+    return _in_given_order([predictions[row] for row in range(len(catalog))], paths)
+
+
+def _in_given_order(answers: list[Prediction], paths: Sequence[str | Path]) -> list[Prediction]:
+    """A catalog sorts its images by name, but a caller may pair answers with its own list."""
+    places = {Path(path): place for place, path in enumerate(paths)}
+
+    def place(answer: Prediction) -> int:
+        path = Path(answer.path)
+        return next((places[given] for given in (path, *path.parents) if given in places), 0)
+
+    return sorted(answers, key=place)

@@ -50,6 +50,12 @@ def test_predict_agrees_with_evaluate(run, stripes):
     assert sum(right) / 30 == read_result(run).target_accuracy > 0.6
 
 
+def test_predict_answers_in_the_order_given(run, stripes):
+    files = [stripes / "dawn" / name / f"{name}0.png" for name in ("down", "across")]
+    answers = predict(run, [files[0], stripes / "noon" / "checked", files[1]])
+    assert [Path(answer.path) for answer in answers[::11]] == files
+
+
 def test_predict_can_answer_unknown(run, stripes):
     (answer,) = predict(run, [stripes / "dawn" / "down" / "down0.png"], threshold=1)
     assert (answer.label, answer.nearest) == ("unknown", "down")
