@@ -1,6 +1,6 @@
 """A target's error, forecast from the model's confidence on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -31,37 +31,42 @@ def forecast(
     target = subject.pick_target(target)
     validation, rows = subject.held_out(), subject.rows(target)
     labels = subject.labels(validation)
-    check_count(len(validation), "held-out source images")
-    check_count(len(rows), f"images of {target}")
+    counts = {"held-out source images": len(validation), f"images of {target}": len(rows)}
+    for what, count in counts.items():
+        if count < FEWEST_IMAGES:
+            raise UnavailableError(
+                f"A forecast needs at least {FEWEST_IMAGES} {what}, not {count}. Add images."
+            )
     logits = subject.column("logits", rows)
     shares = None if class_shares is None else in_class_order(class_shares, subject.classes)
     result = forecast_error(subject.column("logits", validation), labels, logits, shares)
-    # Without a mistake the best temperature is zero, wherever on the flat loss the search stopped.
-    if not result.validation_error or np.isclose(result.temperature, TEMPERATURES, rtol=0.01).any():
-        warn(
-            f"The best temperature lies at a limit of its range, {TEMPERATURES[0]:g} to "
-            f"{TEMPERATURES[1]:g}, so the forecasts are not calibrated. The held-out source "
-            "images may be all read correctly or no better than chance, or the logits badly scaled."
-        )
+    result = replace(result, target=target, cautions=list(cautions(result, counts)))
+    for caution in result.cautions:
+        warn(caution)
     truth = subject.label[rows]
     if (truth < 0).any():
-        return replace(result, target=target)
+        return result
     true_shares = np.bincount(truth, minlength=logits.shape[1]) / len(truth)
     return replace(
         result,
-        target=target,
         true_error_oracle=float(np.mean(logits.argmax(axis=1) != truth)),
         share_mismatch_oracle=float(np.abs(true_shares - result.class_shares).sum() / 2),
     )
 
 
-def check_count(count: int, what: str) -> None:
-    if count < FEWEST_IMAGES:
-        raise UnavailableError(
-            f"A forecast needs at least {FEWEST_IMAGES} {what}, not {count}. Add images."
+def cautions(result: Forecast, counts: Mapping[str, int]) -> Iterator[str]:
+    yield from (
+        f"With only {count} {what}, chance alone can move a forecast by ten points or more."
+        for what, count in counts.items()
+        if count < ENOUGH_IMAGES
+    )
+    # Without a mistake the best temperature is zero, wherever on the flat loss the search stopped.
+    if not result.validation_error or np.isclose(result.temperature, TEMPERATURES, rtol=0.01).any():
+        yield (
+            f"The best temperature lies at a limit of its range, {TEMPERATURES[0]:g} to "
+            f"{TEMPERATURES[1]:g}, so the forecasts are not calibrated. The held-out source "
+            "images may be all read correctly or no better than chance, or the logits badly scaled."
         )
-    if count < ENOUGH_IMAGES:
-        warn(f"With only {count} {what}, chance alone can move a forecast by ten points or more.")
 
 
 def in_class_order(shares: Shares, classes: Sequence[str]) -> Sequence[float]:

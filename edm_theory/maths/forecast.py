@@ -1,6 +1,6 @@
 """Forecasts of a target's error that read none of its labels. All are proxies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +32,8 @@ class Forecast:
     true_error_oracle: float | None = None
     share_mismatch_oracle: float | None = None
     """Total variation between `class_shares` and the target's: what COT gives a perfect model."""
+    cautions: list[str] = field(default_factory=list)
+    """Reasons, if any, to trust this forecast less than most."""
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:

@@ -44,6 +44,7 @@ def findings(analysis: Analysis) -> Iterator[str]:
             f"(COT, a proxy); the four methods span {min(forecast.estimates.values()):.1%} to "
             f"{max(forecast.estimates.values()):.1%}."
         ) + ("" if truth is None else f" The true error is {truth:.1%} (oracle).")
+        yield from forecast.cautions
 
 
 def on_radius(radius: Radius) -> Iterator[str]:

@@ -69,6 +69,7 @@ def test_findings_open_the_page_and_every_part_is_there(hostile):
     assert analysis.left_out == {} and len(page.figures()) == 11
     assert page.text.index(analysis.findings[-1]) < page.text.index("Do synthetic domains reach")
     assert f"{analysis.forecast.predicted_error:.1%} (COT, a proxy)" in page.text
+    assert "chance alone can move a forecast" in page.text
 
 
 def test_a_report_is_reused_only_for_the_same_question(hostile, tmp_path, monkeypatch):
