@@ -120,7 +120,9 @@ def ranked(column: Column) -> Column:
     return replace(column, cells=column.cells | marked) if len(entries) > 1 else column
 
 
-def sheet(title: str, columns: Sequence[Column], notes: Sequence[str]) -> Sheet:
+def sheet(
+    title: str, columns: Sequence[Column], notes: Sequence[str], corner: str = "Method"
+) -> Sheet:
     """Rows come in the order in which the columns first name them."""
     names = dict.fromkeys(name for column in columns for name in column.cells)
     rows: list[list[Entry | str]] = [
@@ -129,5 +131,5 @@ def sheet(title: str, columns: Sequence[Column], notes: Sequence[str]) -> Sheet:
     entries = [cell for row in rows for cell in row if isinstance(cell, Entry)]
     marks = [RANKS] * any(entry.rank for entry in entries)
     caution = [ONE_SEED] * any(entry.numbers.get(" seeds") == 1 for entry in entries)
-    head = ["Method", *(column.title for column in columns)]
+    head = [corner, *(column.title for column in columns)]
     return Sheet(title, head, rows, [*notes, *marks, *caution])

@@ -1,6 +1,5 @@
 """All that the tables and figures are drawn from."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -74,13 +73,6 @@ def plain_row(comparison: Comparison, method: str, augment: str) -> Row | None:
     """The row of that method and augmentation that has no unusual setting."""
     wanted = label(method, augment)
     return next((row for row in comparison.rows if row_label(row) == wanted), None)
-
-
-def pairs(comparison: Comparison, target: str) -> Iterator[tuple[Record, Record]]:
-    """Each augmented run, after the run of its method and seed without augmentation."""
-    for row in comparison.rows:
-        bases = by_seed(comparison.base_of(row), target)
-        yield from ((bases[s], run) for s, run in by_seed(row, target).items() if s in bases)
 
 
 def label(method: str, augment: str = "none") -> str:

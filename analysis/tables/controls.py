@@ -1,35 +1,55 @@
 """Is EDM more than a larger batch or a random change of colour? ERM + EDM against each control."""
 
-from operator import attrgetter
+from functools import partial
 
-from analysis.columns import Block, Column, sheet
-from analysis.evidence import Evidence, data_title, label, plain_row, records
-from edm_train.sweeps.comparison import Comparison
-from edm_train.sweeps.sheets import Sheet, gain_entry
-from edm_train.sweeps.wording import GAINS
+from analysis.evidence import Evidence, label
+from analysis.inference import POWER, paired_deviation, seeds_needed
+from analysis.study import CONTRASTS, WIDE_CAVEAT, Study, accuracy, against, studies
+from edm_train.sweeps.comparison import AUGMENT_ORDER
+from edm_train.sweeps.estimates import estimate
+from edm_train.sweeps.sheets import NOT_RUN, Entry, Sheet, gain_entry, mean_entry
+from edm_train.sweeps.wording import GAINS, MEANS
 
-CONTRASTS = [
-    *(("edm", control) for control in ("none", "double", "jitter", "inter")),
-    *(("edm-wide", control) for control in ("none", "edm")),
-]
-CAVEAT = "edm-wide is not in the paper, and was designed after seeing the styles of PACS's targets."
+EFFECTS = {"2 points": 0.02, "1 point": 0.01, "half a point": 0.005}
+SEEDS = (
+    "The deviation is over seeds, and pooled over all pairs of ERM's augmentations. With that many "
+    f"seeds, a paired 95% t interval leaves out zero {POWER:.0%} of the time. The counts grow with "
+    "the square of a deviation that is itself estimated, so they are rough."
+)
 
 
 def build(evidence: Evidence) -> list[Sheet]:
-    return [contrasts(evidence, comparison) for comparison in evidence.on(None, "closed")]
+    parts = (
+        ("Controls. Target accuracy", contrasts, [GAINS, WIDE_CAVEAT], "Method"),
+        ("Target accuracy of each augmentation", accuracies, [MEANS, WIDE_CAVEAT], "Method"),
+        ("Seeds that a difference takes", seeds, [SEEDS], "Quantity"),
+    )
+    return [
+        study.sheet(title, partial(cells, study), notes, corner=corner)
+        for study in studies(evidence)
+        for title, cells, notes, corner in parts
+    ]
 
 
-def contrasts(evidence: Evidence, comparison: Comparison) -> Sheet:
-    block = Block(evidence, records(comparison)[0].data, "closed")
-    columns = [Column(target, {}) for target in block.targets]
-    for augment, control in CONTRASTS:
-        row, base = (plain_row(comparison, "erm", name) for name in (augment, control))
-        for column in columns:
-            over = block.own_names(comparison, column.title)
-            gain = (
-                row.gain_over(base, attrgetter("target_accuracy"), over) if row and base else None
-            )
-            name = f"{label('erm', augment)} against {label('erm', control)}"
-            column.cells[name] = gain_entry(gain)
-    title = f"Controls. Target accuracy: {data_title(block.data)}, {evidence.name(comparison)}"
-    return sheet(title, columns, [evidence.protocol(comparison), GAINS, CAVEAT])
+def contrasts(study: Study, column: str) -> dict[str, Entry | str]:
+    return {
+        against(*pair): gain_entry(estimate(study.differences(*pair, accuracy, column)))
+        for pair in CONTRASTS
+    }
+
+
+def accuracies(study: Study, column: str) -> dict[str, Entry | str]:
+    return {
+        label("erm", name): mean_entry(estimate(study.per_seed(name, accuracy, column).values()))
+        for name in AUGMENT_ORDER
+    }
+
+
+def seeds(study: Study, column: str) -> dict[str, Entry | str]:
+    names = ["Deviation of a paired difference, points", *(f"Seeds for {x}" for x in EFFECTS)]
+    deviation = paired_deviation([study.per_seed(name, accuracy, column) for name in study.rows])
+    if deviation is None:
+        return dict.fromkeys(names, NOT_RUN)
+    values = [round(100 * deviation, 2), *(seeds_needed(deviation, x) for x in EFFECTS.values())]
+    texts = [f"{values[0]:.2f}", *map(str, values[1:])]
+    return {n: Entry(text, {"": v}) for n, text, v in zip(names, texts, values, strict=True)}

@@ -43,3 +43,13 @@ def add(tmp_path):
 @pytest.fixture
 def evidence(tmp_path):
     return lambda: load_evidence(tmp_path)
+
+
+@pytest.fixture
+def cells():
+    """Gives each cell's text in a sheet, by row and column."""
+    return lambda sheet: {
+        (row[0], column): getattr(cell, "text", cell)
+        for row in sheet.rows
+        for column, cell in zip(sheet.columns, row, strict=True)
+    }

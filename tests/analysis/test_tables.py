@@ -8,16 +8,7 @@ from edm_train.data.benchmarks import PACS
 from edm_train.files import write_json
 
 
-def cells(sheet):
-    """Each cell's text, by row and column."""
-    return {
-        (row[0], column): getattr(cell, "text", cell)
-        for row in sheet.rows
-        for column, cell in zip(sheet.columns, row, strict=True)
-    }
-
-
-def test_means_gains_and_gaps_match_hand_values(add, evidence):
+def test_means_gains_and_gaps_match_hand_values(add, evidence, cells):
     for seed, shift in enumerate([0.0, 0.02]):
         for target, accuracy in zip(PACS.domains, [0.5, 0.6, 0.9, 0.4], strict=True):
             add(accuracy + shift, target, seed=seed)
@@ -37,17 +28,17 @@ def test_means_gains_and_gaps_match_hand_values(add, evidence):
     assert cells(controls.build(evidence())[0])["ERM + EDM against ERM", "avg"].startswith("+2.00")
 
 
-def test_one_target_gives_no_average(add, evidence):
+def test_one_target_gives_no_average(add, evidence, cells):
     add(0.5)
     assert cells(table_1.build(evidence())[0])["ERM", "Ours (small) avg"] == "not run"
 
 
-def test_a_copys_own_spelling_of_a_domain_finds_its_column(add, evidence):
+def test_a_copys_own_spelling_of_a_domain_finds_its_column(add, evidence, cells):
     add(0.5, "Art Painting")
     assert cells(table_5.build(evidence())[0])["ERM", "Ours (small) art_painting"] == "50.00 (1)"
 
 
-def test_each_protocol_has_its_own_columns_and_note(add, evidence):
+def test_each_protocol_has_its_own_columns_and_note(add, evidence, cells):
     add(0.5), add(0.7, seed=1, image_size=96), add(0.8, preset="paper")
     sheet = table_5.build(evidence())[0]
     found = {cells(sheet)["ERM", f"Ours ({n}) sketch"] for n in ("small 1", "small 2", "paper")}
@@ -69,7 +60,7 @@ def test_best_and_second_best_are_marked_in_every_format(add, tmp_path):
     assert "ranks nothing" in markdown
 
 
-def test_the_published_h_score_stands_only_beside_our_oracle(add, evidence):
+def test_the_published_h_score_stands_only_beside_our_oracle(add, evidence, cells):
     for target in PACS.domains:
         add(0.5, target, {"h_score": 0.2, "h_score_oracle": 0.4}, setting="open")
     fixed, oracle, _ = table_10.build(evidence())
@@ -81,13 +72,13 @@ def test_the_published_h_score_stands_only_beside_our_oracle(add, evidence):
     assert cells(table_5.build(evidence())[0])["ERM", "Ours sketch"] == "not run"
 
 
-def test_class_splits(evidence):
+def test_class_splits(evidence, cells):
     found = cells(table_3.build(evidence())[0])
     assert found["Source 2", "PACS"] == "0, 2, 4"
     assert found["Source 2", "Office-Home"] == "0–8, 15–20, 32–42"
 
 
-def test_step_times_come_from_benchmarks_and_never_from_runs(add, evidence, tmp_path):
+def test_step_times_come_from_benchmarks_and_never_from_runs(add, evidence, tmp_path, cells):
     add(0.5)
     assert cells(table_4.build(evidence())[0])["ERM", "Ours ms"] == "not run"
     for augment, ms in {"none": 10.0, "edm": 25.0}.items():

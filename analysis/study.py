@@ -1,0 +1,136 @@
+"""The controlled study: ERM under each augmentation, with nothing else changed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from analysis.columns import Block, Column, sheet
+from analysis.evidence import Evidence, by_seed, data_title, label, plain_row, records
+from analysis.inference import Correlation, correlation_within
+from analysis.stored import Record
+from edm_theory.maths.curves import CONTROL
+from edm_train.sweeps.comparison import AUGMENT_ORDER, Comparison, Measure, Row
+from edm_train.sweeps.estimates import Estimate, estimate
+from edm_train.sweeps.sheets import NOT_RUN, Entry, Sheet, signed
+
+CONTRASTS = [
+    *(("edm", control) for control in ("none", "double", "jitter", "inter")),
+    *(("edm-wide", control) for control in ("none", "double", "edm")),
+]
+WIDE_CAVEAT = (
+    "edm-wide is not in the paper, and was designed after seeing the styles of PACS's targets."
+)
+CORRELATIONS = (
+    "Pearson's correlation [95% interval] (runs) over ERM's runs on one target, after each seed's "
+    "mean is taken out. The interval is Fisher's, and speaks of these augmentations only."
+)
+UNDEFINED = "undefined"
+
+
+@dataclass(frozen=True)
+class Study:
+    """Its methods take a column's name: a target, or the average over targets."""
+
+    block: Block
+    comparison: Comparison
+
+    @property
+    def rows(self) -> dict[str, Row]:
+        """By augmentation."""
+        found = {name: plain_row(self.comparison, "erm", name) for name in AUGMENT_ORDER}
+        return {name: row for name, row in found.items() if row}
+
+    @property
+    def targets(self) -> list[str]:
+        """The columns, without the average."""
+        return self.block.targets[:-1] or self.block.targets
+
+    def per_seed(self, augment: str, measure: Measure, column: str) -> dict[int, float]:
+        row = self.rows.get(augment)
+        return row.per_seed(measure, self.block.own_names(self.comparison, column)) if row else {}
+
+    def differences(self, augment: str, control: str, measure: Measure, column: str) -> list[float]:
+        ours, theirs = (self.per_seed(name, measure, column) for name in (augment, control))
+        return [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+
+    def mean(self, measure: Measure, column: str) -> Estimate | None:
+        """Over seeds, of each seed's mean over the augmentations."""
+        values = defaultdict(list)
+        for augment in self.rows:
+            for seed, value in self.per_seed(augment, measure, column).items():
+                values[seed].append(value)
+        return estimate(sum(own) / len(own) for own in values.values())
+
+    def points(self, x: Measure, y: Measure, target: str) -> list[dict[str, tuple[float, float]]]:
+        """For each seed, each augmentation's x and y."""
+        found: dict[int, dict[str, tuple[float, float]]] = defaultdict(dict)
+        (own_name,) = self.block.own_names(self.comparison, target)
+        for augment, row in self.rows.items():
+            for seed, run in by_seed(row, own_name).items():
+                if (first := x(run)) is not None and (second := y(run)) is not None:
+                    found[seed][augment] = first, second
+        return list(found.values())
+
+    def correlation(self, x: Measure, y: Measure, target: str) -> Correlation | None:
+        return correlation_within([list(seed.values()) for seed in self.points(x, y, target)])
+
+    def correlation_entry(self, x: Measure, y: Measure, target: str) -> Entry | str:
+        if not (found := self.correlation(x, y, target)):
+            return UNDEFINED if self.points(x, y, target) else NOT_RUN
+        numbers = {"": found.value, " low": found.low, " high": found.high, " runs": found.runs}
+        rounded: dict[str, float | None] = {k: round(v, 6) for k, v in numbers.items()}
+        return Entry(f"{in_words(found)} ({found.runs})", rounded)
+
+    def sheet(
+        self,
+        title: str,
+        cells: Callable[[str], Mapping[str, Entry | str]],
+        notes: list[str],
+        *,
+        corner: str = "Method",
+        average: bool = True,
+    ) -> Sheet:
+        """`cells` gives a column's cells, by the row's name."""
+        evidence = self.block.evidence
+        names = self.block.targets if average else self.targets
+        return sheet(
+            f"{title}: {data_title(self.block.data)}, {evidence.name(self.comparison)}",
+            [Column(name, dict(cells(name))) for name in names],
+            [evidence.protocol(self.comparison), *notes],
+            corner,
+        )
+
+
+def study_of(evidence: Evidence, comparison: Comparison) -> Study:
+    return Study(Block(evidence, records(comparison)[0].data, "closed"), comparison)
+
+
+def studies(evidence: Evidence) -> Iterator[Study]:
+    return (study_of(evidence, comparison) for comparison in evidence.on(None, "closed"))
+
+
+def against(augment: str, control: str) -> str:
+    return f"{label('erm', augment)} against {label('erm', control)}"
+
+
+def in_words(found: Correlation) -> str:
+    return f"{signed(found.value)} [{signed(found.low)}, {signed(found.high)}]"
+
+
+def accuracy(run: Record) -> float | None:
+    return run.target_accuracy
+
+
+def style_r(run: Record) -> float | None:
+    """At the largest N under the run's own augmentation, or of the sources if it restyles none."""
+    if not (style := run.radius and run.radius.style):
+        return None
+    return style.curves[run.augment].r[-1] if run.augment in style.curves else style.start
+
+
+def feature_r(run: Record) -> float | None:
+    """Over the network's own floor, since each network's features have a scale of their own."""
+    if not (run.radius and run.radius.floor):
+        return None
+    curves = run.radius.curves
+    return curves.get(run.augment, curves[CONTROL]).r[-1] / run.radius.floor

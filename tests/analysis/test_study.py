@@ -1,0 +1,92 @@
+"""The tables and figures of ERM under each augmentation."""
+
+import pytest
+
+from analysis.figures import paired_gains, radius_against_accuracy
+from analysis.tables import controls, forecast_misses, radius_within_target
+from edm_theory.maths.curves import Curve, Radius
+from edm_theory.maths.forecast import Forecast
+
+
+def radius(space="features", floor=None, style=None, **values):
+    curves = {name: Curve(r, r, r, r) for name, r in values.items()}
+    fixed = {"radius": "hull", "n": [3, 19], "verdict": "", "repeats": 3}
+    return Radius(space=space, curves=curves, floor=floor, style=style, **fixed)
+
+
+def forecast(told, true):
+    return Forecast(
+        predicted_error=told,
+        estimates={"cot": told, "cott": 1 - told, "atc": true, "mean_confidence": 0.5},
+        validation_error=0.1,
+        temperature=1,
+        class_shares=[1],
+        images=9,
+        transported=9,
+        true_error_oracle=true,
+    )
+
+
+def panel(figure, title):
+    return next(axes for axes in figure.axes if axes.get_title() == title)
+
+
+def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evidence, cells):
+    for seed, (plain, edm) in enumerate([(0.50, 0.51), (0.60, 0.62), (0.40, 0.43)]):
+        add(plain, seed=seed), add(edm, seed=seed, augment="edm")
+    add(0.9, seed=3, augment="edm"), add(0.9, augment="edm", eta=0.6), add(0.9, method="rsc")
+    contrasts, accuracies, seeds = map(cells, controls.build(evidence()))
+    assert contrasts["ERM + EDM against ERM", "sketch"] == "+2.00 [−0.48, +4.48] (3)"
+    assert contrasts["ERM + EDM against ERM + jitter", "sketch"] == "not run"
+    assert accuracies["ERM", "sketch"] == "50.00 ± 5.77 (3)"
+    assert seeds["Deviation of a paired difference, points", "sketch"] == "1.00"
+    assert (seeds["Seeds for 1 point", "sketch"], seeds["Seeds for 1 point", "avg"]) == (
+        "10",
+        "not run",
+    )
+
+    ((_, figure),) = paired_gains.build(evidence())
+    (bar,) = panel(figure, "sketch").collections[0].get_segments()
+    assert bar[:, 0] == pytest.approx([-0.48, 4.48], abs=0.01)
+
+
+def test_a_change_in_r_is_against_the_control_and_in_floors(add, evidence, cells):
+    style = radius("style", edm=[1.0, 0.8])
+    add(0.50, facts={"radius": radius(edm=[20, 12], control=[20, 18], floor=10, style=style)})
+    trained = radius(edm=[9, 8], control=[9, 9], floor=5, style=style)
+    add(0.53, facts={"radius": trained}, augment="edm")
+    correlations, changes = map(cells, radius_within_target.build(evidence()))
+    assert changes["ERM + EDM against ERM", "sketch"] == "−20.00 (1)"
+    assert correlations["Style space", "sketch"] == "undefined"
+    assert correlations["Style space", "photo"] == "not run"
+
+    ((_, figure),) = radius_against_accuracy.build(evidence())
+    for space, change in {"styles": 0.8 - 1.0, "features": 8 / 5 - 18 / 10}.items():
+        plain, edm = (line.get_xydata()[0] for line in panel(figure, f"sketch: {space}").lines[:2])
+        assert edm - plain == pytest.approx([change, 3])
+
+
+def test_correlations_stay_within_a_target_and_a_seed(add, evidence, cells):
+    for target, slope in {"sketch": -0.01, "photo": 0.02}.items():
+        for seed in range(2):
+            for step, augment in enumerate(["none", "inter", "edm"]):
+                r = [9, 10 + step + 5 * seed]
+                facts = {"radius": radius(control=r, floor=10)}
+                add(0.5 + slope * step + 0.2 * seed, target, facts, augment=augment, seed=seed)
+    found = cells(radius_within_target.build(evidence())[0])
+    assert found["Feature space", "sketch"] == "−1.00 [−1.00, −1.00] (6)"
+    assert found["Feature space", "photo"] == "+1.00 [+1.00, +1.00] (6)"
+    assert ("Feature space", "avg") not in found
+
+
+def test_a_forecasts_miss_counts_each_seed_once(add, evidence, cells):
+    for seed, high in enumerate([0.01, 0.03]):
+        for augment, error in {"none": 0.40, "inter": 0.42, "edm": 0.47}.items():
+            facts = {"forecast": forecast(error + high, error)}
+            add(1 - error, facts=facts, augment=augment, seed=seed)
+    misses, correlations = map(cells, forecast_misses.build(evidence()))
+    assert misses["COT", "sketch"] == "+2.0 [−10.7, +14.7] (2)"
+    assert misses["Source validation error", "sketch"] == "−33.0 [−33.0, −33.0] (2)"
+    assert correlations["COT", "sketch"].startswith("+1.00")
+    assert correlations["COTT", "sketch"].startswith("−1.00")
+    assert correlations["Mean confidence", "sketch"] == "undefined"
