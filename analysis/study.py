@@ -50,8 +50,9 @@ class Study:
         return row.per_seed(measure, self.block.own_names(self.comparison, column)) if row else {}
 
     def differences(self, augment: str, control: str, measure: Measure, column: str) -> list[float]:
-        ours, theirs = (self.per_seed(name, measure, column) for name in (augment, control))
-        return [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+        ours, theirs = self.rows.get(augment), self.rows.get(control)
+        targets = self.block.own_names(self.comparison, column)
+        return ours.differences(theirs, measure, targets) if ours and theirs else []
 
     def mean(self, measure: Measure, column: str) -> Estimate | None:
         """Over seeds, of each seed's mean over the augmentations."""

@@ -58,10 +58,13 @@ class Row:
     def mean(self, measure: Measure, targets: Sequence[str]) -> Estimate | None:
         return estimate(self.per_seed(measure, targets).values())
 
-    def gain_over(self, other: "Row", measure: Measure, targets: Sequence[str]) -> Estimate | None:
+    def differences(self, other: "Row", measure: Measure, targets: Sequence[str]) -> list[float]:
         """Paired by seed, since runs with one seed share their batches and initial weights."""
         ours, theirs = self.per_seed(measure, targets), other.per_seed(measure, targets)
-        return estimate(ours[seed] - theirs[seed] for seed in ours if seed in theirs)
+        return [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+
+    def gain_over(self, other: "Row", measure: Measure, targets: Sequence[str]) -> Estimate | None:
+        return estimate(self.differences(other, measure, targets))
 
 
 @dataclass(frozen=True)
