@@ -39,10 +39,12 @@ def not_run(axes: Axes, title: str) -> None:
 
 
 def shared_legend(figure: Figure, columns: int = 6) -> None:
-    """Above the panels, with each label that any of them has."""
+    """Above the panels, with each label that any of them has, in place of their own legends."""
     entries: dict[str, Artist] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
+        if own := axes.get_legend():
+            own.remove()
     if entries:
         figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)

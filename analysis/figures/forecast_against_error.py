@@ -15,8 +15,8 @@ from edm_train.sweeps.comparison import Comparison
 
 CAPTION = (
     "Each point is a run. A forecast reads no target label, and is a proxy; on the dashed line it "
-    "is right. The titles give the mean absolute miss in points. COT and COTT assume that the "
-    "target has the sources' class shares."
+    "is right. The titles give the mean absolute miss over these runs, in points. COT and COTT "
+    "assume that the target has the sources' class shares."
 )
 
 
@@ -48,4 +48,4 @@ def plot(axes: Axes, key: str, by_target: dict[str, list[Forecast]]) -> None:
     axes.axline((0, 0), slope=1, color=INK, linestyle="--", linewidth=1)
     axes.set(xlim=(0, top + 5), ylim=(0, top + 5))
     axes.set(xlabel="True error, % (oracle)", ylabel="Forecast, %")
-    axes.set_title(f"{FORECASTS[key]}: off by {np.mean(misses):.1f}")
+    axes.set_title(f"{FORECASTS[key]}\noff by {np.mean(misses):.1f}")

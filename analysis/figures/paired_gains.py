@@ -45,4 +45,5 @@ def plot(axes: Axes, study: Study, column: str) -> None:
     if not axes.has_data():
         return not_run(axes, short(column))
     axes.axvline(0, color=INK, linewidth=1, zorder=1)
+    axes.locator_params("x", nbins=4)
     axes.set(title=short(column), xlabel="Points")

@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.drawing import Figures, for_each_protocol, grid, not_run
+from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
 from analysis.evidence import Evidence, by_seed, plain_row
 from edm_theory.figures.radius import DOMAINS, MEANINGS, plot_curves, plot_radius
 from edm_theory.figures.theme import INK, count_axis, short
@@ -41,6 +41,7 @@ def draw(comparison: Comparison) -> tuple[Figure, list[str]]:
                 not_run(axes, f"{short(target)}: {title}")
         radii.pop("none", None)
         plot_own(right, f"{short(target)}: trained with each", radii)
+    shared_legend(figure)
     return figure, [CAPTION]
 
 

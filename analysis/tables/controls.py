@@ -1,11 +1,12 @@
 """Is EDM more than a larger batch or a random change of colour? ERM + EDM against each control."""
 
 from functools import partial
+from operator import attrgetter
 
 from analysis.evidence import Evidence, label
 from analysis.inference import POWER, paired_deviation, seeds_needed
 from analysis.study import CONTRASTS, WIDE_CAVEAT, Study, accuracy, against, studies
-from edm_train.sweeps.comparison import AUGMENT_ORDER
+from edm_train.sweeps.comparison import AUGMENT_ORDER, Measure
 from edm_train.sweeps.estimates import estimate
 from edm_train.sweeps.sheets import NOT_RUN, Entry, Sheet, gain_entry, mean_entry
 from edm_train.sweeps.wording import GAINS, MEANS
@@ -16,13 +17,19 @@ SEEDS = (
     f"seeds, a paired 95% t interval leaves out zero {POWER:.0%} of the time. The counts grow with "
     "the square of a deviation that is itself estimated, so they are rough."
 )
+ON_SOURCES = (
+    "A column names the target that was left out. These images also chose each run's checkpoint, "
+    "on both sides of a difference."
+)
 
 
 def build(evidence: Evidence) -> list[Sheet]:
+    on_sources = partial(contrasts, measure=attrgetter("val_accuracy"))
     parts = (
         ("Controls. Target accuracy", contrasts, [GAINS, WIDE_CAVEAT], "Method"),
         ("Target accuracy of each augmentation", accuracies, [MEANS, WIDE_CAVEAT], "Method"),
         ("Seeds that a difference takes", seeds, [SEEDS], "Quantity"),
+        ("Controls. Source validation accuracy", on_sources, [GAINS, ON_SOURCES], "Method"),
     )
     return [
         study.sheet(title, partial(cells, study), notes, corner=corner)
@@ -31,9 +38,9 @@ def build(evidence: Evidence) -> list[Sheet]:
     ]
 
 
-def contrasts(study: Study, column: str) -> dict[str, Entry | str]:
+def contrasts(study: Study, column: str, measure: Measure = accuracy) -> dict[str, Entry | str]:
     return {
-        against(*pair): gain_entry(estimate(study.differences(*pair, accuracy, column)))
+        against(*pair): gain_entry(estimate(study.differences(*pair, measure, column)))
         for pair in CONTRASTS
     }
 

@@ -33,11 +33,13 @@ def panel(figure, title):
 
 def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evidence, cells):
     for seed, (plain, edm) in enumerate([(0.50, 0.51), (0.60, 0.62), (0.40, 0.43)]):
-        add(plain, seed=seed), add(edm, seed=seed, augment="edm")
+        add(plain, seed=seed)
+        add(edm, facts={"val_accuracy": 0.85}, seed=seed, augment="edm")
     add(0.9, seed=3, augment="edm"), add(0.9, augment="edm", eta=0.6), add(0.9, method="rsc")
-    contrasts, accuracies, seeds = map(cells, controls.build(evidence()))
+    contrasts, accuracies, seeds, on_sources = map(cells, controls.build(evidence()))
     assert contrasts["ERM + EDM against ERM", "sketch"] == "+2.00 [−0.48, +4.48] (3)"
     assert contrasts["ERM + EDM against ERM + jitter", "sketch"] == "not run"
+    assert on_sources["ERM + EDM against ERM", "sketch"] == "−5.00 [−5.00, −5.00] (3)"
     assert accuracies["ERM", "sketch"] == "50.00 ± 5.77 (3)"
     assert seeds["Deviation of a paired difference, points", "sketch"] == "1.00"
     assert (seeds["Seeds for 1 point", "sketch"], seeds["Seeds for 1 point", "avg"]) == (
