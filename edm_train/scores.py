@@ -11,6 +11,7 @@ from edm_train.data.partition import Part
 
 REJECTED_VALIDATION_SHARE = 0.05
 ORACLE_THRESHOLDS = 10
+NEAR_CHANCE_GAP = 0.15
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,17 @@ def auroc(known: np.ndarray, unknown: np.ndarray) -> float:
     ordered = np.sort(unknown)
     below, at_most = ordered.searchsorted(known, "left"), ordered.searchsorted(known, "right")
     return float((below + at_most).mean() / (2 * len(unknown)))
+
+
+def chance_level(labels: Sequence[np.ndarray], classes: int) -> float:
+    """The best mean accuracy over the domains that always naming one class can reach."""
+    shares = [np.bincount(domain, minlength=classes) / len(domain) for domain in labels]
+    return float(np.mean(shares, axis=0).max())
+
+
+def is_near_chance(accuracy: float, chance: float) -> bool:
+    """The first limit decides among many classes, and the second among few or uneven ones."""
+    return accuracy < min(2 * chance, chance + NEAR_CHANCE_GAP * (1 - chance))
 
 
 def mean_over_domains(scores: Iterable[Score], name: str) -> float | None:

@@ -28,10 +28,9 @@ from edm_train.processes import Processes, joined
 from edm_train.result import Result, read_result
 from edm_train.run_data import RunData, load_data, warn_of_gaps
 from edm_train.run_folder import RunFolder
-from edm_train.scores import mean_over_domains, score
+from edm_train.scores import chance_level, is_near_chance, mean_over_domains, score
 from edm_train.selection import Diverged, Selector
 
-NEAR_CHANCE = 1.3
 SELECTION_RULES = {
     "none": "best source validation accuracy",
     "ema": "best source validation accuracy of the moving average",
@@ -124,10 +123,12 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
     config, task, selector = loop.config, data.task, loop.selector
     selection = selector.best.selection
     assert selection is not None
-    if selection.val_accuracy < NEAR_CHANCE / len(task.classes):
+    chance = chance_level([part.labels for part in data.sources.val], len(task.classes))
+    if is_near_chance(selection.val_accuracy, chance):
         warn(
-            f"Source validation accuracy, {selection.val_accuracy:.1%}, is near chance "
-            f"({1 / len(task.classes):.1%}). Check the labels, --lr, --steps and --weights."
+            f"Source validation accuracy, {selection.val_accuracy:.1%}, is near chance: always "
+            f"naming one class scores {chance:.1%}. Check the labels, --lr, --steps, --weights "
+            "and the method's settings."
         )
     selector.network.load_state_dict(selector.best.weights)
     logits = part_logits(selector.network, data.store, data.test, "Scoring the target")

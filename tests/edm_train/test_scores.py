@@ -3,7 +3,14 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from edm_train.data.partition import Part
-from edm_train.scores import auroc, h_score, rejection_threshold, score
+from edm_train.scores import (
+    auroc,
+    chance_level,
+    h_score,
+    is_near_chance,
+    rejection_threshold,
+    score,
+)
 
 
 def logits_for(first_class_probabilities):
@@ -39,3 +46,22 @@ def test_auroc_counts_ties_as_half():
 
 def test_the_threshold_rejects_a_twentieth_of_validation():
     assert rejection_threshold(logits_for(np.linspace(0.5, 0.9, 21))) == pytest.approx(0.52)
+
+
+def test_chance_is_the_best_single_class_with_domains_weighed_evenly():
+    large, small = np.array([0] * 60 + [1] * 40), np.array([1, 1, 1, 2])
+    assert chance_level([large, small], classes=4) == pytest.approx((0.4 + 0.75) / 2)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "chance", "near"),
+    [
+        (0.159, 0.104, True),  # A collapsed DANN on digits.
+        (0.25, 0.104, False),
+        (0.9, 0.9, True),  # Nine images in ten are of one class.
+        (0.95, 0.9, False),
+        (0.05, 0.006, False),  # A short run on hundreds of classes.
+    ],
+)
+def test_near_chance_allows_for_the_number_and_balance_of_classes(accuracy, chance, near):
+    assert is_near_chance(accuracy, chance) == near
