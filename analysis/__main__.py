@@ -9,11 +9,11 @@ from types import ModuleType
 from analysis import PAPER_FIGS, figures, tables
 from analysis.evidence import load_evidence
 from analysis.record import record_runs
-from edm_theory.figures.theme import save, theme
-from edm_train.commandline import run
+from edm_theory.theme import save, theme
+from edm_train.commands.dispatch import run
 from edm_train.console import say, track
 from edm_train.errors import InputError, unknown
-from edm_train.sweeps.sheets import write_sheets
+from edm_train.results.sheets import write_sheets
 
 
 def command(

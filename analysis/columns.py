@@ -6,9 +6,9 @@ from operator import attrgetter
 
 from analysis.evidence import CITATION, Evidence, data_title, label, records, row_label
 from edm_train.data.benchmarks import BENCHMARKS
-from edm_train.sweeps import wording
-from edm_train.sweeps.comparison import Comparison
-from edm_train.sweeps.sheets import NOT_RUN, Entry, Sheet, gain_entry, mean_entry, signed
+from edm_train.results import wording
+from edm_train.results.comparison import Comparison
+from edm_train.results.sheets import NOT_RUN, Entry, Sheet, gain_entry, mean_entry, signed
 
 AVERAGE = "avg"
 UNPUBLISHED = "–"

@@ -10,8 +10,8 @@ from analysis import PAPER_FIGS
 from analysis.stored import Record, Timing, read_stored
 from edm_theory.maths.curves import title
 from edm_train.data.benchmarks import BENCHMARKS
-from edm_train.sweeps import wording
-from edm_train.sweeps.comparison import Comparison, Row, compare, spell
+from edm_train.results import wording
+from edm_train.results.comparison import Comparison, Row, compare, spell
 
 CITATION = "Cao and Chen (AAAI 2024)"
 METHOD_TITLES = {

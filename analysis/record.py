@@ -13,20 +13,20 @@ from analysis import PAPER_FIGS
 from analysis.probes import embed, probe
 from analysis.stored import Record, read_stored, short_digest, without_paths
 from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
-from edm_theory.estimates.radius import STYLE_CURVES
 from edm_theory.maths.theorem import Terms
+from edm_theory.radius.estimate import STYLE_CURVES
 from edm_theory.tables import versions
-from edm_train.commandline import run
+from edm_train.commands.dispatch import run
 from edm_train.console import note, say
 from edm_train.errors import InputError
 from edm_train.features.errors import UnavailableError
 from edm_train.files import to_json, write_text
-from edm_train.learner import RESTYLING
-from edm_train.result import Result, read_result
-from edm_train.sweeps.comparison import target_of
-from edm_train.sweeps.effective import data_name, file_name
-from edm_train.sweeps.finding import finished_runs
-from edm_train.sweeps.roles import settings_of
+from edm_train.results.comparison import target_of
+from edm_train.results.effective import data_name, file_name
+from edm_train.results.finding import finished_runs
+from edm_train.results.roles import settings_of
+from edm_train.runs.result import Result, read_result
+from edm_train.training.step import RESTYLING
 
 REPEATS = 3
 DIGITS = 5

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from analysis.columns import Block, published_note, sheet
 from analysis.evidence import data_title
-from edm_train.sweeps.sheets import Sheet
-from edm_train.sweeps.wording import GAINS, MEANS, METRICS
+from edm_train.results.sheets import Sheet
+from edm_train.results.wording import GAINS, MEANS, METRICS
 
 # The paper's H-score tunes its threshold on the target, so it stands beside our oracle alone.
 PUBLISHED_AS = {"target_accuracy": "accuracy", "h_score_oracle": "h_score"}

@@ -13,11 +13,11 @@ from analysis.probes import Embedding, Probes
 from edm_theory.maths.curves import Radius
 from edm_theory.maths.forecast import Forecast
 from edm_theory.maths.theorem import Terms
-from edm_train.config import FORMAT_VERSION
+from edm_train.config.settings import FORMAT_VERSION
 from edm_train.errors import InputError
 from edm_train.files import read_json
-from edm_train.result import Result
-from edm_train.sweeps.effective import file_name
+from edm_train.results.effective import file_name
+from edm_train.runs.result import Result
 
 T = TypeVar("T")
 

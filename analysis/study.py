@@ -9,9 +9,9 @@ from analysis.evidence import Evidence, by_seed, data_title, label, plain_row, r
 from analysis.inference import Correlation, correlation_within
 from analysis.stored import Record
 from edm_theory.maths.curves import CONTROL
-from edm_train.sweeps.comparison import AUGMENT_ORDER, Comparison, Measure, Row
-from edm_train.sweeps.estimates import Estimate, estimate
-from edm_train.sweeps.sheets import NOT_RUN, Entry, Sheet, signed
+from edm_train.results.comparison import AUGMENT_ORDER, Comparison, Measure, Row
+from edm_train.results.estimates import Estimate, estimate
+from edm_train.results.sheets import NOT_RUN, Entry, Sheet, signed
 
 CONTRASTS = [
     *(("edm", control) for control in ("none", "double", "jitter", "inter")),

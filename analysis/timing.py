@@ -8,10 +8,10 @@ import tyro
 from analysis import PAPER_FIGS
 from analysis.stored import Timing, short_digest, without_paths
 from edm_train.bench.benchmark import bench
-from edm_train.commandline import run
+from edm_train.commands.dispatch import run
 from edm_train.console import say
 from edm_train.files import write_json
-from edm_train.sweeps.effective import data_name
+from edm_train.results.effective import data_name
 from edm_train.sweeps.plan import plan_runs
 from edm_train.sweeps.sweep_file import read_sweep_file
 

@@ -1,4 +1,6 @@
 """What can be said about a trained model and a target domain. `edm_theory.api` has the functions.
 
-Nothing is imported here, because each command is a module that `python -m` must be first to load.
+No command is imported here, because `python -m` must be the first to load it.
 """
+
+import edm_train.moves  # noqa: F401  Makes the released import paths work.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from edm_train.commandline import dispatch
+from edm_train.commands.dispatch import dispatch
 
 COMMANDS = {
     "demo": "Train on the built-in digits and analyse the run, offline",

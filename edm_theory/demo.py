@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_theory.figures.radius import radius_figure
 from edm_theory.flags import record, show, store
-from edm_theory.page.build import write_report
+from edm_theory.radius.figure import radius_figure
+from edm_theory.report.build import write_report
 from edm_theory.tables import radius_tables
-from edm_train.commandline import print_json, run
+from edm_train.commands.dispatch import print_json, run
 from edm_train.config import Config
 from edm_train.console import note, say
 from edm_train.features.runs import from_checkpoint
-from edm_train.training import fit
+from edm_train.training.trainer import fit
 
 TARGET = "faded"
 

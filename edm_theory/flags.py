@@ -8,9 +8,9 @@ from typing import Any
 from matplotlib.figure import Figure
 from pydantic_core import to_jsonable_python
 
-from edm_theory.figures.theme import save
 from edm_theory.tables import Table
-from edm_train.commandline import print_json
+from edm_theory.theme import save
+from edm_train.commands.dispatch import print_json
 from edm_train.console import note, print_table, say
 from edm_train.errors import InputError
 from edm_train.features.file import from_features

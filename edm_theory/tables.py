@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edm_theory.estimates.bound import Bound
-from edm_theory.estimates.distances import Distances
-from edm_theory.estimates.lipschitz import Lipschitz
+from edm_theory.bound.estimate import Bound
+from edm_theory.distances.estimate import Distances
+from edm_theory.lipschitz.estimate import Lipschitz
 from edm_theory.maths.certificates import Certificate, TailCertificate
 from edm_theory.maths.curves import Radius, title
 from edm_theory.maths.forecast import Forecast

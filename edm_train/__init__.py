@@ -3,27 +3,29 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from edm_train import moves  # noqa: F401  Makes the released import paths work.
+
 if TYPE_CHECKING:
-    from edm_train.checkpoint import load_checkpoint as load_checkpoint
+    from edm_train.augment.edm import EDM as EDM
     from edm_train.config import Config as Config
-    from edm_train.edm import EDM as EDM
     from edm_train.errors import InputError as InputError
-    from edm_train.evaluation import evaluate as evaluate
     from edm_train.features.file import write_features as write_features
     from edm_train.features.runs import from_checkpoint as from_checkpoint
-    from edm_train.prediction import predict as predict
-    from edm_train.training import fit as fit
+    from edm_train.inference.evaluate import evaluate as evaluate
+    from edm_train.inference.predict import predict as predict
+    from edm_train.runs.checkpoint import load_checkpoint as load_checkpoint
+    from edm_train.training.trainer import fit as fit
 
 # Imported on first use, so that commands which need no torch start at once.
 _MODULES = {
     "Config": "config",
-    "EDM": "edm",
+    "EDM": "augment.edm",
     "InputError": "errors",
-    "evaluate": "evaluation",
-    "fit": "training",
+    "evaluate": "inference.evaluate",
+    "fit": "training.trainer",
     "from_checkpoint": "features.runs",
-    "load_checkpoint": "checkpoint",
-    "predict": "prediction",
+    "load_checkpoint": "runs.checkpoint",
+    "predict": "inference.predict",
     "write_features": "features.file",
 }
 __all__ = list(_MODULES)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from edm_train.commandline import dispatch
+from edm_train.commands.dispatch import dispatch
 
 COMMANDS = {
     "fit": "Train, or resume a run",

@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 from analysis.drawing import Figures, for_each_protocol, grid, not_run
 from analysis.evidence import Evidence, records
 from edm_theory.figures.estimates import plot_terms
-from edm_theory.figures.theme import short
-from edm_train.sweeps.comparison import Comparison
+from edm_theory.theme import short
+from edm_train.results.comparison import Comparison
 
 CAPTION = (
     "Theorem 1 for plain ERM at seed 0, as the paper prints it and as its appendix proves it. The "

@@ -8,8 +8,8 @@ from matplotlib.ticker import PercentFormatter
 from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
 from analysis.evidence import Evidence, by_seed, label, plain_row
 from analysis.probes import FOLDS, Probes
-from edm_theory.figures.theme import BLUE, INK, short
-from edm_train.sweeps.comparison import Comparison
+from edm_theory.theme import BLUE, INK, short
+from edm_train.results.comparison import Comparison
 
 Pairs = dict[str, list[tuple[Probes, Probes]]]
 """By method, for each seed: without and with EDM."""

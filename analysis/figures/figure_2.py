@@ -11,14 +11,14 @@ from sklearn.decomposition import PCA
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
 from analysis.evidence import Evidence, records
-from edm_theory.estimates.radius import STYLE_SYNTHETIC
-from edm_theory.estimates.style_plane import corners
-from edm_theory.figures.theme import BLUE, GREEN, INK, ORANGE, RED, short
 from edm_theory.maths.hull import convex_hull
+from edm_theory.radius.estimate import STYLE_SYNTHETIC
+from edm_theory.radius.style_plane import corners
+from edm_theory.theme import BLUE, GREEN, INK, ORANGE, RED, short
+from edm_train.augment.styles import StyleSampler, extrapolation_weights
 from edm_train.features.folds import draw_styles
 from edm_train.randomness import stream
-from edm_train.styles import StyleSampler, extrapolation_weights
-from edm_train.sweeps.comparison import Comparison
+from edm_train.results.comparison import Comparison
 
 EDM = StyleSampler()
 CAPTION = (

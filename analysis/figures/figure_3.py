@@ -13,8 +13,8 @@ from analysis.drawing import Figures, for_each_protocol, grid, not_run
 from analysis.evidence import Evidence, by_seed, label, plain_row
 from analysis.probes import NEIGHBOURS, Embedding, Probes
 from analysis.stored import Record
-from edm_theory.figures.theme import GREY, INK, PALETTE, short
-from edm_train.sweeps.comparison import Comparison
+from edm_theory.theme import GREY, INK, PALETTE, short
+from edm_train.results.comparison import Comparison
 
 PANELS = [(m, augment) for augment in ("none", "edm") for m in ("erm", "dann", "mixup", "sagm")]
 CLASS_COLORS = [*PALETTE, INK, *sns.color_palette("colorblind")[5:9:3], "#332288"]

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from analysis.drawing import Figures, grid
 from analysis.evidence import Evidence, data_title
 from analysis.tables.table_3 import CREDIT, DATA, numbered_split
-from edm_theory.figures.theme import BLUE, GREEN, RED, caption
+from edm_theory.theme import BLUE, GREEN, RED, caption
 from edm_train.data.openset import CLASS_ORDER
 
 LOOKS = {"Target, known": (GREEN, "o"), "Target, unknown": (RED, "X")}

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
 from analysis.evidence import Evidence, by_seed, label, plain_row
-from edm_theory.figures.theme import PALETTE, short
-from edm_train.sweeps.comparison import Comparison, Row
-from edm_train.sweeps.estimates import estimate
-from edm_train.sweeps.wording import seeds_in_words
+from edm_theory.theme import PALETTE, short
+from edm_train.results.comparison import Comparison, Row
+from edm_train.results.estimates import estimate
+from edm_train.results.wording import seeds_in_words
 
 CAPTION = (
     "Lower η extrapolates further. A line uses only the seeds that it has at every η; bars are "

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
 from analysis.evidence import Evidence, records
-from edm_theory.figures.theme import INK, PALETTE, short
 from edm_theory.maths.forecast import Forecast
 from edm_theory.tables import FORECASTS
-from edm_train.sweeps.comparison import Comparison
+from edm_theory.theme import INK, PALETTE, short
+from edm_train.results.comparison import Comparison
 
 CAPTION = (
     "Each point is a run. A forecast reads no target label, and is a proxy; on the dashed line it "

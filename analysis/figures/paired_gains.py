@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 from analysis.drawing import Figures, for_each_protocol, grid, not_run
 from analysis.evidence import Evidence
 from analysis.study import CONTRASTS, WIDE_CAVEAT, Study, accuracy, study_of
-from edm_theory.figures.theme import GREY, INK, LOOKS, short
 from edm_theory.maths.curves import title
-from edm_train.sweeps.estimates import estimate
+from edm_theory.theme import GREY, INK, LOOKS, short
+from edm_train.results.estimates import estimate
 
 CAPTION = (
     "ERM's target accuracy under the first augmentation, minus that under the second. Grey ticks "

@@ -7,8 +7,8 @@ from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_l
 from analysis.evidence import Evidence, label
 from analysis.inference import centred
 from analysis.study import CORRELATIONS, Study, accuracy, feature_r, in_words, study_of, style_r
-from edm_theory.figures.theme import INK, looks, short
-from edm_train.sweeps.comparison import AUGMENT_ORDER, Measure
+from edm_theory.theme import INK, looks, short
+from edm_train.results.comparison import AUGMENT_ORDER, Measure
 
 SPACES = (("styles", style_r, "r"), ("features", feature_r, "r / floor"))
 CAPTION = (

@@ -6,10 +6,10 @@ from operator import attrgetter
 from analysis.evidence import Evidence, label
 from analysis.inference import POWER, paired_deviation, seeds_needed
 from analysis.study import CONTRASTS, WIDE_CAVEAT, Study, accuracy, against, studies
-from edm_train.sweeps.comparison import AUGMENT_ORDER, Measure
-from edm_train.sweeps.estimates import estimate
-from edm_train.sweeps.sheets import NOT_RUN, Entry, Sheet, gain_entry, mean_entry
-from edm_train.sweeps.wording import GAINS, MEANS
+from edm_train.results.comparison import AUGMENT_ORDER, Measure
+from edm_train.results.estimates import estimate
+from edm_train.results.sheets import NOT_RUN, Entry, Sheet, gain_entry, mean_entry
+from edm_train.results.wording import GAINS, MEANS
 
 EFFECTS = {"2 points": 0.02, "1 point": 0.01, "half a point": 0.005}
 SEEDS = (

@@ -6,7 +6,7 @@ from analysis.evidence import Evidence
 from analysis.stored import Record
 from analysis.study import CORRELATIONS, Study, studies
 from edm_theory.tables import FORECASTS
-from edm_train.sweeps.sheets import Entry, Sheet, gain_entry
+from edm_train.results.sheets import Entry, Sheet, gain_entry
 
 VALIDATION = "validation"
 GUESSES = FORECASTS | {VALIDATION: "Source validation error"}

@@ -14,8 +14,8 @@ from analysis.study import (
     studies,
     style_r,
 )
-from edm_train.sweeps.estimates import estimate
-from edm_train.sweeps.sheets import Entry, Sheet, gain_entry
+from edm_train.results.estimates import estimate
+from edm_train.results.sheets import Entry, Sheet, gain_entry
 
 SPACES = {"Style space": style_r, "Feature space": feature_r}
 WHICH_R = (

@@ -3,7 +3,7 @@
 from analysis.columns import AVERAGE, Block
 from analysis.evidence import Evidence
 from analysis.scores import scores_sheet
-from edm_train.sweeps.sheets import Sheet
+from edm_train.results.sheets import Sheet
 
 TARGETS = {"pacs": (), "office_home": (), "domainnet": (AVERAGE,)}
 

@@ -2,8 +2,8 @@
 
 from analysis.columns import AVERAGE, Block, published_note, sheet
 from analysis.evidence import Evidence, data_title
-from edm_train.sweeps.sheets import Sheet
-from edm_train.sweeps.wording import MEANS
+from edm_train.results.sheets import Sheet
+from edm_train.results.wording import MEANS
 
 READING = (
     "Accuracy is on known classes. Our H-score fixes its threshold on source validation; the "

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from analysis.evidence import Evidence, data_title
 from edm_train.data.openset import CLASS_ORDER, CLASS_SPLITS
-from edm_train.sweeps.sheets import Sheet
+from edm_train.results.sheets import Sheet
 
 DATA = ("pacs", "office_home")
 CREDIT = "The splits are those of Shu et al. (2021). Sources take them in alphabetical order."

@@ -7,9 +7,9 @@ from dataclasses import replace
 from analysis.columns import AVERAGE, UNPUBLISHED, Block, Column, sheet
 from analysis.evidence import CITATION, Evidence, label
 from analysis.stored import Timing
-from edm_train.sweeps.comparison import spell
-from edm_train.sweeps.effective import data_name, departures
-from edm_train.sweeps.sheets import NOT_RUN, Entry, Sheet
+from edm_train.results.comparison import spell
+from edm_train.results.effective import data_name, departures
+from edm_train.results.sheets import NOT_RUN, Entry, Sheet
 
 NOTES = (
     "Milliseconds: the median over rounds, with their range. The baseline is the same method with "

@@ -3,7 +3,7 @@
 from analysis.columns import Block
 from analysis.evidence import Evidence
 from analysis.scores import scores_and_gains
-from edm_train.sweeps.sheets import Sheet
+from edm_train.results.sheets import Sheet
 
 
 def build(evidence: Evidence) -> list[Sheet]:

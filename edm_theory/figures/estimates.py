@@ -8,10 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from edm_theory.estimates.bound import Bound
-from edm_theory.estimates.certificates import Certificates
-from edm_theory.estimates.distances import Distances
-from edm_theory.figures.theme import (
+from edm_theory.bound.certificates import Certificates
+from edm_theory.bound.estimate import Bound
+from edm_theory.distances.estimate import Distances
+from edm_theory.maths.forecast import Forecast
+from edm_theory.maths.theorem import Terms
+from edm_theory.maths.verdict import decimals
+from edm_theory.tables import FORECASTS, SPACES, vacuity, versions
+from edm_theory.theme import (
     BACKING,
     BLUE,
     GREY,
@@ -24,10 +28,6 @@ from edm_theory.figures.theme import (
     short,
     theme,
 )
-from edm_theory.maths.forecast import Forecast
-from edm_theory.maths.theorem import Terms
-from edm_theory.maths.verdict import decimals
-from edm_theory.tables import FORECASTS, SPACES, vacuity, versions
 
 MOST_ANNOTATED = 8
 

@@ -11,17 +11,17 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from edm_train.batch import Batch
 from edm_train.bench.literal_edm import LiteralEDM, draw_by_rejection
 from edm_train.config import Config
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import Part, Task
 from edm_train.data.store import read_image
-from edm_train.learner import RESTYLING, build_method
 from edm_train.methods import Step
-from edm_train.optimization import torch_optimizer
-from edm_train.preprocessing import Preprocessing
+from edm_train.methods.batch import Batch
+from edm_train.models.preprocessing import Preprocessing
+from edm_train.training.optimizer import torch_optimizer
+from edm_train.training.step import RESTYLING, build_method
 
 WORKERS_PER_SOURCE = 4
 

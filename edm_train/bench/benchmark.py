@@ -12,18 +12,18 @@ import numpy as np
 import torch
 from scipy.special import betainc
 
+from edm_train.augment.edm import EDM
+from edm_train.augment.styles import Style, StyleSampler
 from edm_train.bench.baseline import Baseline
 from edm_train.bench.clock import PhaseClock, mean_ms, median_ms, peak_memory_mb
 from edm_train.config import Config
 from edm_train.console import note, track
 from edm_train.data.discover import open_catalog
 from edm_train.devices import describe, resolve_device
-from edm_train.edm import EDM
 from edm_train.errors import InputError
-from edm_train.learner import RESTYLING, Learner
-from edm_train.processes import Processes
-from edm_train.styles import Style, StyleSampler
-from edm_train.training import prepare_data, resolve
+from edm_train.training.processes import Processes
+from edm_train.training.step import RESTYLING, Learner
+from edm_train.training.trainer import prepare_data, resolve
 
 PHASES = "input", "edm", "model", "optimiser"
 WARM_UP_STEPS = {"cpu": 2, "cuda": 10}

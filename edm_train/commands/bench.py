@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from edm_train.bench.benchmark import MANY_DOMAINS, PAPER_BATCH, ROUNDS, bench
-from edm_train.commandline import print_json
+from edm_train.commands.dispatch import print_json
 from edm_train.commands.flags import flag, parse_run_flags
 from edm_train.console import print_table, say
 

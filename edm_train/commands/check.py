@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from edm_train.commandline import print_json, run
+from edm_train.commands.dispatch import print_json, run
 from edm_train.console import print_table, say
 from edm_train.data.audit import audit
 from edm_train.data.catalog import UNLABELLED, Catalog

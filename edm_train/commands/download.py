@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_train.commandline import print_json, run
+from edm_train.commands.dispatch import print_json, run
 from edm_train.console import note, say, warn
 from edm_train.data.benchmarks import DOWNLOADABLE
 from edm_train.data.discover import open_catalog

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_train.commandline import print_json, run
+from edm_train.commands.dispatch import print_json, run
 from edm_train.commands.summary import percent, print_targets
 from edm_train.console import print_table, say
-from edm_train.evaluation import NEW, SOURCE, TARGET, evaluate
+from edm_train.inference.evaluate import NEW, SOURCE, TARGET, evaluate
 
 
 def command(ckpt: Path, data: str | None = None, device: str = "auto", json: bool = False) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edm_train.commandline import print_json, run
+from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
 from edm_train.features.file import write_features
 from edm_train.features.runs import from_checkpoint

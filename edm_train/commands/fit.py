@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_train.commandline import print_json
+from edm_train.commands.dispatch import print_json
 from edm_train.commands.flags import flag, parse_run_flags
 from edm_train.commands.summary import print_targets
 from edm_train.console import say
@@ -24,8 +24,8 @@ def main(argv: Sequence[str]) -> None:
         raise InputError("Give --out, the folder to write the run into.")
     # Listing comes first so that it shows progress at once: torch takes seconds to import.
     catalog = open_catalog(config.data)
-    from edm_train.processes import is_leader
-    from edm_train.training import fit
+    from edm_train.training.processes import is_leader
+    from edm_train.training.trainer import fit
 
     result = fit(config, own["out"], catalog)
     if not is_leader():

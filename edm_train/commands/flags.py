@@ -8,9 +8,9 @@ from typing import Annotated, Any, NotRequired, TypedDict
 import tyro
 from pydantic import BaseModel
 
-from edm_train.config import Config, configure, read_config_file
+from edm_train.config.presets import PRESETS
+from edm_train.config.settings import Config, configure, read_config_file
 from edm_train.errors import InputError, unknown
-from edm_train.presets import PRESETS
 
 
 def parse_run_flags(

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import astuple, fields
 from pathlib import Path
 
-from edm_train.commandline import print_json, run
+from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
 from edm_train.errors import InputError
 from edm_train.files import write_text
-from edm_train.prediction import Prediction, predict
+from edm_train.inference.predict import Prediction, predict
 from edm_train.text import csv_text
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import tyro
 
-from edm_train.commandline import print_json, run
+from edm_train.commands.dispatch import print_json, run
 from edm_train.console import note
-from edm_train.sweeps.report import report, sheets_of
-from edm_train.sweeps.roles import Roles
-from edm_train.sweeps.sheets import print_sheets, write_sheets
+from edm_train.results.report import report, sheets_of
+from edm_train.results.roles import Roles
+from edm_train.results.sheets import print_sheets, write_sheets
 
 
 def command(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from edm_train.console import say
 
 if TYPE_CHECKING:
-    from edm_train.scores import Score
+    from edm_train.inference.scores import Score
 
 
 def percent(share: float | None) -> str:

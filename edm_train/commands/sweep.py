@@ -7,12 +7,12 @@ from typing import Annotated
 
 import tyro
 
-from edm_train.commandline import print_json, run
+from edm_train.commands.dispatch import print_json, run
 from edm_train.console import note, print_table, say
 from edm_train.errors import InputError, RunError
+from edm_train.results.comparison import spell, varying
+from edm_train.results.effective import dotted
 from edm_train.sweeps import slurm as cluster
-from edm_train.sweeps.comparison import spell, varying
-from edm_train.sweeps.effective import dotted
 from edm_train.sweeps.local import run_locally
 from edm_train.sweeps.plan import PlannedRun, State, plan_runs, write_plan
 from edm_train.sweeps.sweep_file import parse_overrides, read_sweep_file

@@ -8,9 +8,9 @@ from edm_train.data.archive import Zip
 from edm_train.data.assemble import Entry, Found, assemble
 from edm_train.data.benchmarks import DOWNLOADABLE
 from edm_train.data.catalog import Catalog
-from edm_train.data.folders import nest, other_files, read_domain, read_folders
-from edm_train.data.lists import USUAL_FOLDERS, find_lists, read_lists
-from edm_train.data.manifest import is_manifest, read_manifest
+from edm_train.data.layouts.folders import nest, other_files, read_domain, read_folders
+from edm_train.data.layouts.lists import USUAL_FOLDERS, find_lists, read_lists
+from edm_train.data.layouts.manifest import is_manifest, read_manifest
 from edm_train.data.spelling import plain, printable, some
 from edm_train.data.trees import Folder, Listing, Reader, Tree
 from edm_train.errors import InputError
@@ -144,7 +144,7 @@ def _read_images(tree: Tree, listing: Listing, lists_within: str | None = None) 
 
 
 def _open_parquet(paths: list[Path], location: Path) -> Catalog:
-    from edm_train.data.parquet import Shards  # pyarrow is slow to import.
+    from edm_train.data.layouts.parquet import Shards  # pyarrow is slow to import.
 
     shards = Shards(paths)
     return _catalog(shards.found(), shards, location)

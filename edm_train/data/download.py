@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 
 from edm_train.data.benchmarks import Mirror
 from edm_train.data.fetch import fetch
-from edm_train.data.parquet import Shards
+from edm_train.data.layouts.parquet import Shards
 from edm_train.errors import InputError
 
 HUB = "https://huggingface.co"

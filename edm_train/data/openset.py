@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from edm_train.config.schema import read_table
 from edm_train.data.catalog import Catalog
 from edm_train.data.spelling import plain
 from edm_train.errors import InputError, unknown
-from edm_train.settings import read_table
 
 
 @dataclass(frozen=True)

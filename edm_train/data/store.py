@@ -24,7 +24,7 @@ from edm_train.data.decode import UndecodableError, decode, reason
 from edm_train.errors import InputError
 
 if TYPE_CHECKING:  # It imports torch, which `check` has no need to wait for.
-    from edm_train.preprocessing import Preprocessing
+    from edm_train.models.preprocessing import Preprocessing
 
 T = TypeVar("T")
 

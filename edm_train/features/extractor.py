@@ -9,16 +9,16 @@ import torch
 from scipy.special import softmax
 from torch import Tensor, nn
 
+from edm_train.augment.edm import restyle
 from edm_train.console import progress
-from edm_train.edm import restyle
+from edm_train.data.run_data import batch_size_for
 from edm_train.errors import InputError
 from edm_train.features.cache import cached, digest
 from edm_train.features.errors import UnavailableError
 from edm_train.features.folds import Design, draw_styles
 from edm_train.features.subject import TAIL_STYLES, Column, Curve, Subject, Trials
-from edm_train.preprocessing import Preprocessing
+from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
-from edm_train.run_data import batch_size_for
 
 TAIL_IMAGES = 200
 

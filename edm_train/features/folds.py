@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from edm_train.edm import SMALLEST_VARIANCE
+from edm_train.augment.edm import SMALLEST_VARIANCE
+from edm_train.augment.styles import Style, StyleSampler
 from edm_train.errors import InputError
 from edm_train.features.errors import UnavailableError
-from edm_train.styles import Style, StyleSampler
 
 FEWEST_IMAGES = 4
 

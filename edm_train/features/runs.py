@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edm_train.checkpoint import Checkpoint, load_checkpoint
 from edm_train.config import Config
 from edm_train.console import warn
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog, open_images
 from edm_train.data.partition import Part, Task
+from edm_train.data.run_data import open_store, target_part, view_batches
 from edm_train.data.store import ImageStore
 from edm_train.devices import resolve_device, tune
 from edm_train.errors import InputError
@@ -22,10 +22,10 @@ from edm_train.features.cache import digest, weights_digest
 from edm_train.features.extractor import Extractor
 from edm_train.features.folds import Design
 from edm_train.features.models import head_arrays
-from edm_train.models import Ensemble, Network
-from edm_train.preprocessing import Preprocessing
-from edm_train.run_data import open_store, target_part, view_batches
-from edm_train.small_maps import speed_up_small_maps
+from edm_train.models.networks import Ensemble, Network
+from edm_train.models.preprocessing import Preprocessing
+from edm_train.models.small_maps import speed_up_small_maps
+from edm_train.runs.checkpoint import Checkpoint, load_checkpoint
 
 Piece = tuple[ImageStore, Part]
 

@@ -1,6 +1,5 @@
 """The training methods, and what a method of your own is built from."""
 
-from edm_train.batch import Batch
 from edm_train.methods import (  # noqa: F401  Importing a method registers it.
     alignment,
     andmask,
@@ -23,6 +22,7 @@ from edm_train.methods import (  # noqa: F401  Importing a method registers it.
     vrex,
 )
 from edm_train.methods.base import Context, Method, Step
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import BatchNorm
 from edm_train.methods.registry import METHODS, find_method, register
 

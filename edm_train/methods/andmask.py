@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from edm_train.batch import Batch
-from edm_train.config import Share
+from edm_train.config.settings import Share
 from edm_train.methods.base import Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import BatchNorm
 from edm_train.methods.gradients import add_gradients, gradients_of
 from edm_train.methods.registry import register

@@ -9,13 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from edm_train import settings
-from edm_train.backbones import has_pretrained_weights
-from edm_train.batch import Batch
-from edm_train.config import Config
+from edm_train.config import Config, schema
 from edm_train.errors import InputError
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import freeze_statistics, passes
-from edm_train.models import Architecture, Classifier, Network
+from edm_train.models.backbones import has_pretrained_weights
+from edm_train.models.networks import Architecture, Classifier, Network
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Method(nn.Module):
     Keep all state in parameters and buffers: those are what a run resumes from.
     """
 
-    class Settings(settings.Settings):
+    class Settings(schema.Settings):
         """Each field becomes the flag --METHOD.FIELD. One named batch_norm governs `features`."""
 
     name: ClassVar[str]

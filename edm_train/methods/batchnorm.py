@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from edm_train.batch import Batch
+from edm_train.methods.batch import Batch
 
 FROZEN_HELP = "frozen keeps the pretrained statistics, and means pooled without pretrained weights."
 

@@ -8,9 +8,9 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from edm_train.batch import Batch
-from edm_train.config import Share
+from edm_train.config.settings import Share
 from edm_train.methods.base import Context, Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import BatchNorm
 from edm_train.methods.registry import register
 

@@ -7,8 +7,8 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from edm_train.batch import Batch
 from edm_train.methods.base import Context, Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import BatchNorm
 from edm_train.methods.mixing import blend, random_rows, soft_labels, with_synthetic_parts
 from edm_train.methods.registry import register

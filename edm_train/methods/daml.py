@@ -8,15 +8,15 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy, kl_div
 
-from edm_train.batch import Batch
 from edm_train.devices import upload
 from edm_train.methods.base import Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import BatchNorm
 from edm_train.methods.ensemble import EnsembleMethod
 from edm_train.methods.gradients import add_gradients, gradients_of, shifted
 from edm_train.methods.mixing import soft_labels, with_synthetic_parts
 from edm_train.methods.registry import register
-from edm_train.models import Classifier
+from edm_train.models.networks import Classifier
 
 # Dirichlet concentrations of the domains that a blend leans to, and of the rest.
 MAJOR, MINOR = 0.6, 0.2

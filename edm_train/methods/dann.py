@@ -7,13 +7,13 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from edm_train.batch import Batch
 from edm_train.methods.base import Context
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import passes
 from edm_train.methods.erm import ERM
 from edm_train.methods.gradients import reverse_gradient
 from edm_train.methods.registry import register
-from edm_train.models import Classifier
+from edm_train.models.networks import Classifier
 
 HIDDEN = 256
 

@@ -7,12 +7,12 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy, l1_loss, mse_loss, normalize
 
-from edm_train.batch import Batch
 from edm_train.methods.alignment import coral
 from edm_train.methods.base import Context, Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import BatchNorm
 from edm_train.methods.registry import register
-from edm_train.models import Classifier
+from edm_train.models.networks import Classifier
 
 HALF_WIDTH = 128
 

@@ -5,11 +5,11 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear
 
-from edm_train.batch import Batch
 from edm_train.methods.base import Context, Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import BatchNorm, statistics_unchanged
 from edm_train.methods.registry import register
-from edm_train.models import Classifier
+from edm_train.models.networks import Classifier
 
 
 @register

@@ -6,8 +6,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from edm_train.batch import Batch
 from edm_train.methods.base import Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import FROZEN_HELP
 from edm_train.methods.registry import register
 

@@ -9,12 +9,12 @@ from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy
 
-from edm_train.batch import Batch
 from edm_train.methods.base import Context, Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import BatchNorm, statistics_unchanged
 from edm_train.methods.gradients import add_gradients, gradients_of, trainable
 from edm_train.methods.registry import register
-from edm_train.models import Classifier
+from edm_train.models.networks import Classifier
 
 HIDDEN = 100
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from edm_train.errors import InputError
-from edm_train.models import Classifier
+from edm_train.models.networks import Classifier
 
 
 @contextmanager

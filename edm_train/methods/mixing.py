@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edm_train.batch import Batch
 from edm_train.devices import upload
+from edm_train.methods.batch import Batch
 
 
 def with_synthetic_parts(batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:

@@ -8,17 +8,17 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from edm_train.batch import Batch
-from edm_train.config import Share
+from edm_train.augment.edm import restyle
+from edm_train.config.settings import Share
 from edm_train.devices import upload
-from edm_train.edm import restyle
 from edm_train.errors import InputError
 from edm_train.methods.base import Context, Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import FROZEN_HELP
 from edm_train.methods.layers import intercepted, map_shapes
 from edm_train.methods.mixing import blend
 from edm_train.methods.registry import register
-from edm_train.models import Classifier
+from edm_train.models.networks import Classifier
 
 BatchNormInOnePass = Annotated[
     Literal["pooled", "frozen"],

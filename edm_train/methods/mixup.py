@@ -7,8 +7,8 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from edm_train.batch import Batch
 from edm_train.methods.base import Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import FROZEN_HELP
 from edm_train.methods.mixing import random_rows, soft_labels, with_synthetic_parts
 from edm_train.methods.registry import register

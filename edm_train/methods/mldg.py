@@ -5,8 +5,8 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from edm_train.batch import Batch
 from edm_train.methods.base import Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import BatchNorm, statistics_unchanged
 from edm_train.methods.gradients import add_gradients, gradients_of, shifted
 from edm_train.methods.registry import register

@@ -5,13 +5,13 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, nll_loss
 
-from edm_train.batch import Batch
 from edm_train.methods.base import Context, Method
+from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import BatchNorm
 from edm_train.methods.gradients import reverse_gradient
 from edm_train.methods.layers import intercepted, map_shapes
 from edm_train.methods.registry import register
-from edm_train.models import Classifier
+from edm_train.models.networks import Classifier
 
 STEM = "act1"
 

@@ -17,7 +17,7 @@ from edm_train.console import note, warn
 from edm_train.devices import resolve_device
 from edm_train.errors import InputError
 from edm_train.files import write_text
-from edm_train.sweeps.finding import ERROR, failure_of
+from edm_train.results.finding import ERROR, failure_of
 from edm_train.sweeps.plan import PlannedRun
 from edm_train.sweeps.worker import LOG, train
 

@@ -11,18 +11,18 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from edm_train.config import FORMAT_VERSION, Config
+from edm_train.config.settings import FORMAT_VERSION, Config
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import Task
 from edm_train.errors import InputError
 from edm_train.files import read_json, to_json, write_json
-from edm_train.processes import Processes
-from edm_train.run_folder import RunFolder
-from edm_train.sweeps.effective import data_name, departures, unused_settings
-from edm_train.sweeps.finding import ERROR, PLAN_SUFFIX
+from edm_train.results.effective import data_name, departures, unused_settings
+from edm_train.results.finding import ERROR, PLAN_SUFFIX
+from edm_train.runs.folder import RunFolder
 from edm_train.sweeps.sweep_file import Grid, choices, expand
-from edm_train.training import prepare_data, resolve
+from edm_train.training.processes import Processes
+from edm_train.training.trainer import prepare_data, resolve
 
 EACH = "each"
 """As a target: hold out every domain in turn."""

@@ -13,7 +13,7 @@ from submitit.slurm.slurm import SlurmJobEnvironment
 
 from edm_train.errors import InputError, RunError, unknown
 from edm_train.files import write_text
-from edm_train.sweeps.finding import ERROR
+from edm_train.results.finding import ERROR
 from edm_train.sweeps.plan import PlannedRun
 from edm_train.sweeps.worker import train
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edm_train.config import Config, configure
+from edm_train.config.schema import read_table
+from edm_train.config.settings import Config, configure
 from edm_train.errors import InputError, unknown
 from edm_train.methods.registry import METHODS, find_method, load_plugin
-from edm_train.settings import read_table
 
 Grid = dict[str, Any]
 """Settings by name. A method's own have a dot, as in `dann.alpha`."""

@@ -2,9 +2,9 @@
 
 from edm_train.errors import InputError, RunError
 from edm_train.files import write_text
-from edm_train.sweeps.finding import ERROR
+from edm_train.results.finding import ERROR
 from edm_train.sweeps.plan import PlannedRun
-from edm_train.training import fit
+from edm_train.training.trainer import fit
 
 LOG = "log.txt"
 

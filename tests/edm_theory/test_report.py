@@ -13,7 +13,7 @@ import pytest
 
 from edm_theory import demo
 from edm_theory.api import from_checkpoint, from_features, write_report
-from edm_theory.page import reuse
+from edm_theory.report import reuse
 from edm_train import Config, fit
 
 TARGET = "<img src=x onerror=alert(1)>"
@@ -78,7 +78,7 @@ def test_a_report_is_reused_only_for_the_same_question(hostile, tmp_path, monkey
         return write_report([subject], tmp_path / "again.html", **settings).analyses
 
     asked = []
-    monkeypatch.setattr("edm_theory.page.build.draw", lambda *panels: [])
+    monkeypatch.setattr("edm_theory.report.build.draw", lambda *panels: [])
     monkeypatch.setattr(reuse, "analyse", lambda subject, **_: asked.append(subject) or [])
     subject = from_checkpoint(hostile.path.parent / "run")
     assert report(subject) == hostile.analyses and not asked
@@ -135,7 +135,7 @@ def test_several_models_share_one_page_and_one_count_of_checkpoints(
 
 
 def test_an_open_set_ensemble_gets_all_but_a_forecast(tmp_path, monkeypatch):
-    monkeypatch.setattr("edm_theory.page.build.draw", lambda *panels: [])
+    monkeypatch.setattr("edm_theory.report.build.draw", lambda *panels: [])
     small = {"preset": "demo", "steps": 4, "eval_every": 4, "image_size": 8, "device": "cpu"}
     fit(Config(data="digits", target="faded", method="daml", setting="open", **small), tmp_path)
     subjects = [from_checkpoint(tmp_path)]

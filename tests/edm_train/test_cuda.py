@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from edm_train import EDM, evaluate, fit
-from edm_train.crops import ResidentImages
+from edm_train.augment.crops import ResidentImages
 from edm_train.methods import METHODS
 
 pytestmark = pytest.mark.cuda

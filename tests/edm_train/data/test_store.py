@@ -17,7 +17,7 @@ from edm_train.data.decode import decode
 from edm_train.data.discover import open_catalog
 from edm_train.data.store import ImageStore, map_rows
 from edm_train.errors import InputError
-from edm_train.preprocessing import Preprocessing
+from edm_train.models.preprocessing import Preprocessing
 from tests.edm_train.data.samples import (
     ROWS,
     contents,

@@ -9,7 +9,7 @@ from torch.utils.data import TensorDataset
 from edm_train import InputError, fit, from_checkpoint, load_checkpoint
 from edm_train.features.folds import pooled_style
 from edm_train.features.models import from_model
-from edm_train.models import Classifier
+from edm_train.models.networks import Classifier
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 import pytest
 import safetensors.torch
 
-from edm_train.tiny import Tiny
+from edm_train.models.tiny import Tiny
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from edm_train.errors import InputError
 from edm_train.methods import METHODS, Batch, find_method
-from edm_train.models import empty_network
+from edm_train.models.networks import empty_network
 from tests.edm_train.methods.workbench import (
     BUILT_IN,
     at_step,
@@ -138,7 +138,7 @@ def test_default_warm_ups_scale_with_the_run(name, steps, expected):
 def test_a_backbone_without_the_needed_layers_is_refused_by_name(name, layer, monkeypatch):
     backbone = nn.Flatten()
     backbone.num_features = 8
-    monkeypatch.setattr("edm_train.models.create_backbone", lambda *_: backbone)
+    monkeypatch.setattr("edm_train.models.networks.create_backbone", lambda *_: backbone)
     with pytest.raises(InputError, match=f"{name} needs .* vit_tiny_patch16_224 has no {layer}"):
         build(name, config={"backbone": "vit_tiny_patch16_224"})
 

@@ -8,7 +8,7 @@ from PIL import Image
 from torch.testing import assert_close
 
 from edm_train import fit
-from edm_train.learner import Learner
+from edm_train.training.step import Learner
 from tests.edm_train.methods.workbench import BUILT_IN
 
 

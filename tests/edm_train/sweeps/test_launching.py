@@ -8,9 +8,9 @@ import pytest
 import submitit
 from filelock import FileLock
 
-from edm_train.learner import Learner
 from edm_train.sweeps.plan import PlannedRun
 from edm_train.sweeps.slurm import Job
+from edm_train.training.step import Learner
 
 FAULTY = """
 import os, signal

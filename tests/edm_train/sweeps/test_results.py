@@ -6,7 +6,7 @@ import pytest
 
 from edm_train import Config
 from edm_train.files import write_json
-from edm_train.result import Result
+from edm_train.runs.result import Result
 
 
 @pytest.fixture

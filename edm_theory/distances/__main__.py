@@ -1,0 +1,58 @@
+"""`edm-theory distances`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edm_theory.distances.estimate import MAX_SAMPLES, distances
+from edm_theory.figures.estimates import distances_figure
+from edm_theory.flags import Source, show, store
+from edm_theory.maths.curves import Space
+from edm_theory.maths.transport import Estimator
+from edm_theory.tables import distances_tables
+from edm_train.commands.dispatch import run
+
+
+def command(
+    source: Source,
+    space: Space = "features",
+    estimator: Estimator = "exact",
+    class_conditional: bool = False,
+    max_samples: int = MAX_SAMPLES,
+    repeats: int | None = None,
+    seed: int = 0,
+    image_size: int | None = None,
+    out: Path | None = None,
+    json: bool = False,
+) -> None:
+    """The distance between every two domains, beside each domain's distance from itself.
+
+    Args:
+        space: What a domain is: its colour statistics, its features, or heads fitted to those.
+        estimator: Exact W1, or one of two stand-ins for large samples.
+        class_conditional: Compare class with class, which takes label shift out. Reads labels.
+        max_samples: The most rows per domain. Memory grows with its square.
+        repeats: How many samples are drawn. By default 5, and 100 in style space.
+        seed: Seeds the samples.
+        image_size: With --data alone: the side that images are resized to, 64 by default.
+        out: A folder for distances.json and distances.png.
+        json: Print the result as JSON.
+    """
+    result = distances(
+        source.open(image_size),
+        space=space,
+        estimator=estimator,
+        class_conditional=class_conditional,
+        max_samples=max_samples,
+        repeats=repeats,
+        seed=seed,
+    )
+    show(result, distances_tables(result), json)
+    store(result, distances_figure, out, "distances")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run(command, "edm-theory distances", argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,191 @@
+"""The distance between every two of a subject's domains."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import get_args
+
+import numpy as np
+
+from edm_theory.maths.curves import Space
+from edm_theory.maths.distances import (
+    Matrix,
+    Metric,
+    Sampling,
+    Strata,
+    bootstrapped_matrix,
+    by_shared_class,
+    label_shift,
+    sampled_matrix,
+)
+from edm_theory.maths.transport import Estimator, sinkhorn_divergence, sliced_w1, w1
+from edm_theory.radius.draws import head_fitter, labelled_rows
+from edm_train.console import track
+from edm_train.errors import InputError, unknown
+from edm_train.features.errors import UnavailableError
+from edm_train.features.folds import pooled_style
+from edm_train.features.subject import Subject
+from edm_train.randomness import stream
+
+MAX_SAMPLES = 2_000
+REPEATS, STYLE_REPEATS = 5, 100
+RELATIVE_EPSILON = 0.02
+HALVES = "floors, and distances in floors, between random halves"
+
+METRICS = {
+    "exact": "exact W1",
+    "sliced": "sliced W1 (256 directions; smaller than W1)",
+    "sinkhorn": "debiased Sinkhorn divergence",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distances:
+    space: Space
+    metric: str
+    kind: str
+    domains: list[str]
+    targets: list[str]
+    distance: list[list[float]]
+    low: list[list[float]]
+    high: list[list[float]]
+    floor: dict[str, float]
+    """The distance between two disjoint samples of one domain."""
+    floor_low: dict[str, float]
+    floor_high: dict[str, float]
+    in_floors: list[list[float]]
+    """The distance between samples of the floors' size, over the mean of the two floors."""
+    samples: dict[str, int]
+    floor_samples: dict[str, int]
+    sampling: str
+    """How the rows were chosen, in words."""
+    label_shift_oracle: list[list[float]] | None = None
+    """With `class_conditional`: the total variation between class shares."""
+
+
+def distances(
+    subject: Subject,
+    *,
+    space: Space = "features",
+    estimator: Estimator = "exact",
+    class_conditional: bool = False,
+    max_samples: int = MAX_SAMPLES,
+    repeats: int | None = None,
+    seed: int = 0,
+) -> Distances:
+    """The matrix of distances, with floors. The arguments are `edm-theory distances`' flags."""
+    check_choices(space, estimator, class_conditional)
+    names = subject.sources + subject.targets
+    if len(names) < 2:
+        raise UnavailableError(f"{subject.name} has one domain, and a distance needs two.")
+    rng = stream(subject.design.but(seed=seed).seed, "distances")
+    rows = {name: usable_rows(subject, name, space) for name in names}
+    labels = {name: subject.label[own] for name, own in rows.items()}
+    strata: dict[str, Strata] = {name: [np.arange(len(own))] for name, own in rows.items()}
+    if class_conditional:
+        strata = by_shared_class(labels)
+    strata = {name: [rows[name][group] for group in groups] for name, groups in strata.items()}
+    plan = Sampling.plan(strata, max_samples)
+    if repeats is None:
+        repeats = STYLE_REPEATS if space == "style" else REPEATS
+
+    if space == "style":
+        styles = subject.column("style", np.arange(len(subject.domain)))
+        matrix = bootstrapped_matrix(
+            plan.domains, lambda at: pooled_style(styles[at]), repeats, rng
+        )
+        metric, exact = "Euclidean distance between (mean, deviation), the Gaussians' W2", False
+        samples = [sum(map(len, groups)) for groups in plan.domains]
+        halves = [sum(len(group) // 2 for group in groups) for groups in plan.domains]
+        how = f"All images; intervals from {repeats} bootstrap samples; {HALVES}."
+    else:
+        fixed = plan.whole and space == "features" and estimator != "sliced"
+        matrix, metric = transported(subject, plan, space, estimator, fixed, repeats, rng)
+        exact = fixed and estimator == "exact"
+        samples, halves = ([sum(sizes)] * len(names) for sizes in (plan.sizes, plan.half_sizes))
+        how = (
+            f"Each domain whole ({samples[0]:,} rows); {HALVES}"
+            if plan.whole
+            else f"Sampled {samples[0]:,} rows per domain at random, without replacement; floors "
+            "between two such samples"
+        ) + f", over {repeats} repeats."
+        how += " No row was trained on." if subject.trained_on().any() else ""
+    if class_conditional:
+        how += f" Averaged over the {len(plan.sizes)} classes that all domains share."
+
+    floors = matrix.mean.diagonal()
+    parts = matrix.mean, matrix.low.clip(min=np.minimum(matrix.mean, 0)), matrix.high
+    between = [(part * (1 - np.eye(len(names)))).tolist() for part in parts]
+    within = [dict(zip(names, part.diagonal().tolist(), strict=True)) for part in parts]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        in_floors = (matrix.at_floor_size - np.diag(floors)) / ((floors[:, None] + floors) / 2)
+    oracle = class_conditional or space == "heads"
+    return Distances(
+        space=space,
+        metric=metric,
+        kind=("exact" if exact else "estimate") + (", oracle" if oracle else ""),
+        domains=names,
+        targets=subject.targets,
+        distance=between[0],
+        low=between[1],
+        high=between[2],
+        floor=within[0],
+        floor_low=within[1],
+        floor_high=within[2],
+        in_floors=in_floors.tolist(),
+        samples=dict(zip(names, samples, strict=True)),
+        floor_samples=dict(zip(names, halves, strict=True)),
+        sampling=how,
+        label_shift_oracle=label_shift([*labels.values()]).tolist() if class_conditional else None,
+    )
+
+
+def usable_rows(subject: Subject, domain: str, space: Space) -> np.ndarray:
+    """Training changes an image's features, but not its style."""
+    if space == "style":
+        return subject.rows(domain)
+    return labelled_rows(subject, domain) if space == "heads" else subject.held_out(domain)
+
+
+def check_choices(space: Space, estimator: Estimator, class_conditional: bool) -> None:
+    if space not in get_args(Space):
+        raise unknown("space", space, get_args(Space))
+    if estimator not in METRICS:
+        raise unknown("estimator", estimator, METRICS)
+    if space == "style" and estimator != "exact":
+        raise InputError("A distance in style space has a closed form. Drop --estimator.")
+    if space == "heads" and class_conditional:
+        raise InputError("A head needs more than one class. Drop --class-conditional.")
+
+
+def transported(
+    subject: Subject,
+    plan: Sampling,
+    space: Space,
+    estimator: Estimator,
+    fixed: bool,
+    repeats: int,
+    rng: np.random.Generator,
+) -> tuple[Matrix, str]:
+    """The matrix between samples of features or of heads, and the name of its metric."""
+    fitter = head_fitter(subject) if space == "heads" else None
+
+    def points(rows: np.ndarray) -> np.ndarray:
+        features = subject.column("features", rows)
+        return features if fitter is None else fitter.fit(features, subject.label[rows], rng)
+
+    def freshly_sliced(x: np.ndarray, y: np.ndarray) -> float:
+        """New directions every time, so that the intervals cover their choice."""
+        return sliced_w1(x, y, seed=int(rng.integers(2**31)))
+
+    metric: Metric = w1
+    name = METRICS[estimator]
+    if estimator == "sliced":
+        metric = freshly_sliced
+    elif estimator == "sinkhorn":
+        # One ε for the whole matrix, or its entries could not be compared.
+        some = [points(rng.permutation(np.concatenate(own))[:200]) for own in plan.domains]
+        spread = float(np.sqrt(np.vstack(some).var(axis=0, dtype=np.float64).sum())) or 1.0
+        metric = partial(sinkhorn_divergence, epsilon=RELATIVE_EPSILON * spread)
+        name += f" (ε = {RELATIVE_EPSILON * spread:.3g})"
+    samples = track(plan.draw(repeats, rng), "Distances", repeats)
+    return sampled_matrix(samples, points, metric, fixed), name

@@ -1,0 +1,1 @@
+"""A target's error, forecast without its labels."""

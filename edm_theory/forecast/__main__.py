@@ -1,0 +1,49 @@
+"""`edm-theory forecast`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edm_theory.figures.estimates import forecast_figure
+from edm_theory.flags import Source, show, store
+from edm_theory.forecast.estimate import Shares, forecast
+from edm_theory.tables import forecast_tables
+from edm_train.commands.dispatch import run
+from edm_train.errors import InputError
+
+
+def command(
+    source: Source, class_shares: tuple[str, ...] = (), out: Path | None = None, json: bool = False
+) -> None:
+    """The target's error, predicted from the model's confidence and no target label.
+
+    Args:
+        class_shares: The class shares that you expect in the target, as numbers in class order
+            or as NAME=SHARE for every class. They need not sum to one. By default, the sources'.
+        out: A folder for forecast.json and forecast.png.
+        json: Print the result as JSON.
+    """
+    shares = parse_shares(class_shares) if class_shares else None
+    result = forecast(source.open(), class_shares=shares)
+    show(result, forecast_tables(result), json)
+    store(result, forecast_figure, out, "forecast")
+
+
+def parse_shares(words: Sequence[str]) -> Shares:
+    try:
+        if all("=" in word for word in words):
+            listed = [part for w in words for part in (w.split(",") if w.count("=") > 1 else [w])]
+            return {name: float(share) for name, share in (p.rsplit("=", 1) for p in listed)}
+        return [float(share) for word in words for share in word.split(",")]
+    except ValueError as error:
+        raise InputError(
+            f"Cannot read --class-shares {' '.join(words)}. Give one number for each class, "
+            "or pairs such as dog=0.3 horse=0.7."
+        ) from error
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run(command, "edm-theory forecast", argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""How fast a model's logits and loss can change."""

@@ -1,0 +1,37 @@
+"""`edm-theory lipschitz`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edm_theory.flags import Source, show, store
+from edm_theory.lipschitz.estimate import JACOBIAN_IMAGES, lipschitz
+from edm_theory.tables import lipschitz_tables
+from edm_train.commands.dispatch import run
+
+
+def command(
+    source: Source,
+    images: int = JACOBIAN_IMAGES,
+    seed: int | None = None,
+    out: Path | None = None,
+    json: bool = False,
+) -> None:
+    """How fast the model's logits and loss can change: exact values, upper and lower bounds.
+
+    Args:
+        images: Images per domain at which the Jacobian is measured.
+        seed: Seeds the choice of images and styles, 0 by default.
+        out: A folder for lipschitz.json.
+        json: Print the result as JSON.
+    """
+    result = lipschitz(source.open(), images=images, seed=seed)
+    show(result, lipschitz_tables(result), json)
+    store(result, None, out, "lipschitz")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run(command, "edm-theory lipschitz", argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""How the radius r changes as synthetic domains are added to a subject's sources."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import starmap
+from typing import get_args
+
+import numpy as np
+
+from edm_theory.maths.curves import CONTROL, Definition, Radius, Space
+from edm_theory.maths.sample_radius import sample_radius
+from edm_theory.maths.style_radius import REFERENCE_FACTOR, sampling_radius, style_radius
+from edm_theory.radius.draws import TARGET_FACTOR, Draws, labelled_rows, require_two_sources
+from edm_train.augment.styles import Mode
+from edm_train.console import track, warn
+from edm_train.errors import InputError, unknown
+from edm_train.features.errors import UnavailableError
+from edm_train.features.folds import Design, draw_styles
+from edm_train.features.subject import Curve, Subject
+from edm_train.randomness import stream
+
+Curves = Sequence[str] | Mapping[str, Curve]
+
+STYLE_CURVES = "edm", "inter", "edm-wide"
+STYLE_SYNTHETIC, STYLE_REPEATS, SAMPLING_REPEATS = 64, 100, 20
+
+
+def radius(
+    subject: Subject,
+    *,
+    target: str | None = None,
+    space: Space | None = None,
+    definition: Definition = "hull",
+    curves: Curves | None = None,
+    max_synthetic: int | None = None,
+    repeats: int | None = None,
+    images: int | None = None,
+    eta: float | None = None,
+    seed: int | None = None,
+) -> Radius:
+    """r against N. The arguments are the flags of `edm-theory radius`; None takes the default.
+
+    `curves` lists values of --augment, or maps names to those or to generators of your own:
+    functions `(sources: Style, rng) -> Style`. Without `space`, the result is that of feature
+    space and its `style` field holds style space's.
+    """
+    if definition not in get_args(Definition):
+        raise unknown("radius", definition, get_args(Definition))
+    if space not in (None, *get_args(Space)):
+        raise unknown("space", str(space), get_args(Space))
+    asked = {"synthetic": max_synthetic, "repeats": repeats, "images": images}
+    design = subject.design.but(**asked, eta=eta, seed=seed)
+    style_repeats = SAMPLING_REPEATS if definition == "sampling" else STYLE_REPEATS
+    style_design = design.but(synthetic=STYLE_SYNTHETIC, repeats=style_repeats).but(**asked)
+    style_curves = named(curves, STYLE_CURVES)
+    if design.synthetic and any(isinstance(curve, str) for curve in style_curves.values()):
+        require_two_sources(subject)
+
+    if definition == "sampling":
+        if space not in (None, "style"):
+            raise InputError("--radius sampling exists in style space only. Use --space style.")
+        count = (REFERENCE_FACTOR + 1) * style_design.synthetic
+        styles = synthetic_styles(subject, style_curves, style_design.but(synthetic=count))
+        return sampling_radius(styles, style_design.synthetic)
+
+    target = subject.pick_target(target)
+
+    def in_style_space() -> Radius:
+        styles = synthetic_styles(subject, style_curves, style_design)
+        place = subject.style(subject.rows(target))
+        result = style_radius(place, domain_styles(subject), styles, definition)
+        return replace(result, target=target)
+
+    if space == "style":
+        return in_style_space()
+    draws = Draws(subject, target, named(curves, subject.curves), design)
+    result = in_sample_space(draws, space or "features", definition)
+    if space is None:
+        try:
+            return replace(result, style=in_style_space())
+        except UnavailableError as error:
+            warn(f"Leaving out style space. {error}")
+    return result
+
+
+def in_sample_space(draws: Draws, space: Space, definition: Definition) -> Radius:
+    subject, design, in_heads = draws.subject, draws.design, space == "heads"
+    size = subject.folds(design, 0).sources.shape[2]
+    rows = labelled_rows(subject, draws.target) if in_heads else subject.rows(draws.target)
+    points = draws.repeats("Radius")
+    if in_heads:
+        points = starmap(draws.heads, enumerate(points))
+    result = sample_radius(points, definition, space)
+    return replace(
+        result,
+        target=draws.target,
+        kind="estimate, oracle" if in_heads else result.kind,
+        images=size,
+        target_images=min(size if in_heads else TARGET_FACTOR * design.images, len(rows) // 2),
+    )
+
+
+def named(curves: Curves | None, default: Sequence[str]) -> dict[str, Curve]:
+    """The curves other than the control, which the sample spaces always draw."""
+    curves = [curves] if isinstance(curves, str) else curves or default
+    given: dict[str, Curve] = {
+        name: curves[name] if isinstance(curves, Mapping) else name for name in curves
+    }
+    if given.pop(CONTROL, CONTROL) != CONTROL:
+        raise InputError(f"The name '{CONTROL}' is taken. Give that generator another.")
+    for curve in given.values():
+        if isinstance(curve, str) and curve not in get_args(Mode):
+            raise unknown("curve", curve, [*get_args(Mode), CONTROL])
+    if not given:
+        raise InputError("The control needs a curve to compare with. Add one, such as edm.")
+    return given
+
+
+def domain_styles(subject: Subject) -> np.ndarray:
+    """The sources' N × 2C styles, each from all of its images."""
+    return np.stack([subject.style(subject.rows(source)) for source in subject.sources])
+
+
+def synthetic_styles(
+    subject: Subject, curves: Mapping[str, Curve], design: Design
+) -> dict[str, np.ndarray]:
+    """For each curve, repeats × K × 2C."""
+    sources, styles = domain_styles(subject), {}
+    for name, curve in curves.items():
+        generator = design.generator(curve) if isinstance(curve, str) else curve
+        styles[name] = np.array(
+            [
+                draw_styles(generator, sources, design.synthetic, stream(design.seed, "styles", i))
+                for i in track(range(design.repeats), f"Drawing {name} styles", design.repeats)
+            ]
+        )
+    return styles

@@ -1,0 +1,60 @@
+"""`edm-theory report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edm_theory.flags import Source, record
+from edm_theory.report.build import write_report
+from edm_train.commands.dispatch import print_json, run
+from edm_train.console import say
+from edm_train.errors import InputError
+
+
+def command(
+    ckpt: tuple[Path, ...] = (),
+    features: tuple[Path, ...] = (),
+    data: str | None = None,
+    target: str | None = None,
+    max_synthetic: int | None = None,
+    repeats: int | None = None,
+    seed: int | None = None,
+    device: str = "auto",
+    out: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Every estimate for one or several models, as one HTML file that needs no network.
+
+    Args:
+        ckpt: Run folders or checkpoint files.
+        features: .npz files of features, from any model.
+        data: Where the runs' data has moved.
+        target: One of the runs' targets, or a new folder of images. By default, each target.
+        max_synthetic: The most synthetic domains. By default 16, and 64 in style space.
+        repeats: Draws of folds, samples and styles. By default 8, and 100 in style space.
+        seed: Seeds every draw. By default 0, or a features file's own.
+        device: auto, cpu, cuda or cuda:INDEX.
+        out: An .html file, or a folder for report.html. By default, the first run's folder.
+        json: Print every result as JSON.
+    """
+    sources = [Source(ckpt=path, data=data, target=target, device=device) for path in ckpt]
+    sources += [Source(features=path, target=target) for path in features]
+    if not sources:
+        raise InputError("Say what to report on: --ckpt RUN ..., or --features F.npz ...")
+    subjects = [source.open() for source in sources]
+    out = out or subjects[0].folder
+    path = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
+    report = write_report(subjects, path, max_synthetic=max_synthetic, repeats=repeats, seed=seed)
+    if json:
+        print_json(record(report))
+        return
+    for analysis in report.analyses:
+        say("\n".join([analysis.title, *(f"  {line}" for line in analysis.findings), ""]))
+    say(f"Report: {path}")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run(command, "edm-theory report", argv)
+
+
+if __name__ == "__main__":
+    main()

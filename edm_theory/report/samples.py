@@ -1,0 +1,57 @@
+"""A few source images in each curve's styles, above the target's, to judge by eye."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from edm_theory.maths.curves import title
+from edm_theory.radius.estimate import STYLE_CURVES
+from edm_train.features.extractor import Extractor
+from edm_train.features.subject import Subject
+from edm_train.models.preprocessing import Preprocessing
+from edm_train.randomness import stream
+
+COLUMNS, LARGEST_SIDE = 8, 128
+
+
+@dataclass(frozen=True)
+class Strip:
+    name: str
+    pictures: list[bytes]
+    """PNG files."""
+    captions: list[str]
+
+
+def sample_strips(subject: Subject, target: str | None, seed: int | None) -> list[Strip]:
+    """Empty for a subject that has no pictures."""
+    if not isinstance(subject, Extractor) or (preprocessing := subject.preprocessing) is None:
+        return []
+    design = subject.design.but(seed=seed)
+    rng = stream(design.seed, "samples")
+
+    def strip(name: str, rows: np.ndarray, images: Tensor) -> Strip:
+        captions = [(*subject.classes, "unlabelled")[label] for label in subject.label[rows]]
+        return Strip(name, [picture(image, preprocessing) for image in images], captions)
+
+    rows = rng.permutation(subject.held_out())[:COLUMNS]
+    strips = [strip("Sources", rows, subject.images(rows))]
+    for curve in STYLE_CURVES if len(subject.sources) > 1 else ():
+        styles = subject.draw_styles(curve, design, len(rows), "sample styles")
+        strips.append(strip(title(curve), rows, subject.restyled_images(rows, styles)))
+    if target is not None:
+        rows = rng.permutation(subject.rows(target))[:COLUMNS]
+        strips.append(strip(f"Target: {target}", rows, subject.images(rows)))
+    return strips
+
+
+def picture(normalised: Tensor, preprocessing: Preprocessing) -> bytes:
+    mean, std = torch.tensor(preprocessing.mean), torch.tensor(preprocessing.std)
+    pixels = (normalised.cpu().permute(1, 2, 0) * std + mean).clamp(0, 1)
+    image = Image.fromarray((255 * pixels).round().byte().numpy())
+    image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    image.save(buffer := io.BytesIO(), "png")
+    return buffer.getvalue()

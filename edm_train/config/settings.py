@@ -1,0 +1,197 @@
+"""Everything that decides a run."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from edm_train.config.presets import preset_values
+from edm_train.config.schema import Settings, read_table
+from edm_train.errors import InputError
+
+FORMAT_VERSION = 1
+"""Of a run: its JSON files and its checkpoints."""
+
+# These say where and how quickly a run goes, so they may change when it resumes.
+CIRCUMSTANCES = frozenset({"data", "device", "compile", "save_interval", "plugin", "class_split"})
+
+
+def _path_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+def _one_or_several(value: Any) -> Any:
+    return (value,) if isinstance(value, str | float) else value
+
+
+Location = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_several)]
+Share = Annotated[float, Field(ge=0, le=1)]
+ProperShare = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Config(Settings):
+    """The settings of a run. Whatever is not given comes from `preset`."""
+
+    data: Location
+    """A folder, manifest, zip or parquet file, or digits, pacs, office_home or domainnet."""
+    target: Names = ()
+    """The domains to hold out. Without any, every domain is a source."""
+    preset: Literal["paper", "fast", "small", "demo"] = "fast"
+    """The published protocol; 224 px for a GPU; 64 px for a CPU; or a tiny network in seconds."""
+    method: str = "erm"
+    """The training method, such as erm, dann, groupdro or difex-norm."""
+    method_settings: dict[str, Any] = Field(default_factory=dict)
+    """The method's own settings."""
+    plugin: Location | None = None
+    """A Python file that defines a method of your own."""
+    augment: Literal["none", "inter", "edm", "edm-wide", "jitter", "double"] = "none"
+    """The synthetic copy of each batch."""
+    seed: NonNegativeInt = 0
+    """Seeds the initial weights, batches, augmentation and styles."""
+
+    setting: Literal["closed", "open"] = "closed"
+    """In the open setting the target holds classes that no source has."""
+    class_split: Location | None = None
+    """Open setting: a file that says which classes each source keeps and which are unknown."""
+    source_order: Names = ()
+    """The sources in the order that takes the open setting's class sets; alphabetical if unset."""
+    benchmark: str | None = None
+    """Whose open-set protocol applies, pacs or office_home. Recognised from the data if unset."""
+    split: Literal["auto", "random", "official"] = "auto"
+    """How sources are split. auto: by a manifest's column, by the data's lists in the open
+    setting, otherwise at random within each class."""
+    split_seed: NonNegativeInt = 0
+    """Seeds the random split, whatever --seed is."""
+    val_fraction: ProperShare = 0.2
+    """The share of each source class that a random split holds out."""
+    skip_unreadable: bool = False
+    """Leave out images that cannot be decoded, and count them, instead of stopping."""
+
+    backbone: str = "resnet18.a1_in1k"
+    """A timm name with its tag, or tiny."""
+    weights: Location = "pretrained"
+    """pretrained (the backbone's tag), none, or a file with a torchvision or timm state dict."""
+    image_size: Annotated[int, Field(ge=8, le=2048)] = 224
+    """The side of the network's input, in pixels."""
+
+    steps: PositiveInt = 3_000
+    """Training steps."""
+    batch_size: PositiveInt = 32
+    """Images per source domain and step."""
+    eval_every: PositiveInt = 200
+    """Steps between evaluations on source validation. The default scales with --steps."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """SGD has momentum 0.9."""
+    nesterov: bool = True
+    """Whether SGD's momentum is Nesterov's."""
+    lr: PositiveFloat = 5e-4
+    """The peak learning rate."""
+    weight_decay: NonNegativeFloat = 0.05
+    """Applies to every parameter."""
+    warmup: Share = 0.1
+    """The share of training over which the rate rises."""
+    decay_at: Annotated[tuple[Share, ...], BeforeValidator(_one_or_several)] = ()
+    """Shares of training at which the rate falls tenfold. Without any, it follows a cosine."""
+    average: Literal["none", "ema", "swad"] = "none"
+    """Weight averaging."""
+    ema_decay: Annotated[float, Field(ge=0, lt=1)] = 0.996
+    """The default scales with --steps: 0.999 at 12,000."""
+
+    eta: ProperShare = 0.9
+    """EDM's threshold; lower extrapolates further. edm-wide has its own fixed values."""
+    edm_momentum: Share = 0.99
+    """The weight of history in EDM's running styles."""
+    alpha_inter: PositiveFloat = 0.5
+    """The Dirichlet concentration of EDM's interpolation."""
+    alpha_extra: PositiveFloat = 0.5
+    """The Dirichlet concentration of EDM's extrapolation."""
+
+    basic_augment: bool = True
+    """The usual random crop, flip, colour jitter and greyscale."""
+    crop_area: Annotated[float, Field(gt=0, le=1)] = 0.7
+    """The least share of an image that a random crop keeps."""
+    flip: Share = 0.5
+    """The chance of a horizontal flip; 0 on digits."""
+    color_jitter: Annotated[float, Field(ge=0, le=0.5)] = 0.3
+    """The strength of the brightness, contrast, saturation and hue changes."""
+    grayscale: Share = 0.1
+    """The chance of losing colour."""
+    center_crop: Annotated[float, Field(ge=0.25, le=1)] = 1.0
+    """The central share of each side that evaluation keeps."""
+    crop_originals: bool = False
+    """Crop from the original files instead of from the cache's shrunken copies."""
+    cache_gb: NonNegativeFloat = 32.0
+    """Data that would need a larger cache of decoded images is read from its files."""
+
+    device: str = "auto"
+    """auto, cpu, cuda or cuda:INDEX."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the backbone in training. auto is bfloat16 on a GPU that has it."""
+    compile: Literal["auto", "on", "off"] = "auto"
+    """Use torch.compile where the method allows. auto is on for a GPU."""
+    save_interval: NonNegativeFloat = 30.0
+    """The least number of seconds between resumable checkpoints, which follow evaluations."""
+
+    @model_validator(mode="after")
+    def _fill_from_preset(self) -> Self:
+        values = preset_values(self.preset, self.setting, self.benchmark, self.data)
+        given = self.model_fields_set
+        steps = self.steps if "steps" in given else values.get("steps", self.steps)
+        values["eval_every"] = math.ceil(steps / values.pop("evaluations"))
+        horizon = (1 - values["ema_decay"]) * values["steps"] if "ema_decay" in values else 12
+        values["ema_decay"] = round(max(1 - horizon / steps, 0.5), 8)
+        # Written past pydantic, so that `model_fields_set` still tells what the user chose.
+        self.__dict__.update({name: value for name, value in values.items() if name not in given})
+        if self.class_split and self.setting != "open":
+            raise InputError("A class split applies to the open setting: add --setting open.")
+        return self
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other settings. Those that came from the preset follow the changes."""
+        return type(self)(**self.model_dump(exclude_unset=True) | changes)
+
+
+def configure(*layers: Mapping[str, Any]) -> Config:
+    """A `Config` from layers of settings, each overriding those before it.
+
+    Names may use hyphens, and None sets nothing. A table named after the method, such as
+    `{"dann": {"alpha": 0.5}}`, holds that method's settings.
+    """
+    values: dict[str, Any] = {}
+    tables: dict[str, dict[str, Any]] = {}
+    for layer in layers:
+        for name, value in _with_underscores(layer).items():
+            if isinstance(value, Mapping):
+                tables.setdefault(name, {}).update(_with_underscores(value))
+            elif value is not None:
+                values[name] = value
+    method = values["method"] = str(values.get("method", "erm")).lower()
+    own = tables.pop("method_settings", {}) | tables.pop(method.replace("-", "_"), {})
+    if others := [name for name, table in tables.items() if table]:
+        raise InputError(
+            f"There are settings for '{others[0]}', but the method is {method}. "
+            "Remove them, or choose that method with --method."
+        )
+    return Config(**values, method_settings=own)
+
+
+def read_config_file(path: Path) -> dict[str, Any]:
+    """The settings in a TOML or JSON file, which may be a run's `config.json`."""
+    table = read_table(path)
+    is_record = "format_version" in table and isinstance(table.get("config"), dict)
+    return table["config"] if is_record else table
+
+
+def _with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.replace("-", "_"): value for name, value in table.items()}

@@ -1,0 +1,1 @@
+"""One reader for each way of laying out a data set."""

@@ -1,0 +1,1 @@
+"""Using a checkpoint: `evaluate`, `predict` and their scores."""

@@ -1,0 +1,100 @@
+"""The networks that predict. Every method's checkpoint holds one, free of the method's code."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from edm_train.models.backbones import create_backbone, feature_width
+
+
+@dataclass(frozen=True)
+class Architecture:
+    backbone: str
+    image_size: int
+    num_classes: int
+    neck: int | None = None
+    """The width of a linear layer, with non-affine BatchNorm, between backbone and head."""
+    members: int = 1
+
+
+class Classifier(nn.Module):
+    """logits = head(neck(backbone(images))). The features are what the linear head reads."""
+
+    def __init__(
+        self, architecture: Architecture, weights: str = "none", bfloat16: bool = False
+    ) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.trains_in_bfloat16 = bfloat16
+        self.backbone = create_backbone(architecture.backbone, architecture.image_size, weights)
+        width = feature_width(self.backbone)
+        self.neck = None
+        if architecture.neck:
+            linear = nn.Linear(width, architecture.neck)
+            width = architecture.neck
+            self.neck = nn.Sequential(linear, nn.BatchNorm1d(width, affine=False))
+        self.head = nn.Linear(width, architecture.num_classes)
+
+    def features(self, images: Tensor) -> Tensor:
+        # Only the backbone is rounded, and only in training: losses and scores stay in float32.
+        rounded = self.trains_in_bfloat16 and self.training
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=rounded):
+            features = self.backbone(images)
+        features = features.to(images.dtype)
+        return features if self.neck is None else self.neck(features)
+
+    def logits(self, features: Tensor) -> Tensor:
+        return self.head(features)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.logits(self.features(images))
+
+
+class Ensemble(nn.Module):
+    """Features are the members' side by side; logits are the log of their mean softmax."""
+
+    members: Iterable[Classifier]
+
+    def __init__(self, members: list[Classifier]) -> None:
+        super().__init__()
+        self.architecture = replace(members[0].architecture, members=len(members))
+        self.members = nn.ModuleList(members)  # type: ignore[assignment]
+
+    def features(self, images: Tensor) -> Tensor:
+        return torch.cat([member.features(images) for member in self.members], dim=1)
+
+    def logits(self, features: Tensor) -> Tensor:
+        shares = zip(self.members, features.chunk(self.architecture.members, dim=1), strict=True)
+        votes = torch.stack([member.logits(share).log_softmax(1) for member, share in shares])
+        return votes.logsumexp(0) - math.log(len(votes))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.logits(self.features(images))
+
+
+Network = Classifier | Ensemble
+
+
+def empty_network(architecture: Architecture) -> Network:
+    """A network to load stored weights into."""
+    with torch.random.fork_rng(devices=[]):
+        single = replace(architecture, members=1)
+        members = [Classifier(single) for _ in range(architecture.members)]
+    return members[0] if len(members) == 1 else Ensemble(members)
+
+
+def backbone_fingerprint(network: Network) -> str:
+    first = next(module for module in network.modules() if isinstance(module, Classifier))
+    digest = hashlib.sha256()
+    for tensor in first.backbone.parameters():
+        digest.update(tensor.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def place(module: nn.Module, device: torch.device) -> None:
+    """Move to `device` in channels-last order, in which convolutions are fastest."""
+    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

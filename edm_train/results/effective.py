@@ -1,0 +1,57 @@
+"""The settings that make a difference to a run, so that equal runs are known to be equal."""
+
+from collections.abc import Mapping
+from pathlib import PureWindowsPath
+from typing import Any
+
+from edm_train.config.settings import CIRCUMSTANCES, Config
+from edm_train.methods import METHODS
+
+EDM_SETTINGS = ("eta", "alpha_extra", "alpha_inter", "edm_momentum")
+UNUSED_BY_AUGMENT = {
+    "none": EDM_SETTINGS,
+    "double": EDM_SETTINGS,
+    "inter": ("eta", "alpha_extra"),
+    "edm-wide": ("eta",),
+}
+PRESET_INPUTS = ("data", "preset", "setting", "benchmark")
+
+
+def unused_settings(config: Mapping[str, Any]) -> set[str]:
+    """Those that this run never reads, such as `eta` without EDM."""
+    unused = set(UNUSED_BY_AUGMENT.get(config["augment"], ()))
+    if config["average"] != "ema":
+        unused.add("ema_decay")
+    if config["optimizer"] != "sgd":
+        unused.add("nesterov")
+    if not config["basic_augment"]:
+        unused |= {"crop_area", "crop_originals", "flip", "color_jitter", "grayscale"}
+    return unused
+
+
+def departures(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a recorded configuration that its preset would not have given."""
+    inputs = {name: config[name] for name in PRESET_INPUTS}
+    preset = Config(**inputs, steps=config["steps"]).model_dump(mode="json")
+    preset["steps"] = Config(**inputs).steps
+    ignored = CIRCUMSTANCES | unused_settings(config)
+    found = {k: v for k, v in config.items() if k not in ignored and v != preset.get(k)}
+    found.pop("method_settings", None)
+    # A plugin is never run just to read a result, so its defaults may be unknown.
+    method = METHODS.get(config["method"])
+    defaults = method.Settings().model_dump(mode="json") if method else {}
+    own = {k: v for k, v in config["method_settings"].items() if v != defaults.get(k)}
+    return found | dotted(config["method"], own)
+
+
+def dotted(method: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{method}.{name}": value for name, value in settings.items()}
+
+
+def data_name(config: Mapping[str, Any]) -> str:
+    return config["benchmark"] or file_name(config["data"])
+
+
+def file_name(path: str) -> str:
+    """The last part of a path that any system may have recorded."""
+    return PureWindowsPath(path).name

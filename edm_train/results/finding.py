@@ -1,0 +1,59 @@
+"""Finding the runs under a folder, finished or not."""
+
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from edm_train.config.settings import FORMAT_VERSION
+from edm_train.errors import InputError
+from edm_train.files import read_json
+from edm_train.runs.result import Result, read_result
+
+ERROR = "error.txt"
+PLAN_SUFFIX = ".plan.json"
+
+
+def finished_runs(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the --out folder of a sweep.")
+    return sorted(path.parent for path in _find(folder, "result.json"))
+
+
+def unfinished_runs(folder: Path) -> dict[Path, str]:
+    """Each run that was planned or started but has no result, with what became of it."""
+    runs = {path.parent for name in ("config.json", ERROR) for path in _find(folder, name)}
+    for plan in _find(folder, f"*{PLAN_SUFFIX}"):
+        runs |= {plan.parent / name for name in read_json(plan, FORMAT_VERSION)["runs"]}
+    return {run: _fate(run) for run in sorted(runs) if not (run / "result.json").exists()}
+
+
+def read_results(folder: Path) -> list[Result]:
+    """From the runs under `folder` or, failing those, from records that were made of runs."""
+    if runs := finished_runs(folder):
+        return [read_result(run) for run in runs]
+    if unfinished_runs(folder):
+        return []
+    try:
+        stored = (read_json(path, FORMAT_VERSION) for path in sorted(_find(folder, "*.json")))
+        return TypeAdapter(list[Result]).validate_python(list(stored))
+    except ValidationError as error:
+        raise InputError(
+            f"{folder} holds no runs, and JSON files that are not records of runs. "
+            "Give the --out folder of a sweep."
+        ) from error
+
+
+def failure_of(run: Path) -> str:
+    return " ".join((run / ERROR).read_text(encoding="utf-8").split())
+
+
+def _fate(run: Path) -> str:
+    if (run / ERROR).exists():
+        return f"failed: {failure_of(run)}"
+    return "running or interrupted" if (run / "config.json").exists() else "not started"
+
+
+def _find(folder: Path, pattern: str) -> list[Path]:
+    """`rglob` alone passes over linked folders, which is how people gather runs to compare."""
+    linked = [path for path in folder.iterdir() if path.is_symlink() and path.is_dir()]
+    return [path for root in (folder, *linked) for path in root.rglob(pattern)]

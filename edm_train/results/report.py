@@ -1,0 +1,161 @@
+"""What `results` reports on a folder of runs, as numbers and as tables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+
+from edm_train.errors import InputError, unknown
+from edm_train.results import wording
+from edm_train.results.comparison import Comparison, Row, compare, spell, varying
+from edm_train.results.effective import departures
+from edm_train.results.estimates import Estimate
+from edm_train.results.finding import read_results, unfinished_runs
+from edm_train.results.roles import Roles, Settings
+from edm_train.results.sheets import Sheet, gain_entry, mean_entry
+
+ByColumn = dict[str, Estimate | None]
+AVERAGE = "average"
+
+
+@dataclass(frozen=True)
+class Choice:
+    chosen: Settings
+    candidates: list[Settings]
+    compared_on: list[int]
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    settings: Settings
+    means: dict[str, ByColumn]
+    """By metric, then by target or "average"."""
+    baseline: str | None
+    gains: dict[str, ByColumn]
+    selection: dict[str, Choice]
+    """By target, on the tuned settings that vary or depart from the preset."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    protocol: Settings
+    notes: list[str]
+    rows: list[Line]
+    missing: dict[str, dict[str, list[int]]]
+
+
+@dataclass(frozen=True)
+class Report:
+    tables: list[Table]
+    unfinished: dict[str, str]
+
+
+def report(
+    folder: Path, roles: Roles, metrics: Sequence[str] = (), baseline: str | None = None
+) -> Report:
+    results, unfinished = read_results(folder), unfinished_runs(folder)
+    if not (results or unfinished):
+        raise InputError(f"There are no runs under {folder}. Give the --out folder of a sweep.")
+    for metric in set(metrics) - wording.METRICS.keys():
+        raise unknown("metric", metric, wording.METRICS)
+    if results:
+        roles.check(results)
+    comparisons = compare(results, roles)
+    names = [row.name for comparison in comparisons for row in comparison.rows]
+    if baseline and names and baseline not in names:
+        raise unknown("row", baseline, names)
+    tables = [_table(own, comparisons, metrics, baseline) for own in comparisons]
+    return Report(tables, {str(run.relative_to(folder)): why for run, why in unfinished.items()})
+
+
+def _table(
+    comparison: Comparison, every: list[Comparison], metrics: Sequence[str], baseline: str | None
+) -> Table:
+    targets, runs = comparison.targets, comparison.runs
+    columns = {target: [target] for target in targets}
+    if len(targets) > 1:
+        columns[f"{AVERAGE} of all" if AVERAGE in targets else AVERAGE] = targets
+    scored = [m for m in wording.METRICS if any(getattr(run, m) is not None for run in runs)]
+    # Source validation is the last metric, and stands in when no target has labels.
+    shown = [m for m in metrics if m in scored] or scored[:-1] or scored
+    measures = {metric: attrgetter(metric) for metric in shown}
+    cells = [cell for row in comparison.rows for cell in row.cells.values()]
+    notable = set(varying([settings for cell in cells for settings in cell.candidates]))
+    notable = notable.union(*(departures(run.config) for run in runs))
+
+    def brief(settings: Settings) -> Settings:
+        return {name: value for name, value in settings.items() if name in notable}
+
+    lines = []
+    for row in comparison.rows:
+        base = _baseline(comparison, row, baseline)
+        means, gains = {}, {}
+        for metric, measure in measures.items():
+            means[metric] = {name: row.mean(measure, over) for name, over in columns.items()}
+            if base:
+                gains[metric] = {n: row.gain_over(base, measure, o) for n, o in columns.items()}
+        selection = {
+            target: Choice(brief(cell.chosen), list(map(brief, cell.candidates)), cell.compared_on)
+            for target, cell in row.cells.items()
+            if brief(cell.chosen)
+        }
+        base_name = base.name if base else None
+        lines.append(Line(row.name, row.settings, means, base_name, gains, selection))
+    title = wording.heading(comparison)
+    alike = [other for other in every if wording.heading(other) == title]
+    if len(alike) > 1:
+        title += f", protocol {alike.index(comparison) + 1} of {len(alike)}"
+    notes = [wording.protocol_note(comparison, every), wording.selection_note(comparison)]
+    return Table(title, comparison.protocol, notes, lines, wording.gaps(comparison))
+
+
+def _baseline(comparison: Comparison, row: Row, named: str | None) -> Row | None:
+    """Unless one is named: the row's own method without augmentation, or else plain ERM."""
+    base = None if named else comparison.base_of(row)
+    others = [other for other in comparison.rows if other.name == (named or "erm")]
+    return base or next((other for other in others if other is not row), None)
+
+
+def sheets_of(report: Report) -> list[Sheet]:
+    sheets = [sheet for table in report.tables for sheet in _sheets(table)]
+    if report.unfinished:
+        sheets.append(Sheet("Unfinished runs", ["run", "state"], list(report.unfinished.items())))
+    return sheets
+
+
+def _sheets(table: Table) -> Iterator[Sheet]:
+    for metric, columns in table.rows[0].means.items():
+        title = f"{wording.METRICS[metric]}: {table.title}"
+        means = [[r.name, *map(mean_entry, r.means[metric].values())] for r in table.rows]
+        yield Sheet(title, ["method", *columns], means, [*table.notes, wording.MEANS])
+        gains = [
+            [row.name, row.baseline, *map(gain_entry, row.gains[metric].values())]
+            for row in table.rows
+            if row.baseline
+        ]
+        if gains:
+            head = ["method", "against", *columns]
+            yield Sheet(f"Paired differences. {title}", head, gains, [wording.GAINS])
+    chosen = [
+        [row.name, target, " ".join(spell(choice.chosen)), _how_chosen(choice)]
+        for row in table.rows
+        for target, choice in row.selection.items()
+    ]
+    if chosen:
+        yield Sheet(f"Settings: {table.title}", ["method", "target", "settings", "chosen"], chosen)
+    missing = [
+        [name, "; ".join(f"{t}: {wording.seeds_in_words(seeds)}" for t, seeds in absent.items())]
+        for name, absent in table.missing.items()
+    ]
+    if missing:
+        yield Sheet(f"Missing runs: {table.title}", ["method", "lacks"], missing)
+
+
+def _how_chosen(choice: Choice) -> str:
+    if len(choice.candidates) == 1:
+        return "the only candidate"
+    seeds = choice.compared_on
+    on = wording.seeds_in_words(seeds) if seeds else "different seeds"
+    return f"best of {len(choice.candidates)} by source validation, on {on}"

@@ -1,0 +1,73 @@
+"""What a difference in each setting means: another table, another row, or a candidate."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from edm_train.config.settings import CIRCUMSTANCES, Config
+from edm_train.errors import InputError, unknown
+from edm_train.results.effective import EDM_SETTINGS, dotted, file_name, unused_settings
+from edm_train.runs.result import Result
+
+Role = Literal["protocol", "row", "candidate"]
+Settings = dict[str, Any]
+
+ROWS = ("method", "augment", "average", "ema_decay", *EDM_SETTINGS)
+CANDIDATES = ("lr", "weight_decay")
+# These change which images are scored, so runs that differ in them have nothing in common.
+ALWAYS_PROTOCOL = (
+    *("data", "benchmark", "setting", "source_count", "source_order"),
+    *("split", "split_seed", "val_fraction"),
+)
+# The data's fingerprint and `crops_from` record all that the last two can change.
+IGNORED = CIRCUMSTANCES | {"seed", "target", "method_settings", "skip_unreadable", "cache_gb"}
+DEFAULTS = Config(data="any").model_dump(mode="json")
+DRAGS_ALONG = {"steps": "eval_every", "backbone": "weights", "optimizer": "nesterov"}
+
+
+def settings_of(result: Result) -> Settings:
+    """All that decides a run, apart from its target and seed. A method's own have a dot."""
+    config = DEFAULTS | result.config  # An older run lacks the settings added since.
+    ignored = IGNORED | unused_settings(config)
+    settings = {name: value for name, value in config.items() if name not in ignored}
+    settings |= dotted(config["method"], config["method_settings"])
+    weights = f"{file_name(config['weights'])} ({result.weights_fingerprint})"
+    return settings | {
+        "data": result.data_fingerprint,
+        "weights": weights if result.weights_fingerprint else "none",
+        "split": result.split,
+        "source_count": len(result.sources),
+        "source_order": [] if list(result.sources) == sorted(result.sources) else result.sources,
+        "crops_from": result.crops_from,
+        "precision": result.precision,
+    }
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The default roles, with the exceptions that the user names."""
+
+    select: Collection[str] = ()
+    rows: Collection[str] = ()
+
+    def of(self, name: str, value: Any) -> Role:
+        for role, names in (("candidate", self.select), ("row", self.rows)):
+            if name in names or name in map(DRAGS_ALONG.get, names):
+                return role  # type: ignore[return-value]
+        if "." in name:  # A method's switches make another method; its numbers are tuned.
+            return "row" if isinstance(value, str | bool) else "candidate"
+        # So a setting that is not classified here can never be averaged over.
+        return "row" if name in ROWS else "candidate" if name in CANDIDATES else "protocol"
+
+    def part(self, settings: Settings, role: Role) -> Settings:
+        return {name: value for name, value in settings.items() if self.of(name, value) == role}
+
+    def check(self, results: Iterable[Result]) -> None:
+        known = {name for result in results for name in settings_of(result)}
+        for name in (*self.select, *self.rows):
+            if name in (*ALWAYS_PROTOCOL, "seed", "target"):
+                raise InputError(f"{name} can be neither selected nor made a row. Leave it out.")
+            if name not in known:
+                raise unknown("setting of these runs", name, sorted(known - set(ALWAYS_PROTOCOL)))
+            if name in self.select and name in (*self.rows, "method", "augment"):
+                raise InputError(f"{name} makes rows, so it cannot also be in --select.")

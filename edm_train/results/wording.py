@@ -1,0 +1,78 @@
+"""A comparison's protocol, selection and gaps, in words."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from edm_train.results.comparison import Comparison, spell, varying
+from edm_train.results.effective import data_name, departures
+
+METRICS = {
+    "target_accuracy": "Target accuracy",
+    "h_score": "H-score at a threshold fixed on source validation",
+    "auroc": "AUROC of known against unknown classes",
+    "h_score_oracle": "Oracle H-score, with its threshold tuned on target labels",
+    "val_accuracy": "Source validation accuracy",
+}
+MEANS = (
+    "Percent: mean ± standard error (seeds). An average counts the seeds that have every target."
+)
+GAINS = (
+    "Points: mean difference [95% t interval] (seeds), paired by seed. One seed gives no "
+    "interval and ranks nothing. The intervals are not corrected for their number."
+)
+IN_WORDS = {
+    "backbone": "{}",
+    "weights": "weights {}",
+    "image_size": "{} px",
+    "steps": "{:,} steps",
+    "batch_size": "{} images per source",
+    "split": "{} split",
+}
+
+
+def heading(comparison: Comparison) -> str:
+    config = comparison.runs[0].config
+    return f"{data_name(config)}, {config['setting']} set, preset {config['preset']}"
+
+
+def protocol_note(comparison: Comparison, others: Sequence[Comparison] = ()) -> str:
+    """The main facts, what departs from the preset, and what sets it apart from `others`."""
+    protocol, config = comparison.protocol, comparison.runs[0].config
+    alike = [other.protocol for other in others if heading(other) == heading(comparison)]
+    unusual = {*departures(config), *varying(alike)} - {*IN_WORDS, "data"}
+    facts = [
+        f"{data_name(config)} ({protocol['data']})",
+        f"{config['setting']} set",
+        f"preset {config['preset']}",
+        *(words.format(protocol[name]) for name, words in IN_WORDS.items() if name in protocol),
+        *spell({name: value for name, value in protocol.items() if name in unusual}),
+        seeds_in_words(comparison.seeds),
+    ]
+    return f"Protocol: {', '.join(facts)}."
+
+
+def selection_note(comparison: Comparison) -> str:
+    cells = [cell for row in comparison.rows for cell in row.cells.values()]
+    selected = sorted({name for cell in cells for name in varying(cell.candidates)})
+    in_rows = varying([row.settings for row in comparison.rows])
+    return (
+        f"Varied as rows: {', '.join(in_rows) or 'nothing'}. Selected by source validation "
+        f"accuracy: each run's checkpoint{''.join(f', {name}' for name in selected)}."
+    )
+
+
+def gaps(comparison: Comparison) -> dict[str, dict[str, list[int]]]:
+    """For each row and target, the seeds that it lacks and some other cell has."""
+    missing: dict[str, dict[str, list[int]]] = defaultdict(dict)
+    seeds, targets = comparison.seeds, comparison.targets
+    for row in comparison.rows:
+        for target in targets:
+            present = row.cells[target].runs if target in row.cells else {}
+            if absent := [seed for seed in seeds if seed not in present]:
+                missing[row.name][target] = absent
+    return dict(missing)
+
+
+def seeds_in_words(seeds: Iterable[int]) -> str:
+    numbers = list(map(str, seeds))
+    return f"seed{'s' * (len(numbers) > 1)} {' '.join(numbers)}"

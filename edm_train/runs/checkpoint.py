@@ -1,0 +1,101 @@
+"""A trained network with all that is needed to use it: `best.safetensors`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+from torch import Tensor
+
+from edm_train.config import Config
+from edm_train.data.catalog import Catalog
+from edm_train.data.discover import open_catalog
+from edm_train.data.partition import Task
+from edm_train.data.run_data import RunData, load_data
+from edm_train.devices import resolve_device
+from edm_train.errors import InputError
+from edm_train.models.networks import Architecture, Network, empty_network, place
+from edm_train.models.preprocessing import Preprocessing
+from edm_train.runs.tensor_files import read_tensors, write_tensors
+
+BEST = "best.safetensors"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How the weights were chosen, on source validation alone."""
+
+    step: int
+    val_accuracy: float
+    val_loss: float
+    threshold: float | None
+    """Open setting: the confidence below which an image is called unknown."""
+    compared: int
+    """How many candidates the whole run compares on the validation images."""
+
+
+@dataclass(frozen=True)
+class Description:
+    config: Config
+    task: Task
+    preprocessing: Preprocessing
+    architecture: Architecture
+    fingerprints: dict[str, str]
+    """Per domain: a digest of its images, labels and split."""
+
+
+@dataclass(frozen=True)
+class Checkpoint(Description):
+    path: Path
+    selection: Selection
+    network: Network
+    """In evaluation mode."""
+
+    def open_catalog(self, data: str | Path | None = None) -> Catalog:
+        """The data that the run remembers, or `data` if that has moved."""
+        try:
+            return open_catalog(data or self.config.data)
+        except InputError as error:
+            if data:
+                raise
+            raise InputError(f"{error} If the run's data has moved, give --data.") from error
+
+    def load_data(self, data: str | Path | None = None) -> RunData:
+        """The run's images, split as they were in training."""
+        loaded = load_data(self.open_catalog(data), self.task, self.config, self.preprocessing)
+        found = loaded.fingerprints()
+        if changed := [
+            name for name in self.task.sources if found[name] != self.fingerprints[name]
+        ]:
+            raise InputError(
+                f"The images or labels of {', '.join(changed)} differ from those this checkpoint "
+                "was trained on, so nothing tells which were held out. Give the original --data."
+            )
+        return loaded
+
+
+def save_checkpoint(
+    path: Path, weights: Mapping[str, Tensor], description: Description, selection: Selection
+) -> None:
+    task = description.task
+    for_readers = {"classes": task.classes, "domains": task.sources + task.targets}
+    write_tensors(path, weights, vars(description) | for_readers | {"selection": selection})
+
+
+def load_checkpoint(path: str | Path, device: str = "auto") -> Checkpoint:
+    """Open a run folder or a checkpoint file. No stored code runs, and nothing is downloaded."""
+    path = Path(path) / BEST if Path(path).is_dir() else Path(path)
+    if not path.is_file():
+        raise InputError(
+            f"There is no checkpoint at {path}. Give the --out folder of an `edm-train fit` run "
+            "that has reached its first evaluation."
+        )
+    weights, metadata = read_tensors(path)
+    if "architecture" not in metadata:
+        raise InputError(f"{path} is state for resuming `fit`. Give the run folder instead.")
+    description = TypeAdapter(Description).validate_python(metadata)
+    network = empty_network(description.architecture)
+    network.load_state_dict(weights)
+    place(network.eval(), resolve_device(device))
+    selection = Selection(**metadata["selection"])
+    return Checkpoint(**vars(description), path=path, selection=selection, network=network)

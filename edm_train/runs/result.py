@@ -1,0 +1,55 @@
+"""What a finished run reports: `result.json`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from edm_train.config.settings import FORMAT_VERSION
+from edm_train.errors import InputError
+from edm_train.files import read_json
+from edm_train.inference.scores import Score
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Accuracies are fractions. Over several domains, each is their unweighted mean."""
+
+    format_version: int = FORMAT_VERSION
+    val_accuracy: float
+    target_accuracy: float | None
+    """On known classes, with no rejection. None without a labelled target."""
+    h_score: float | None
+    h_score_oracle: float | None
+    auroc: float | None
+    threshold: float | None
+    """The open setting's confidence threshold, fixed on source validation."""
+    target_scores: dict[str, Score]
+    classes: tuple[str, ...]
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+    selected_step: int
+    selection: str
+    split: str
+    crops_from: str | None
+    """Whether random crops came from the "cache" of shrunken copies or from the "originals"."""
+    precision: str = "float32"
+    """What the backbone trained in, which `auto` leaves to the device."""
+    skipped_images: int
+    data_fingerprint: str
+    """Equal for runs on one copy of the data, whichever domains they hold out."""
+    weights_fingerprint: str | None
+    """Of the backbone's initial weights; None when trained from scratch."""
+    step_ms: float
+    """Wall time per step, with input and warm-up but not evaluation. `bench` measures it well."""
+    hardware: str
+    config: dict[str, Any]
+
+
+def read_result(run: str | Path) -> Result:
+    path = Path(run) / "result.json"
+    try:
+        return TypeAdapter(Result).validate_python(read_json(path, FORMAT_VERSION))
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged. Restore it from a copy.") from error

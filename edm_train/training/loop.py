@@ -1,0 +1,166 @@
+"""The training loop: restore, step, evaluate, save."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from edm_train.console import note, progress
+from edm_train.runs.checkpoint import Description, Selection, save_checkpoint
+from edm_train.runs.folder import RunFolder
+from edm_train.training.selection import Diverged, Evaluation, Selector
+from edm_train.training.step import Learner
+
+GPU_STEPS_PER_CHECK = 25
+"""Reading the loss waits for the GPU, so it is read only this often."""
+
+
+class Loop:
+    def __init__(
+        self, learner: Learner, selector: Selector, folder: RunFolder, description: Description
+    ) -> None:
+        self.learner, self.selector = learner, selector
+        self.folder, self.description = folder, description
+        self.config, self.processes = learner.config, learner.processes
+        self.first_step = self.next_step = -learner.method.preparation_steps
+        self.loss_sum = torch.zeros((), device=learner.device)
+        """Since the last evaluation."""
+        self.step_seconds = 0.0
+        self.last_save = -math.inf
+
+    def run(self) -> None:
+        self._restore()
+        steps, every = self.config.steps, self.config.eval_every
+        check_every = GPU_STEPS_PER_CHECK if self.learner.device.type == "cuda" else 1
+        shown = progress("Training", steps - self.first_step, self.next_step - self.first_step)
+        stops = False
+        with _deferred_signals() as signals, shown as advance:
+            while self.next_step < steps:
+                started = time.perf_counter()
+                self._step()
+                evaluates = self.next_step % every == 0 or self.next_step == steps
+                stops = (evaluates or self.next_step % check_every == 0) and self._check(signals)
+                self.step_seconds += time.perf_counter() - started
+                advance(1)
+                if evaluates:
+                    self._evaluate()
+                due = time.monotonic() - self.last_save >= self.config.save_interval
+                if stops or (evaluates and due) or self.next_step == steps:
+                    self._save()
+                if stops:
+                    note(f"Saved at step {self.next_step}. Run the same command to resume.")
+                    break
+        if stops:
+            raise KeyboardInterrupt  # Another process took the signal, or a handler swallowed it.
+        self.selector.finish()
+        self._save_best()
+
+    def _step(self) -> None:
+        self.loss_sum += self.learner.step(self.next_step)
+        if self.next_step >= 0 and self.processes.leads:
+            self.selector.after_step(self.next_step)
+        self.next_step += 1
+
+    def _check(self, signals: list[int]) -> bool:
+        """Raise on a non-finite loss, and say whether any process was asked to stop."""
+        shared = torch.stack([self.loss_sum, torch.full_like(self.loss_sum, len(signals))])
+        self.processes.average([shared])
+        self.loss_sum = shared[0]
+        loss, signalled = shared.tolist()
+        if not math.isfinite(loss):
+            raise Diverged(f"The loss is not finite at step {self.next_step}.")
+        return signalled > 0
+
+    def _evaluate(self) -> None:
+        total, self.loss_sum = self.loss_sum.item(), torch.zeros_like(self.loss_sum)
+        if self.next_step <= 0 or not self.processes.leads:
+            return
+        history = self.selector.history
+        train_loss = total / (self.next_step - (history[-1].step if history else 0))
+        improved = self.selector.evaluate(self.next_step, train_loss)
+        if improved:
+            self._save_best()
+        self.folder.write_metrics(history)
+        note(
+            f"Step {self.next_step}/{self.config.steps}: training loss {train_loss:.3f}, source "
+            f"validation {history[-1].val_accuracy:.1%}{' (best)' if improved else ''}"
+        )
+
+    def _parts(self) -> dict[str, Any]:
+        """Everything with a `state_dict` of tensors."""
+        parts = {
+            "method": self.learner.method,
+            "optimizer": self.learner.optimizer,
+            "edm": self.learner.edm,
+            "ema": self.selector.ema,
+            "swad": self.selector.swad,
+            "best": self.selector.best,
+        }
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def _save(self) -> None:
+        if not self.processes.leads:
+            return
+        if not all(tensor.isfinite().all() for tensor in self.learner.method.parameters()):
+            raise Diverged(f"The weights are not finite after step {self.next_step}.")
+        tensors = {
+            f"{prefix}.{name}": tensor
+            for prefix, part in self._parts().items()
+            for name, tensor in part.state_dict().items()
+        }
+        rest = {
+            "next_step": self.next_step,
+            "loss_sum": self.loss_sum.item(),
+            "step_seconds": self.step_seconds,
+            "history": self.selector.history,
+            "selection": self.selector.best.selection,
+        }
+        self.folder.save_state(self.next_step - self.first_step, tensors, rest)
+        self.last_save = time.monotonic()
+
+    def _restore(self) -> None:
+        if not (state := self.folder.load_state()):
+            return
+        tensors, rest = state
+        for prefix, part in self._parts().items():
+            own = (name for name in tensors if name.startswith(f"{prefix}."))
+            device = self.learner.device
+            part.load_state_dict({n.partition(".")[2]: tensors[n].to(device) for n in own})
+        self.next_step, self.step_seconds = rest["next_step"], rest["step_seconds"]
+        self.loss_sum.fill_(rest["loss_sum"])
+        self.selector.history = [Evaluation(**line) for line in rest["history"]]
+        self.selector.best.selection = rest["selection"] and Selection(**rest["selection"])
+        note(f"Resuming from step {self.next_step}.")
+
+    def _save_best(self) -> None:
+        best = self.selector.best
+        if best.selection and self.processes.leads:
+            save_checkpoint(self.folder.best, best.weights, self.description, best.selection)
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Hold back Ctrl-C and SIGTERM until the block ends. A second Ctrl-C acts at once."""
+    received: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+
+    def hold(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    previous = {number: signal.signal(number, hold) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if received:
+        signal.raise_signal(received[0])

@@ -1,0 +1,123 @@
+"""Choosing the weights to keep. It is given source validation images and nothing else."""
+
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from edm_train.data.run_data import Sources
+from edm_train.errors import RunError
+from edm_train.inference.logits import part_logits
+from edm_train.inference.scores import rejection_threshold, score
+from edm_train.models.networks import Network, empty_network, place
+from edm_train.runs.checkpoint import Selection
+from edm_train.training.averaging import (
+    EMA,
+    SWAD,
+    Weights,
+    recompute_batchnorm,
+    set_parameters,
+    snapshot,
+)
+from edm_train.training.step import Learner
+
+SWAD_STEPS_PER_BATCHNORM_BATCH = 24  # The reference's 500 batches, at the paper's 12,000 steps.
+SWAD_LEAST_BATCHNORM_BATCHES = 10
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A line of `metrics.jsonl`. Validation figures are unweighted means over the sources."""
+
+    step: int
+    train_loss: float
+    val_accuracy: float
+    val_loss: float
+    val_accuracy_by_domain: dict[str, float]
+
+
+class Best:
+    """The weights chosen so far."""
+
+    def __init__(self) -> None:
+        self.weights: Weights = {}
+        self.selection: Selection | None = None
+
+    def state_dict(self) -> Weights:
+        return self.weights
+
+    def load_state_dict(self, stored: Mapping[str, Tensor]) -> None:
+        self.weights = dict(stored)
+
+
+class Selector:
+    def __init__(self, learner: Learner, sources: Sources, classes: Sequence[str]) -> None:
+        self.learner, self.sources, self.classes = learner, sources, classes
+        self.config, self.network = learner.config, learner.method.network
+        self.history: list[Evaluation] = []
+        self.best = Best()
+        self.swad = SWAD() if self.config.average == "swad" else None
+        self.ema = None
+        self.candidate = self.network
+        if self.config.average == "ema":
+            self.candidate = empty_network(self.network.architecture)
+            place(self.candidate, learner.device)
+            self.ema = EMA(self.candidate, self.config.ema_decay)
+
+    def after_step(self, index: int) -> None:
+        if self.ema:
+            self.ema.update(self.network, is_first=index == 0)
+        if self.swad:
+            self.swad.update(self.network.parameters())
+
+    def evaluate(self, step: int, train_loss: float) -> bool:
+        """Score the weights after `step` steps, and say whether they are the new best."""
+        selection, by_domain = self._validate(self.candidate, step)
+        accuracy, loss = selection.val_accuracy, selection.val_loss
+        self.history.append(Evaluation(step, train_loss, accuracy, loss, by_domain))
+        if self.swad:
+            self.swad.end_segment([line.val_loss for line in self.history])
+        best = self.best.selection
+        if best and (accuracy, -loss) <= (best.val_accuracy, -best.val_loss):
+            return False
+        self.best.weights, self.best.selection = snapshot(self.candidate), selection
+        return True
+
+    def finish(self) -> None:
+        """Under SWAD, choose the average. This overwrites the learner's weights."""
+        if not self.swad:
+            return
+        steps = self.config.steps
+        count = max(steps // SWAD_STEPS_PER_BATCHNORM_BATCH, SWAD_LEAST_BATCHNORM_BATCHES)
+        batches = (self.learner.batch(steps + extra).images for extra in range(count))
+        if not self.learner.processes.leads:
+            deque(batches, maxlen=0)  # EDM waits for every process's share of each batch.
+            return
+        set_parameters(self.network, self.swad.average([line.val_loss for line in self.history]))
+        self.learner.seed_torch(steps)
+        recompute_batchnorm(self.network, batches)
+        self.best.selection, _ = self._validate(self.network, steps)
+        self.best.weights = snapshot(self.network)
+
+    def _validate(self, network: Network, step: int) -> tuple[Selection, dict[str, float]]:
+        logits = part_logits(network, self.sources.store, self.sources.val, "Validating")
+        self.learner.method.train()
+        if not all(np.isfinite(values).all() for values in logits):
+            raise Diverged(f"The network's outputs are not finite after step {step}.")
+        pairs = zip(logits, self.sources.val, strict=True)
+        scores = {part.domain: score(values, part, self.classes) for values, part in pairs}
+        by_domain = {domain: result.accuracy or 0.0 for domain, result in scores.items()}
+        loss = sum(result.loss or 0.0 for result in scores.values()) / len(scores)
+        is_open = self.config.setting == "open"
+        threshold = rejection_threshold(np.concatenate(logits)) if is_open else None
+        evaluations = math.ceil(self.config.steps / self.config.eval_every)
+        compared = evaluations * (evaluations + 1) // 2 if self.swad else evaluations
+        accuracy = sum(by_domain.values()) / len(scores)
+        return Selection(step, accuracy, loss, threshold, compared), by_domain
+
+
+class Diverged(RunError):
+    pass

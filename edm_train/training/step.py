@@ -1,0 +1,160 @@
+"""One training step: a batch, its synthetic copy, the method's gradients and the update."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edm_train.augment.edm import EDM
+from edm_train.augment.styles import require_two_domains
+from edm_train.config import Config
+from edm_train.console import warn
+from edm_train.data.partition import Task
+from edm_train.data.run_data import Sources
+from edm_train.devices import tune, uses_bfloat16
+from edm_train.errors import InputError
+from edm_train.methods import Context, Method, Step, find_method
+from edm_train.methods.batch import Batch
+from edm_train.models.networks import place
+from edm_train.models.small_maps import speed_up_small_maps
+from edm_train.randomness import derived_seed, stream
+from edm_train.training.averaging import snapshot
+from edm_train.training.batches import Batches
+from edm_train.training.optimizer import Optimizer, rate_factor
+from edm_train.training.processes import Processes
+
+RESTYLING = frozenset({"inter", "edm", "edm-wide", "jitter"})
+COMPILER_TRIAL_STEPS = 3
+"""Code is generated, and CUDA graphs are recorded, during the first few calls."""
+
+
+def check_method(config: Config, task: Task, processes: Processes) -> None:
+    """Refuse what cannot train, before any image is decoded."""
+    method, sources = find_method(config.method, config.plugin), len(task.sources)
+    if config.augment in RESTYLING:
+        require_two_domains(sources)
+    if sources < method.min_sources:
+        raise InputError(
+            f"{method.name} needs at least {method.min_sources} source domains, but has {sources}. "
+            "Name fewer targets, or choose another method."
+        )
+    if processes.count > 1 and not method.distributable:
+        raise InputError(
+            f"{method.name} cannot be split over processes: its update needs the whole batch at "
+            "once. Run it without torchrun; `edm-train sweep` can give each GPU its own run."
+        )
+    if config.batch_size % processes.count:
+        raise InputError(f"--batch-size must be a multiple of the {processes.count} processes.")
+    if config.batch_size // processes.count * sources < 2:
+        raise InputError("BatchNorm needs at least two images in a batch. Raise --batch-size.")
+
+
+class Learner:
+    def __init__(
+        self,
+        config: Config,
+        task: Task,
+        sources: Sources,
+        device: torch.device,
+        processes: Processes = Processes(),  # noqa: B008
+    ) -> None:
+        tune(device)
+        self.config, self.device, self.processes = config, device, processes
+        compiled = config.compile == "on" or (config.compile == "auto" and device.type == "cuda")
+        self.method = build_method(config, task, uses_bfloat16(config.precision, device))
+        place(self.method, device)
+        if device.type == "cpu" and not compiled:
+            speed_up_small_maps(self.method)
+        self.optimizer = Optimizer(self.method.parameter_groups(), config)
+        self.batches = Batches(sources, config, processes, device, compiled)
+        self.edm = _build_edm(config, len(task.sources)).to(device) if self.restyles else None
+        self.replays_graphs = compiled and self.method.compilable and device.type == "cuda"
+        if compiled and self.method.compilable:
+            mode = "reduce-overhead" if self.replays_graphs else None
+            loss = torch.compile(self.method.loss, dynamic=False, mode=mode)
+            self.method.loss = loss  # type: ignore[method-assign]
+        self._trial_steps = COMPILER_TRIAL_STEPS if compiled else 0
+        self.phase: Callable[[str], AbstractContextManager[Any]] = nullcontext
+        """Entered around each part of a step, for a benchmark to time them."""
+
+    @property
+    def restyles(self) -> bool:
+        return self.config.augment in RESTYLING
+
+    def step(self, index: int) -> Tensor:
+        """Take step `index`, and return its loss without waiting for the device."""
+        if not self._trial_steps:
+            return self._step(index)
+        self._trial_steps -= 1
+        before = [(module, snapshot(module)) for module in (self.method, self.edm) if module]
+        try:
+            return self._step(index)
+        except Exception as error:  # Any fault but the compiler's comes again below.
+            warn(f"The compiled step failed ({type(error).__name__}); running without compiling.")
+        for module, state in before:
+            module.load_state_dict(state)
+        vars(self.method).pop("loss", None)
+        self.batches.use_compiler(False)
+        self.replays_graphs, self._trial_steps = False, 0
+        return self._step(index)
+
+    def _step(self, index: int) -> Tensor:
+        config, method, rank = self.config, self.method, self.processes.rank
+        length = config.steps if index >= 0 else method.preparation_steps
+        factor = rate_factor(config, index % length, length)
+        draws = itertools.count()
+        self.seed_torch(index)
+        rng = stream(config.seed, "method", index, rank)
+        method.step = Step(index, factor * config.lr, rng, lambda: self.batch(index, next(draws)))
+        method.zero_grad()
+        if self.replays_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        if method.resets_optimizer():
+            self.optimizer.reset()
+        batch = method.step.draw_batch()
+        with self.phase("model"):
+            loss = method.backward(batch).detach().float()
+        with self.phase("optimiser"):
+            self.processes.average(self.optimizer.gradients())
+            self.optimizer.step(factor)
+        return loss
+
+    def batch(self, index: int, draw: int = 0) -> Batch:
+        with self.phase("input"):
+            batch = self.batches.batch(index, draw)
+            if self.config.augment == "double":
+                return batch.with_synthetic(self.batches.batch(index, draw, version=1).images)
+        if self.edm is None:
+            return batch
+        with self.phase("edm"):
+            return batch.with_synthetic(self.edm(batch.images, batch.domains))
+
+    def seed_torch(self, index: int) -> None:
+        """Make dropout and the like depend on the step alone, so that a resumed run matches."""
+        seed = derived_seed(self.config.seed, "torch", index, self.processes.rank)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+
+def build_method(config: Config, task: Task, bfloat16: bool) -> Method:
+    method = find_method(config.method, config.plugin)
+    context = Context(config, len(task.classes), len(task.sources), bfloat16)
+    torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
+    # A method applies its BatchNorm policy in `train`.
+    return method(method.Settings(**config.method_settings), context).train()
+
+
+def _build_edm(config: Config, num_domains: int) -> EDM:
+    return EDM(
+        num_domains,
+        config.augment,  # type: ignore[arg-type]
+        config.eta,
+        config.edm_momentum,
+        config.alpha_inter,
+        config.alpha_extra,
+        derived_seed(config.seed, "styles"),
+    )
