@@ -18,6 +18,8 @@ MOVES: dict[str, list[str]] = {
     "edm_train.checkpoint": ["edm_train.runs.checkpoint"],
     "edm_train.commandline": ["edm_train.commands.dispatch"],
     "edm_train.config": ["edm_train.config.settings"],
+    "edm_train.config:CIRCUMSTANCES": ["edm_train.config.settings:EXECUTION_SETTINGS"],
+    "edm_train.results.roles:DRAGS_ALONG": ["edm_train.results.roles:DEPENDENT_SETTINGS"],
     "edm_train.crops": ["edm_train.augment.crops"],
     "edm_train.data.folders": ["edm_train.data.layouts.folders"],
     "edm_train.data.lists": ["edm_train.data.layouts.lists"],

@@ -42,7 +42,7 @@ def certificates(
     if compared is not None and compared < subject.compared:
         warn(f"The run itself compared {subject.compared} checkpoints, so that count is used.")
     compared = max(compared or 1, subject.compared)
-    trials = subject.trials(curve, subject.design.but(eta=eta, seed=seed), styles)
+    trials = subject.trials(curve, subject.design.updated(eta=eta, seed=seed), styles)
     environment = environment_certificate(trials.environment_wrong, delta, compared)
     try:
         tail = tail_certificate(trials.tail_wrong, delta, epsilon, compared)

@@ -65,7 +65,7 @@ def bound(
     for source in subject.sources:
         subject.labels(subject.training(source))
     name = curve if isinstance(curve, str) else getattr(curve, "__name__", "yours")
-    design = subject.design.but(
+    design = subject.design.updated(
         synthetic=max_synthetic, repeats=repeats, images=images, eta=eta, seed=seed
     )
     draws = Draws(subject, target, named({name: curve}, ()), design, control=False)
@@ -74,7 +74,7 @@ def bound(
         draws.features(0)
     except UnavailableError as error:
         left_out["what_if"] = str(error)
-        draws = replace(draws, design=design.but(synthetic=0))
+        draws = replace(draws, design=design.updated(synthetic=0))
 
     def own_risk(_: Repeat, features: np.ndarray, labels: np.ndarray) -> float:
         return float(losses(head.logits(features), labels).mean())

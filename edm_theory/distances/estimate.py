@@ -77,7 +77,7 @@ def distances(
     names = subject.sources + subject.targets
     if len(names) < 2:
         raise UnavailableError(f"{subject.name} has one domain, and a distance needs two.")
-    rng = stream(subject.design.but(seed=seed).seed, "distances")
+    rng = stream(subject.design.updated(seed=seed).seed, "distances")
     rows = {name: usable_rows(subject, name, space) for name in names}
     labels = {name: subject.label[own] for name, own in rows.items()}
     strata: dict[str, Strata] = {name: [np.arange(len(own))] for name, own in rows.items()}

@@ -76,7 +76,7 @@ def lipschitz(
     """Exact values for the head, and bounds for the rest. `images` is per domain, for Jacobians."""
     if images < 1:
         raise InputError(f"--images must be at least 1, not {images}.")
-    weight, design = subject.linear_head().weight, subject.design.but(seed=seed)
+    weight, design = subject.linear_head().weight, subject.design.updated(seed=seed)
     left_out: dict[str, str] = {}
 
     @contextmanager

@@ -49,9 +49,9 @@ def radius(
     if space not in (None, *get_args(Space)):
         raise unknown("space", str(space), get_args(Space))
     asked = {"synthetic": max_synthetic, "repeats": repeats, "images": images}
-    design = subject.design.but(**asked, eta=eta, seed=seed)
+    design = subject.design.updated(**asked, eta=eta, seed=seed)
     style_repeats = SAMPLING_REPEATS if definition == "sampling" else STYLE_REPEATS
-    style_design = design.but(synthetic=STYLE_SYNTHETIC, repeats=style_repeats).but(**asked)
+    style_design = design.updated(synthetic=STYLE_SYNTHETIC, repeats=style_repeats).updated(**asked)
     style_curves = named(curves, STYLE_CURVES)
     if design.synthetic and any(isinstance(curve, str) for curve in style_curves.values()):
         require_two_sources(subject)
@@ -60,7 +60,7 @@ def radius(
         if space not in (None, "style"):
             raise InputError("--radius sampling exists in style space only. Use --space style.")
         count = (REFERENCE_FACTOR + 1) * style_design.synthetic
-        styles = synthetic_styles(subject, style_curves, style_design.but(synthetic=count))
+        styles = synthetic_styles(subject, style_curves, style_design.updated(synthetic=count))
         return sampling_radius(styles, style_design.synthetic)
 
     target = subject.pick_target(target)

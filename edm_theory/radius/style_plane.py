@@ -41,7 +41,7 @@ def style_plane(
 ) -> StylePlane:
     """Every domain, and the styles of the first repeat of `radius` in style space."""
     require_two_sources(subject)
-    design = subject.design.but(synthetic=synthetic, repeats=2, eta=eta, seed=seed)
+    design = subject.design.updated(synthetic=synthetic, repeats=2, eta=eta, seed=seed)
     sources, targets = (
         {domain: project(subject.style(subject.rows(domain))) for domain in domains}
         for domains in (subject.sources, subject.targets)

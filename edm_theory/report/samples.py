@@ -30,7 +30,7 @@ def sample_strips(subject: Subject, target: str | None, seed: int | None) -> lis
     """Empty for a subject that has no pictures."""
     if not isinstance(subject, Extractor) or (preprocessing := subject.preprocessing) is None:
         return []
-    design = subject.design.but(seed=seed)
+    design = subject.design.updated(seed=seed)
     rng = stream(design.seed, "samples")
 
     def strip(name: str, rows: np.ndarray, images: Tensor) -> Strip:

@@ -23,7 +23,9 @@ FORMAT_VERSION = 1
 """Of a run: its JSON files and its checkpoints."""
 
 # These say where and how quickly a run goes, so they may change when it resumes.
-CIRCUMSTANCES = frozenset({"data", "device", "compile", "save_interval", "plugin", "class_split"})
+EXECUTION_SETTINGS = frozenset(
+    {"data", "device", "compile", "save_interval", "plugin", "class_split"}
+)
 
 
 def _path_as_text(value: Any) -> Any:

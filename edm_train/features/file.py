@@ -35,7 +35,7 @@ def write_features(
     The arguments are the flags of `edm-train features`.
     """
     path = Path(path)
-    design = subject.design.but(
+    design = subject.design.updated(
         synthetic=synthetic, repeats=repeats, images=images, eta=eta, seed=seed
     )
     if path.suffix != ".npz":
@@ -191,7 +191,7 @@ def from_features(path: str | Path, *, target: str | None = None) -> FeatureFile
         head=head,
         open_set=bool(arrays.get("open_set", False)),
         compared=int(arrays.get("compared", 1)),
-        design=design.but(synthetic=design.synthetic or Design.synthetic),
+        design=design.updated(synthetic=design.synthetic or Design.synthetic),
         curves=tuple(map(str, arrays.get("curves", Subject.curves))),
         folder=Path(path).parent,
     )

@@ -40,9 +40,11 @@ class Design:
                 raise InputError(f"{name} must be at least {limit}, not {value}.")
         self.generator("edm")
 
-    def but(self, **changes: Any) -> Self:
+    def updated(self, **changes: Any) -> Self:
         """A copy with those of `changes` that are not None."""
         return replace(self, **{key: value for key, value in changes.items() if value is not None})
+
+    but = updated  # Its released name.
 
     def generator(self, mode: Any) -> StyleGenerator:
         """The trainer's own sampler for a value of --augment."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
-from edm_train.config.settings import CIRCUMSTANCES, Config
+from edm_train.config.settings import EXECUTION_SETTINGS, Config
 from edm_train.methods import METHODS
 
 EDM_SETTINGS = ("eta", "alpha_extra", "alpha_inter", "edm_momentum")
@@ -34,7 +34,7 @@ def departures(config: Mapping[str, Any]) -> dict[str, Any]:
     inputs = {name: config[name] for name in PRESET_INPUTS}
     preset = Config(**inputs, steps=config["steps"]).model_dump(mode="json")
     preset["steps"] = Config(**inputs).steps
-    ignored = CIRCUMSTANCES | unused_settings(config)
+    ignored = EXECUTION_SETTINGS | unused_settings(config)
     found = {k: v for k, v in config.items() if k not in ignored and v != preset.get(k)}
     found.pop("method_settings", None)
     # A plugin is never run just to read a result, so its defaults may be unknown.

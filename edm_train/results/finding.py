@@ -24,7 +24,7 @@ def unfinished_runs(folder: Path) -> dict[Path, str]:
     runs = {path.parent for name in ("config.json", ERROR) for path in _find(folder, name)}
     for plan in _find(folder, f"*{PLAN_SUFFIX}"):
         runs |= {plan.parent / name for name in read_json(plan, FORMAT_VERSION)["runs"]}
-    return {run: _fate(run) for run in sorted(runs) if not (run / "result.json").exists()}
+    return {run: _status(run) for run in sorted(runs) if not (run / "result.json").exists()}
 
 
 def read_results(folder: Path) -> list[Result]:
@@ -47,7 +47,7 @@ def failure_of(run: Path) -> str:
     return " ".join((run / ERROR).read_text(encoding="utf-8").split())
 
 
-def _fate(run: Path) -> str:
+def _status(run: Path) -> str:
     if (run / ERROR).exists():
         return f"failed: {failure_of(run)}"
     return "running or interrupted" if (run / "config.json").exists() else "not started"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from edm_train.config.settings import CIRCUMSTANCES, Config
+from edm_train.config.settings import EXECUTION_SETTINGS, Config
 from edm_train.errors import InputError, unknown
 from edm_train.results.effective import EDM_SETTINGS, dotted, file_name, unused_settings
 from edm_train.runs.result import Result
@@ -20,9 +20,9 @@ ALWAYS_PROTOCOL = (
     *("split", "split_seed", "val_fraction"),
 )
 # The data's fingerprint and `crops_from` record all that the last two can change.
-IGNORED = CIRCUMSTANCES | {"seed", "target", "method_settings", "skip_unreadable", "cache_gb"}
+IGNORED = EXECUTION_SETTINGS | {"seed", "target", "method_settings", "skip_unreadable", "cache_gb"}
 DEFAULTS = Config(data="any").model_dump(mode="json")
-DRAGS_ALONG = {"steps": "eval_every", "backbone": "weights", "optimizer": "nesterov"}
+DEPENDENT_SETTINGS = {"steps": "eval_every", "backbone": "weights", "optimizer": "nesterov"}
 
 
 def settings_of(result: Result) -> Settings:
@@ -52,7 +52,7 @@ class Roles:
 
     def of(self, name: str, value: Any) -> Role:
         for role, names in (("candidate", self.select), ("row", self.rows)):
-            if name in names or name in map(DRAGS_ALONG.get, names):
+            if name in names or name in map(DEPENDENT_SETTINGS.get, names):
                 return role  # type: ignore[return-value]
         if "." in name:  # A method's switches make another method; its numbers are tuned.
             return "row" if isinstance(value, str | bool) else "candidate"

@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from edm_train.config.settings import CIRCUMSTANCES, FORMAT_VERSION, Config
+from edm_train.config.settings import EXECUTION_SETTINGS, FORMAT_VERSION, Config
 from edm_train.console import warn
 from edm_train.data.partition import Task
 from edm_train.errors import InputError
@@ -57,7 +57,7 @@ class RunFolder:
                     )
             return
         stored = Config(**self.read_config()["config"])
-        before, now = (c.model_dump(exclude=set(CIRCUMSTANCES)) for c in (stored, config))
+        before, now = (c.model_dump(exclude=set(EXECUTION_SETTINGS)) for c in (stored, config))
         self._refuse("settings", _differences(before, now))
 
     def require_same_data(self, task: Task, now: dict[str, str]) -> None:

@@ -80,7 +80,7 @@ def test_new_weights_images_or_styles_are_never_served_old_features(run, passes,
 
     def measure(ckpt, **changes):
         subject = from_checkpoint(ckpt, data=data)
-        restyled = subject.restyled_folds("edm", subject.design.but(synthetic=1, **changes), 0)
+        restyled = subject.restyled_folds("edm", subject.design.updated(synthetic=1, **changes), 0)
         return subject.column("features", subject.rows("night")), restyled
 
     target, restyled = measure(run)
