@@ -56,9 +56,9 @@ class Config(Settings):
     method_settings: dict[str, Any] = Field(default_factory=dict)
     """The method's own settings."""
     plugin: Location | None = None
-    """A Python file that defines a method of your own."""
-    augment: Literal["none", "inter", "edm", "edm-wide", "jitter", "double"] = "none"
-    """The synthetic copy of each batch."""
+    """A Python file that defines methods or augmentations of your own."""
+    augment: str = "none"
+    """The synthetic copy of each batch, such as edm, inter, edm-wide, jitter or double."""
     seed: NonNegativeInt = 0
     """Seeds the initial weights, batches, augmentation and styles."""
 
