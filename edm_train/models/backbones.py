@@ -1,16 +1,14 @@
 """Feature extractors, `tiny` or any of timm's, and their initial weights."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from edm_train.errors import InputError, unknown
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.models.tiny import Tiny
+from edm_train.models.weights import load_weights
 
 NAMED_WEIGHTS = "pretrained", "none"
 
@@ -48,7 +46,7 @@ def create_backbone(name: str, image_size: int, weights: str = "none") -> nn.Mod
     else:
         backbone = _timm_backbone(tagged_name(name), image_size, weights == "pretrained")
     if weights not in NAMED_WEIGHTS:
-        _load_weights(backbone, Path(weights), name)
+        load_weights(backbone, Path(weights), name)
     return backbone
 
 
@@ -76,40 +74,3 @@ def _timm_backbone(name: str, image_size: int, pretrained: bool) -> nn.Module:
             "connection to huggingface.co, or give --weights FILE, another --backbone, "
             "or --weights none to train from scratch."
         ) from error
-
-
-def _load_weights(backbone: nn.Module, path: Path, name: str) -> None:
-    stored = {
-        str(key).removeprefix("module.").removeprefix("backbone."): tensor
-        for key, tensor in _read_state_dict(path).items()
-    }
-    wanted = {k: v for k, v in backbone.state_dict().items() if "num_batches_tracked" not in k}
-    unfit = [k for k, v in wanted.items() if getattr(stored.get(k), "shape", None) != v.shape]
-    # A deeper network of the same family has all the right tensors, and more in the same stages.
-    stages = {key.split(".")[0] for key in wanted}
-    unfit += [
-        k
-        for k in stored.keys() - backbone.state_dict().keys()
-        if k.split(".")[0] in stages and k.split(".")[1:2] != ["fc"]
-    ]
-    if unfit:
-        raise InputError(
-            f"{path} does not hold weights for {name}: {len(unfit)} tensors are missing, extra or "
-            f"of another shape, such as {min(unfit)}. Give the matching --backbone."
-        )
-    backbone.load_state_dict({key: stored[key] for key in wanted}, strict=False)
-
-
-def _read_state_dict(path: Path) -> Mapping[str, Tensor]:
-    if not path.is_file():
-        raise InputError(f"There is no weights file {path}. Give a file, 'pretrained' or 'none'.")
-    remedy = "Give a plain state dict, saved with torch.save or as .safetensors."
-    try:
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # Unpickling a damaged file can raise anything.
-        raise InputError(f"Cannot read weights from {path}. {remedy}") from error
-    if not isinstance(stored, Mapping):
-        raise InputError(f"{path} holds a {type(stored).__name__}. {remedy}")
-    return stored.get("state_dict") or stored.get("model") or stored
