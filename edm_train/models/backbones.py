@@ -1,50 +1,94 @@
-"""Feature extractors, `tiny` or any of timm's, and their initial weights."""
+"""Feature extractors by name: `tiny`, any model of timm, or any image encoder of transformers."""
 
+import json
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from torch import nn
 
-from edm_train.errors import InputError, unknown
+from edm_train.errors import InputError
+from edm_train.models import hub, timm_backbone, transformers_backbone
 from edm_train.models.preprocessing import Preprocessing
+from edm_train.models.timm_backbone import FOLDER, HUB
 from edm_train.models.tiny import Tiny
-from edm_train.models.weights import load_weights
+from edm_train.models.weights import load_weights, require_weights_file
 
 NAMED_WEIGHTS = "pretrained", "none"
 
 
 def tagged_name(name: str) -> str:
-    """The name with its weight tag: timm's default one, if `name` has none."""
+    """The name as a run records it: timm's with its weight tag, or a folder's absolute path."""
     if name == "tiny":
         return name
-    import timm  # Seconds to import, and `tiny` does without.
-
-    model = name.partition(".")[0]
-    if not timm.is_model(model):
-        raise unknown("backbone", model, ["tiny", *timm.list_models()])
-    if name != model and name not in (tagged := timm.list_pretrained(f"{model}.*")):
-        raise unknown("backbone", name, tagged)
-    tag = _timm_config(name).tag
-    return name if "." in name or not tag else f"{name}.{tag}"
+    if name.startswith((HUB, "hf_hub:")):
+        name = HUB + name.partition(":")[2]
+        _require_timm_config(name)
+        return name
+    path = Path(name.removeprefix(FOLDER)).expanduser()
+    is_bare = "/" not in name and not name.startswith(FOLDER)
+    if is_bare and (not path.is_dir() or timm_backbone.is_registered(name)):
+        return timm_backbone.current_name(name)
+    if path.is_file():
+        raise InputError(f"{path} is a file. Give its folder as --backbone, or it as --weights.")
+    if not path.is_dir() and name.startswith(("/", ".", "~", FOLDER)):
+        raise InputError(f"There is no backbone folder {path}.")
+    repo, prefix = (str(path.resolve()), FOLDER) if path.is_dir() else (name, HUB)
+    config = hub.read_config(repo)
+    if "model_type" in config:
+        return repo
+    _require_timm_config(prefix + repo)
+    return prefix + repo
 
 
 def preprocessing_for(name: str, image_size: int, center_crop: float) -> Preprocessing:
     """With the channel means and deviations that the backbone's weights expect."""
     if name == "tiny":
         return Preprocessing(image_size, center_crop)
-    return Preprocessing(image_size, center_crop, _timm_config(name).mean, _timm_config(name).std)
+    name = tagged_name(name)
+    return Preprocessing(image_size, center_crop, *_library(name).normalisation(name))
 
 
 def has_pretrained_weights(name: str, weights: str) -> bool:
     return weights != "none" and (name, weights) != ("tiny", "pretrained")
 
 
-def create_backbone(name: str, image_size: int, weights: str = "none") -> nn.Module:
-    """A module from images to pooled features. `weights` is "pretrained", "none" or a file."""
+def weights_file(
+    name: str, weights: str, revision: str | None = None
+) -> tuple[str | None, list[Path]]:
+    """The hub commit, if any, and the local files of the initial weights, fetched if need be."""
+    if not has_pretrained_weights(name, weights):
+        return None, []
+    if weights != "pretrained":
+        return None, [require_weights_file(Path(weights))]
+    name = tagged_name(name)
+    return _library(name).weight_files(name, revision)
+
+
+def backbone_config(tagged: str) -> str | None:
+    """The JSON that defines a backbone from the hub or a folder, for a checkpoint to keep."""
+    return json.dumps(_library(tagged).config_file(tagged)) if "/" in tagged else None
+
+
+def create_backbone(
+    name: str,
+    image_size: int,
+    weights: str = "none",
+    revision: str | None = None,
+    config: str | None = None,
+) -> nn.Module:
+    """A module from images to pooled features. `weights` is "pretrained", "none" or a file.
+
+    `revision` pins the hub commit. With the `config` that `backbone_config` gave, a backbone
+    without pretrained weights needs neither the hub nor its folder.
+    """
     if name == "tiny":
         backbone: nn.Module = Tiny()
     else:
-        backbone = _timm_backbone(tagged_name(name), image_size, weights == "pretrained")
+        pretrained = weights == "pretrained"
+        stored = json.loads(config) if config and not pretrained else None
+        name = name if stored else tagged_name(name)
+        backbone = _library(name).build(name, image_size, pretrained, revision, stored)
     if weights not in NAMED_WEIGHTS:
         load_weights(backbone, Path(weights), name)
     return backbone
@@ -54,23 +98,14 @@ def feature_width(backbone: Any) -> int:
     return getattr(backbone, "head_hidden_size", None) or backbone.num_features
 
 
-def _timm_config(name: str) -> Any:
-    from timm.models import PretrainedCfg, get_pretrained_cfg
+def _library(tagged: str) -> ModuleType:
+    is_timm = "/" not in tagged or tagged.startswith((HUB, FOLDER))
+    return timm_backbone if is_timm else transformers_backbone
 
-    return get_pretrained_cfg(name) or PretrainedCfg()
 
-
-def _timm_backbone(name: str, image_size: int, pretrained: bool) -> nn.Module:
-    import timm
-
-    size: dict[str, Any] = {"img_size": image_size} if _timm_config(name).fixed_input_size else {}
-    try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, **size)
-    except Exception as error:  # The hub's client raises its HTTP library's errors unwrapped.
-        if not pretrained:
-            raise InputError(f"Cannot build {name} at {image_size} px: {error}") from error
+def _require_timm_config(name: str) -> None:
+    if not isinstance((timm_backbone.config_file(name) or {}).get("architecture"), str):
         raise InputError(
-            f"Cannot download the weights of {name} ({type(error).__name__}). Check the "
-            "connection to huggingface.co, or give --weights FILE, another --backbone, "
-            "or --weights none to train from scratch."
-        ) from error
+            f"{name.partition(':')[2]} is not a timm model: its config.json names no architecture. "
+            "A transformers model has a model_type there, and its name takes no prefix."
+        )

@@ -32,9 +32,14 @@ def load_weights(backbone: nn.Module, path: Path, name: str) -> None:
     backbone.load_state_dict({key: stored[key] for key in wanted}, strict=False)
 
 
-def _read_state_dict(path: Path) -> Mapping[str, Tensor]:
+def require_weights_file(path: Path) -> Path:
     if not path.is_file():
         raise InputError(f"There is no weights file {path}. Give a file, 'pretrained' or 'none'.")
+    return path
+
+
+def _read_state_dict(path: Path) -> Mapping[str, Tensor]:
+    require_weights_file(path)
     remedy = "Give a plain state dict, saved with torch.save or as .safetensors."
     try:
         if path.suffix == ".safetensors":

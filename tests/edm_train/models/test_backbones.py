@@ -1,10 +1,19 @@
+import shutil
+
 import pytest
 import timm
 import torch
 import torchvision
+from timm.models._hub import save_for_hf
 
 from edm_train import InputError, fit, load_checkpoint
-from edm_train.models.backbones import create_backbone, tagged_name
+from edm_train.models.backbones import (
+    backbone_config,
+    create_backbone,
+    preprocessing_for,
+    tagged_name,
+    weights_file,
+)
 
 
 def test_a_timm_backbone_trains_and_loads_offline(quick, tmp_path):
@@ -52,3 +61,58 @@ def test_weights_that_cannot_be_downloaded_name_the_remedy(monkeypatch, tmp_path
 def test_an_unknown_backbone_names_the_nearest(name):
     with pytest.raises(InputError, match="Did you mean resnet1"):
         tagged_name(name)
+
+
+def test_every_deprecated_name_gets_its_successors_preprocessing():
+    current = {*timm.list_models(), *timm.list_models(include_tags=True)}
+    for old, new in timm.models.get_deprecated_models().items():
+        if new in current:  # A few point to weights that timm has since renamed.
+            theirs, ours = timm.get_pretrained_cfg(new), preprocessing_for(old, 224, 1.0)
+            assert (ours.mean, ours.std) == (tuple(theirs.mean), tuple(theirs.std))
+    assert tagged_name("xception") == "legacy_xception.tf_in1k"
+    assert preprocessing_for("vit_base_patch16_224_in21k", 224, 1.0).mean == (0.5, 0.5, 0.5)
+
+
+def test_a_model_without_weights_says_so():
+    with pytest.raises(InputError, match="timm has no pretrained weights for resnet200"):
+        create_backbone("resnet200", 32, "pretrained")
+
+
+def cache_timm_model(cache, repo, commit):
+    """Puts a `test_vit` into a hub cache, as the latest revision of `repo`."""
+    folder, model = cache / f"models--{repo.replace('/', '--')}", timm.create_model("test_vit")
+    model.pretrained_cfg["mean"] = (0.1, 0.2, 0.3)
+    save_for_hf(model, folder / "snapshots" / commit, safe_serialization=True)
+    (folder / "refs").mkdir(exist_ok=True)
+    (folder / "refs" / "main").write_text(commit)
+    return model
+
+
+@pytest.fixture
+def offline_hub(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["hf-hub:lab/vit", "lab/vit", "FOLDER", "local-dir:FOLDER"])
+def test_a_timm_model_comes_from_the_hub_or_a_folder(name, offline_hub):
+    model = cache_timm_model(offline_hub, "lab/vit", "a" * 40)
+    folder = offline_hub / "models--lab--vit" / "snapshots" / ("a" * 40)
+    name = tagged_name(name.replace("FOLDER", str(folder)))
+    assert name in ("hf-hub:lab/vit", f"local-dir:{folder}")
+    assert preprocessing_for(name, 32, 1.0).mean == (0.1, 0.2, 0.3)
+    assert weights_file(name, "pretrained")[1] == [folder / "model.safetensors"]
+    backbone, config = create_backbone(name, 32, "pretrained"), backbone_config(name)
+    assert torch.equal(backbone.cls_token, model.cls_token)
+    shutil.rmtree(folder)
+    create_backbone(name, 32, config=config).load_state_dict(backbone.state_dict())
+
+
+@pytest.mark.parametrize("name", ["test_vit", "hf-hub:timm/test_vit.r160_in1k"])
+def test_a_revision_pins_timms_weights(name, offline_hub):
+    old = cache_timm_model(offline_hub, "timm/test_vit.r160_in1k", "a" * 40)
+    cache_timm_model(offline_hub, "timm/test_vit.r160_in1k", "b" * 40)
+    assert weights_file(name, "pretrained")[0] == "b" * 40
+    assert weights_file(name, "pretrained", "a" * 40)[0] == "a" * 40
+    assert torch.equal(create_backbone(name, 32, "pretrained", "a" * 40).cls_token, old.cls_token)
