@@ -1,8 +1,9 @@
 """Choosing a device, and getting the most from it."""
 
-import ctypes
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,6 @@ import torch
 
 from edm_train.console import warn
 from edm_train.errors import InputError
-
-# Parameter numbers from glibc's malloc.h.
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def resolve_device(name: str = "auto") -> torch.device:
@@ -30,16 +28,23 @@ def resolve_device(name: str = "auto") -> torch.device:
 
 
 def tune(device: torch.device) -> None:
-    """Process-wide settings that suit many passes over batches of one shape."""
+    """Make a GPU the current one, and let cuDNN search for its fastest kernels."""
     if device.type == "cuda":
         if device.index is not None:
             torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
-    elif platform.libc_ver()[0] == "glibc":
-        # glibc hands large blocks back to the kernel, so each step would fault them in again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+@contextmanager
+def settings_restored(device: torch.device) -> Iterator[None]:
+    """Leave the caller's random state, current GPU and cuDNN's search as they were."""
+    gpu = device if device.type == "cuda" else None
+    benchmark = torch.backends.cudnn.benchmark
+    try:
+        with torch.random.fork_rng([gpu] if gpu else []), torch.cuda.device(gpu or -1):
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = benchmark
 
 
 def upload(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from platformdirs.unix import Unix
 from pydantic_core import to_json as encode_json
 
 from edm_train.errors import InputError
@@ -17,8 +18,8 @@ PARTIAL_SUFFIX = ".partial"
 
 def cache_folder() -> Path:
     """Where decoded images and features are kept: $EDM_CACHE, or the user's cache folder."""
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("EDM_CACHE") or user_cache / "edm")
+    # ~/.cache/edm on every system, since stored runs find their downloaded data there by name.
+    return Path(os.environ.get("EDM_CACHE") or Unix("edm").user_cache_dir)
 
 
 @contextmanager

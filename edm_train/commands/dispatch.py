@@ -9,6 +9,7 @@ from typing import Any
 
 import tyro
 
+from edm_train.commands.allocator import keep_freed_memory
 from edm_train.console import note, say
 from edm_train.errors import InputError, RunError, unknown
 from edm_train.files import to_json
@@ -38,6 +39,7 @@ def exit_statuses() -> Iterator[None]:
 
 def run(command: Callable[..., None], prog: str, argv: Sequence[str] | None = None) -> None:
     """Call `command` with flags taken from its signature, and help from its docstring."""
+    keep_freed_memory()
     with exit_statuses():
         tyro.cli(command, prog=prog, args=argv, config=PARSER_STYLE)
 
@@ -52,6 +54,7 @@ def dispatch(
         for command, summary in commands.items():
             say(f"  {command:<11}{summary}")
         return
+    keep_freed_memory()
     with exit_statuses():
         if name not in commands:
             raise unknown("command", name, commands)

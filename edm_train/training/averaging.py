@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 Weights = dict[str, Tensor]
 
@@ -23,16 +24,17 @@ class EMA(nn.Module):
         super().__init__()
         self.shadow = shadow
         self.decay = decay
+        self._blend = get_ema_multi_avg_fn(decay)
 
     def update(self, network: nn.Module, is_first: bool) -> None:
-        averages, weights = (
-            [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
-            for module in (self.shadow, network)
-        )
         if is_first:
             self.shadow.load_state_dict(network.state_dict())
         else:
-            torch._foreach_lerp_(averages, weights, 1 - self.decay)
+            self._blend(_floats(self.shadow), _floats(network), None)
+
+
+def _floats(module: nn.Module) -> list[Tensor]:
+    return [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
 
 
 class SWAD:

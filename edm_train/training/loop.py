@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,13 +19,22 @@ from edm_train.training.step import Learner
 GPU_STEPS_PER_CHECK = 25
 """Reading the loss waits for the GPU, so it is read only this often."""
 
+Callback = Callable[[Evaluation], object]
+"""Called after each evaluation, once its checkpoint and metrics are on disk."""
+
 
 class Loop:
     def __init__(
-        self, learner: Learner, selector: Selector, folder: RunFolder, description: Description
+        self,
+        learner: Learner,
+        selector: Selector,
+        folder: RunFolder,
+        description: Description,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         self.learner, self.selector = learner, selector
         self.folder, self.description = folder, description
+        self.callbacks = [self._print_evaluation, *callbacks]
         self.config, self.processes = learner.config, learner.processes
         self.first_step = self.next_step = -learner.method.preparation_steps
         self.loss_sum = torch.zeros((), device=learner.device)
@@ -82,13 +91,18 @@ class Loop:
             return
         history = self.selector.history
         train_loss = total / (self.next_step - (history[-1].step if history else 0))
-        improved = self.selector.evaluate(self.next_step, train_loss)
-        if improved:
+        if self.selector.evaluate(self.next_step, train_loss):
             self._save_best()
         self.folder.write_metrics(history)
+        for callback in self.callbacks:
+            callback(history[-1])
+
+    def _print_evaluation(self, evaluation: Evaluation) -> None:
+        best = self.selector.best.selection
+        mark = " (best)" if best and best.step == evaluation.step else ""
         note(
-            f"Step {self.next_step}/{self.config.steps}: training loss {train_loss:.3f}, source "
-            f"validation {history[-1].val_accuracy:.1%}{' (best)' if improved else ''}"
+            f"Step {evaluation.step}/{self.config.steps}: training loss "
+            f"{evaluation.train_loss:.3f}, source validation {evaluation.val_accuracy:.1%}{mark}"
         )
 
     def _parts(self) -> dict[str, Any]:

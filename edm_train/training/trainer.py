@@ -1,6 +1,7 @@
 """`fit`: from a configuration to a finished run folder."""
 
 import platform
+from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -15,7 +16,7 @@ from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import Task, plan_task
 from edm_train.data.run_data import RunData, load_data, warn_of_gaps
-from edm_train.devices import describe, resolve_device
+from edm_train.devices import describe, resolve_device, settings_restored
 from edm_train.errors import RunError, unknown
 from edm_train.files import write_json
 from edm_train.inference.logits import part_logits
@@ -26,7 +27,7 @@ from edm_train.models.networks import backbone_fingerprint
 from edm_train.runs.checkpoint import Description
 from edm_train.runs.folder import RunFolder
 from edm_train.runs.result import Result, read_result
-from edm_train.training.loop import Loop
+from edm_train.training.loop import Callback, Loop
 from edm_train.training.processes import Processes, joined
 from edm_train.training.selection import Diverged, Selector
 from edm_train.training.step import Learner, check_method
@@ -38,10 +39,17 @@ SELECTION_RULES = {
 }
 
 
-def fit(config: Config, out: str | Path, catalog: Catalog | None = None) -> Result:
+def fit(
+    config: Config,
+    out: str | Path,
+    catalog: Catalog | None = None,
+    *,
+    callbacks: Sequence[Callback] = (),
+) -> Result:
     """Train into the folder `out`. Called again, it resumes, or returns the finished result.
 
-    `catalog` saves listing `config.data` again. Under torchrun, every process must call this.
+    `catalog` saves listing `config.data` again. Each of `callbacks` gets every `Evaluation`, as
+    it is made. Under torchrun, every process must call this, and the first calls the callbacks.
     """
     folder = RunFolder(Path(out))
     with joined(resolve_device(config.device)) as (processes, device):
@@ -49,13 +57,14 @@ def fit(config: Config, out: str | Path, catalog: Catalog | None = None) -> Resu
         config, task = resolve(config, catalog, processes)
         folder.require_same_settings(config)
         data = prepare_data(config, task, catalog)
-        with folder.locked() if processes.leads else nullcontext(), torch.random.fork_rng([]):
+        with folder.locked() if processes.leads else nullcontext(), settings_restored(device):
             folder.require_same_settings(config)
             folder.require_same_data(task, data.fingerprints())
             if folder.result.exists():
                 note(f"The run in {folder.path} is already finished.")
             else:
-                _train(Learner(config, task, data.sources, device, processes), data, folder)
+                learner = Learner(config, task, data.sources, device, processes)
+                _train(learner, data, folder, callbacks)
         processes.wait_for_all()
     return read_result(folder.path)
 
@@ -85,7 +94,9 @@ def prepare_data(config: Config, task: Task, catalog: Catalog) -> RunData:
     return load_data(catalog, task, config, preprocessing)
 
 
-def _train(learner: Learner, data: RunData, folder: RunFolder) -> None:
+def _train(
+    learner: Learner, data: RunData, folder: RunFolder, callbacks: Sequence[Callback]
+) -> None:
     config, task, network = learner.config, data.task, learner.method.network
     description = Description(
         config, task, data.store.preprocessing, network.architecture, data.fingerprints()
@@ -99,7 +110,7 @@ def _train(learner: Learner, data: RunData, folder: RunFolder) -> None:
         folder.write_config(vars(description) | provenance)
     _announce(config, data, hardware)
     selector = Selector(learner, data.sources, task.classes)
-    loop = Loop(learner, selector, folder, description)
+    loop = Loop(learner, selector, folder, description, callbacks)
     try:
         loop.run()
     except Diverged as error:

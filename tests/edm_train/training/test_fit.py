@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -144,3 +145,20 @@ def test_too_few_images_are_refused(refusal, write_stripes, tmp_path):
     assert "image" in refusal(*words)
     write_stripes(tmp_path / "data", images=1)
     assert "too few labelled images" in refusal(*words)
+
+
+def test_callbacks_get_each_evaluation_once_it_is_on_disk(quick, tmp_path, metrics_of):
+    seen = []
+    fit(quick, tmp_path, callbacks=[lambda e: seen.append((vars(e), metrics_of(tmp_path)[-1]))])
+    assert [given["step"] for given, _ in seen] == [4, 8, 12]
+    assert all(given.items() <= stored.items() for given, stored in seen)
+
+
+def test_only_a_command_tunes_malloc(quick, tmp_path, monkeypatch, edm_train):
+    libc = Mock()
+    monkeypatch.setattr("edm_train.commands.allocator.ctypes", Mock(CDLL=lambda _: libc))
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", ""))
+    fit(quick, tmp_path)
+    libc.mallopt.assert_not_called()
+    edm_train("evaluate", "--ckpt", tmp_path)
+    libc.mallopt.assert_called()

@@ -1,0 +1,15 @@
+"""Tuning malloc. It cannot be undone, so only processes that are our own may ask for it."""
+
+import ctypes
+import platform
+
+# Parameter numbers from glibc's malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so each step would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
