@@ -13,7 +13,7 @@ from edm_theory.theme import save, theme
 from edm_train.commands.dispatch import run
 from edm_train.console import say, track
 from edm_train.errors import InputError, unknown
-from edm_train.results.sheets import write_sheets
+from edm_train.tables import write_tables
 
 
 def command(
@@ -43,7 +43,7 @@ def command(
         script = importlib.import_module(scripts[name])
         if script.__package__ == tables.__name__:
             if sheets := script.build(evidence):
-                write_sheets(sheets, out / name)
+                write_tables(sheets, out / name)
             continue
         with theme():
             for suffix, figure in script.build(evidence):

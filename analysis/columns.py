@@ -8,7 +8,8 @@ from analysis.evidence import CITATION, Evidence, data_title, label, records, ro
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.results import wording
 from edm_train.results.comparison import Comparison
-from edm_train.results.sheets import NOT_RUN, Entry, Sheet, gain_entry, mean_entry, signed
+from edm_train.results.entries import NOT_RUN, gain_entry, mean_entry, signed
+from edm_train.tables import Entry, Table
 
 AVERAGE = "avg"
 UNPUBLISHED = "–"
@@ -122,7 +123,7 @@ def ranked(column: Column) -> Column:
 
 def sheet(
     title: str, columns: Sequence[Column], notes: Sequence[str], corner: str = "Method"
-) -> Sheet:
+) -> Table:
     """Rows come in the order in which the columns first name them."""
     names = dict.fromkeys(name for column in columns for name in column.cells)
     rows: list[list[Entry | str]] = [
@@ -132,4 +133,4 @@ def sheet(
     marks = [RANKS] * any(entry.rank for entry in entries)
     caution = [ONE_SEED] * any(entry.numbers.get(" seeds") == 1 for entry in entries)
     head = [corner, *(column.title for column in columns)]
-    return Sheet(title, head, rows, [*notes, *marks, *caution])
+    return Table(title, head, rows, [*notes, *marks, *caution])

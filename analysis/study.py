@@ -10,8 +10,9 @@ from analysis.inference import Correlation, correlation_within
 from analysis.stored import Record
 from edm_theory.maths.curves import CONTROL
 from edm_train.results.comparison import AUGMENT_ORDER, Comparison, Measure, Row
+from edm_train.results.entries import NOT_RUN, signed
 from edm_train.results.estimates import Estimate, estimate
-from edm_train.results.sheets import NOT_RUN, Entry, Sheet, signed
+from edm_train.tables import Entry, Table
 
 CONTRASTS = [
     *(("edm", control) for control in ("none", "double", "jitter", "inter")),
@@ -90,7 +91,7 @@ class Study:
         *,
         corner: str = "Method",
         average: bool = True,
-    ) -> Sheet:
+    ) -> Table:
         """`cells` gives a column's cells, by the row's name."""
         evidence = self.block.evidence
         names = self.block.targets if average else self.targets

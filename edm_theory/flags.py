@@ -3,20 +3,21 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from matplotlib.figure import Figure
 from pydantic_core import to_jsonable_python
 
-from edm_theory.tables import Table
 from edm_theory.theme import save
 from edm_train.commands.dispatch import print_json
-from edm_train.console import note, print_table, say
+from edm_train.console import note
 from edm_train.errors import InputError
 from edm_train.features.file import from_features
 from edm_train.features.runs import from_checkpoint, from_data
 from edm_train.features.subject import Subject
 from edm_train.files import write_json
+from edm_train.tables import Table, print_tables
 
 FORMAT_VERSION = 1
 
@@ -60,12 +61,18 @@ def record(result: Any) -> dict[str, Any]:
 def show(result: Any, tables: Iterable[Table], json: bool) -> None:
     if json:
         print_json(record(result))
+    else:
+        print_tables(list(tables))
+
+
+def check_destination(folder: Path | None) -> None:
+    """Refuse, before any work, a folder that cannot be made or written to."""
+    if folder is None:
         return
-    for table in tables:
-        print_table(table.columns, table.rows, table.title)
-        for line in table.notes:
-            say(line)
-        say("")
+    try:
+        TemporaryFile(dir=next(p for p in (folder, *folder.parents) if p.exists())).close()
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}. Change --out.") from error
 
 
 def store(result: Any, figure: Callable[[Any], Figure] | None, out: Path | None, name: str) -> None:

@@ -5,7 +5,7 @@ Build a figure inside `with theme():`, or in a function under `@theme()`, and wr
 
 import io
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
@@ -16,7 +16,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullLocator, PercentFormatter
 
 from edm_train.files import atomic
 
@@ -28,6 +28,8 @@ BACKING = {"facecolor": "white", "alpha": 0.85, "pad": 1, "linewidth": 0}
 """Behind a label that may lie over marks."""
 PANEL = 4.1, 3.4
 """Inches."""
+
+Panel = Callable[[Axes], None]
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,17 @@ def count_axis(axes: Axes, counts: Sequence[int], label: str) -> None:
     axes.set_xticks(counts, [str(count) for count in counts])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel(label)
+
+
+def plot_errors(axes: Axes, bars: Mapping[str, tuple[float, str]]) -> None:
+    """Horizontal bars, each given as a name with its error and colour."""
+    errors, colors = zip(*bars.values(), strict=True)
+    drawn = axes.barh(list(bars), errors, color=colors, height=0.65)
+    axes.bar_label(drawn, [f"{error:.1%}" for error in errors], padding=3)
+    axes.invert_yaxis()
+    axes.set_xlim(0, max(1.25 * max(errors), 0.05))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.grid(axis="y", visible=False)
 
 
 def short(name: str, width: int = 28) -> str:

@@ -7,9 +7,10 @@ from analysis.evidence import Evidence, label
 from analysis.inference import POWER, paired_deviation, seeds_needed
 from analysis.study import CONTRASTS, WIDE_CAVEAT, Study, accuracy, against, studies
 from edm_train.results.comparison import AUGMENT_ORDER, Measure
+from edm_train.results.entries import NOT_RUN, gain_entry, mean_entry
 from edm_train.results.estimates import estimate
-from edm_train.results.sheets import NOT_RUN, Entry, Sheet, gain_entry, mean_entry
 from edm_train.results.wording import GAINS, MEANS
+from edm_train.tables import Entry, Table
 
 EFFECTS = {"2 points": 0.02, "1 point": 0.01, "half a point": 0.005}
 SEEDS = (
@@ -23,7 +24,7 @@ ON_SOURCES = (
 )
 
 
-def build(evidence: Evidence) -> list[Sheet]:
+def build(evidence: Evidence) -> list[Table]:
     on_sources = partial(contrasts, measure=attrgetter("val_accuracy"))
     parts = (
         ("Controls. Target accuracy", contrasts, [GAINS, WIDE_CAVEAT], "Method"),

@@ -5,8 +5,9 @@ from functools import partial
 from analysis.evidence import Evidence
 from analysis.stored import Record
 from analysis.study import CORRELATIONS, Study, studies
-from edm_theory.tables import FORECASTS
-from edm_train.results.sheets import Entry, Sheet, gain_entry
+from edm_theory.forecast.words import FORECASTS
+from edm_train.results.entries import gain_entry
+from edm_train.tables import Entry, Table
 
 VALIDATION = "validation"
 GUESSES = FORECASTS | {VALIDATION: "Source validation error"}
@@ -17,11 +18,11 @@ MISSES = (
 CONTROL = "Source validation error is the control: it is what one would guess without a forecast."
 
 
-def build(evidence: Evidence) -> list[Sheet]:
+def build(evidence: Evidence) -> list[Table]:
     return [sheet for study in studies(evidence) for sheet in sheets(study)]
 
 
-def sheets(study: Study) -> list[Sheet]:
+def sheets(study: Study) -> list[Table]:
     parts = (
         ("Forecast minus true error (oracle)", misses, MISSES),
         ("Correlation of forecast with true error (oracle)", correlations, CORRELATIONS),

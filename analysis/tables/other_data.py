@@ -3,12 +3,12 @@
 from analysis.columns import Block
 from analysis.evidence import Evidence, records
 from analysis.scores import scores_and_gains
-from edm_train.results.sheets import Sheet
+from edm_train.tables import Table
 
 METRICS = {"closed": ["target_accuracy"], "open": ["target_accuracy", "h_score", "h_score_oracle"]}
 
 
-def build(evidence: Evidence) -> list[Sheet]:
+def build(evidence: Evidence) -> list[Table]:
     firsts = (records(comparison)[0] for comparison in evidence.comparisons)
     found = {(record.data, record.config["setting"]) for record in firsts}
     found -= set(zip(evidence.published["dataset"], evidence.published["setting"], strict=True))

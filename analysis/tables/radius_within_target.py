@@ -14,8 +14,9 @@ from analysis.study import (
     studies,
     style_r,
 )
+from edm_train.results.entries import gain_entry
 from edm_train.results.estimates import estimate
-from edm_train.results.sheets import Entry, Sheet, gain_entry
+from edm_train.tables import Entry, Table
 
 SPACES = {"Style space": style_r, "Feature space": feature_r}
 WHICH_R = (
@@ -33,11 +34,11 @@ CHANGES = (
 )
 
 
-def build(evidence: Evidence) -> list[Sheet]:
+def build(evidence: Evidence) -> list[Table]:
     return [sheet for study in studies(evidence) for sheet in sheets(study)]
 
 
-def sheets(study: Study) -> list[Sheet]:
+def sheets(study: Study) -> list[Table]:
     return [
         study.sheet(
             "Correlation of r with target accuracy",

@@ -3,10 +3,10 @@
 from analysis.columns import Block
 from analysis.evidence import Evidence
 from analysis.scores import scores_and_gains
-from edm_train.results.sheets import Sheet
+from edm_train.tables import Table
 
 
-def build(evidence: Evidence) -> list[Sheet]:
+def build(evidence: Evidence) -> list[Table]:
     return scores_and_gains(
         "Table 11", Block(evidence, "office_home", "open"), "h_score", "h_score_oracle"
     )

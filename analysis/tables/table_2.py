@@ -2,8 +2,8 @@
 
 from analysis.columns import AVERAGE, Block, published_note, sheet
 from analysis.evidence import Evidence, data_title
-from edm_train.results.sheets import Sheet
 from edm_train.results.wording import MEANS
+from edm_train.tables import Table
 
 READING = (
     "Accuracy is on known classes. Our H-score fixes its threshold on source validation; the "
@@ -12,11 +12,11 @@ READING = (
 )
 
 
-def build(evidence: Evidence) -> list[Sheet]:
+def build(evidence: Evidence) -> list[Table]:
     return [summary(Block(evidence, data, "open")) for data in ("pacs", "office_home")]
 
 
-def summary(block: Block) -> Sheet:
+def summary(block: Block) -> Table:
     columns = [
         block.published("accuracy", AVERAGE, "accuracy"),
         block.published("h_score", AVERAGE, "oracle H-score"),

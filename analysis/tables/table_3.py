@@ -5,19 +5,19 @@ from itertools import groupby
 
 from analysis.evidence import Evidence, data_title
 from edm_train.data.openset import CLASS_ORDER, CLASS_SPLITS
-from edm_train.results.sheets import Sheet
+from edm_train.tables import Table
 
 DATA = ("pacs", "office_home")
 CREDIT = "The splits are those of Shu et al. (2021). Sources take them in alphabetical order."
 
 
-def build(evidence: Evidence) -> list[Sheet]:
+def build(evidence: Evidence) -> list[Table]:
     splits = [numbered_split(data) for data in DATA]
     rows = [[role, *(ranges(split[role]) for split in splits)] for role in splits[0]]
     orders = [f"{data_title(data)}, from 0: {', '.join(CLASS_ORDER[data])}." for data in DATA]
     columns = ["Domain", *map(data_title, DATA)]
     return [
-        Sheet("Classes in the open setting (the paper's Table 3)", columns, rows, [CREDIT, *orders])
+        Table("Classes in the open setting (the paper's Table 3)", columns, rows, [CREDIT, *orders])
     ]
 
 

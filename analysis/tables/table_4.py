@@ -9,7 +9,8 @@ from analysis.evidence import CITATION, Evidence, label
 from analysis.stored import Timing
 from edm_train.results.comparison import spell
 from edm_train.results.effective import data_name, departures
-from edm_train.results.sheets import NOT_RUN, Entry, Sheet
+from edm_train.results.entries import NOT_RUN
+from edm_train.tables import Entry, Table
 
 NOTES = (
     "Milliseconds: the median over rounds, with their range. The baseline is the same method with "
@@ -20,7 +21,7 @@ NOTES = (
 )
 
 
-def build(evidence: Evidence) -> list[Sheet]:
+def build(evidence: Evidence) -> list[Table]:
     published = Block(evidence, "pacs", "closed").published("ms_per_step", AVERAGE, "ms")
     times = {
         name: c.numbers[""] or 0 for name, c in published.cells.items() if isinstance(c, Entry)

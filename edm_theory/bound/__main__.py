@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edm_theory.bound.estimate import bound
-from edm_theory.figures.estimates import bound_figure
-from edm_theory.flags import Source, show, store
-from edm_theory.tables import bound_tables, certificate_tables
+from edm_theory.bound.figure import bound_figure
+from edm_theory.bound.words import bound_tables, certificate_tables
+from edm_theory.flags import Source, check_destination, show, store
 from edm_train.augment.styles import Mode
 from edm_train.commands.dispatch import run
 
@@ -41,6 +41,7 @@ def command(
         out: A folder for bound.json and bound.png.
         json: Print the result as JSON.
     """
+    check_destination(out)
     result = bound(
         source.open(),
         curve=curve,

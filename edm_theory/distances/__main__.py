@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edm_theory.distances.estimate import MAX_SAMPLES, distances
-from edm_theory.figures.estimates import distances_figure
-from edm_theory.flags import Source, show, store
+from edm_theory.distances.figure import distances_figure
+from edm_theory.distances.words import distances_tables
+from edm_theory.flags import Source, check_destination, show, store
 from edm_theory.maths.curves import Space
 from edm_theory.maths.transport import Estimator
-from edm_theory.tables import distances_tables
 from edm_train.commands.dispatch import run
 
 
@@ -37,6 +37,7 @@ def command(
         out: A folder for distances.json and distances.png.
         json: Print the result as JSON.
     """
+    check_destination(out)
     result = distances(
         source.open(image_size),
         space=space,

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_theory.figures.estimates import forecast_figure
-from edm_theory.flags import Source, show, store
+from edm_theory.flags import Source, check_destination, show, store
 from edm_theory.forecast.estimate import Shares, forecast
-from edm_theory.tables import forecast_tables
+from edm_theory.forecast.figure import forecast_figure
+from edm_theory.forecast.words import forecast_tables
 from edm_train.commands.dispatch import run
 from edm_train.errors import InputError
 
@@ -22,6 +22,7 @@ def command(
         out: A folder for forecast.json and forecast.png.
         json: Print the result as JSON.
     """
+    check_destination(out)
     shares = parse_shares(class_shares) if class_shares else None
     result = forecast(source.open(), class_shares=shares)
     show(result, forecast_tables(result), json)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_theory.flags import Source, show, store
+from edm_theory.flags import Source, check_destination, show, store
 from edm_theory.lipschitz.estimate import JACOBIAN_IMAGES, lipschitz
-from edm_theory.tables import lipschitz_tables
+from edm_theory.lipschitz.words import lipschitz_tables
 from edm_train.commands.dispatch import run
 
 
@@ -24,6 +24,7 @@ def command(
         out: A folder for lipschitz.json.
         json: Print the result as JSON.
     """
+    check_destination(out)
     result = lipschitz(source.open(), images=images, seed=seed)
     show(result, lipschitz_tables(result), json)
     store(result, None, out, "lipschitz")

@@ -12,6 +12,7 @@ Definition = Literal["hull", "nearest", "mean", "sampling"]
 Outcome = Literal["reaches", "bunched", "no fall"]
 
 CONTROL = "control"
+SPACES = {"style": "style space", "features": "feature space", "heads": "heads space"}
 TITLES = {"edm": "EDM", "inter": "Inter"}
 
 

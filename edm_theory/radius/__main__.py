@@ -6,11 +6,11 @@ from typing import Annotated
 
 import tyro
 
-from edm_theory.flags import Source, show, store
+from edm_theory.flags import Source, check_destination, show, store
 from edm_theory.maths.curves import Definition, Space
 from edm_theory.radius.estimate import radius
 from edm_theory.radius.figure import radius_figure
-from edm_theory.tables import radius_tables
+from edm_theory.radius.words import radius_tables
 from edm_train.commands.dispatch import run
 
 
@@ -47,6 +47,8 @@ def command(
         json: Print the result as JSON.
     """
     subject = source.open(image_size)
+    out = out or subject.folder
+    check_destination(out)
     result = radius(
         subject,
         space=space,
@@ -59,7 +61,7 @@ def command(
         seed=seed,
     )
     show(result, radius_tables(result), json)
-    store(result, radius_figure, out or subject.folder, "radius")
+    store(result, radius_figure, out, "radius")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

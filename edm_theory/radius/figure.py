@@ -1,6 +1,6 @@
 """The radius against N, and the style plane that explains it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from itertools import cycle
@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from edm_theory.maths.curves import Curve, Radius, title
+from edm_theory.maths.curves import SPACES, Curve, Radius, title
 from edm_theory.radius.style_plane import StylePlane
-from edm_theory.tables import SPACES
 from edm_theory.theme import (
     BACKING,
     INK,
     RED,
+    Panel,
     caption,
     count_axis,
     looks,
@@ -26,8 +26,6 @@ from edm_theory.theme import (
     short,
     theme,
 )
-
-Panel = Callable[[Axes], None]
 
 MEANINGS = {
     "hull": "the distance from the target to the nearest blend of the N domains",
@@ -39,25 +37,20 @@ UNITS = {"style": "colour statistics", "features": "W1 on features", "heads": "W
 DOMAINS = "N: real sources + synthetic domains"
 
 
+def reading(result: Radius) -> str:
+    return f"r is {MEANINGS[result.radius]}. Bands: 95% intervals."
+
+
 @theme()
 def radius_figure(result: Radius) -> Figure:
-    """Every panel of a result, with a caption that makes it stand alone."""
+    """Every panel of a result, under one title."""
     plots = radius_panels(result)
     figure, row = panels(len(plots))
     for plot, axes in zip(plots, row, strict=True):
         plot(axes)
     to = f" to the target, {short(result.target)}" if result.target else ""
     figure.suptitle(f"Radius r{to}", x=0.01, ha="left", fontweight="bold", fontsize=13)
-    reading = f"r is {MEANINGS[result.radius]}; lower is closer."
-    reading += " Bands and brackets are 95% intervals, for these images."
-    if result.floor is not None:
-        reading += (
-            " The control adds unchanged source images. The floor is the distance between two "
-            "samples of the target. The excess discounts features that merely bunch together."
-        )
-    verdicts = [result.style.verdict] if result.style else []
-    place = "" if result.space == "style" else f"{SPACES[result.space].capitalize()}. "
-    caption(figure, [reading, *verdicts, place + result.verdict])
+    caption(figure, [reading(result)])
     return figure
 
 

@@ -1,1 +1,1 @@
-"""The HTML report: `analysis` computes it, `findings` words it and `build` lays it out."""
+"""The HTML report: each estimate gives its `parts`, and `build` lays them out."""

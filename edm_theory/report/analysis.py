@@ -1,23 +1,19 @@
 """Every estimate that a subject allows, with the reason for each that it does not."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, TypeVar, get_args
+from typing import Any
 
-from edm_theory.bound.certificates import Certificates, certificates
-from edm_theory.bound.estimate import Bound, bound
-from edm_theory.distances.estimate import Distances, distances
-from edm_theory.forecast.estimate import forecast
-from edm_theory.lipschitz.estimate import Lipschitz, lipschitz
-from edm_theory.maths.curves import Radius, Space
+from edm_theory.bound.certificates import Certificates
+from edm_theory.bound.estimate import Bound
+from edm_theory.distances.estimate import Distances
+from edm_theory.lipschitz.estimate import Lipschitz
+from edm_theory.maths.curves import Radius
 from edm_theory.maths.forecast import Forecast
-from edm_theory.radius.estimate import radius
-from edm_theory.radius.style_plane import StylePlane, style_plane
-from edm_train.features.errors import UnavailableError
+from edm_theory.radius.style_plane import StylePlane
+from edm_theory.report.parts import Part, Request, all_parts
 from edm_train.features.subject import Subject
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,54 +33,38 @@ class Analysis:
     left_out: dict[str, list[str]]
     """For each estimate, why all or part of it could not be computed."""
     findings: list[str] = field(default_factory=list)
+    others: dict[str, Any] = field(default_factory=dict)
+    """The results of the parts that have no field above."""
 
     @property
     def title(self) -> str:
         return self.name if self.target is None else f"{self.name}, target {self.target}"
 
-
-@dataclass
-class Attempts:
-    reasons: dict[str, list[str]] = field(default_factory=dict)
-
-    def first(self, name: str, *ways: Callable[[], T]) -> T | None:
-        """The first way that has what it needs. Bad input still stops the report."""
-        for way in ways:
-            try:
-                return way()
-            except UnavailableError as error:
-                if str(error) not in self.reasons.setdefault(name, []):
-                    self.reasons[name].append(str(error))
-        return None
+    def results(self) -> Iterator[tuple[Part[Any], Any]]:
+        """Each part with its result, which is None if it was left out."""
+        every = vars(self) | self.others
+        for part in all_parts():
+            found = every.get(part.key)
+            yield part, None if found == {} else found
 
 
-def analyse(subject: Subject, compared: int, seed: int | None, **draws: Any) -> Iterator[Analysis]:
-    """One analysis for each target. `draws` holds `max_synthetic` and `repeats`."""
-    shared = Attempts()
-    matrices = {
-        space: shared.first("distances", partial(distances, subject, space=space, seed=seed or 0))
-        for space in get_args(Space)
-    }
-    plane = shared.first("style_plane", partial(style_plane, subject, seed=seed))
-    constants = shared.first("lipschitz", partial(lipschitz, subject, seed=seed))
-    certify = partial(certificates, subject, compared=compared, seed=seed)
-    certified = shared.first("certificates", certify)
+def analyse(subject: Subject, compared: int, seed: int | None, **flags: Any) -> Iterator[Analysis]:
+    """One analysis for each target. `flags` holds the other fields of a `Request`."""
+
+    def compute(part: Part[Any], target: str | None) -> tuple[Any, list[str]]:
+        request = Request(subject, target, compared, seed, **flags)
+        return request.attempt(partial(part.compute, request)), request.left_out
+
+    parts, named = all_parts(), {each.name for each in fields(Analysis)}
+    shared = {part.key: compute(part, None) for part in parts if not part.per_target}
     targets: list[str | None] = [*subject.targets] or [None]
     for target in targets:
-        own = Attempts()
-        curves = partial(radius, subject, target=target, seed=seed, **draws)
-        fallbacks = partial(curves, space="style"), partial(curves, max_synthetic=0)
-        theorem = partial(bound, subject, target=target, compared=compared, seed=seed, **draws)
+        found = {part.key: shared.get(part.key) or compute(part, target) for part in parts}
         yield Analysis(
             name=subject.name,
             sources=subject.sources,
             target=target,
-            radius=own.first("radius", curves, *fallbacks),
-            style_plane=plane,
-            distances={space: matrix for space, matrix in matrices.items() if matrix},
-            lipschitz=constants,
-            bound=own.first("bound", theorem),
-            certificates=certified,
-            forecast=own.first("forecast", partial(forecast, subject, target=target)),
-            left_out=shared.reasons | own.reasons,
+            **{key: result for key, (result, _) in found.items() if key in named},
+            others={key: result for key, (result, _) in found.items() if key not in named},
+            left_out={key: reasons for key, (_, reasons) in found.items() if reasons},
         )

@@ -9,10 +9,11 @@ from edm_train.errors import InputError, unknown
 from edm_train.results import wording
 from edm_train.results.comparison import Comparison, Row, compare, spell, varying
 from edm_train.results.effective import departures
+from edm_train.results.entries import gain_entry, mean_entry
 from edm_train.results.estimates import Estimate
 from edm_train.results.finding import read_results, unfinished_runs
 from edm_train.results.roles import Roles, Settings
-from edm_train.results.sheets import Sheet, gain_entry, mean_entry
+from edm_train.tables import Table
 
 ByColumn = dict[str, Estimate | None]
 AVERAGE = "average"
@@ -38,7 +39,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Table:
+class Summary:
     title: str
     protocol: Settings
     notes: list[str]
@@ -48,7 +49,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Report:
-    tables: list[Table]
+    tables: list[Summary]
     unfinished: dict[str, str]
 
 
@@ -72,7 +73,7 @@ def report(
 
 def _table(
     comparison: Comparison, every: list[Comparison], metrics: Sequence[str], baseline: str | None
-) -> Table:
+) -> Summary:
     targets, runs = comparison.targets, comparison.runs
     columns = {target: [target] for target in targets}
     if len(targets) > 1:
@@ -108,7 +109,7 @@ def _table(
     if len(alike) > 1:
         title += f", protocol {alike.index(comparison) + 1} of {len(alike)}"
     notes = [wording.protocol_note(comparison, every), wording.selection_note(comparison)]
-    return Table(title, comparison.protocol, notes, lines, wording.gaps(comparison))
+    return Summary(title, comparison.protocol, notes, lines, wording.gaps(comparison))
 
 
 def _baseline(comparison: Comparison, row: Row, named: str | None) -> Row | None:
@@ -118,18 +119,18 @@ def _baseline(comparison: Comparison, row: Row, named: str | None) -> Row | None
     return base or next((other for other in others if other is not row), None)
 
 
-def sheets_of(report: Report) -> list[Sheet]:
+def sheets_of(report: Report) -> list[Table]:
     sheets = [sheet for table in report.tables for sheet in _sheets(table)]
     if report.unfinished:
-        sheets.append(Sheet("Unfinished runs", ["run", "state"], list(report.unfinished.items())))
+        sheets.append(Table("Unfinished runs", ["run", "state"], list(report.unfinished.items())))
     return sheets
 
 
-def _sheets(table: Table) -> Iterator[Sheet]:
+def _sheets(table: Summary) -> Iterator[Table]:
     for metric, columns in table.rows[0].means.items():
         title = f"{wording.METRICS[metric]}: {table.title}"
         means = [[r.name, *map(mean_entry, r.means[metric].values())] for r in table.rows]
-        yield Sheet(title, ["method", *columns], means, [*table.notes, wording.MEANS])
+        yield Table(title, ["method", *columns], means, [*table.notes, wording.MEANS])
         gains = [
             [row.name, row.baseline, *map(gain_entry, row.gains[metric].values())]
             for row in table.rows
@@ -137,20 +138,20 @@ def _sheets(table: Table) -> Iterator[Sheet]:
         ]
         if gains:
             head = ["method", "against", *columns]
-            yield Sheet(f"Paired differences. {title}", head, gains, [wording.GAINS])
+            yield Table(f"Paired differences. {title}", head, gains, [wording.GAINS])
     chosen = [
         [row.name, target, " ".join(spell(choice.chosen)), _how_chosen(choice)]
         for row in table.rows
         for target, choice in row.selection.items()
     ]
     if chosen:
-        yield Sheet(f"Settings: {table.title}", ["method", "target", "settings", "chosen"], chosen)
+        yield Table(f"Settings: {table.title}", ["method", "target", "settings", "chosen"], chosen)
     missing = [
         [name, "; ".join(f"{t}: {wording.seeds_in_words(seeds)}" for t, seeds in absent.items())]
         for name, absent in table.missing.items()
     ]
     if missing:
-        yield Sheet(f"Missing runs: {table.title}", ["method", "lacks"], missing)
+        yield Table(f"Missing runs: {table.title}", ["method", "lacks"], missing)
 
 
 def _how_chosen(choice: Choice) -> str:

@@ -4,7 +4,7 @@ import re
 import shutil
 import socket
 import subprocess
-from dataclasses import replace
+import sys
 from functools import partial
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -13,7 +13,7 @@ import pytest
 
 from edm_theory import demo
 from edm_theory.api import from_checkpoint, from_features, write_report
-from edm_theory.report import reuse
+from edm_theory.registry import ESTIMATES
 from edm_train import Config, fit
 
 TARGET = "<img src=x onerror=alert(1)>"
@@ -72,22 +72,19 @@ def test_findings_open_the_page_and_every_part_is_there(hostile):
     assert "chance alone can move a forecast" in page.text
 
 
-def test_a_report_is_reused_only_for_the_same_question(hostile, tmp_path, monkeypatch):
-    def report(subject, **changes):
-        settings = {"max_synthetic": 1, "repeats": 2} | changes
-        return write_report([subject], tmp_path / "again.html", **settings).analyses
-
-    asked = []
-    monkeypatch.setattr("edm_theory.report.build.draw", lambda *panels: [])
-    monkeypatch.setattr(reuse, "analyse", lambda subject, **_: asked.append(subject) or [])
-    subject = from_checkpoint(hostile.path.parent / "run")
-    assert report(subject) == hostile.analyses and not asked
-    report(subject, seed=1)
-    report(replace(subject, label=subject.label[::-1]))
-    report(replace(subject, weights_key="retrained"))
-    monkeypatch.setattr(reuse, "code", lambda: ["a new release"])
-    report(subject)
-    assert len(asked) == 4
+def test_a_new_estimate_is_one_folder_and_one_line(edm_theory, npz, tmp_path, monkeypatch):
+    (folder := tmp_path / "rows").mkdir()
+    (folder / "section.py").write_text(
+        "from edm_theory.report.parts import Part, Section\n"
+        "PARTS = [Part(key='rows', heading='How many rows', compute=lambda r: len(r.subject.label),"
+        " section=lambda count, _: Section(f'There are {count}.'))]"
+    )
+    monkeypatch.setattr("edm_theory.__path__", [*sys.modules["edm_theory"].__path__, str(tmp_path)])
+    monkeypatch.setitem(ESTIMATES, "rows", "The number of rows")
+    bare = npz(features=[[0.0], [1], [2], [3]] * 2, domain=["a"] * 4 + ["b"] * 4)
+    (found,) = edm_theory("report", "--features", bare, "--json")["analyses"]
+    assert found["others"] == {"rows": 8}
+    assert "How many rows\nThere are 8." in Page((tmp_path / "report.html").read_text()).text
 
 
 def test_a_browser_loads_it_without_a_request_or_an_error(hostile, tmp_path):

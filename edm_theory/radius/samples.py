@@ -1,7 +1,6 @@
 """A few source images in each curve's styles, above the target's, to judge by eye."""
 
 import io
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,20 +9,13 @@ from torch import Tensor
 
 from edm_theory.maths.curves import title
 from edm_theory.radius.estimate import STYLE_CURVES
+from edm_theory.report.parts import Strip
 from edm_train.features.extractor import Extractor
 from edm_train.features.subject import Subject
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
 
 COLUMNS, LARGEST_SIDE = 8, 128
-
-
-@dataclass(frozen=True)
-class Strip:
-    name: str
-    pictures: list[bytes]
-    """PNG files."""
-    captions: list[str]
 
 
 def sample_strips(subject: Subject, target: str | None, seed: int | None) -> list[Strip]:

@@ -1,0 +1,67 @@
+"""The distances in the report."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import get_args
+
+from edm_theory.distances.estimate import Distances, distances
+from edm_theory.distances.figure import plot_distances
+from edm_theory.distances.words import distances_tables
+from edm_theory.maths.curves import Space
+from edm_theory.report.analysis import Analysis
+from edm_theory.report.parts import Part, Request, Section
+
+Matrices = dict[str, Distances]
+
+
+def compute(request: Request) -> Matrices:
+    within = partial(distances, request.subject, seed=request.seed or 0)
+    found = {space: request.attempt(partial(within, space=space)) for space in get_args(Space)}
+    return {space: matrix for space, matrix in found.items() if matrix}
+
+
+def nearest_source(analysis: Analysis) -> tuple[float, str] | None:
+    """In floors, which compare feature distances between samples of one size."""
+    if analysis.target is None or (matrix := analysis.distances.get("features")) is None:
+        return None
+    row = dict(
+        zip(matrix.domains, matrix.in_floors[matrix.domains.index(analysis.target)], strict=True)
+    )
+    return min(((row[s], s) for s in analysis.sources if math.isfinite(row[s])), default=None)
+
+
+def findings(matrices: Matrices, analysis: Analysis) -> Iterator[str]:
+    if nearest := nearest_source(analysis):
+        yield (
+            f"To this model, {analysis.target} lies {nearest[0]:.2f} times as far from its nearest "
+            f"source, {nearest[1]}, as two samples of one domain lie apart (estimate)."
+        )
+
+
+def section(matrices: Matrices, analysis: Analysis) -> Section:
+    return Section(
+        next(findings(matrices, analysis), "Darker cells are domains that differ more."),
+        [partial(plot_distances, matrix) for matrix in matrices.values()],
+        "Two samples of one domain also differ, so read each cell against the diagonal.",
+        [table for matrix in matrices.values() for table in distances_tables(matrix)],
+        "A domain is its colour statistics, its features, or linear heads fitted to its features "
+        "and labels.",
+    )
+
+
+def cells(matrices: Matrices, analysis: Analysis) -> dict[str, str]:
+    nearest = nearest_source(analysis)
+    return {"To the nearest source, in floors (estimate)": f"{nearest[0]:.2f}"} if nearest else {}
+
+
+PARTS = [
+    Part(
+        key="distances",
+        heading="How far apart the domains are",
+        compute=compute,
+        section=section,
+        findings=findings,
+        cells=cells,
+    )
+]

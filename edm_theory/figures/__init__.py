@@ -1,1 +1,0 @@
-"""Figures of the results. `theme` has the look that they share."""

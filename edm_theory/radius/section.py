@@ -1,0 +1,79 @@
+"""The radius and the style plane in the report."""
+
+from functools import partial
+
+from edm_theory.maths.curves import Radius, title
+from edm_theory.maths.verdict import SENTENCES
+from edm_theory.radius.estimate import radius
+from edm_theory.radius.figure import plot_style_plane, radius_panels, reading
+from edm_theory.radius.samples import sample_strips
+from edm_theory.radius.style_plane import StylePlane, style_plane
+from edm_theory.radius.words import radius_findings, radius_tables
+from edm_theory.report.analysis import Analysis
+from edm_theory.report.parts import Part, Request, Section
+
+OPENINGS = {
+    "reaches": "Yes: {}'s styles bring the training domains closer to the target.",
+    "bunched": "Perhaps: {}'s styles seem closer to the target, but may only bunch the features.",
+    "no fall": "Not that the data can show: to this model, {}'s styles come no closer to it.",
+}
+
+
+def compute(request: Request) -> Radius | None:
+    curves = partial(
+        radius,
+        request.subject,
+        target=request.target,
+        max_synthetic=request.max_synthetic,
+        repeats=request.repeats,
+        seed=request.seed,
+    )
+    return request.attempt(curves, partial(curves, space="style"), partial(curves, max_synthetic=0))
+
+
+def section(result: Radius, analysis: Analysis) -> Section:
+    verdicts = (OPENINGS[c.outcome].format(title(n)) for n, c in result.against_control.items())
+    return Section(
+        next(verdicts, "Not known: no restyled images were scored by this model."),
+        radius_panels(result),
+        reading(result),
+        radius_tables(result),
+        "Style space shows what the augmentation does to colour statistics, and feature space "
+        "whether that matters to this model. The control adds unchanged source images; the excess "
+        "discounts features that merely bunch together. Intervals are over random draws, for "
+        "these weights and images. Sample images are clipped for the screen only.",
+    )
+
+
+def cells(result: Radius, analysis: Analysis) -> dict[str, str]:
+    found = result.against_control.items()
+    return {f"{title(name)} against the control": SENTENCES[c.outcome] for name, c in found}
+
+
+def plane_section(plane: StylePlane, analysis: Analysis) -> Section:
+    return Section(
+        "A target outside an outline differs in brightness or contrast from every blend of the "
+        "domains inside it.",
+        [partial(plot_style_plane, plane)],
+        "Each small mark is one synthetic domain. This view averages colour away.",
+    )
+
+
+PARTS = [
+    Part(
+        key="radius",
+        heading="Do synthetic domains reach the target?",
+        per_target=True,
+        compute=compute,
+        section=section,
+        findings=lambda result, _: radius_findings(result),
+        cells=cells,
+        strips=lambda _, request: sample_strips(request.subject, request.target, request.seed),
+    ),
+    Part(
+        key="style_plane",
+        heading="Where the styles lie",
+        compute=lambda request: style_plane(request.subject, seed=request.seed),
+        section=plane_section,
+    ),
+]

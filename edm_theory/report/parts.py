@@ -1,0 +1,85 @@
+"""What an estimate gives to the report. Its folder's `section.py` lists its `PARTS`."""
+
+import importlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from edm_theory.registry import ESTIMATES
+from edm_theory.theme import Panel
+from edm_train.features.errors import UnavailableError
+from edm_train.features.subject import Subject
+from edm_train.tables import Table
+
+if TYPE_CHECKING:
+    from edm_theory.report.analysis import Analysis
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The model and target to report on, and the report's flags."""
+
+    subject: Subject
+    target: str | None = None
+    compared: int = 1
+    seed: int | None = None
+    max_synthetic: int | None = None
+    repeats: int | None = None
+    left_out: list[str] = field(default_factory=list)
+    """Why all or some of the part in hand could not be computed."""
+
+    def attempt(self, *ways: Callable[[], T]) -> T | None:
+        """The result of the first way that has what it needs. Bad input still stops the report."""
+        for way in ways:
+            try:
+                return way()
+            except UnavailableError as error:
+                if str(error) not in self.left_out:
+                    self.left_out.append(str(error))
+        return None
+
+
+@dataclass(frozen=True)
+class Section:
+    opening: str
+    """One plain sentence that answers the heading."""
+    panels: Sequence[Panel] = ()
+    caption: str = ""
+    """One line under the panels."""
+    tables: Sequence[Table] = ()
+    method: str = ""
+    """How the numbers were obtained, shown with the tables."""
+
+
+@dataclass(frozen=True)
+class Strip:
+    """A row of sample images."""
+
+    name: str
+    pictures: list[bytes]
+    """PNG files."""
+    captions: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part(Generic[T]):
+    key: str
+    """The result's name in `Analysis` and in the JSON."""
+    heading: str
+    compute: Callable[[Request], T | None]
+    """Raises `UnavailableError` if the subject lacks something that it needs."""
+    section: Callable[[T, "Analysis"], Section]
+    per_target: bool = False
+    """Otherwise it is computed once for a model, with no target in the request."""
+    findings: Callable[[T, "Analysis"], Iterable[str]] = lambda *_: ()
+    """Sentences for `Analysis.findings`."""
+    cells: Callable[[T, "Analysis"], Mapping[str, str]] = lambda *_: {}
+    """Its rows in the table that compares models."""
+    strips: Callable[[T, Request], Sequence[Strip]] = lambda *_: ()
+
+
+def all_parts() -> list[Part[Any]]:
+    modules = (importlib.import_module(f"edm_theory.{name}.section") for name in ESTIMATES)
+    return [part for module in modules for part in module.PARTS]
