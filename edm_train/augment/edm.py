@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from edm_train.augment.styles import Mode, StyleSampler, require_two_domains
+from edm_train.augment.styles import SMALLEST_VARIANCE, Mode, StyleSampler, require_two_domains
 from edm_train.errors import InputError
 from edm_train.randomness import stream
 
-SMALLEST_VARIANCE = 1e-8
 CACHED_VALUES = 2_000_000
 
 

@@ -5,6 +5,7 @@ the data, so they are drawn on the host and nothing is read back from the device
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -21,6 +22,7 @@ Mode = Literal["edm", "inter", "edm-wide", "jitter"]
 # Chosen after seeing PACS's styles, and frozen so that they cannot be tuned to a target.
 WIDE_MEAN_ETA, WIDE_STD_ETA = 0.5, 0.9
 JITTER_REFERENCE_DRAWS = 2048
+SMALLEST_VARIANCE = 1e-8
 SMALLEST_INVERTIBLE_TAIL = 1e-200
 
 
@@ -30,6 +32,43 @@ class Style:
 
     mean: np.ndarray
     std: np.ndarray
+
+
+StyleGenerator = Callable[[Style, np.random.Generator], Style]
+"""Draws one style of shape (C,) from the sources' styles of shape (N, C)."""
+
+
+def image_styles(images: Tensor) -> Tensor:
+    """B × 2C: each image's channel means and then deviations."""
+    pixels = images.flatten(2).contiguous()
+    mean = pixels.mean(dim=2)
+    return torch.cat([mean, (pixels - mean[..., None]).square().mean(dim=2).sqrt()], dim=1)
+
+
+def pooled_style(images: np.ndarray) -> np.ndarray:
+    """A domain's style from its images' own, each a row of C means and then C deviations."""
+    means, deviations = np.split(np.asarray(images, dtype=np.float64), 2, axis=1)
+    variance = np.square(deviations).mean(axis=0) + means.var(axis=0)
+    return np.concatenate([means.mean(axis=0), np.sqrt(variance.clip(min=SMALLEST_VARIANCE))])
+
+
+def draw_styles(
+    generator: StyleGenerator, sources: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """`count` × 2C styles, from the sources' N × 2C."""
+    given = Style(*np.split(sources.copy(), 2, axis=1))
+    styles = np.empty((count, sources.shape[1]))
+    for row in styles:
+        style = generator(given, rng)
+        if not np.shape(style.mean) == np.shape(style.std) == given.mean.shape[1:]:
+            raise InputError(
+                f"A style generator must return {given.mean.shape[1]} means and deviations, "
+                f"not shapes {np.shape(style.mean)} and {np.shape(style.std)}."
+            )
+        row[:] = *style.mean, *style.std
+    if not np.isfinite(styles).all() or (styles[:, given.mean.shape[1] :] < 0).any():
+        raise InputError("A style generator returned NaN, infinity or a negative deviation.")
+    return styles
 
 
 @dataclass(frozen=True)

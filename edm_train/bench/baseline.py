@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from edm_train.augment import SourceImages, find_augmentation
+from edm_train.augment.edm import EDM
 from edm_train.bench.literal_edm import LiteralEDM, draw_by_rejection
 from edm_train.config import Config
 from edm_train.data.catalog import Catalog
@@ -19,9 +21,9 @@ from edm_train.data.partition import Part, Task
 from edm_train.data.store import read_image
 from edm_train.methods import Step
 from edm_train.methods.batch import Batch
-from edm_train.models.preprocessing import Preprocessing
+from edm_train.models.preprocessing import Preprocessing, unit_range
 from edm_train.training.optimizer import torch_optimizer
-from edm_train.training.step import RESTYLING, build_method
+from edm_train.training.step import build_method
 
 WORKERS_PER_SOURCE = 4
 
@@ -48,7 +50,7 @@ def _own_catalog(data: str, process: int) -> Catalog:
 class Files(Dataset):
     def __init__(self, config: Config, preprocessing: Preprocessing) -> None:
         self.data, self.transform = config.data, pil_transform(config, preprocessing)
-        self.versions = 2 if config.augment == "double" else 1
+        self.versions = 1 + find_augmentation(config.augment, config.plugin).recrops
 
     def __getitem__(self, item: tuple[int, int, int]) -> tuple[list[Tensor], int, int]:
         row, label, domain = item
@@ -72,6 +74,8 @@ class Baseline:
         self.rng = np.random.default_rng(config.seed)
         self.method = build_method(config, task, bfloat16=False).to(device)
         self.optimizer = torch_optimizer(self.method.parameter_groups(), config, fused=None)
+        sources = SourceImages([part.rows for part in parts], self._read, preprocessing)
+        self.augmentation = find_augmentation(config.augment, config.plugin)(config, sources)
         self.edm = LiteralEDM(len(parts), config.edm_momentum)
         loader = DataLoader(
             Files(config, preprocessing),
@@ -89,6 +93,12 @@ class Baseline:
         self.optimizer.step()
         return loss.detach().cpu()  # Such loops log the loss at every step.
 
+    def _read(self, rows: np.ndarray) -> Tensor:
+        catalog = _own_catalog(self.config.data, os.getpid())
+        preprocessing = self.augmentation.sources.preprocessing
+        views = np.stack([preprocessing.view(read_image(catalog, row)) for row in rows])
+        return preprocessing.normalise(unit_range(torch.from_numpy(views).to(self.device)))
+
     def _items(self) -> Iterator[list[tuple[int, int, int]]]:
         while True:
             yield [
@@ -102,10 +112,14 @@ class Baseline:
         versions, *rest = next(self.loader)
         labels, domains, images, *second = (t.to(self.device) for t in (*rest, *versions))
         batch = Batch(images, labels, domains, (config.batch_size,) * count, count)
-        if config.augment not in RESTYLING:
-            return batch.with_synthetic(second[0]) if second else batch
+        augmentation = self.augmentation
+        if not augmentation.adds_domain:
+            return batch
+        if not isinstance(augmentation.state, EDM):
+            copies = second[0] if second else images
+            return batch.with_synthetic(augmentation.in_training(copies, domains, self.rng))
         shares = None
-        if config.augment != "inter":
+        if "alpha_extra" in augmentation.settings:
             draw = functools.partial(draw_by_rejection, alpha=config.alpha_extra, eta=config.eta)
             shares = np.stack([draw(count, own, rng=self.rng) for own in range(count)])
         mix = self.rng.dirichlet([config.alpha_inter] * count)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from scipy.special import betainc
 
+from edm_train.augment import find_augmentation
 from edm_train.augment.edm import EDM
 from edm_train.augment.styles import Style, StyleSampler
 from edm_train.bench.baseline import Baseline
@@ -22,7 +23,7 @@ from edm_train.data.discover import open_catalog
 from edm_train.devices import describe, resolve_device
 from edm_train.errors import InputError
 from edm_train.training.processes import Processes
-from edm_train.training.step import RESTYLING, Learner
+from edm_train.training.step import Learner
 from edm_train.training.trainer import prepare_data, resolve
 
 PHASES = "input", "edm", "model", "optimiser"
@@ -119,7 +120,7 @@ def _time_edm(device: torch.device) -> dict[str, float]:
 
 
 def _require_feasible_rejection(config: Config, sources: int) -> None:
-    if config.augment in RESTYLING - {"inter"}:
+    if "alpha_extra" in find_augmentation(config.augment).settings:
         chance = betainc((sources - 1) * config.alpha_extra, config.alpha_extra, 1 - config.eta)
         if chance * MOST_REJECTIONS < sources:
             raise InputError(

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from edm_train.config.presets import PRESETS
 from edm_train.config.settings import Config, configure, read_config_file
 from edm_train.errors import InputError, unknown
+from edm_train.plugins import load_plugin
 
 
 def parse_run_flags(
@@ -30,7 +31,9 @@ def parse_run_flags(
     names = [word.partition("=")[0].replace("_", "-") for word in argv if word.startswith("--")]
     # Methods import torch, which takes seconds, so only when their flags are wanted.
     if "-h" in argv or any(name == "--help" or "." in name for name in names):
-        fields |= _method_flags(known.plugin or from_file.get("plugin"))
+        if plugin := known.plugin or from_file.get("plugin"):
+            load_plugin(plugin)
+        fields |= _registered_flags()
     valid = [f"--{name}".replace("_", "-") for name in (*fields, "help")]
     for name in names:
         if name not in valid and name.replace("--no-", "--", 1) not in valid:
@@ -71,12 +74,14 @@ def _flags(model: type[BaseModel], presets: dict[str, dict[str, Any]]) -> dict[s
     return flags
 
 
-def _method_flags(plugin: str | None) -> dict[str, Any]:
-    from edm_train.methods.registry import METHODS, load_plugin
+def _registered_flags() -> dict[str, Any]:
+    """Each method's settings, and --augment with the names that it takes."""
+    from edm_train.augment import AUGMENTATIONS
+    from edm_train.methods import METHODS
 
-    if plugin:
-        load_plugin(Path(plugin))
-    return {
+    augment = Config.model_fields["augment"]
+    text = f"The synthetic copy of each batch: {', '.join(AUGMENTATIONS)}."
+    return {"augment": flag(str, text, f"(default: {augment.default})")} | {
         f"{name}.{setting}": annotation
         for name, method in METHODS.items()
         for setting, annotation in _flags(method.Settings, {}).items()

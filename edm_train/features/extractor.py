@@ -10,12 +10,13 @@ from scipy.special import softmax
 from torch import Tensor, nn
 
 from edm_train.augment.edm import restyle
+from edm_train.augment.styles import draw_styles, image_styles
 from edm_train.console import progress
 from edm_train.data.run_data import batch_size_for
 from edm_train.errors import InputError
 from edm_train.features.cache import cached, digest
 from edm_train.features.errors import UnavailableError
-from edm_train.features.folds import Design, draw_styles
+from edm_train.features.folds import Design
 from edm_train.features.subject import TAIL_STYLES, Column, Curve, Subject, Trials
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
@@ -161,9 +162,3 @@ class Extractor(Subject):
             tail_wrong=p.argmax(axis=2) != self.label[sample],
             tail_loss=1 - p[:, np.arange(len(sample)), self.label[sample]].mean(axis=1),
         )
-
-
-def image_styles(images: Tensor) -> Tensor:
-    pixels = images.flatten(2).contiguous()
-    mean = pixels.mean(dim=2)
-    return torch.cat([mean, (pixels - mean[..., None]).square().mean(dim=2).sqrt()], dim=1)

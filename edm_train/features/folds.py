@@ -1,21 +1,19 @@
 """The random draws behind the radius: two disjoint folds, each domain's sample, and styles."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
-from edm_train.augment.edm import SMALLEST_VARIANCE
-from edm_train.augment.styles import Style, StyleSampler
+from edm_train.augment.styles import StyleGenerator, StyleSampler
+from edm_train.augment.styles import draw_styles as draw_styles
+from edm_train.augment.styles import pooled_style as pooled_style
 from edm_train.errors import InputError
 from edm_train.features.errors import UnavailableError
 
 FEWEST_IMAGES = 4
-
-StyleGenerator = Callable[[Style, np.random.Generator], Style]
-"""Draws one style of shape (C,) from the sources' styles of shape (N, C)."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,29 +82,3 @@ def draw_folds(
 
     synthetic = np.array([[sample(0), sample(1)] for _ in range(design.synthetic)], dtype=int)
     return Folds(np.stack([own[:, :size] for own in halves]), synthetic.reshape(-1, 2, size))
-
-
-def pooled_style(images: np.ndarray) -> np.ndarray:
-    """A domain's style from its images' own, each a row of C means and then C deviations."""
-    means, deviations = np.split(np.asarray(images, dtype=np.float64), 2, axis=1)
-    variance = np.square(deviations).mean(axis=0) + means.var(axis=0)
-    return np.concatenate([means.mean(axis=0), np.sqrt(variance.clip(min=SMALLEST_VARIANCE))])
-
-
-def draw_styles(
-    generator: StyleGenerator, sources: np.ndarray, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """`count` × 2C styles, from the sources' N × 2C."""
-    given = Style(*np.split(sources.copy(), 2, axis=1))
-    styles = np.empty((count, sources.shape[1]))
-    for row in styles:
-        style = generator(given, rng)
-        if not np.shape(style.mean) == np.shape(style.std) == given.mean.shape[1:]:
-            raise InputError(
-                f"A style generator must return {given.mean.shape[1]} means and deviations, "
-                f"not shapes {np.shape(style.mean)} and {np.shape(style.std)}."
-            )
-        row[:] = *style.mean, *style.std
-    if not np.isfinite(styles).all() or (styles[:, given.mean.shape[1] :] < 0).any():
-        raise InputError("A style generator returned NaN, infinity or a negative deviation.")
-    return styles

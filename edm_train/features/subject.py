@@ -8,15 +8,10 @@ from typing import Literal
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
+from edm_train.augment.styles import StyleGenerator, pooled_style
 from edm_train.errors import InputError, unknown
 from edm_train.features.errors import UnavailableError
-from edm_train.features.folds import (
-    Design,
-    Folds,
-    StyleGenerator,
-    draw_folds,
-    pooled_style,
-)
+from edm_train.features.folds import Design, Folds, draw_folds
 from edm_train.randomness import stream
 
 Column = Literal["features", "logits", "style"]

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edm_train.augment.edm import EDM
-from edm_train.augment.styles import require_two_domains
+from edm_train.augment import AUGMENTATIONS, Restyling, SourceImages, find_augmentation
 from edm_train.config import Config
 from edm_train.console import warn
 from edm_train.data.partition import Task
@@ -26,7 +25,7 @@ from edm_train.training.batches import Batches
 from edm_train.training.optimizer import Optimizer, rate_factor
 from edm_train.training.processes import Processes
 
-RESTYLING = frozenset({"inter", "edm", "edm-wide", "jitter"})
+RESTYLING = frozenset(name for name, cls in AUGMENTATIONS.items() if issubclass(cls, Restyling))
 COMPILER_TRIAL_STEPS = 3
 """Code is generated, and CUDA graphs are recorded, during the first few calls."""
 
@@ -34,8 +33,7 @@ COMPILER_TRIAL_STEPS = 3
 def check_method(config: Config, task: Task, processes: Processes) -> None:
     """Refuse what cannot train, before any image is decoded."""
     method, sources = find_method(config.method, config.plugin), len(task.sources)
-    if config.augment in RESTYLING:
-        require_two_domains(sources)
+    find_augmentation(config.augment, config.plugin).require_sources(sources)
     if sources < method.min_sources:
         raise InputError(
             f"{method.name} needs at least {method.min_sources} source domains, but has {sources}. "
@@ -70,7 +68,12 @@ class Learner:
             speed_up_small_maps(self.method)
         self.optimizer = Optimizer(self.method.parameter_groups(), config)
         self.batches = Batches(sources, config, processes, device, compiled)
-        self.edm = _build_edm(config, len(task.sources)).to(device) if self.restyles else None
+        augmentation = find_augmentation(config.augment, config.plugin)
+        self.augmentation = augmentation(config, SourceImages.of(sources, device))
+        self.edm = self.augmentation.state
+        """The augmentation's running state, which runs save under this name."""
+        if self.edm is not None:
+            self.edm.to(device)
         self.replays_graphs = compiled and self.method.compilable and device.type == "cuda"
         if compiled and self.method.compilable:
             mode = "reduce-overhead" if self.replays_graphs else None
@@ -79,10 +82,6 @@ class Learner:
         self._trial_steps = COMPILER_TRIAL_STEPS if compiled else 0
         self.phase: Callable[[str], AbstractContextManager[Any]] = nullcontext
         """Entered around each part of a step, for a benchmark to time them."""
-
-    @property
-    def restyles(self) -> bool:
-        return self.config.augment in RESTYLING
 
     def step(self, index: int) -> Tensor:
         """Take step `index`, and return its loss without waiting for the device."""
@@ -123,14 +122,16 @@ class Learner:
         return loss
 
     def batch(self, index: int, draw: int = 0) -> Batch:
+        augmentation = self.augmentation
         with self.phase("input"):
             batch = self.batches.batch(index, draw)
-            if self.config.augment == "double":
-                return batch.with_synthetic(self.batches.batch(index, draw, version=1).images)
-        if self.edm is None:
-            return batch
+            if not augmentation.adds_domain:
+                return batch
+            copy = self.batches.batch(index, draw, version=1) if augmentation.recrops else batch
         with self.phase("edm"):
-            return batch.with_synthetic(self.edm(batch.images, batch.domains))
+            # No rank in the stream, so that all processes draw the same synthetic domain.
+            rng = stream(self.config.seed, "synthetic domain", index, draw)
+            return batch.with_synthetic(augmentation.in_training(copy.images, copy.domains, rng))
 
     def seed_torch(self, index: int) -> None:
         """Make dropout and the like depend on the step alone, so that a resumed run matches."""
@@ -146,15 +147,3 @@ def build_method(config: Config, task: Task, bfloat16: bool) -> Method:
     torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
     # A method applies its BatchNorm policy in `train`.
     return method(method.Settings(**config.method_settings), context).train()
-
-
-def _build_edm(config: Config, num_domains: int) -> EDM:
-    return EDM(
-        num_domains,
-        config.augment,  # type: ignore[arg-type]
-        config.eta,
-        config.edm_momentum,
-        config.alpha_inter,
-        config.alpha_extra,
-        derived_seed(config.seed, "styles"),
-    )

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from torch.testing import assert_close
 
+from edm_train import plugins
 from edm_train.errors import InputError
 from edm_train.methods import METHODS, find_method
 from tests.edm_train.methods.workbench import build, make_batch, take_step
@@ -13,7 +14,8 @@ EXAMPLE = Path(__file__).parents[3] / "examples" / "custom_method.py"
 
 
 @pytest.fixture(autouse=True)
-def forget_plugins():
+def forget_plugins(monkeypatch):
+    monkeypatch.setattr(plugins, "_loaded", {})
     before = set(METHODS)
     yield
     for name in set(METHODS) - before:

@@ -1,0 +1,78 @@
+"""Augmentations that only change each channel's mean and deviation, as EDM does."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edm_train.augment.base import Augmentation, SyntheticDomain
+from edm_train.augment.edm import EDM, restyle
+from edm_train.augment.registry import register
+from edm_train.augment.sources import SourceImages
+from edm_train.augment.styles import Style, draw_styles
+from edm_train.config import Config
+from edm_train.devices import upload
+from edm_train.errors import InputError
+from edm_train.randomness import derived_seed
+
+
+class Restyling(Augmentation):
+    """Subclass it with a `draw_style`. Its domains are points of style space, too."""
+
+    def draw_style(self, sources: Style, rng: np.random.Generator) -> Style:
+        """One style of shape (C,), from the sources' styles of shape (N, C)."""
+        raise InputError(f"{type(self).__name__} needs a method draw_style(sources, rng).")
+
+    def new_domain(self, rng: np.random.Generator) -> SyntheticDomain:
+        return SyntheticDomain(draw_styles(self.draw_style, self.sources.styles, 1, rng)[0])
+
+    def apply(self, images: Tensor, domains: Tensor, new: SyntheticDomain) -> Tensor:
+        styles = torch.from_numpy(np.vstack([self.sources.styles, new.parameters]))
+        styles = upload(styles.to(images.dtype), images.device)
+        own = styles[domains.to(images.device)]
+        return restyle(images, *own.chunk(2, dim=1), *styles[-1].chunk(2))
+
+
+@register
+class ExtrapolatedStyles(Restyling):
+    """EDM: colour statistics extrapolated beyond the sources', and then mixed."""
+
+    name = "edm"
+    min_sources = 2
+    settings = ("eta", "alpha_extra", "alpha_inter", "edm_momentum")
+    state: EDM
+
+    def __init__(self, config: Config, sources: SourceImages) -> None:
+        super().__init__(config, sources)
+        alphas = config.alpha_inter, config.alpha_extra
+        seed = derived_seed(config.seed, "styles")
+        self.state = EDM(len(sources), self.name, config.eta, config.edm_momentum, *alphas, seed)  # type: ignore[arg-type]
+
+    def draw_style(self, sources: Style, rng: np.random.Generator) -> Style:
+        return self.state.sampler.draw(sources, rng)
+
+    def in_training(self, images: Tensor, domains: Tensor, rng: np.random.Generator) -> Tensor:
+        # As in the paper, training follows running averages of its batches' styles.
+        return self.state(images, domains)
+
+
+@register
+class InterpolatedStyles(ExtrapolatedStyles):
+    """The sources' colour statistics mixed, without extrapolation."""
+
+    name = "inter"
+    settings = ("alpha_inter", "edm_momentum")
+
+
+@register
+class WideStyles(ExtrapolatedStyles):
+    """EDM with mean and contrast drawn separately, and the mean extrapolated further."""
+
+    name = "edm-wide"
+    settings = ("alpha_extra", "alpha_inter", "edm_momentum")
+
+
+@register
+class JitteredStyles(ExtrapolatedStyles):
+    """Random colour statistics with EDM's spread."""
+
+    name = "jitter"
