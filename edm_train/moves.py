@@ -55,7 +55,11 @@ MOVES: dict[str, list[str]] = {
     "edm_train.sweeps.finding": ["edm_train.results.finding"],
     "edm_train.sweeps.report": ["edm_train.results.report"],
     "edm_train.sweeps.roles": ["edm_train.results.roles"],
-    "edm_train.sweeps.sheets": ["edm_train.results.sheets"],
+    "edm_train.sweeps.sheets": ["edm_train.tables", "edm_train.results.entries"],
+    "edm_train.sweeps.sheets:Sheet": ["edm_train.tables:Table"],
+    "edm_train.sweeps.sheets:print_sheets": ["edm_train.tables:print_tables"],
+    "edm_train.sweeps.sheets:write_sheets": ["edm_train.tables:write_tables"],
+    "edm_train.results.report:Table": ["edm_train.results.report:Summary"],
     "edm_train.sweeps.wording": ["edm_train.results.wording"],
     "edm_train.tensor_files": ["edm_train.runs.tensor_files"],
     "edm_train.tiny": ["edm_train.models.tiny"],
@@ -71,6 +75,10 @@ MOVES: dict[str, list[str]] = {
     "edm_theory.estimates.lipschitz": ["edm_theory.lipschitz.estimate"],
     "edm_theory.estimates.radius": ["edm_theory.radius.estimate"],
     "edm_theory.estimates.style_plane": ["edm_theory.radius.style_plane"],
+    "edm_theory.figures": [],
+    "edm_theory.figures.estimates": [
+        f"edm_theory.{name}.figure" for name in ("distances", "bound", "forecast")
+    ],
     "edm_theory.figures.radius": ["edm_theory.radius.figure"],
     "edm_theory.figures.theme": ["edm_theory.theme"],
     "edm_theory.forecast": ["edm_theory.forecast.__main__"],
@@ -79,10 +87,17 @@ MOVES: dict[str, list[str]] = {
     "edm_theory.page.analysis": ["edm_theory.report.analysis"],
     "edm_theory.page.build": ["edm_theory.report.build"],
     "edm_theory.page.findings": ["edm_theory.report.findings"],
-    "edm_theory.page.reuse": ["edm_theory.report.reuse"],
-    "edm_theory.page.samples": ["edm_theory.report.samples"],
+    "edm_theory.page.reuse": [],
+    "edm_theory.page.samples": ["edm_theory.radius.samples"],
     "edm_theory.radius": ["edm_theory.radius.__main__"],
     "edm_theory.report": ["edm_theory.report.__main__"],
+    "edm_theory.report.build": ["edm_theory.report.parts"],
+    "edm_theory.report.findings": ["edm_theory.distances.section"],
+    "edm_theory.report.findings:on_radius": ["edm_theory.radius.words:radius_findings"],
+    "edm_theory.tables": [
+        f"edm_theory.{name}.words"
+        for name in ("radius", "distances", "bound", "forecast", "lipschitz")
+    ],
 }
 """A module, to those that now hold its names; or `module:name`, to its new `module:name`."""
 

@@ -9,7 +9,7 @@ from edm_train.commands.dispatch import print_json, run
 from edm_train.console import note
 from edm_train.results.report import report, sheets_of
 from edm_train.results.roles import Roles
-from edm_train.results.sheets import print_sheets, write_sheets
+from edm_train.tables import print_tables, write_tables
 
 
 def command(
@@ -41,12 +41,12 @@ def command(
     found = report(folder, Roles(_names(select), _names(rows)), metric, baseline)
     sheets = sheets_of(found)
     if out:
-        write_sheets(sheets, out / "results")
+        write_tables(sheets, out / "results")
         note(f"Wrote results.md, results.csv and results.tex in {out}")
     if json:
         print_json(found)
     else:
-        print_sheets(sheets)
+        print_tables(sheets)
 
 
 def _names(given: Sequence[str]) -> list[str]:
