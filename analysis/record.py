@@ -16,6 +16,7 @@ from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, ra
 from edm_theory.bound.words import versions
 from edm_theory.maths.theorem import Terms
 from edm_theory.radius.estimate import STYLE_CURVES
+from edm_train.augment import AUGMENTATIONS, Restyling
 from edm_train.commands.dispatch import run
 from edm_train.console import note, say
 from edm_train.errors import InputError
@@ -26,7 +27,6 @@ from edm_train.results.effective import data_name, file_name
 from edm_train.results.finding import finished_runs
 from edm_train.results.roles import settings_of
 from edm_train.runs.result import Result, read_result
-from edm_train.training.step import RESTYLING
 
 REPEATS = 3
 DIGITS = 5
@@ -69,7 +69,8 @@ def record_runs(
 def reduce_run(result: Result, subject: Subject, data_copy: str | None) -> dict[str, Any]:
     config = result.config
     subject.name = "The run"  # Its path must not reach the record by way of a message.
-    curve = config["augment"] if config["augment"] in RESTYLING else "edm"
+    restyles = issubclass(AUGMENTATIONS.get(config["augment"], object), Restyling)
+    curve = config["augment"] if restyles else "edm"
     domains = (*subject.sources, *subject.targets)
     parts: dict[str, Callable[[], Any]] = {
         "styles": lambda: {name: subject.style(subject.rows(name)) for name in domains},

@@ -148,8 +148,8 @@ def _variant(settings: Settings, every: Sequence[Settings], example: Result) -> 
 
 
 def _place(row: Row) -> tuple[bool, str, int, str]:
-    method = row.settings["method"]
-    return method != "erm", method, AUGMENT_ORDER.index(row.settings["augment"]), row.name
+    method, augment = row.settings["method"], row.settings["augment"]
+    return method != "erm", method, (*AUGMENT_ORDER, augment).index(augment), row.name
 
 
 def _grouped(

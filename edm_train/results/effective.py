@@ -4,22 +4,19 @@ from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
+from edm_train.augment import AUGMENTATIONS
 from edm_train.config.settings import EXECUTION_SETTINGS, Config
 from edm_train.methods import METHODS
 
 EDM_SETTINGS = ("eta", "alpha_extra", "alpha_inter", "edm_momentum")
-UNUSED_BY_AUGMENT = {
-    "none": EDM_SETTINGS,
-    "double": EDM_SETTINGS,
-    "inter": ("eta", "alpha_extra"),
-    "edm-wide": ("eta",),
-}
 PRESET_INPUTS = ("data", "preset", "setting", "benchmark")
 
 
 def unused_settings(config: Mapping[str, Any]) -> set[str]:
     """Those that this run never reads, such as `eta` without EDM."""
-    unused = set(UNUSED_BY_AUGMENT.get(config["augment"], ()))
+    # A plugin is never run just to read a result, so what it reads may be unknown.
+    augmentation = AUGMENTATIONS.get(config["augment"])
+    unused = set(EDM_SETTINGS) - set(augmentation.settings) if augmentation else set()
     if config["average"] != "ema":
         unused.add("ema_decay")
     if config["optimizer"] != "sgd":
