@@ -37,16 +37,26 @@ class SmallMapConv(nn.Conv2d):
 
 
 def speed_up_small_maps(module: nn.Module) -> None:
-    """Give every suitable convolution the faster forward. Weights and names stay as they are."""
-    for layer in module.modules():
-        if (
-            type(layer) is nn.Conv2d
-            and layer.out_channels >= LEAST_CHANNELS
-            and (layer.kernel_size, layer.padding, layer.dilation) == ((3, 3), (1, 1), (1, 1))
-            and (layer.groups, layer.padding_mode, layer.bias) == (1, "zeros", None)
-            and layer.stride[0] == layer.stride[1]
-        ):
-            layer.__class__ = SmallMapConv
+    """Replace each suitable convolution inside `module` by a faster one with the same weights."""
+    for name, layer in list(module.named_children()):
+        if type(layer) is nn.Conv2d and _is_suitable(layer):
+            shape = layer.in_channels, layer.out_channels, 3, layer.stride[0]
+            # On the meta device, initialisation draws no random numbers.
+            faster = SmallMapConv(*shape, padding=1, bias=False, device="meta")
+            faster.weight = layer.weight
+            module.register_module(name, faster.train(layer.training))
+        else:
+            speed_up_small_maps(layer)
+
+
+def _is_suitable(layer: nn.Conv2d) -> bool:
+    return (
+        layer.out_channels >= LEAST_CHANNELS
+        and (layer.kernel_size, layer.padding, layer.dilation) == ((3, 3), (1, 1), (1, 1))
+        and (layer.groups, layer.padding_mode, layer.bias) == (1, "zeros", None)
+        and layer.stride[0] == layer.stride[1]
+        and not (layer._forward_hooks or layer._forward_pre_hooks)  # A new layer would lose them.
+    )
 
 
 def _by_position(tensor: Tensor) -> dict[tuple[int, ...], Tensor]:
