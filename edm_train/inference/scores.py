@@ -71,9 +71,10 @@ def h_score(correct: np.ndarray, known: np.ndarray, unknown: np.ndarray, thresho
 
 def auroc(known: np.ndarray, unknown: np.ndarray) -> float:
     """The chance that a known image is more confident than an unknown one; ties count half."""
-    ordered = np.sort(unknown)
-    below, at_most = ordered.searchsorted(known, "left"), ordered.searchsorted(known, "right")
-    return float((below + at_most).mean() / (2 * len(unknown)))
+    from sklearn.metrics import roc_auc_score  # Slow to import, and only the open setting needs it.
+
+    is_known = np.repeat([True, False], [len(known), len(unknown)])
+    return float(roc_auc_score(is_known, np.concatenate([known, unknown])))
 
 
 def chance_level(labels: Sequence[np.ndarray], classes: int) -> float:

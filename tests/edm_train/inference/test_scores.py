@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
 
 from edm_train.data.partition import Part
 from edm_train.inference.scores import (
@@ -40,8 +39,8 @@ def test_an_image_at_the_threshold_is_accepted():
 
 def test_auroc_counts_ties_as_half():
     known, unknown = np.random.default_rng(0).integers(5, size=(2, 30))
-    truth = [1] * 30 + [0] * 30
-    assert auroc(known, unknown) == pytest.approx(roc_auc_score(truth, [*known, *unknown]))
+    wins = (known[:, None] > unknown) + (known[:, None] == unknown) / 2
+    assert auroc(known, unknown) == pytest.approx(wins.mean())
 
 
 def test_the_threshold_rejects_a_twentieth_of_validation():
