@@ -10,9 +10,10 @@ from torch import nn
 from edm_train.errors import InputError
 from edm_train.models import hub, timm_backbone, transformers_backbone
 from edm_train.models.preprocessing import Preprocessing
+from edm_train.models.state_files import require_weights_file
 from edm_train.models.timm_backbone import FOLDER, HUB
 from edm_train.models.tiny import Tiny
-from edm_train.models.weights import load_weights, require_weights_file
+from edm_train.models.weights import load_weights
 
 NAMED_WEIGHTS = "pretrained", "none"
 
@@ -90,7 +91,8 @@ def create_backbone(
         name = name if stored else tagged_name(name)
         backbone = _library(name).build(name, image_size, pretrained, revision, stored)
     if weights not in NAMED_WEIGHTS:
-        load_weights(backbone, Path(weights), name)
+        is_wrapped = isinstance(backbone, transformers_backbone.TransformersBackbone)
+        load_weights(backbone.get_submodule("model" if is_wrapped else ""), Path(weights), name)
     return backbone
 
 

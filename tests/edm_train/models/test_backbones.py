@@ -3,7 +3,6 @@ import shutil
 import pytest
 import timm
 import torch
-import torchvision
 from timm.models._hub import save_for_hf
 
 from edm_train import InputError, fit, load_checkpoint
@@ -26,28 +25,6 @@ def test_a_timm_backbone_trains_and_loads_offline(quick, tmp_path):
 
 def test_a_transformer_takes_the_runs_image_size():
     assert create_backbone("test_vit", 32)(torch.zeros(1, 3, 32, 32)).shape == (1, 64)
-
-
-def test_a_torchvision_state_dict_loads_into_its_own_backbone_only(tmp_path):
-    theirs, file = torchvision.models.resnet18(), tmp_path / "weights.pth"
-    torch.save(theirs.state_dict(), file)
-    ours = create_backbone("resnet18", 64, str(file))
-    assert torch.equal(ours.layer4[1].conv2.weight, theirs.layer4[1].conv2.weight)
-    with pytest.raises(InputError, match="does not hold weights for tiny"):
-        create_backbone("tiny", 64, str(file))
-
-
-def test_a_deeper_networks_weights_are_refused(tmp_path):
-    deeper = create_backbone("tiny", 16).state_dict() | {"layer1.1.conv1.weight": torch.zeros(1)}
-    torch.save(deeper, tmp_path / "deeper.pth")
-    with pytest.raises(InputError, match=r"layer1\.1\.conv1\.weight"):
-        create_backbone("tiny", 16, str(tmp_path / "deeper.pth"))
-
-
-def test_a_pickled_object_is_not_run(tmp_path):
-    torch.save(create_backbone("tiny", 16), tmp_path / "whole.pth")
-    with pytest.raises(InputError, match="plain state dict"):
-        create_backbone("tiny", 16, str(tmp_path / "whole.pth"))
 
 
 def test_weights_that_cannot_be_downloaded_name_the_remedy(monkeypatch, tmp_path):

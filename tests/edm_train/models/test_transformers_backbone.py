@@ -162,3 +162,12 @@ def test_missing_weights_are_not_made_up(tmp_path):
     hf.ViTConfig(**VISION | {"num_hidden_layers": 2}).save_pretrained(tmp_path)
     with pytest.raises(InputError, match="lack 16 of its tensors"):
         create_backbone(str(tmp_path), 16, "pretrained")
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_state_dict_of_the_whole_model_loads_as_weights(kind, tmp_path):
+    save(kind, tmp_path)
+    tuned, images = MODELS[kind][0]().eval(), torch.randn(2, 3, 16, 16)
+    torch.save(tuned.state_dict(), tmp_path / "tuned.pt")
+    backbone = create_backbone(str(tmp_path), 16, str(tmp_path / "tuned.pt")).eval()
+    assert torch.equal(backbone(images), MODELS[kind][1](tuned, images))
