@@ -1,22 +1,35 @@
 """`evaluate`: a checkpoint's accuracy per domain and class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from edm_train.console import warn
-from edm_train.data.partition import Part, fingerprint
-from edm_train.data.run_data import open_store, source_parts, target_part
-from edm_train.data.store import ImageStore
+from edm_train.data.run_data import open_store
 from edm_train.errors import InputError
 from edm_train.inference.logits import part_logits
-from edm_train.inference.scores import Score, mean_over_domains, score
-from edm_train.runs.checkpoint import Checkpoint, load_checkpoint
+from edm_train.inference.roles import CHANGED as CHANGED
+from edm_train.inference.roles import NEW as NEW
+from edm_train.inference.roles import SOURCE as SOURCE
+from edm_train.inference.roles import TARGET as TARGET
+from edm_train.inference.roles import assign_roles
+from edm_train.inference.scores import Score, left_out_of_mean, mean_over_domains, score
+from edm_train.runs.checkpoint import load_checkpoint
 
-SOURCE, TARGET, NEW, CHANGED = "source", "target", "new", "changed source"
+MEANS = {
+    "val_accuracy": (SOURCE, "accuracy"),
+    "target_accuracy": (TARGET, "accuracy"),
+    "target_balanced_accuracy": (TARGET, "balanced_accuracy"),
+    "h_score": (TARGET, "h_score"),
+    "h_score_oracle": (TARGET, "h_score_oracle"),
+    "auroc": (TARGET, "auroc"),
+    "unknown_accuracy": (TARGET, "unknown_accuracy"),
+}
+"""Each mean in `Scores`: the domains that it is over, and the value of their `Score`."""
 
 
 @dataclass(frozen=True)
 class Scores:
+    """Over several domains, each figure is their unweighted mean."""
+
     val_accuracy: float | None
     target_accuracy: float | None
     h_score: float | None
@@ -26,6 +39,12 @@ class Scores:
     roles: dict[str, str]
     """A source is scored on its validation images, and any other domain whole."""
     domains: dict[str, Score]
+    target_balanced_accuracy: float | None = None
+    unknown_accuracy: float | None = None
+    partial: dict[str, list[str]] = field(default_factory=dict)
+    """For each mean that lacks some of the run's sources or targets: their names."""
+    changed: list[str] = field(default_factory=list)
+    """The sources and targets whose images or labels differ from the run's."""
 
 
 def evaluate(ckpt: str | Path, data: str | Path | None = None, device: str = "auto") -> Scores:
@@ -38,31 +57,27 @@ def evaluate(ckpt: str | Path, data: str | Path | None = None, device: str = "au
             "Give data with those class names, or use `edm-train predict`."
         )
     store = open_store(catalog, checkpoint.config, checkpoint.preprocessing, skip_unreadable=True)
-    chosen = [_part_to_score(checkpoint, store, domain) for domain in catalog.domains]
-    parts = [part for part, _ in chosen]
-    threshold = checkpoint.selection.threshold
-    scores = {
-        part.domain: score(logits, part, task.classes, threshold)
-        for part, logits in zip(parts, part_logits(checkpoint.network, store, parts), strict=True)
-    }
-    roles = {part.domain: role for part, role in chosen}
+    domains, threshold = assign_roles(checkpoint, store), checkpoint.selection.threshold
+    parts = {name: domain.part for name, domain in domains.items() if len(domain.part)}
+    logits = part_logits(checkpoint.network, store, list(parts.values()))
+    scores = dict.fromkeys(domains, Score(0, 0))
+    for (name, part), values in zip(parts.items(), logits, strict=True):
+        scores[name] = score(values, part, task.classes, threshold)
 
-    def mean(role: str, name: str) -> float | None:
-        return mean_over_domains((scores[d] for d in scores if roles[d] == role), name)
-
-    on_targets = (mean(TARGET, name) for name in ("accuracy", "h_score", "h_score_oracle", "auroc"))
-    accuracy, h_score, oracle, auroc = on_targets
+    means, partial = {}, {}
+    for key, (role, value) in MEANS.items():
+        found = {name: scores[name] for name in domains if domains[name].role == role}
+        present = {domains[name].name_in_run for name in found}
+        expected = task.sources if role == SOURCE else task.targets
+        absent = {name: Score(0, 0) for name in expected if name not in present}
+        means[key] = mean_over_domains(found.values(), value)
+        if means[key] is not None and (gaps := left_out_of_mean(found | absent, value)):
+            partial[key] = gaps
     return Scores(
-        mean(SOURCE, "accuracy"), accuracy, h_score, oracle, auroc, threshold, roles, scores
+        **means,
+        threshold=threshold,
+        roles={name: domain.role for name, domain in domains.items()},
+        domains=scores,
+        partial=partial,
+        changed=[name for name, domain in domains.items() if domain.changed],
     )
-
-
-def _part_to_score(checkpoint: Checkpoint, store: ImageStore, domain: str) -> tuple[Part, str]:
-    task = checkpoint.task
-    if domain not in task.sources:
-        return target_part(task, store, domain), TARGET if domain in task.targets else NEW
-    train, val = source_parts(task, store, domain)
-    if fingerprint([train, val], store.digests) == checkpoint.fingerprints[domain]:
-        return val, SOURCE
-    warn(f"{domain} has changed since training. It is scored whole, with any training images.")
-    return target_part(task, store, domain), CHANGED

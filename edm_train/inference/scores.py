@@ -1,10 +1,11 @@
 """Accuracy, and the open setting's scores, from logits."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import betaincinv, log_softmax, softmax
 
 from edm_train.data.catalog import UNLABELLED
 from edm_train.data.partition import Part
@@ -29,6 +30,19 @@ class Score:
     h_score_oracle: float | None = None
     """At the best of ten thresholds, chosen with the target's labels as the paper does."""
     auroc: float | None = None
+    correct_images: int | None = None
+    accuracy_interval: tuple[float, float] | None = None
+    """95%, over the choice of images alone: it says nothing of other seeds or other domains."""
+    balanced_accuracy: float | None = None
+    """The mean accuracy of the classes that the domain has."""
+    confusion: dict[str, dict[str, int]] | None = None
+    """Images by true class and then by predicted class, without zeros."""
+    unknown_images: int | None = None
+    """Those labelled with a class that the network does not know."""
+    known_accuracy: float | None = None
+    """One half of the H-score: the share of known images that are accepted and right."""
+    unknown_accuracy: float | None = None
+    """The other half: the share of unknown images that are rejected."""
 
 
 def score(
@@ -36,22 +50,70 @@ def score(
 ) -> Score:
     """With a `threshold`, also how well images of unknown classes are rejected."""
     known = part.labels != UNLABELLED
-    if not known.any():
-        return Score(len(part), 0)
-    labels = part.labels[known]
-    correct = logits[known].argmax(axis=1) == labels
-    loss = -np.take_along_axis(log_softmax(logits[known], axis=1), labels[:, None], axis=1).mean()
-    by_class = {
-        classes[label]: correct[labels == label].mean().item() for label in np.unique(labels)
-    }
-    closed = len(part), len(labels), correct.mean().item(), loss.item(), by_class
+    result = Score(len(part), int(known.sum()), unknown_images=int(part.unknown.sum()))
+    if known.any():
+        result = _with_accuracy(result, logits[known], part.labels[known], classes)
     if threshold is None or not part.unknown.any():
-        return Score(*closed)
+        return result
     of_known, of_unknown = confidence(logits[known]), confidence(logits[part.unknown])
+    result = replace(result, unknown_accuracy=float((of_unknown < threshold).mean()))
+    if not known.any():
+        return result
+    correct = logits[known].argmax(axis=1) == part.labels[known]
     both = np.concatenate([of_known, of_unknown])
     tried = np.linspace(both.min(), both.max(), ORACLE_THRESHOLDS)
-    fixed, *tuned = (h_score(correct, of_known, of_unknown, t) for t in (threshold, *tried))
-    return Score(*closed, fixed, max(tuned), auroc(of_known, of_unknown))
+    return replace(
+        result,
+        known_accuracy=float((correct & (of_known >= threshold)).mean()),
+        h_score=h_score(correct, of_known, of_unknown, threshold),
+        h_score_oracle=max(h_score(correct, of_known, of_unknown, t) for t in tried),
+        auroc=auroc(of_known, of_unknown),
+    )
+
+
+def _with_accuracy(
+    result: Score, logits: np.ndarray, labels: np.ndarray, classes: Sequence[str]
+) -> Score:
+    predicted = logits.argmax(axis=1)
+    pairs, counts = np.unique(labels * len(classes) + predicted, return_counts=True)
+    confusion: dict[str, dict[str, int]] = {}
+    for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+        label, answer = divmod(pair, len(classes))
+        confusion.setdefault(classes[label], {})[classes[answer]] = count
+    by_class = {name: row.get(name, 0) / sum(row.values()) for name, row in confusion.items()}
+    correct = int((predicted == labels).sum())
+    loss = -np.take_along_axis(log_softmax(logits, axis=1), labels[:, None], axis=1).mean()
+    return replace(
+        result,
+        accuracy=correct / len(labels),
+        loss=loss.item(),
+        class_accuracy=by_class,
+        correct_images=correct,
+        accuracy_interval=exact_interval(correct, len(labels)),
+        balanced_accuracy=sum(by_class.values()) / len(by_class),
+        confusion=confusion,
+    )
+
+
+def exact_interval(correct: int, total: int) -> tuple[float, float]:
+    """Clopper and Pearson's interval, which covers the true share at least 95% of the time."""
+    low = betaincinv(correct, total - correct + 1, 0.025) if correct else 0
+    high = betaincinv(correct + 1, total - correct, 0.975) if correct < total else 1
+    return float(low), float(high)
+
+
+def pooled_confusion(scores: Iterable[Score]) -> dict[str, Counter[str]]:
+    """The images of several domains together, by true class and then by predicted class."""
+    pooled: dict[str, Counter[str]] = {}
+    for result in scores:
+        for name, row in (result.confusion or {}).items():
+            pooled.setdefault(name, Counter()).update(row)
+    return dict(sorted(pooled.items()))
+
+
+def classes_never_right(scores: Iterable[Score]) -> dict[str, int]:
+    """The classes of which no domain has an image right, with their numbers of images."""
+    return {name: row.total() for name, row in pooled_confusion(scores).items() if not row[name]}
 
 
 def confidence(logits: np.ndarray) -> np.ndarray:
@@ -92,3 +154,8 @@ def mean_over_domains(scores: Iterable[Score], name: str) -> float | None:
     """The unweighted mean of one value, over the domains that have it."""
     values = [getattr(score, name) for score in scores if getattr(score, name) is not None]
     return sum(values) / len(values) if values else None
+
+
+def left_out_of_mean(scores: Mapping[str, Score], name: str) -> list[str]:
+    """The domains that make `mean_over_domains` partial, because they lack the value."""
+    return [domain for domain, score in scores.items() if getattr(score, name) is None]

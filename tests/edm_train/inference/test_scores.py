@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from scipy.stats import binom, binomtest
 
 from edm_train.data.partition import Part
 from edm_train.inference.scores import (
     auroc,
     chance_level,
+    classes_never_right,
+    exact_interval,
     h_score,
     is_near_chance,
     rejection_threshold,
@@ -29,6 +32,7 @@ def test_open_set_scores_by_hand():
     # The eighth of ten thresholds from 0.55 to 0.95, 0.861, keeps two and rejects all three.
     assert result.h_score_oracle == pytest.approx(2 * (2 / 4) / (2 / 4 + 1))
     assert result.auroc == pytest.approx((3 + 3 + 1 + 2) / 12)
+    assert (result.known_accuracy, result.unknown_accuracy) == (2 / 4, 1 / 3)
 
 
 def test_an_image_at_the_threshold_is_accepted():
@@ -64,3 +68,35 @@ def test_chance_is_the_best_single_class_with_domains_weighed_evenly():
 )
 def test_near_chance_allows_for_the_number_and_balance_of_classes(accuracy, chance, near):
     assert is_near_chance(accuracy, chance) == near
+
+
+def part_of(labels, unknown=()):
+    rows = np.arange(len(labels))
+    return Part("t", "test", rows, np.array(labels), np.isin(rows, unknown))
+
+
+def test_counts_balanced_accuracy_and_confusions_by_hand():
+    result = score(np.eye(4)[[0, 0, 0, 1, 0, 2, 1]], part_of([0, 0, 0, 0, 1, 2, 2]), "abcd")
+    assert (result.correct_images, result.scored_images) == (4, 7)
+    assert result.balanced_accuracy == pytest.approx((3 / 4 + 0 + 1 / 2) / 3)
+    assert result.confusion == {"a": {"a": 3, "b": 1}, "b": {"a": 1}, "c": {"b": 1, "c": 1}}
+    assert result.accuracy_interval == pytest.approx(tuple(binomtest(4, 7).proportion_ci()))
+
+
+@pytest.mark.parametrize("total", [1, 2, 5, 30])
+def test_intervals_cover_the_truth_however_few_the_images(total):
+    low, high = np.array([exact_interval(right, total) for right in range(total + 1)]).T
+    for truth in np.linspace(0, 1, 101):
+        covering = np.flatnonzero((low <= truth) & (truth <= high))
+        assert binom.pmf(covering, total, truth).sum() >= 0.95
+
+
+def test_a_class_is_never_right_only_if_no_domain_gets_it():
+    first = score(np.eye(3)[[0, 0, 0]], part_of([0, 1, 2]), "abc")
+    second = score(np.eye(3)[[1, 0]], part_of([1, 2]), "abc")
+    assert classes_never_right([first, second]) == {"c": 2}
+
+
+def test_a_domain_of_unknown_classes_alone_has_their_accuracy():
+    result = score(logits_for([0.6, 0.9, 0.5]), part_of([-1] * 3, [0, 1, 2]), "ab", threshold=0.7)
+    assert (result.accuracy, result.h_score, result.unknown_accuracy) == (None, None, 2 / 3)
