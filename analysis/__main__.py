@@ -12,6 +12,7 @@ from analysis.record import record_runs
 from edm_theory.theme import save, theme
 from edm_train.commands.dispatch import run
 from edm_train.console import say, track
+from edm_train.destination import check_destination
 from edm_train.errors import InputError, unknown
 from edm_train.tables import write_tables
 
@@ -34,6 +35,7 @@ def command(
     for name in set(only) - scripts.keys():
         raise unknown("table or figure", name, scripts)
     out = out or (runs / "figures" if runs else PAPER_FIGS)
+    check_destination(out)
     if runs:
         record_runs(runs, out / "records", data)
     elif not (out / "records").is_dir():

@@ -19,13 +19,14 @@ from edm_theory.radius.estimate import STYLE_CURVES
 from edm_train.augment import AUGMENTATIONS, Restyling
 from edm_train.commands.dispatch import run
 from edm_train.console import note, say
+from edm_train.destination import check_destination
 from edm_train.errors import InputError
 from edm_train.features.errors import UnavailableError
 from edm_train.files import to_json, write_text
 from edm_train.results.comparison import target_of
 from edm_train.results.effective import data_name, file_name
 from edm_train.results.finding import finished_runs
-from edm_train.results.roles import settings_of
+from edm_train.results.roles import DEFAULTS, settings_of
 from edm_train.runs.result import Result, read_result
 
 REPEATS = 3
@@ -53,6 +54,7 @@ def record_runs(
     folders = finished_runs(runs)
     if not folders:
         raise InputError(f"No run under {runs} has finished. `edm-train results` shows why.")
+    check_destination(out)
     written = 0
     for number, folder in enumerate(folders, 1):
         result = read_result(folder)
@@ -102,11 +104,13 @@ def reduce_run(result: Result, subject: Subject, data_copy: str | None) -> dict[
 
 def record_name(result: Result) -> Path:
     config = result.config
+    # Settings added after the run was made must not rename its record.
+    added = DEFAULTS.keys() - config.keys()
+    settings = {name: value for name, value in settings_of(result).items() if name not in added}
     parts = (
         f"{data_name(config)}-{config['setting']}-{config['preset']}",
         target_of(result),
-        f"{config['method']}-{config['augment']}-seed{config['seed']}-"
-        + short_digest(settings_of(result)),
+        f"{config['method']}-{config['augment']}-seed{config['seed']}-" + short_digest(settings),
     )
     return Path(*(re.sub(r"[^\w+-]", "_", part) for part in parts)).with_suffix(".json")
 

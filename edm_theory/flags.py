@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -12,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from edm_theory.theme import save
 from edm_train.commands.dispatch import print_json
 from edm_train.console import note
+from edm_train.destination import check_destination as check_destination
 from edm_train.errors import InputError
 from edm_train.features.file import from_features
 from edm_train.features.runs import from_checkpoint, from_data
@@ -63,16 +63,6 @@ def show(result: Any, tables: Iterable[Table], json: bool) -> None:
         print_json(record(result))
     else:
         print_tables(list(tables))
-
-
-def check_destination(folder: Path | None) -> None:
-    """Refuse, before any work, a folder that cannot be made or written to."""
-    if folder is None:
-        return
-    try:
-        TemporaryFile(dir=next(p for p in (folder, *folder.parents) if p.exists())).close()
-    except OSError as error:
-        raise InputError(f"Cannot write in {folder}: {error.strerror}. Change --out.") from error
 
 
 def store(result: Any, figure: Callable[[Any], Figure] | None, out: Path | None, name: str) -> None:

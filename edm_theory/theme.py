@@ -5,6 +5,7 @@ Build a figure inside `with theme():`, or in a function under `@theme()`, and wr
 
 import io
 import textwrap
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,11 +14,15 @@ from pathlib import Path
 
 import matplotlib
 import seaborn as sns
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.rcsetup import cycler
+from matplotlib.text import Text
 from matplotlib.ticker import NullLocator, PercentFormatter
 
+from edm_train.console import warn
 from edm_train.files import atomic
 
 # Okabe and Ito's palette.
@@ -26,6 +31,7 @@ RED, SKY, GREY, INK = "#D55E00", "#56B4E9", "#707070", "#222222"
 PALETTE = BLUE, ORANGE, GREEN, PINK, RED, SKY
 BACKING = {"facecolor": "white", "alpha": 0.85, "pad": 1, "linewidth": 0}
 """Behind a label that may lie over marks."""
+FONT = "DejaVu Sans"
 PANEL = 4.1, 3.4
 """Inches."""
 
@@ -69,7 +75,7 @@ def theme() -> Iterator[None]:
         "axes.titleweight": "bold",
         "axes.formatter.useoffset": False,
         "figure.constrained_layout.use": True,
-        "font.sans-serif": ["DejaVu Sans", "Verdana", "sans-serif"],
+        "font.sans-serif": [FONT, "Verdana", "sans-serif"],
         "grid.color": "#E6E6E6",
         "legend.frameon": False,
         "legend.fontsize": 9,
@@ -130,8 +136,34 @@ def caption(figure: Figure, paragraphs: Iterable[str]) -> None:
 def render(figure: Figure, format: str) -> bytes:
     buffer = io.BytesIO()
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-    figure.savefig(buffer, format=format, metadata=undated.get(format))
+    # An SVG file holds text as text, which the browser draws in its own fonts.
+    if format != "svg" and (missing := add_fonts(figure)):
+        warn(
+            f"No installed font has {' '.join(sorted(missing)[:8])}, so the figure shows boxes. "
+            f"Install one, such as Noto, and delete the font list in {matplotlib.get_cachedir()}."
+        )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|.* does not support .* natively")
+        figure.savefig(buffer, format=format, metadata=undated.get(format))
     return buffer.getvalue()
+
+
+def add_fonts(figure: Figure) -> set[str]:
+    """Give the figure's text whichever installed fonts it needs; return the letters none has."""
+    texts, families = figure.findobj(Text), []
+    missing = {letter for text in texts for letter in text.get_text() if not letter.isspace()}
+    installed = sorted(set(font_manager.get_font_names()) - {"Last Resort High-Efficiency"})
+    for family in (FONT, *installed):
+        if not missing:
+            break
+        font = font_manager.get_font(font_manager.findfont(FontProperties(family=[family])))
+        if found := {letter for letter in missing if font.get_char_index(ord(letter))}:
+            families.append(family)
+            missing -= found
+    if families and families != [FONT]:
+        for text in texts:
+            text.set_fontfamily(families)
+    return missing
 
 
 def save(figure: Figure, path: Path) -> None:

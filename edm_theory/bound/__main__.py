@@ -41,7 +41,7 @@ def command(
         out: A folder for bound.json and bound.png.
         json: Print the result as JSON.
     """
-    check_destination(out)
+    check_destination(out, "bound.json", "bound.png")
     result = bound(
         source.open(),
         curve=curve,

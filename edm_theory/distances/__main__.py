@@ -37,7 +37,7 @@ def command(
         out: A folder for distances.json and distances.png.
         json: Print the result as JSON.
     """
-    check_destination(out)
+    check_destination(out, "distances.json", "distances.png")
     result = distances(
         source.open(image_size),
         space=space,

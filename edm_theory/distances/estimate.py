@@ -1,12 +1,15 @@
 """The distance between every two of a subject's domains."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import get_args
 
 import numpy as np
 
-from edm_theory.maths.curves import Space
+from edm_theory.distances.domains import choose_domains
+from edm_theory.maths.checks import check_varies
+from edm_theory.maths.curves import SPACES, Space
 from edm_theory.maths.distances import (
     Matrix,
     Metric,
@@ -17,17 +20,17 @@ from edm_theory.maths.distances import (
     label_shift,
     sampled_matrix,
 )
+from edm_theory.maths.heads import HeadFitter
 from edm_theory.maths.transport import Estimator, sinkhorn_divergence, sliced_w1, w1
-from edm_theory.radius.draws import head_fitter, labelled_rows
-from edm_train.console import track
+from edm_train.console import track, warn
 from edm_train.errors import InputError, unknown
-from edm_train.features.errors import UnavailableError
 from edm_train.features.folds import pooled_style
-from edm_train.features.subject import Subject
+from edm_train.features.subject import Column, Subject
 from edm_train.randomness import stream
 
 MAX_SAMPLES = 2_000
 REPEATS, STYLE_REPEATS = 5, 100
+FEWEST_APART = 20
 RELATIVE_EPSILON = 0.02
 HALVES = "floors, and distances in floors, between random halves"
 
@@ -60,6 +63,10 @@ class Distances:
     """How the rows were chosen, in words."""
     label_shift_oracle: list[list[float]] | None = None
     """With `class_conditional`: the total variation between class shares."""
+    set_aside: dict[str, str] = field(default_factory=dict)
+    """Why each domain that is not in the matrix was left out."""
+    small_targets_in_floors: dict[str, dict[str, float]] = field(default_factory=dict)
+    """From each target that was set aside to the matrix's domains, at that target's own size."""
 
 
 def distances(
@@ -74,11 +81,37 @@ def distances(
 ) -> Distances:
     """The matrix of distances, with floors. The arguments are `edm-theory distances`' flags."""
     check_choices(space, estimator, class_conditional)
-    names = subject.sources + subject.targets
-    if len(names) < 2:
-        raise UnavailableError(f"{subject.name} has one domain, and a distance needs two.")
-    rng = stream(subject.design.updated(seed=seed).seed, "distances")
-    rows = {name: usable_rows(subject, name, space) for name in names}
+    rows, set_aside = choose_domains(subject, space, class_conditional)
+    options = space, estimator, class_conditional, max_samples, repeats, seed
+    result = between(subject, rows, *options)
+    for reason in set_aside.values():
+        warn(f"Set aside in {SPACES[space]}. {reason}")
+    if uniform := [name for name, floor in result.floor.items() if not floor]:
+        warn(f"Nothing varies within {', '.join(uniform)}, so distances in floors mean little.")
+    apart = {}
+    for target in subject.targets if space == "features" and not class_conditional else ():
+        if target in set_aside and len(own := subject.held_out(target)) >= FEWEST_APART:
+            *row, _ = between(subject, rows | {target: own}, *options).in_floors[-1]
+            apart[target] = dict(zip(rows, row, strict=True))
+    return replace(result, set_aside=set_aside, small_targets_in_floors=apart)
+
+
+def between(
+    subject: Subject,
+    rows: Mapping[str, np.ndarray],
+    space: Space,
+    estimator: Estimator,
+    class_conditional: bool,
+    max_samples: int,
+    repeats: int | None,
+    seed: int,
+) -> Distances:
+    """The matrix between the domains of `rows`."""
+    names, rng = [*rows], stream(subject.design.updated(seed=seed).seed, "distances")
+    column: Column = "style" if space == "style" else "features"
+    # A spread of rows is enough, and a whole domain may be very large.
+    probes = (own[:: 1 + len(own) // MAX_SAMPLES] for own in rows.values())
+    check_varies(column, *(subject.column(column, own) for own in probes))
     labels = {name: subject.label[own] for name, own in rows.items()}
     strata: dict[str, Strata] = {name: [np.arange(len(own))] for name, own in rows.items()}
     if class_conditional:
@@ -108,13 +141,16 @@ def distances(
             else f"Sampled {samples[0]:,} rows per domain at random, without replacement; floors "
             "between two such samples"
         ) + f", over {repeats} repeats."
+        smallest = min(rows, key=lambda name: len(rows[name]))
+        if samples[0] == len(rows[smallest]) // 2:
+            how += f" That is half of the smallest domain, {smallest}."
         how += " No row was trained on." if subject.trained_on().any() else ""
     if class_conditional:
         how += f" Averaged over the {len(plan.sizes)} classes that all domains share."
 
     floors = matrix.mean.diagonal()
     parts = matrix.mean, matrix.low.clip(min=np.minimum(matrix.mean, 0)), matrix.high
-    between = [(part * (1 - np.eye(len(names)))).tolist() for part in parts]
+    across = [(part * (1 - np.eye(len(names)))).tolist() for part in parts]
     within = [dict(zip(names, part.diagonal().tolist(), strict=True)) for part in parts]
     with np.errstate(divide="ignore", invalid="ignore"):
         in_floors = (matrix.at_floor_size - np.diag(floors)) / ((floors[:, None] + floors) / 2)
@@ -124,10 +160,10 @@ def distances(
         metric=metric,
         kind=("exact" if exact else "estimate") + (", oracle" if oracle else ""),
         domains=names,
-        targets=subject.targets,
-        distance=between[0],
-        low=between[1],
-        high=between[2],
+        targets=[name for name in subject.targets if name in rows],
+        distance=across[0],
+        low=across[1],
+        high=across[2],
         floor=within[0],
         floor_low=within[1],
         floor_high=within[2],
@@ -137,13 +173,6 @@ def distances(
         sampling=how,
         label_shift_oracle=label_shift([*labels.values()]).tolist() if class_conditional else None,
     )
-
-
-def usable_rows(subject: Subject, domain: str, space: Space) -> np.ndarray:
-    """Training changes an image's features, but not its style."""
-    if space == "style":
-        return subject.rows(domain)
-    return labelled_rows(subject, domain) if space == "heads" else subject.held_out(domain)
 
 
 def check_choices(space: Space, estimator: Estimator, class_conditional: bool) -> None:
@@ -167,7 +196,12 @@ def transported(
     rng: np.random.Generator,
 ) -> tuple[Matrix, str]:
     """The matrix between samples of features or of heads, and the name of its metric."""
-    fitter = head_fitter(subject) if space == "heads" else None
+    fitter = None
+    if space == "heads":  # One penalty for every domain, so that their heads can be compared.
+        used = np.concatenate([rows for strata in plan.domains for rows in strata])
+        of_sources = np.intersect1d(used, subject.held_out())
+        features = subject.column("features", of_sources if len(of_sources) else used)
+        fitter = HeadFitter.scaled_to(features, len(subject.classes))
 
     def points(rows: np.ndarray) -> np.ndarray:
         features = subject.column("features", rows)

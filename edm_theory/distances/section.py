@@ -11,13 +11,25 @@ from edm_theory.distances.words import distances_tables
 from edm_theory.maths.curves import Space
 from edm_theory.report.analysis import Analysis
 from edm_theory.report.parts import Part, Request, Section
+from edm_train.features.errors import UnavailableError
 
 Matrices = dict[str, Distances]
 
 
 def compute(request: Request) -> Matrices:
-    within = partial(distances, request.subject, seed=request.seed or 0)
-    found = {space: request.attempt(partial(within, space=space)) for space in get_args(Space)}
+    subject = request.subject
+
+    def within(space: Space) -> Distances:
+        if space == "heads" and subject.targets and not any(map(is_labelled, subject.targets)):
+            raise UnavailableError("Distances between linear heads need a labelled target.")
+        found = distances(subject, space=space, seed=request.seed or 0)
+        request.leave_out(*found.set_aside.values())
+        return found
+
+    def is_labelled(domain: str) -> bool:
+        return len(subject.labelled(domain)) > 0
+
+    found = {space: request.attempt(partial(within, space)) for space in get_args(Space)}
     return {space: matrix for space, matrix in found.items() if matrix}
 
 
@@ -25,10 +37,12 @@ def nearest_source(analysis: Analysis) -> tuple[float, str] | None:
     """In floors, which compare feature distances between samples of one size."""
     if analysis.target is None or (matrix := analysis.distances.get("features")) is None:
         return None
-    row = dict(
-        zip(matrix.domains, matrix.in_floors[matrix.domains.index(analysis.target)], strict=True)
-    )
-    return min(((row[s], s) for s in analysis.sources if math.isfinite(row[s])), default=None)
+    row = matrix.small_targets_in_floors.get(analysis.target, {})
+    if analysis.target in matrix.domains:
+        ratios = matrix.in_floors[matrix.domains.index(analysis.target)]
+        row = dict(zip(matrix.domains, ratios, strict=True))
+    known = [(row[s], s) for s in analysis.sources if math.isfinite(row.get(s, math.nan))]
+    return min(known, default=None)
 
 
 def findings(matrices: Matrices, analysis: Analysis) -> Iterator[str]:

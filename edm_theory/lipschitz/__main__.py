@@ -24,7 +24,7 @@ def command(
         out: A folder for lipschitz.json.
         json: Print the result as JSON.
     """
-    check_destination(out)
+    check_destination(out, "lipschitz.json")
     result = lipschitz(source.open(), images=images, seed=seed)
     show(result, lipschitz_tables(result), json)
     store(result, None, out, "lipschitz")

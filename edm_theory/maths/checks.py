@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edm_train.errors import InputError
+from edm_train.features.errors import UnavailableError
 
 
 def finite_matrix(values: ArrayLike, name: str) -> np.ndarray:
@@ -21,6 +22,16 @@ def check_finite(array: np.ndarray, name: str) -> None:
         raise InputError(
             f"Found NaN or infinity in {name} ({count:,} of {array.size:,} values). "
             "Remove those rows, or check that the model has not diverged."
+        )
+
+
+def check_varies(name: str, *samples: np.ndarray) -> None:
+    """Refuse samples whose vectors, along the last axis, are all one and the same."""
+    first = samples[0].reshape(-1, samples[0].shape[-1])[0]
+    if all((sample == first).all() for sample in samples):
+        raise UnavailableError(
+            f"Every image has the same {name}, so no distance between domains means anything. "
+            "Check that the images differ, and that the model has not collapsed."
         )
 
 

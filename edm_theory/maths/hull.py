@@ -71,7 +71,7 @@ def mixture_hulls(
             if len(planes) >= max_solves:
                 raise RunError(
                     f"The search for the nearest mixture did not converge in {max_solves} "
-                    "transport solves. Use fewer synthetic domains, or --radius nearest."
+                    "transport solves. Lower --max-synthetic."
                 )
             # Going only halfway damps the method's jumps between corners of the simplex.
             trial = (weights + np.pad(lowest, (0, total - count))) / 2

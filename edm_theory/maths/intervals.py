@@ -1,12 +1,13 @@
 """95% intervals for means over repeats."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 from edm_theory.maths.checks import check_repeats
+from edm_train import intervals
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,9 @@ class Interval:
     high: float
 
     def __format__(self, spec: str) -> str:
+        """Equal repeats say nothing of the spread, so they show no interval."""
+        if math.isclose(self.low, self.high):
+            return format(self.mean, spec)
         return f"{self.mean:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
 
 
@@ -25,11 +29,8 @@ def t_bounds(repeats: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     Repeats that resample one set of images say how well the mean is known for those images.
     They do not say how it would move with other images or another training run.
     """
-    values = np.asarray(repeats, dtype=np.float64)
-    check_repeats(len(values))
-    mean = values.mean(axis=0)
-    margin = stdtrit(len(values) - 1, 0.975) * values.std(axis=0, ddof=1) / np.sqrt(len(values))
-    return mean, mean - margin, mean + margin
+    check_repeats(len(np.asarray(repeats)))
+    return intervals.t_bounds(repeats)
 
 
 def t_interval(repeats: ArrayLike) -> Interval:

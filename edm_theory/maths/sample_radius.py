@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from edm_theory.maths.checks import check_repeats
+from edm_theory.maths.checks import check_repeats, check_varies
 from edm_theory.maths.curves import CONTROL, Curve, Definition, Radius, Space, doublings
 from edm_theory.maths.hull import mixture_hulls, to_mixture
 from edm_theory.maths.threads import threaded
@@ -29,6 +29,9 @@ class Repeat:
     """N × 2 × m × d"""
     synthetic: Mapping[str, np.ndarray]
     """For each curve, K × 2 × m × d"""
+
+    def __post_init__(self) -> None:
+        check_varies("features", self.target, self.sources)
 
 
 class Reach:

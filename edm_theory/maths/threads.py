@@ -18,7 +18,7 @@ MOST_THREADS = 4
 
 @cache
 def blas() -> ThreadpoolController:
-    """NumPy's and SciPy's pools. On small matrices they fight, and one thread is far quicker."""
+    """NumPy's and SciPy's pools. On small matrices one thread is far quicker than several."""
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -1,4 +1,4 @@
-"""The only door to POT. Each function returns a checked number or raises.
+"""All calls to POT. Each function returns a checked number or raises.
 
 Left to its defaults POT squares the cost, and answers with a wrong number and at most a warning
 when it reaches its iteration cap, meets a NaN or underflows.
@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 import ot
 from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
 from edm_theory.maths.checks import finite_matrix
@@ -21,6 +22,8 @@ Estimator = Literal["exact", "sliced", "sinkhorn"]
 SIMPLEX_ITERATIONS = 100_000_000
 SINKHORN_ITERATIONS = 20_000
 SINKHORN_MASS_ERROR = 1e-3
+CANCELLATION = 1e-3
+COST_RANGE = 1e6
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,13 @@ def point_sets(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 
 def euclidean_cost(x: ArrayLike, y: ArrayLike) -> np.ndarray:
     """‖x_i − y_j‖ for x of n × d and y of m × d."""
-    return ot.dist(*point_sets(x, y), metric="euclidean")
+    first, second = point_sets(x, y)
+    cost = ot.dist(first, second, metric="euclidean")
+    # POT expands ‖x‖² + ‖y‖² − 2x·y, which cancels for close points far from the origin.
+    inexact = cost < CANCELLATION * np.linalg.norm(first, axis=1, keepdims=True)
+    for row in np.flatnonzero(inexact.any(axis=1)):
+        cost[row, inexact[row]] = cdist(np.asarray(x)[[row]], np.asarray(y)[inexact[row]])[0]
+    return cost
 
 
 def masses(weights: ArrayLike | None, count: int) -> np.ndarray:
@@ -70,8 +79,15 @@ def solve(
     if log["warning"] is not None:
         raise RunError(
             f"Exact transport between {len(rows):,} and {len(columns):,} points did not converge "
-            f"(POT: {log['warning']}). Use smaller samples, or the sliced estimator."
+            f"(POT: {log['warning']}). Use smaller samples."
         )
+    # The simplex's tolerance grows with the largest cost. Capping costs that the best plan does
+    # not use leaves it the best, and lets it be found to full precision.
+    cap = COST_RANGE * log["cost"]
+    if 0 < 10 * cap < matrix.max():
+        capped = solve(matrix.clip(max=cap), rows, columns, max_iterations)
+        if not capped.plan[matrix > cap].any():
+            return capped
     return Transport(float(log["cost"]), plan, log["u"])
 
 
@@ -123,7 +139,7 @@ def entropic_cost(cost: np.ndarray, epsilon: float, max_iterations: int) -> floa
     if not error <= SINKHORN_MASS_ERROR:
         raise RunError(
             f"Sinkhorn did not converge at epsilon {epsilon:.3g}: {error:.2g} of the mass is "
-            "misplaced. Use the exact estimator."
+            "misplaced. Use --estimator exact."
         )
     divergence = xlogy(plan, plan * plan.size).sum()
     return float((plan * cost).sum() + epsilon * divergence)

@@ -1,7 +1,7 @@
 """Every estimate that a subject allows, with the reason for each that it does not."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
@@ -68,3 +68,16 @@ def analyse(subject: Subject, compared: int, seed: int | None, **flags: Any) -> 
             others={key: result for key, (result, _) in found.items() if key not in named},
             left_out={key: reasons for key, (_, reasons) in found.items() if reasons},
         )
+
+
+def analyses(subject: Subject, **settings: Any) -> list[Analysis]:
+    """`analyse`, with each analysis's findings filled in."""
+    return [replace(found, findings=[*findings(found)]) for found in analyse(subject, **settings)]
+
+
+def findings(analysis: Analysis) -> Iterator[str]:
+    if analysis.target is None:
+        yield "There is no target, so only the sources are analysed. Name one with --target."
+    for part, result in analysis.results():
+        if result is not None:
+            yield from part.findings(result, analysis)

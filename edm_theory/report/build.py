@@ -2,16 +2,17 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
 
-from edm_theory.report.analysis import Analysis, analyse
-from edm_theory.report.findings import comparison, findings
+from edm_theory.report.analysis import Analysis, analyses
+from edm_theory.report.findings import comparison
 from edm_theory.report.parts import Request
 from edm_theory.theme import Panel, panels, render, theme
+from edm_train.destination import check_destination
 from edm_train.features.subject import Subject
 from edm_train.files import write_text
 
@@ -37,14 +38,17 @@ def write_report(
     seed: int | None = None,
 ) -> Report:
     """Analyse each subject and each of its targets, and write the page to `path`."""
+    path = Path(path)
+    check_destination(path.parent, path.name)
     # Whoever picks a model from this page has compared them all on the same held-out images.
     compared = sum(subject.compared for subject in subjects)
+    flags = {"max_synthetic": max_synthetic, "repeats": repeats, "seed": seed}
     analysed = [
-        (replace(found, findings=[*findings(found)]), Request(subject, found.target, seed=seed))
+        (found, Request(subject, found.target, seed=seed))
         for subject in subjects
-        for found in analyse(subject, compared, seed, max_synthetic=max_synthetic, repeats=repeats)
+        for found in analyses(subject, compared=compared, **flags)
     ]
-    analyses = [analysis for analysis, _ in analysed]
+    every = [analysis for analysis, _ in analysed]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("edm_theory.report", "."),
         autoescape=True,
@@ -55,11 +59,11 @@ def write_report(
     page = environment.get_template("report.html").render(
         analysed=analysed,
         draw=draw,
-        comparison=comparison(analyses) if len(analyses) > 1 else None,
+        comparison=comparison(every) if len(every) > 1 else None,
         version=version("edm-dg"),
     )
-    write_text(Path(path), page)
-    return Report(Path(path), analyses)
+    write_text(path, page)
+    return Report(path, every)
 
 
 @theme()

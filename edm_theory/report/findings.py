@@ -1,17 +1,10 @@
 """What an analysis found, as sentences and as one column of a comparison."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from edm_theory.report.analysis import Analysis
+from edm_theory.report.analysis import findings as findings
 from edm_train.tables import Table
-
-
-def findings(analysis: Analysis) -> Iterator[str]:
-    if analysis.target is None:
-        yield "There is no target, so only the sources are analysed. Name one with --target."
-    for part, result in analysis.results():
-        if result is not None:
-            yield from part.findings(result, analysis)
 
 
 def comparison(analyses: Sequence[Analysis]) -> Table:

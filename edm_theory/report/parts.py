@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from edm_theory.registry import ESTIMATES
@@ -27,6 +28,8 @@ class Request:
     seed: int | None = None
     max_synthetic: int | None = None
     repeats: int | None = None
+    second_opinion: str | None = None
+    labels: Path | None = None
     left_out: list[str] = field(default_factory=list)
     """Why all or some of the part in hand could not be computed."""
 
@@ -36,9 +39,11 @@ class Request:
             try:
                 return way()
             except UnavailableError as error:
-                if str(error) not in self.left_out:
-                    self.left_out.append(str(error))
+                self.leave_out(str(error))
         return None
+
+    def leave_out(self, *reasons: str) -> None:
+        self.left_out[:] = dict.fromkeys([*self.left_out, *reasons])
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import tyro
 
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import note
+from edm_train.destination import check_destination
 from edm_train.results.report import report, sheets_of
 from edm_train.results.roles import Roles
 from edm_train.tables import print_tables, write_tables
@@ -30,27 +31,28 @@ def command(
     Args:
         folder: Runs, at any depth, or records of runs.
         out: A folder to write results.md, results.csv and results.tex into.
-        metric: Any of target_accuracy, h_score, auroc, h_score_oracle and val_accuracy. By
-            default, every score that the targets have.
+        metric: Any of target_accuracy, h_score, unknown_accuracy, auroc, h_score_oracle and
+            val_accuracy. By default, every score that the targets have.
         baseline: The row to compare all others with, such as erm+double. By default a row is
             compared with its own method without augmentation, or else with erm.
         select: More settings to select on source validation, such as eta.
         rows: More settings to show as rows, such as lr or dann.alpha.
         json: Print everything as JSON, with scores as fractions.
     """
+    check_destination(out, "results.md", "results.csv", "results.tex")
     found = report(folder, Roles(_names(select), _names(rows)), metric, baseline)
-    sheets = sheets_of(found)
+    tables = sheets_of(found)
     if out:
-        write_tables(sheets, out / "results")
+        write_tables(tables, out / "results")
         note(f"Wrote results.md, results.csv and results.tex in {out}")
     if json:
         print_json(found)
     else:
-        print_tables(sheets)
+        print_tables(tables)
 
 
 def _names(given: Sequence[str]) -> list[str]:
-    """Methods have hyphens and settings underscores, but flags have taught people to mix them."""
+    """Accept either hyphens or underscores: methods are named with one, settings the other."""
     parts = (name.rpartition(".") for name in given)
     return [method.replace("_", "-") + dot + name.replace("-", "_") for method, dot, name in parts]
 

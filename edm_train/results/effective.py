@@ -17,6 +17,8 @@ def unused_settings(config: Mapping[str, Any]) -> set[str]:
     # A plugin is never run just to read a result, so what it reads may be unknown.
     augmentation = AUGMENTATIONS.get(config["augment"])
     unused = set(EDM_SETTINGS) - set(augmentation.settings) if augmentation else set()
+    if config["augment"] == "none":
+        unused.add("views")
     if config["average"] != "ema":
         unused.add("ema_decay")
     if config["optimizer"] != "sgd":

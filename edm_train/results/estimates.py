@@ -1,10 +1,13 @@
 """Means over seeds, with their spread."""
 
-import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
+from scipy.stats import sem
+
+from edm_train.intervals import t_bounds
+
+ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,7 @@ class Estimate:
     seeds: int
     standard_error: float | None = None
     low: float | None = None
-    """With `high`, Student's 95% interval."""
+    """With `high`, Student's 95% interval. Equal values give none, as it would have no width."""
     high: float | None = None
 
 
@@ -23,6 +26,8 @@ def estimate(per_seed: Iterable[float]) -> Estimate | None:
     values = list(per_seed)
     if len(values) < 2:
         return Estimate(values[0], 1) if values else None
-    mean, error = statistics.fmean(values), statistics.stdev(values) / len(values) ** 0.5
-    margin = float(stdtrit(len(values) - 1, 0.975)) * error
-    return Estimate(mean, len(values), error, mean - margin, mean + margin)
+    mean, low, high = map(float, t_bounds(values))
+    error = float(sem(values))
+    if max(values) - min(values) < ROUNDING:
+        return Estimate(mean, len(values), error)
+    return Estimate(mean, len(values), error, low, high)

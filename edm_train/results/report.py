@@ -1,22 +1,25 @@
 """What `results` reports on a folder of runs, as numbers and as tables."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
+from edm_train.console import warn
 from edm_train.errors import InputError, unknown
 from edm_train.results import wording
-from edm_train.results.comparison import Comparison, Row, compare, spell, varying
+from edm_train.results.comparison import NO_TARGET, Comparison, Row, compare, spell, varying
+from edm_train.results.coverage import VALIDATION, column_heading, coverage_notes, omissions
 from edm_train.results.effective import departures
 from edm_train.results.entries import gain_entry, mean_entry
 from edm_train.results.estimates import Estimate
 from edm_train.results.finding import read_results, unfinished_runs
 from edm_train.results.roles import Roles, Settings
-from edm_train.tables import Table
+from edm_train.tables import Entry, Table
 
 ByColumn = dict[str, Estimate | None]
 AVERAGE = "average"
+NOT_SCORED = "no score"
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,17 @@ class Line:
 
 @dataclass(frozen=True)
 class Summary:
+    """All the numbers of one protocol."""
+
     title: str
     protocol: Settings
     notes: list[str]
     rows: list[Line]
     missing: dict[str, dict[str, list[int]]]
+    partial: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """By metric and column, the domains that its numbers leave out."""
+    targets: list[str] = field(default_factory=list)
+    """The columns, without the average."""
 
 
 @dataclass(frozen=True)
@@ -67,20 +76,22 @@ def report(
     names = [row.name for comparison in comparisons for row in comparison.rows]
     if baseline and names and baseline not in names:
         raise unknown("row", baseline, names)
-    tables = [_table(own, comparisons, metrics, baseline) for own in comparisons]
+    tables = [_summary(own, comparisons, metrics, baseline) for own in comparisons]
     return Report(tables, {str(run.relative_to(folder)): why for run, why in unfinished.items()})
 
 
-def _table(
+def _summary(
     comparison: Comparison, every: list[Comparison], metrics: Sequence[str], baseline: str | None
 ) -> Summary:
     targets, runs = comparison.targets, comparison.runs
     columns = {target: [target] for target in targets}
     if len(targets) > 1:
         columns[f"{AVERAGE} of all" if AVERAGE in targets else AVERAGE] = targets
-    scored = [m for m in wording.METRICS if any(getattr(run, m) is not None for run in runs)]
+    scored = [m for m in wording.METRICS if any(getattr(run, m, None) is not None for run in runs)]
     # Source validation is the last metric, and stands in when no target has labels.
     shown = [m for m in metrics if m in scored] or scored[:-1] or scored
+    if absent := [metric for metric in metrics if metric not in scored]:
+        warn(f"{wording.heading(comparison)} has no {' or '.join(absent)}.")
     measures = {metric: attrgetter(metric) for metric in shown}
     cells = [cell for row in comparison.rows for cell in row.cells.values()]
     notable = set(varying([settings for cell in cells for settings in cell.candidates]))
@@ -109,7 +120,16 @@ def _table(
     if len(alike) > 1:
         title += f", protocol {alike.index(comparison) + 1} of {len(alike)}"
     notes = [wording.protocol_note(comparison, every), wording.selection_note(comparison)]
-    return Summary(title, comparison.protocol, notes, lines, wording.gaps(comparison))
+    if scored == [VALIDATION] and targets != [NO_TARGET]:
+        notes.append(wording.UNSCORED)
+    partial = {
+        metric: {
+            n: gaps for n, over in columns.items() if (gaps := omissions(comparison, metric, over))
+        }
+        for metric in shown
+    }
+    missing = wording.gaps(comparison)
+    return Summary(title, comparison.protocol, notes, lines, missing, partial, targets)
 
 
 def _baseline(comparison: Comparison, row: Row, named: str | None) -> Row | None:
@@ -120,25 +140,15 @@ def _baseline(comparison: Comparison, row: Row, named: str | None) -> Row | None
 
 
 def sheets_of(report: Report) -> list[Table]:
-    sheets = [sheet for table in report.tables for sheet in _sheets(table)]
+    sheets = [sheet for table in report.tables for sheet in _tables(table)]
     if report.unfinished:
         sheets.append(Table("Unfinished runs", ["run", "state"], list(report.unfinished.items())))
     return sheets
 
 
-def _sheets(table: Summary) -> Iterator[Table]:
-    for metric, columns in table.rows[0].means.items():
-        title = f"{wording.METRICS[metric]}: {table.title}"
-        means = [[r.name, *map(mean_entry, r.means[metric].values())] for r in table.rows]
-        yield Table(title, ["method", *columns], means, [*table.notes, wording.MEANS])
-        gains = [
-            [row.name, row.baseline, *map(gain_entry, row.gains[metric].values())]
-            for row in table.rows
-            if row.baseline
-        ]
-        if gains:
-            head = ["method", "against", *columns]
-            yield Table(f"Paired differences. {title}", head, gains, [wording.GAINS])
+def _tables(table: Summary) -> Iterator[Table]:
+    for metric in table.rows[0].means:
+        yield from _score_tables(table, metric)
     chosen = [
         [row.name, target, " ".join(spell(choice.chosen)), _how_chosen(choice)]
         for row in table.rows
@@ -152,6 +162,35 @@ def _sheets(table: Summary) -> Iterator[Table]:
     ]
     if missing:
         yield Table(f"Missing runs: {table.title}", ["method", "lacks"], missing)
+
+
+def _score_tables(table: Summary, metric: str) -> Iterator[Table]:
+    """The means, and the paired differences if any row has a baseline."""
+    title, left_out = f"{wording.METRICS[metric]}: {table.title}", table.partial.get(metric, {})
+    columns = table.rows[0].means[metric]
+    shown = [name for name in columns if any(row.means[metric][name] for row in table.rows)]
+    head = [
+        column_heading(name, metric, name not in table.targets, name in left_out and name in shown)
+        for name in columns
+    ]
+    notes = [*coverage_notes(left_out, shown)]
+
+    def cells(
+        values: ByColumn, entry: Callable[[Estimate | None], Entry | str]
+    ) -> list[Entry | str]:
+        return [
+            entry(v) if n in shown or n not in left_out else NOT_SCORED for n, v in values.items()
+        ]
+
+    means = [[row.name, *cells(row.means[metric], mean_entry)] for row in table.rows]
+    yield Table(title, ["method", *head], means, [*notes, *table.notes, wording.MEANS])
+    paired = [(row.name, row.baseline, row.gains[metric]) for row in table.rows if row.baseline]
+    if paired:
+        rows = [[name, base, *cells(gains, gain_entry)] for name, base, gains in paired]
+        every = [gain for *_, gains in paired for gain in gains.values() if gain]
+        equal = any(gain.seeds > 1 and gain.low is None for gain in every)
+        notes = [*notes, wording.GAINS, *[wording.EQUAL_GAINS] * equal]
+        yield Table(f"Paired differences. {title}", ["method", "against", *head], rows, notes)
 
 
 def _how_chosen(choice: Choice) -> str:

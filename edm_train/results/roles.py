@@ -12,12 +12,13 @@ from edm_train.runs.result import Result
 Role = Literal["protocol", "row", "candidate"]
 Settings = dict[str, Any]
 
-ROWS = ("method", "augment", "average", "ema_decay", *EDM_SETTINGS)
+ROWS = ("method", "augment", "average", "ema_decay", "views", *EDM_SETTINGS)
 CANDIDATES = ("lr", "weight_decay")
-# These change which images are scored, so runs that differ in them have nothing in common.
+# Runs that differ in these saw different images, in training or before it, so never share a table.
 ALWAYS_PROTOCOL = (
     *("data", "benchmark", "setting", "source_count", "source_order"),
     *("split", "split_seed", "val_fraction"),
+    *("sources", "max_images", "frozen", "from_run"),
 )
 # The data's fingerprint and `crops_from` record all that the last two can change.
 IGNORED = EXECUTION_SETTINGS | {"seed", "target", "method_settings", "skip_unreadable", "cache_gb"}
@@ -54,9 +55,9 @@ class Roles:
         for role, names in (("candidate", self.select), ("row", self.rows)):
             if name in names or name in map(DEPENDENT_SETTINGS.get, names):
                 return role  # type: ignore[return-value]
-        if "." in name:  # A method's switches make another method; its numbers are tuned.
+        if "." in name:  # A method's switches give rows, and its numbers are tuned.
             return "row" if isinstance(value, str | bool) else "candidate"
-        # So a setting that is not classified here can never be averaged over.
+        # An unlisted setting separates tables, so it is never averaged over.
         return "row" if name in ROWS else "candidate" if name in CANDIDATES else "protocol"
 
     def part(self, settings: Settings, role: Role) -> Settings:

@@ -9,6 +9,7 @@ from edm_train.results.effective import data_name, departures
 METRICS = {
     "target_accuracy": "Target accuracy",
     "h_score": "H-score at a threshold fixed on source validation",
+    "unknown_accuracy": "Accuracy on unknown images: the share rejected at the fixed threshold",
     "auroc": "AUROC of known against unknown classes",
     "h_score_oracle": "Oracle H-score, with its threshold tuned on target labels",
     "val_accuracy": "Source validation accuracy",
@@ -19,6 +20,11 @@ MEANS = (
 GAINS = (
     "Points: mean difference [95% t interval] (seeds), paired by seed. One seed gives no "
     "interval and ranks nothing. The intervals are not corrected for their number."
+)
+EQUAL_GAINS = "Seeds that all give the same difference have no spread, and so no interval."
+UNSCORED = (
+    "No target has labels of the model's classes, so nothing here is a target's score. "
+    "`edm-theory forecast` estimates one."
 )
 IN_WORDS = {
     "backbone": "{}",
@@ -32,14 +38,15 @@ IN_WORDS = {
 
 def heading(comparison: Comparison) -> str:
     config = comparison.runs[0].config
-    return f"{data_name(config)}, {config['setting']} set, preset {config['preset']}"
+    name = data_name(config) + " (a sample)" * bool(config.get("max_images"))
+    return f"{name}, {config['setting']} set, preset {config['preset']}"
 
 
 def protocol_note(comparison: Comparison, others: Sequence[Comparison] = ()) -> str:
     """The main facts, what departs from the preset, and what sets it apart from `others`."""
     protocol, config = comparison.protocol, comparison.runs[0].config
     alike = [other.protocol for other in others if heading(other) == heading(comparison)]
-    unusual = {*departures(config), *varying(alike)} - {*IN_WORDS, "data"}
+    unusual = {*departures(config), *varying(alike)} - {*IN_WORDS, "data", "max_images"}
     facts = [
         f"{data_name(config)} ({protocol['data']})",
         f"{config['setting']} set",
@@ -48,7 +55,8 @@ def protocol_note(comparison: Comparison, others: Sequence[Comparison] = ()) -> 
         *spell({name: value for name, value in protocol.items() if name in unusual}),
         seeds_in_words(comparison.seeds),
     ]
-    return f"Protocol: {', '.join(facts)}."
+    sampled = f" These runs used a sample of the data (--max-images {protocol.get('max_images')})."
+    return f"Protocol: {', '.join(facts)}." + sampled * bool(protocol.get("max_images"))
 
 
 def selection_note(comparison: Comparison) -> str:

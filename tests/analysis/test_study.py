@@ -39,7 +39,7 @@ def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evid
     contrasts, accuracies, seeds, on_sources = map(cells, controls.build(evidence()))
     assert contrasts["ERM + EDM against ERM", "sketch"] == "+2.00 [−0.48, +4.48] (3)"
     assert contrasts["ERM + EDM against ERM + jitter", "sketch"] == "not run"
-    assert on_sources["ERM + EDM against ERM", "sketch"] == "−5.00 [−5.00, −5.00] (3)"
+    assert on_sources["ERM + EDM against ERM", "sketch"] == "−5.00 (3)"
     assert accuracies["ERM", "sketch"] == "50.00 ± 5.77 (3)"
     assert seeds["Deviation of a paired difference, points", "sketch"] == "1.00"
     assert (seeds["Seeds for 1 point", "sketch"], seeds["Seeds for 1 point", "avg"]) == (
@@ -88,7 +88,7 @@ def test_a_forecasts_miss_counts_each_seed_once(add, evidence, cells):
             add(1 - error, facts=facts, augment=augment, seed=seed)
     misses, correlations = map(cells, forecast_misses.build(evidence()))
     assert misses["COT", "sketch"] == "+2.0 [−10.7, +14.7] (2)"
-    assert misses["Source validation error", "sketch"] == "−33.0 [−33.0, −33.0] (2)"
+    assert misses["Source validation error", "sketch"] == "−33.0 (2)"
     assert correlations["COT", "sketch"].startswith("+1.00")
     assert correlations["COTT", "sketch"].startswith("−1.00")
     assert correlations["Mean confidence", "sketch"] == "undefined"

@@ -1,10 +1,14 @@
 import tracemalloc
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from edm_theory.api import distances, from_checkpoint, from_features
+from edm_theory.distances.figure import distances_figure
 from edm_theory.maths.transport import w1
+from edm_theory.theme import render
 
 CLOUD = np.random.default_rng(0).normal(size=(40, 2))
 SHIFTED = {
@@ -139,3 +143,80 @@ def test_a_missing_or_truncated_file_is_named(refusal, npz, tmp_path):
     file.write_bytes(file.read_bytes()[:500])
     assert "not a complete .npz" in refusal("distances", "--features", file)
     assert "absent.npz" in refusal("distances", "--features", tmp_path / "absent.npz")
+
+
+def clouds(**sizes):
+    """Arrays in which a domain's rows do not depend on which domains follow it."""
+    rngs = map(np.random.default_rng, range(len(sizes)))
+    features = [
+        rng.normal(n / 2, size=(size, 2))
+        for n, (rng, size) in enumerate(zip(rngs, sizes.values(), strict=True))
+    ]
+    domain, features = np.repeat([*sizes], [*sizes.values()]), np.vstack(features)
+    label = np.arange(len(domain)) % 2
+    return {"features": features, "style": np.abs(features), "domain": domain, "label": label}
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        (1, {}),
+        (5, {}),
+        (29, {}),
+        (5, {"space": "style"}),
+        (5, {"space": "heads"}),
+        (9, {"class_conditional": True}),
+    ],
+)
+def test_a_small_domain_is_set_aside_and_changes_no_other_distance(npz, capsys, rows, options):
+    without, beside = (
+        distances(from_features(npz(**clouds(a=120, b=130, **more))), repeats=2, **options)
+        for more in ({}, {"tiny": rows})
+    )
+    assert replace(beside, set_aside={}) == without
+    assert f"'tiny' has too few rows: {rows}" in beside.set_aside["tiny"]
+    assert capsys.readouterr().err.count("'tiny'") == 1
+
+
+def test_small_sources_stay_beside_large_targets(npz):
+    role = np.repeat(["source", "target"], [40, 400])
+    result = distances(from_features(npz(**clouds(a=20, b=20, s=200, t=200), role=role)), repeats=2)
+    assert result.domains == ["a", "b", "s", "t"] and "smallest domain, a" in result.sampling
+
+
+def test_a_small_target_is_still_measured_at_its_own_size(npz):
+    result = distances(from_features(npz(**clouds(a=120, b=130, t=24)), target="t"))
+    ratios = result.small_targets_in_floors["t"]
+    assert result.domains == ["a", "b"] and ratios["a"] > ratios["b"] > 1
+
+
+def test_an_unlabelled_domain_loses_only_its_own_heads(npz):
+    arrays = clouds(a=20, b=20, c=20)
+    arrays["label"][40:] = -1
+    result = distances(from_features(npz(**arrays)), space="heads", repeats=2)
+    assert result.domains == ["a", "b"] and "no labels" in result.set_aside["c"]
+
+
+@pytest.mark.parametrize("space", ["features", "heads"])
+@pytest.mark.parametrize("command", [("distances",), ("radius", "--max-synthetic", 0)])
+def test_constant_features_get_a_message(refusal, npz, command, space):
+    file = npz(**clouds(a=20, b=20, t=20) | {"features": np.full((60, 2), 0.1)})
+    flags = "--features", file, "--target", "t", "--space", space
+    assert "Every image has the same features" in refusal(*command, *flags)
+
+
+def test_many_names_do_not_overlap_and_a_missing_glyph_gets_one_warning(npz, capsys, recwarn):
+    # No font has U+3134A but one made for the rarest Han characters. STIX comes with Matplotlib.
+    names = [*(f"site {n}" for n in range(28)), "\U0003134a", "\u210a"]
+    figure = distances_figure(distances(from_features(npz(**clouds(**dict.fromkeys(names, 4))))))
+    render(figure, "png")
+    (message,) = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]
+    assert "font has \U0003134a, so" in message and not recwarn.list
+    for labels in (figure.axes[0].get_xticklabels(), figure.axes[0].get_yticklabels()):
+        assert not any(a.overlaps(b) for a, b in pairwise(x.get_window_extent() for x in labels))
+
+
+@pytest.mark.parametrize("command", ["distances", "bound", "lipschitz", "radius", "report"])
+def test_the_destination_is_checked_before_any_work(refusal, npz, command):
+    file = npz(domain=["a"] * 4, features=np.eye(4))  # Any estimate would refuse it.
+    assert "Cannot write in" in refusal(command, "--features", file, "--out", file / "out")

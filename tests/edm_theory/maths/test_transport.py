@@ -94,3 +94,12 @@ def test_bad_samples_are_refused(cloud, metric, bad, message):
 def test_bad_weights_are_refused(weights):
     with pytest.raises(InputError, match="2 finite weights"):
         solve(np.ones((2, 2)), weights)
+
+
+@pytest.mark.parametrize("huge", [1e7, 1e10, -1e15, 1e30])
+@pytest.mark.parametrize("rows", [slice(1), slice(20), slice(None)])
+def test_a_huge_coordinate_that_both_samples_share_changes_nothing(huge, rows):
+    x, y = np.random.default_rng(0).normal(size=(2, 50, 8))
+    x[rows, 0] = y[rows, 0] = huge
+    cost = cdist(x, y)
+    assert w1(x, y) == pytest.approx(cost[linear_sum_assignment(cost)].mean(), rel=1e-6)

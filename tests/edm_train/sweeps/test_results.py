@@ -6,6 +6,7 @@ import pytest
 
 from edm_train import Config
 from edm_train.files import write_json
+from edm_train.inference.scores import Score
 from edm_train.runs.result import Result
 
 
@@ -184,3 +185,36 @@ def test_bad_flags_are_refused(add, refusal, tmp_path, flags, message):
 def test_a_folder_without_runs_is_refused(refusal, tmp_path):
     assert "no runs" in refusal("results", tmp_path)
     assert "not a folder" in refusal("results", tmp_path / "absent")
+
+
+def test_equal_paired_differences_give_no_interval(add, edm_train, rows, tmp_path):
+    for seed, plain in enumerate([0.1, 0.6, 0.7]):
+        add(plain, seed=seed), add(plain + 0.02, seed=seed, augment="edm")
+    gain = accuracy(rows()["erm+edm"], kind="gains")
+    assert (gain["mean"], gain["low"], gain["high"]) == (pytest.approx(0.02), None, None)
+    printed = edm_train("results", tmp_path)
+    assert "+2.00 (3)" in printed and "no spread" in printed
+
+
+def test_an_average_is_partial_until_every_domain_was_held_out(add, edm_train, tmp_path):
+    add(0.2), add(0.6, target="b")
+    printed = edm_train("results", tmp_path)
+    assert "average (partial)" in printed and "leaves out c (never held out)" in printed
+    add(0.4, target="c")
+    assert "partial" not in edm_train("results", tmp_path)
+
+
+def test_a_mean_over_a_runs_targets_names_the_unscored(add, edm_train, tmp_path):
+    scores = {"a": Score(9, 9, 0.5), "new": Score(9, 0)}
+    add(0.5, facts={"targets": ("a", "new"), "target_scores": scores})
+    printed = edm_train("results", tmp_path)
+    assert "a+new (partial)" in printed and "leaves out new (not scored)" in printed
+
+
+def test_an_unlabelled_target_never_heads_a_number(add, edm_train, tmp_path):
+    add(None, val=0.875)
+    printed = edm_train("results", tmp_path)
+    assert "sources (a held out)" in printed and "nothing here is a target's score" in printed
+    add(0.5, target="b")
+    printed = edm_train("results", tmp_path)
+    assert "87.50" not in printed and printed.count("no score") == 2 and "not run" not in printed
