@@ -1,6 +1,7 @@
 """Errors that the command line shows as a message instead of a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -10,6 +11,16 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Valid input, but the work could not be finished: a diverged loss, say."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch reports it as a plain RuntimeError, known only by its words."""
+    words = "out of memory", "can't allocate memory", "not enough memory", "bad_alloc"
+    is_system_error = isinstance(error, OSError) and error.errno == errno.ENOMEM
+    is_torch_error = isinstance(error, RuntimeError) and (
+        type(error).__name__ == "OutOfMemoryError" or any(word in str(error) for word in words)
+    )
+    return isinstance(error, MemoryError) or is_system_error or is_torch_error
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:

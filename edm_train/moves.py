@@ -63,7 +63,7 @@ MOVES: dict[str, list[str]] = {
     "edm_train.sweeps.wording": ["edm_train.results.wording"],
     "edm_train.tensor_files": ["edm_train.runs.tensor_files"],
     "edm_train.tiny": ["edm_train.models.tiny"],
-    "edm_train.training": ["edm_train.training.trainer"],
+    "edm_train.training": ["edm_train.training.trainer", "edm_train.training.outcome"],
     "edm_theory.bound": ["edm_theory.bound.__main__"],
     "edm_theory.distances": ["edm_theory.distances.__main__"],
     "edm_theory.estimates": [],

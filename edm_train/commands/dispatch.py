@@ -11,7 +11,7 @@ import tyro
 
 from edm_train.commands.allocator import keep_freed_memory
 from edm_train.console import note, say
-from edm_train.errors import InputError, RunError, unknown
+from edm_train.errors import InputError, RunError, is_out_of_memory, unknown
 from edm_train.files import to_json
 
 PARSER_STYLE = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
@@ -26,12 +26,20 @@ def exit_statuses() -> Iterator[None]:
         yield
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         sys.exit(141)
-    except (InputError, OSError) as error:
+    except InputError as error:
         note(f"Error: {error}")
         sys.exit(2)
     except RunError as error:
         note(f"Error: {error}")
         sys.exit(1)
+    except (MemoryError, OSError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            note("Error: Memory ran out. Close other programs, or use fewer or smaller images.")
+            sys.exit(1)
+        if not isinstance(error, OSError):
+            raise
+        note(f"Error: {error}")
+        sys.exit(2)
     except KeyboardInterrupt:
         note("Interrupted.")
         sys.exit(130)

@@ -1,6 +1,7 @@
 """The flags of `fit`, built from `Config` and from each method's settings."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, TypedDict
@@ -22,6 +23,8 @@ def parse_run_flags(
     early.add_argument("--config", type=Path)
     early.add_argument("--plugin")
     early.add_argument("--target", nargs="*", action="extend")
+    early.add_argument("--sources", nargs="*", action="extend")
+    argv = [re.sub(r"^--from(?==|$)", "--from-run", word) for word in argv]
     known, _ = early.parse_known_args(argv)
     from_file = read_config_file(known.config) if known.config else {}
 
@@ -43,9 +46,10 @@ def parse_run_flags(
     given: dict[str, Any] = dict(tyro.cli(options, prog=prog, description=description, args=argv))
     given.pop("config", None)
     values = {name: given.pop(name) for name in own if name in given}
-    if known.target:  # Given twice, tyro would keep the last and so train on the first.
-        given["target"] = known.target
-    pins_everything = from_file.keys() >= Config.model_fields.keys()
+    # Given twice, tyro would keep the last --target and so train on the first.
+    given |= {name: listed for name in ("target", "sources") if (listed := getattr(known, name))}
+    pinned = {name for values in PRESETS.values() for name in values} - {"evaluations", "frozen"}
+    pins_everything = from_file.keys() >= {"preset", *pinned}
     if pins_everything and given.get("preset", from_file["preset"]) != from_file["preset"]:
         raise InputError(f"{known.config} fixes every setting, so --preset would change nothing.")
     if "out" in from_file:
@@ -53,7 +57,14 @@ def parse_run_flags(
     for name in [name for name in given if "." in name]:
         method, setting = name.split(".")
         given.setdefault(method, {})[setting] = given.pop(name)
-    return configure(from_file, given), values
+    if "from" in from_file:
+        from_file["from_run"] = from_file.pop("from")
+    taken = {}
+    if (from_file | given).get("from_run"):
+        from edm_train.training.warm_start import inherited
+
+        taken = inherited({name.replace("-", "_"): v for name, v in (from_file | given).items()})
+    return configure(taken, from_file, given), values
 
 
 def flag(kind: Any, text: str, hint: str = "") -> Any:

@@ -2,7 +2,29 @@
 
 from typing import Any
 
+# Gentle enough to keep what a pretrained transformer knows. It applies with --no-frozen.
+FINE_TUNING: dict[str, Any] = {"steps": 300, "batch_size": 8, "evaluations": 5, "lr": 1e-5}
+
+# Under --frozen, this replaces any preset's way of training.
+HEAD_TRAINING: dict[str, Any] = {
+    "steps": 1_000,
+    "batch_size": 64,
+    "evaluations": 20,
+    "optimizer": "adamw",
+    "lr": 1e-3,
+    "weight_decay": 0.05,
+    "warmup": 0.1,
+    "decay_at": (),
+    "basic_augment": False,
+    "cache_gb": 0.0,  # Each image is decoded for the encoder only once.
+    "precision": "float32",
+    "compile": "off",
+    "save_interval": 30.0,
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
+    "frozen": {"backbone": "vit_small_patch14_dinov2.lvd142m", "frozen": True},
+    "frozen-large": {"backbone": "google/siglip-base-patch16-224", "frozen": True},
     # The published closed-set protocol: 120 epochs of 100 steps.
     "paper": {
         "backbone": "resnet18.tv_in1k",
@@ -58,12 +80,18 @@ PAPER_OPEN_OFFICE_HOME: dict[str, Any] = {
 }
 
 
-def preset_values(preset: str, setting: str, benchmark: str | None, data: str) -> dict[str, Any]:
+def preset_values(
+    preset: str, setting: str, benchmark: str | None, data: str, frozen: bool | None = None
+) -> dict[str, Any]:
     values = dict(PRESETS[preset])
     if (preset, setting) == ("paper", "open"):
         values |= PAPER_OPEN
         if benchmark == "office_home":
             values |= PAPER_OPEN_OFFICE_HOME
+    if values.get("frozen") if frozen is None else frozen:
+        values |= HEAD_TRAINING
+    elif values.get("frozen"):
+        values |= FINE_TUNING
     if data == "digits":
         values["flip"] = 0.0  # A mirrored digit is no longer that digit.
     return values

@@ -19,8 +19,8 @@ from edm_train.config.presets import preset_values
 from edm_train.config.schema import Settings, read_table
 from edm_train.errors import InputError
 
-FORMAT_VERSION = 1
-"""Of a run: its JSON files and its checkpoints."""
+FORMAT_VERSION = 2
+"""Of a run's JSON files and checkpoints. Version 1 only lacks fields, which have defaults."""
 
 # These say where and how quickly a run goes, so they may change when it resumes.
 EXECUTION_SETTINGS = frozenset(
@@ -48,9 +48,14 @@ class Config(Settings):
     data: Location
     """A folder, manifest, zip or parquet file, or digits, pacs, office_home or domainnet."""
     target: Names = ()
-    """The domains to hold out. Without any, every domain is a source."""
-    preset: Literal["paper", "fast", "small", "demo"] = "fast"
-    """The published protocol; 224 px for a GPU; 64 px for a CPU; or a tiny network in seconds."""
+    """The domains to hold out, or separate folders of images, labelled or not."""
+    sources: Names = ()
+    """The domains to train on. By default, all that are not targets."""
+    max_images: Annotated[int, Field(ge=4)] | None = None
+    """For a quick look: use a sample of this many images of each domain, drawn by --split-seed."""
+    preset: Literal["frozen", "frozen-large", "paper", "fast", "small", "demo"] = "fast"
+    """A head on frozen DINOv2 or SigLIP, the best on a CPU; the published protocol; 224 px for a
+    GPU; 64 px for a CPU; or a tiny network in seconds."""
     method: str = "erm"
     """The training method, such as erm, dann, groupdro or difex-norm."""
     method_settings: dict[str, Any] = Field(default_factory=dict)
@@ -81,16 +86,29 @@ class Config(Settings):
     """Leave out images that cannot be decoded, and count them, instead of stopping."""
 
     backbone: str = "resnet18.a1_in1k"
-    """A timm name with its tag, or tiny."""
+    """A timm name, a transformers image encoder's name or folder, or tiny."""
     weights: Location = "pretrained"
     """pretrained (the backbone's tag), none, or a file with a torchvision or timm state dict."""
     image_size: Annotated[int, Field(ge=8, le=2048)] = 224
     """The side of the network's input, in pixels."""
+    frozen: bool = False
+    """Train only a head, on the backbone's features, which are extracted once and cached."""
+    adapter: bool = False
+    """With --frozen: train a linear layer before the head, as methods that shape features do."""
+    views: PositiveInt = 1
+    """With --frozen and --augment: how many augmented copies of each image to extract."""
+    from_run: Location | None = None
+    """Also --from. Start from this run's weights, and by default its data and preset."""
+    labels: Location | None = None
+    """A CSV file that labels some target images, as from `edm-theory label`. They are trained on,
+    and only the others are scored."""
 
     steps: PositiveInt = 3_000
     """Training steps."""
     batch_size: PositiveInt = 32
     """Images per source domain and step."""
+    balance: bool = False
+    """Draw each source's classes equally often, and select on balanced accuracy."""
     eval_every: PositiveInt = 200
     """Steps between evaluations on source validation. The default scales with --steps."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
@@ -147,16 +165,26 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _fill_from_preset(self) -> Self:
-        values = preset_values(self.preset, self.setting, self.benchmark, self.data)
         given = self.model_fields_set
+        frozen = self.frozen if "frozen" in given else None
+        values = preset_values(self.preset, self.setting, self.benchmark, self.data, frozen)
         steps = self.steps if "steps" in given else values.get("steps", self.steps)
         values["eval_every"] = math.ceil(steps / values.pop("evaluations"))
+        if self.labels:  # Source validation cannot see what the target's labels add.
+            values["eval_every"] = steps
         horizon = (1 - values["ema_decay"]) * values["steps"] if "ema_decay" in values else 12
         values["ema_decay"] = round(max(1 - horizon / steps, 0.5), 8)
         # Written past pydantic, so that `model_fields_set` still tells what the user chose.
         self.__dict__.update({name: value for name, value in values.items() if name not in given})
         if self.class_split and self.setting != "open":
             raise InputError("A class split applies to the open setting: add --setting open.")
+        if self.frozen and self.basic_augment:
+            raise InputError(
+                "A frozen encoder sees each image once, so it takes no --basic-augment. "
+                "--augment double adds --views copies with those crops and colours."
+            )
+        if not self.frozen and (self.adapter or self.views > 1):
+            raise InputError("--adapter and --views apply to a frozen encoder: add --frozen.")
         return self
 
     def replace(self, **changes: Any) -> Self:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from edm_train.errors import InputError
 from edm_train.randomness import stream
 
 Split = Literal["train", "val", "test"]
+LABELLED_TARGET = "labelled target images"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,12 @@ class Task:
     split_seed: int
     val_fraction: float
     class_split: ClassSplit | None = None
+    target_labels: dict[str, str] = field(default_factory=dict)
+    """The class of each target image that is trained on, by the digest of its file."""
+
+    @property
+    def training_domains(self) -> tuple[str, ...]:
+        return (*self.sources, LABELLED_TARGET) if self.target_labels else self.sources
 
     def source_parts(self, catalog: Catalog, domain: str) -> tuple[Part, Part]:
         """A source's training and validation images. They depend on no other domain."""
@@ -94,6 +101,11 @@ class Task:
 def plan_task(catalog: Catalog, config: Config) -> Task:
     targets = _domains(catalog, config.target)
     sources = tuple(name for name in catalog.domains if name not in targets)
+    if config.sources:
+        chosen = _domains(catalog, config.sources)
+        if both := [name for name in chosen if name in targets]:
+            raise InputError(f"{both[0]} is in both --sources and --target. Leave it out of one.")
+        sources = tuple(name for name in sources if name in chosen)
     if not sources:
         raise InputError("Every domain is a target, so none is left to train on. Name fewer.")
     if config.source_order:

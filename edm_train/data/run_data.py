@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from edm_train.config import Config
 from edm_train.console import warn
 from edm_train.data.catalog import UNLABELLED, Catalog
-from edm_train.data.partition import Part, Task, fingerprint
+from edm_train.data.partition import LABELLED_TARGET, Part, Task, fingerprint
 from edm_train.data.store import ImageStore
 from edm_train.devices import upload
 from edm_train.errors import InputError
@@ -24,10 +24,11 @@ PIXELS_PER_BATCH = {"cpu": 64 * 64**2, "cuda": 256 * 224**2}
 
 @dataclass(frozen=True)
 class Sources:
-    """All that training and selection are given. It holds no target row or label."""
+    """All that training and selection are given. It holds no target image but those of --labels."""
 
     store: ImageStore
     train: list[Part]
+    """One part for each source, and then any labelled target images, which `val` has none of."""
     val: list[Part]
 
 
@@ -103,7 +104,24 @@ def target_part(task: Task, store: ImageStore, domain: str) -> Part:
     part = task.test_part(store.catalog, domain).without(store.unreadable)
     if not len(part):
         raise InputError(f"The domain {domain} has no readable image of the run's classes.")
+    if task.target_labels and not len(part := part.without(_labelled_rows(task, store))):
+        raise InputError(f"--labels labels every image of {domain}. Leave some to score.")
     return part
+
+
+def with_labelled_target(data: RunData) -> RunData:
+    """For training: the target images of --labels as one more domain."""
+    task, sources = data.task, data.sources
+    if not (classes := _labelled_rows(task, data.store)):
+        return data
+    rows, labels = np.array([*classes]), np.array([*map(task.classes.index, classes.values())])
+    part = Part(LABELLED_TARGET, "train", rows, labels, np.zeros(len(rows), bool))
+    return replace(data, sources=replace(sources, train=[*sources.train, part]))
+
+
+def _labelled_rows(task: Task, store: ImageStore) -> dict[int, str]:
+    keys = (digest.tobytes().hex() for digest in store.digests) if task.target_labels else ()
+    return {row: task.target_labels[k] for row, k in enumerate(keys) if k in task.target_labels}
 
 
 def warn_of_problems(catalog: Catalog) -> None:
@@ -120,7 +138,14 @@ def warn_of_gaps(data: RunData) -> None:
         labels = catalog.label[catalog.domain == catalog.find_domain(name)]
         if count := int((labels == UNLABELLED).sum()):
             warn(f"{count} images of the source {name} have no label, and are left out.")
+    digests = data.store.digests
+    seen = {row.tobytes() for part in data.sources.train for row in digests[part.rows]}
     for part in data.test:
+        if repeated := sum(row.tobytes() in seen for row in digests[part.rows]):
+            warn(
+                f"{repeated:,} of the {len(part):,} images of {part.domain} are also training "
+                "images, which flatters its score."
+            )
         if task.class_split is None and part.unknown.any():
             warn(
                 f"{part.unknown.sum()} images of {part.domain} are of classes that no source has. "

@@ -49,6 +49,7 @@ class Alignment(Method):
         gamma: NonNegativeFloat = 1.0
         """The weight of the penalty."""
 
+    shapes_features = True
     min_sources = 2
     settings: Settings
 

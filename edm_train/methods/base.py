@@ -1,7 +1,8 @@
 """What the training loop asks of a method."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,9 +12,10 @@ from torch.nn.functional import cross_entropy
 
 from edm_train.config import Config, schema
 from edm_train.errors import InputError
+from edm_train.frozen.encoder import find_encoder
 from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import freeze_statistics, passes
-from edm_train.models.backbones import has_pretrained_weights
+from edm_train.models.backbones import backbone_config, has_pretrained_weights
 from edm_train.models.networks import Architecture, Classifier, Network
 
 
@@ -25,6 +27,8 @@ class Context:
     num_classes: int
     num_sources: int
     bfloat16: bool = False
+    start: Architecture | None = None
+    """That of the run whose weights this one starts from."""
 
     @property
     def num_domains(self) -> int:
@@ -33,7 +37,20 @@ class Context:
 
     @property
     def pretrained(self) -> bool:
-        return has_pretrained_weights(self.config.backbone, self.config.weights)
+        config = self.config
+        return self.start is not None or has_pretrained_weights(config.backbone, config.weights)
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        config, start = self.config, self.start
+        name, size = config.backbone, config.image_size
+        plain = start or Architecture(name, size, 0, backbone_config=backbone_config(name))
+        plain = replace(plain, image_size=size, num_classes=self.num_classes, neck=None, members=1)
+        if not config.frozen:
+            return replace(plain, encoder=None)
+        encoder = plain.encoder or find_encoder(name, config.weights, size)
+        adapter = plain.adapter or config.adapter
+        return replace(plain, encoder=encoder, normalised=True, adapter=adapter)
 
     def steps_or_share(self, steps: int | None, share: float) -> int:
         """A number of steps that the user gave, or else that share of the run, at least one."""
@@ -41,9 +58,12 @@ class Context:
 
     def classifier(self, outputs: int | None = None, neck: int | None = None) -> Classifier:
         """A new network with the run's backbone and weights, by default over its classes."""
-        backbone, size = self.config.backbone, self.config.image_size
-        architecture = Architecture(backbone, size, outputs or self.num_classes, neck)
-        return Classifier(architecture, self.config.weights, self.bfloat16)
+        architecture = replace(
+            self.architecture, num_classes=outputs or self.num_classes, neck=neck
+        )
+        return Classifier(
+            architecture, "none" if self.start else self.config.weights, self.bfloat16
+        )
 
 
 @dataclass(frozen=True)
@@ -75,6 +95,10 @@ class Method(nn.Module):
     """Whether the mean gradient over equal slices of a batch is this method's gradient."""
     compilable: ClassVar[bool] = False
     """Whether `loss` is tensor arithmetic alone, with no use of `step` and no hooks."""
+    needs_images: ClassVar[str | None] = None
+    """What it does that a frozen encoder's features do not allow, as in "blends images"."""
+    shapes_features: ClassVar[bool] = False
+    """Whether it acts through the features, so that on a frozen encoder it needs an adapter."""
     preparation_steps: int = 0
     """Steps before step 0, with a schedule of their own and no evaluation."""
 

@@ -29,6 +29,7 @@ class CrossGrad(Method):
         """The perturbed images' share of each network's loss."""
 
     name = "crossgrad"
+    needs_images = "moves pixels along gradients"
     min_sources = 2
     settings: Settings
 

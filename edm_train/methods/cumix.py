@@ -36,6 +36,7 @@ class CuMix(Method):
         third of --steps."""
 
     name = "cumix"
+    needs_images = "blends images as well as features"
     min_sources = 2
     settings: Settings
 

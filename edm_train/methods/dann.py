@@ -34,6 +34,7 @@ class DANN(ERM):
         discriminator's prediction, which uses no domain labels."""
 
     name = "dann"
+    shapes_features = True
     min_sources = 2
     distributable = True
     compilable = True

@@ -38,6 +38,7 @@ class DIFEX(Method):
         teacher_steps: PositiveInt | None = None
         """Steps that train the teacher before the run's own. By default as many as --steps."""
 
+    needs_images = "trains a teacher on the images' Fourier phase"
     min_sources = 2
     min_batch_size = 2
     settings: Settings

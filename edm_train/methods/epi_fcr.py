@@ -31,6 +31,7 @@ class EpiFCR(Method):
         """Steps of plain cross-entropy first. The default scales with --steps: 500 at 3,030."""
 
     name = "epi-fcr"
+    shapes_features = True
     min_sources = 2
     min_batch_size = 2
     settings: Settings

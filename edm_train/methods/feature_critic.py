@@ -33,6 +33,7 @@ class FeatureCritic(Method):
         """The critic's peak learning rate."""
 
     name = "fc"
+    shapes_features = True
     min_sources = 2
     min_batch_size = 2
     settings: Settings

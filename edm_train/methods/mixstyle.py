@@ -50,6 +50,7 @@ class MixStyle(Method):
         """Each image blends in a proportion drawn from Beta(alpha, alpha)."""
 
     name = "mixstyle"
+    needs_images = "mixes statistics inside the backbone"
     settings: Settings
     network: Classifier
 

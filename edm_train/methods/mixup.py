@@ -29,6 +29,7 @@ class Mixup(Method):
         """Each round blends in a proportion drawn from Beta(alpha, alpha)."""
 
     name = "mixup"
+    needs_images = "blends images"
     min_sources = 2
     distributable = True
     settings: Settings

@@ -26,6 +26,7 @@ class PAR(Method):
         """The weight of the adversary's reversed gradient on the stem."""
 
     name = "par"
+    needs_images = "trains the backbone's first layer"
     distributable = True
     settings: Settings
     network: Classifier

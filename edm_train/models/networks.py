@@ -2,13 +2,17 @@
 
 import hashlib
 import math
+from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
+from edm_train.frozen.encoder import Encoder, FrozenEncoder
 from edm_train.models.backbones import create_backbone, feature_width
+
+INITIAL_HEAD_SCALE = 0.01
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,14 @@ class Architecture:
     neck: int | None = None
     """The width of a linear layer, with non-affine BatchNorm, between backbone and head."""
     members: int = 1
+    backbone_config: str | None = None
+    """What defines a backbone from the hub or a folder, so that it can be built without them."""
+    encoder: Encoder | None = None
+    """The backbone's weights, if they are frozen and so not stored with the rest."""
+    normalised: bool = False
+    """Whether the backbone's features are scaled to a root mean square of 1."""
+    adapter: bool = False
+    """Whether a square linear layer follows that scaling."""
 
 
 class Classifier(nn.Module):
@@ -30,14 +42,17 @@ class Classifier(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.trains_in_bfloat16 = bfloat16
-        self.backbone = create_backbone(architecture.backbone, architecture.image_size, weights)
-        width = feature_width(self.backbone)
+        self.backbone, width = _backbone(architecture, weights)
         self.neck = None
         if architecture.neck:
             linear = nn.Linear(width, architecture.neck)
             width = architecture.neck
             self.neck = nn.Sequential(linear, nn.BatchNorm1d(width, affine=False))
         self.head = nn.Linear(width, architecture.num_classes)
+        if architecture.encoder:
+            # Training never removes initial noise from directions in which no source varies.
+            for parameter in self.head.parameters():
+                parameter.data.mul_(INITIAL_HEAD_SCALE)
 
     def features(self, images: Tensor) -> Tensor:
         # Only the backbone is rounded, and only in training: losses and scores stay in float32.
@@ -52,6 +67,23 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.logits(self.features(images))
+
+
+def _backbone(architecture: Architecture, weights: str) -> tuple[nn.Module, int]:
+    """The layers from images to pooled features, and the number of those."""
+    if architecture.encoder:
+        backbone: nn.Module = FrozenEncoder(architecture.encoder)
+    else:
+        name, size = architecture.backbone, architecture.image_size
+        backbone = create_backbone(name, size, weights, None, architecture.backbone_config)
+    width = feature_width(backbone)
+    if architecture.normalised:
+        norm = nn.RMSNorm(width, eps=1e-12, elementwise_affine=False)
+        backbone = nn.Sequential(OrderedDict(encoder=backbone, norm=norm))
+    if architecture.adapter:
+        backbone.add_module("adapter", adapter := nn.Linear(width, width, bias=False))
+        nn.init.eye_(adapter.weight)
+    return backbone, width
 
 
 class Ensemble(nn.Module):
@@ -87,10 +119,15 @@ def empty_network(architecture: Architecture) -> Network:
     return members[0] if len(members) == 1 else Ensemble(members)
 
 
+def classifiers(module: nn.Module) -> list[Classifier]:
+    return [layer for layer in module.modules() if isinstance(layer, Classifier)]
+
+
 def backbone_fingerprint(network: Network) -> str:
-    first = next(module for module in network.modules() if isinstance(module, Classifier))
+    if network.architecture.encoder:
+        return network.architecture.encoder.digest[:16]
     digest = hashlib.sha256()
-    for tensor in first.backbone.parameters():
+    for tensor in classifiers(network)[0].backbone.parameters():
         digest.update(tensor.detach().cpu().numpy().tobytes())
     return digest.hexdigest()[:16]
 

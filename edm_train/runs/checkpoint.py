@@ -3,15 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 from torch import Tensor
 
 from edm_train.config import Config
+from edm_train.console import warn
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import Task
 from edm_train.data.run_data import RunData, load_data
+from edm_train.data.scope import in_scope
 from edm_train.devices import resolve_device
 from edm_train.errors import InputError
 from edm_train.models.networks import Architecture, Network, empty_network, place
@@ -32,6 +35,10 @@ class Selection:
     """Open setting: the confidence below which an image is called unknown."""
     compared: int
     """How many candidates the whole run compares on the validation images."""
+    val_balanced_accuracy: float | None = None
+    """With --balance, which selects on it: the mean over sources of their classes' accuracies."""
+    never_right: tuple[str, ...] = ()
+    """The classes of which no validation image is classified correctly."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +57,18 @@ class Checkpoint(Description):
     selection: Selection
     network: Network
     """In evaluation mode."""
+    finished: bool = True
+    """False if the run stopped early or is still going: these are its best weights so far."""
 
     def open_catalog(self, data: str | Path | None = None) -> Catalog:
         """The data that the run remembers, or `data` if that has moved."""
         try:
-            return open_catalog(data or self.config.data)
+            catalog = open_catalog(data or self.config.data)
         except InputError as error:
             if data:
                 raise
             raise InputError(f"{error} If the run's data has moved, give --data.") from error
+        return in_scope(catalog, self.config)[0]
 
     def load_data(self, data: str | Path | None = None) -> RunData:
         """The run's images, split as they were in training."""
@@ -75,27 +85,61 @@ class Checkpoint(Description):
 
 
 def save_checkpoint(
-    path: Path, weights: Mapping[str, Tensor], description: Description, selection: Selection
+    path: Path,
+    weights: Mapping[str, Tensor],
+    description: Description,
+    selection: Selection,
+    finished: bool = True,
 ) -> None:
     task = description.task
     for_readers = {"classes": task.classes, "domains": task.sources + task.targets}
-    write_tensors(path, weights, vars(description) | for_readers | {"selection": selection})
+    progress = {"selection": selection, "finished": finished}
+    write_tensors(path, weights, vars(description) | for_readers | progress)
 
 
 def load_checkpoint(path: str | Path, device: str = "auto") -> Checkpoint:
-    """Open a run folder or a checkpoint file. No stored code runs, and nothing is downloaded."""
+    """Open a run folder or a checkpoint file. No stored code runs.
+
+    Nothing is downloaded but a frozen run's encoder, if it is not cached when an image needs it.
+    """
+    path = checkpoint_file(path)
+    weights, metadata = read_tensors(path)
+    description = _description(path, metadata)
+    network = empty_network(description.architecture)
+    network.load_state_dict(weights)
+    place(network.eval(), resolve_device(device))
+    selection = TypeAdapter(Selection).validate_python(metadata["selection"])
+    # Version 1 has no such field, so there the files beside it have to tell.
+    has_no_result = (path.parent / "config.json").exists() and not (
+        path.parent / "result.json"
+    ).exists()
+    if not (finished := metadata.get("finished", not has_no_result)):
+        warn(
+            f"The run of {path} is unfinished: these are its best weights so far, from step "
+            f"{selection.step:,} of {description.config.steps:,}. Its `fit` command resumes it."
+        )
+    return Checkpoint(
+        **vars(description), path=path, selection=selection, network=network, finished=finished
+    )
+
+
+def read_description(path: str | Path) -> Description:
+    """What a checkpoint says of itself, without building its network."""
+    path = checkpoint_file(path)
+    return _description(path, read_tensors(path)[1])
+
+
+def checkpoint_file(path: str | Path) -> Path:
     path = Path(path) / BEST if Path(path).is_dir() else Path(path)
     if not path.is_file():
         raise InputError(
             f"There is no checkpoint at {path}. Give the --out folder of an `edm-train fit` run "
             "that has reached its first evaluation."
         )
-    weights, metadata = read_tensors(path)
+    return path
+
+
+def _description(path: Path, metadata: Mapping[str, Any]) -> Description:
     if "architecture" not in metadata:
         raise InputError(f"{path} is state for resuming `fit`. Give the run folder instead.")
-    description = TypeAdapter(Description).validate_python(metadata)
-    network = empty_network(description.architecture)
-    network.load_state_dict(weights)
-    place(network.eval(), resolve_device(device))
-    selection = Selection(**metadata["selection"])
-    return Checkpoint(**vars(description), path=path, selection=selection, network=network)
+    return TypeAdapter(Description).validate_python(metadata)

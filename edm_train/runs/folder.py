@@ -1,5 +1,6 @@
 """A run's files, and the rules that keep a run from being lost or mixed with another."""
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from edm_train.console import warn
 from edm_train.data.partition import Task
 from edm_train.errors import InputError
 from edm_train.files import PARTIAL_SUFFIX, read_json, to_json, write_json, write_text
+from edm_train.frozen.encoder import Encoder
 from edm_train.runs.checkpoint import BEST
 from edm_train.runs.tensor_files import DamagedFile, read_tensors, write_tensors
 
@@ -29,11 +31,21 @@ class RunFolder:
         self.best = path / BEST
         self.states = path / "resume"
 
+    def require_writable(self) -> None:
+        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file. Give --out a folder.")
+        if not os.access(nearest, os.W_OK):
+            raise InputError(f"Cannot write in {nearest}. Give --out a writable place.")
+
+    def has_started(self) -> bool:
+        """Until a step is saved there is nothing to lose, so the folder takes any settings."""
+        return any(path.exists() for path in self._outputs())
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer. The operating system lifts the lock if this process dies."""
-        if self.path.is_file():
-            raise InputError(f"{self.path} is a file. Give --out a folder.")
+        self.require_writable()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             held = FileLock(self.path / ".lock").acquire(timeout=0)
@@ -55,6 +67,7 @@ class RunFolder:
                         f"{self.path} holds {path.name} but no config.json, so it cannot be "
                         "resumed. Nothing was changed; choose another --out."
                     )
+        if not self.has_started():
             return
         stored = Config(**self.read_config()["config"])
         before, now = (c.model_dump(exclude=set(EXECUTION_SETTINGS)) for c in (stored, config))
@@ -62,20 +75,27 @@ class RunFolder:
 
     def require_same_data(self, task: Task, now: dict[str, str]) -> None:
         """`now` holds each domain's fingerprint."""
-        if self.config.exists():
+        if self.config.exists() and self.has_started():
             stored = self.read_config()
             before = stored["fingerprints"]
             changed = [name for name in before | now if before.get(name) != now.get(name)]
             lines = [f"the images, labels or split of {name}" for name in changed]
             if tuple(stored["task"]["classes"]) != task.classes:
                 lines.append("the classes")
+            if stored["task"].get("target_labels", {}) != task.target_labels:
+                lines.append("the labels of target images")
             self._refuse("data", lines)
+
+    def require_same_encoder(self, encoder: Encoder) -> None:
+        stored = self.read_config()["architecture"]["encoder"] if self.has_started() else None
+        if stored and stored["digest"] != encoder.digest:
+            self._refuse("encoder weights", [f"those of {encoder.backbone}"])
 
     def read_config(self) -> dict[str, Any]:
         return read_json(self.config, FORMAT_VERSION)
 
     def write_config(self, record: Mapping[str, Any]) -> None:
-        if not self.config.exists():
+        if not (self.config.exists() and self.has_started()):
             write_json(self.config, {"format_version": FORMAT_VERSION, **record})
 
     def write_metrics(self, evaluations: Iterable[Any]) -> None:
@@ -102,8 +122,7 @@ class RunFolder:
         return None
 
     def forget_if_unstarted(self) -> None:
-        """With nothing saved yet, the folder may as well take other settings."""
-        if not any(path.exists() for path in self._outputs()):
+        if not self.has_started():
             self.config.unlink(missing_ok=True)
 
     def _outputs(self) -> tuple[Path, ...]:

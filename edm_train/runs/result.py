@@ -45,6 +45,8 @@ class Result:
     """Wall time per step, with input and warm-up but not evaluation. `bench` measures it well."""
     hardware: str
     config: dict[str, Any]
+    target_labels: int = 0
+    """How many target images were labelled and trained on. The scores leave them out."""
 
 
 def read_result(run: str | Path) -> Result:

@@ -17,6 +17,7 @@ from edm_train.methods.batch import Batch
 from edm_train.models.preprocessing import unit_range
 from edm_train.randomness import stream
 from edm_train.training.processes import Processes
+from edm_train.training.sampling import Sampler
 
 CACHED_PIXELS = 2**17
 """A CPU changes colours this many pixels at a time, so that its many passes stay in cache."""
@@ -34,7 +35,7 @@ class Order:
 
 
 class Batches:
-    """`batch_size` images from each source, drawn with replacement; a process gets its slice."""
+    """The sampler's images, with the usual augmentation."""
 
     def __init__(
         self,
@@ -46,11 +47,8 @@ class Batches:
         resident: bool | None = None,
     ) -> None:
         self.sources, self.config, self.device = sources, config, device
-        self.sizes = (config.batch_size // processes.count,) * len(sources.train)
-        everything = np.arange(len(self.sizes) * config.batch_size)
-        by_process = everything.reshape(len(self.sizes), processes.count, -1)
-        self._own = by_process[:, processes.rank].ravel()
-        self._domains = upload(np.repeat(np.arange(len(self.sizes)), self.sizes), device)
+        self.sampler = Sampler(sources.train, config, processes, device)
+        self.sizes = self.sampler.sizes
 
         rows = np.concatenate([part.rows for part in sources.train])
         held = sources.store, rows, config.basic_augment, device
@@ -81,20 +79,17 @@ class Batches:
             following = step + 1, draw, version
             self._ahead[following] = self._worker.submit(self._order, *following)
         labels = upload(order.labels, self.device)
-        return Batch(self._images(order), labels, self._domains, self.sizes, len(self.sizes))
+        return Batch(self._images(order), labels, self.sampler.domains, self.sizes, len(self.sizes))
 
     def _order(self, step: int, draw: int, version: int) -> Order:
-        config, store, parts = self.config, self.sources.store, self.sources.train
-        rng = stream(config.seed, "batches", step, draw)
-        drawn = [part.take(rng.integers(len(part), size=config.batch_size)) for part in parts]
-        rows = np.concatenate([part.rows for part in drawn])
-        labels = np.concatenate([part.labels for part in drawn])[self._own]
+        config, store, own = self.config, self.sources.store, self.sampler.own
+        rows, labels = self.sampler.draw(step, draw)
         boxes = changes = pixels = None
         if config.basic_augment:
             rng = stream(config.seed, "augmentation", step, draw, version)
-            boxes = draw_boxes(store.shapes[rows], config.crop_area, rng)[self._own]
-            changes = draw_changes(len(rows), config, rng)[self._own]
-        rows = rows[self._own]
+            boxes = draw_boxes(store.shapes[rows], config.crop_area, rng)[own]
+            changes = draw_changes(len(rows), config, rng)[own]
+        rows, labels = rows[own], labels[own]
         if not self.resident:
             pixels = torch.as_tensor(
                 store.views(rows) if boxes is None else host_crops(store, rows, boxes)

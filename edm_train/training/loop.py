@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from edm_train.console import note, progress
+from edm_train.duration import DurationNote
 from edm_train.runs.checkpoint import Description, Selection, save_checkpoint
 from edm_train.runs.folder import RunFolder
 from edm_train.training.selection import Diverged, Evaluation, Selector
@@ -18,6 +19,12 @@ from edm_train.training.step import Learner
 
 GPU_STEPS_PER_CHECK = 25
 """Reading the loss waits for the GPU, so it is read only this often."""
+SCORING_COST = 1 / 3
+"""Of an image, as a share of training on it."""
+FROZEN_ADVICE = (
+    "On a CPU, --preset frozen or --preset frozen-large is far quicker, and usually more accurate: "
+    "it trains only a head, on a pretrained encoder's features."
+)
 
 Callback = Callable[[Evaluation], object]
 """Called after each evaluation, once its checkpoint and metrics are on disk."""
@@ -31,6 +38,7 @@ class Loop:
         folder: RunFolder,
         description: Description,
         callbacks: Sequence[Callback] = (),
+        target_images: int = 0,
     ) -> None:
         self.learner, self.selector = learner, selector
         self.folder, self.description = folder, description
@@ -39,15 +47,18 @@ class Loop:
         self.first_step = self.next_step = -learner.method.preparation_steps
         self.loss_sum = torch.zeros((), device=learner.device)
         """Since the last evaluation."""
+        self.target_images = target_images
         self.step_seconds = 0.0
         self.last_save = -math.inf
 
     def run(self) -> None:
         self._restore()
+        if self.next_step == self.first_step and self.processes.leads:
+            self.selector.evaluate_start()
         steps, every = self.config.steps, self.config.eval_every
         check_every = GPU_STEPS_PER_CHECK if self.learner.device.type == "cuda" else 1
         shown = progress("Training", steps - self.first_step, self.next_step - self.first_step)
-        stops = False
+        duration, stops = self._duration_note(), False
         with _deferred_signals() as signals, shown as advance:
             while self.next_step < steps:
                 started = time.perf_counter()
@@ -56,6 +67,8 @@ class Loop:
                 stops = (evaluates or self.next_step % check_every == 0) and self._check(signals)
                 self.step_seconds += time.perf_counter() - started
                 advance(1)
+                if self.next_step % check_every == 0:
+                    duration.advance(check_every)
                 if evaluates:
                     self._evaluate()
                 due = time.monotonic() - self.last_save >= self.config.save_interval
@@ -67,7 +80,17 @@ class Loop:
         if stops:
             raise KeyboardInterrupt  # Another process took the signal, or a handler swallowed it.
         self.selector.finish()
-        self._save_best()
+        self._save_best(finished=True)
+
+    def _duration_note(self) -> DurationNote:
+        config, sources = self.config, self.selector.sources
+        steps = config.steps - self.next_step
+        scored = sum(map(len, sources.val)) * math.ceil(steps / config.eval_every)
+        domains = len(sources.train) * (1 + self.learner.augmentation.adds_domain)
+        batches = (scored + self.target_images) / (domains * config.batch_size)
+        is_slow = self.learner.device.type == "cpu" and not config.frozen
+        steps_in_all = steps + (0 if config.frozen else SCORING_COST * batches)
+        return DurationNote("Training", steps_in_all, FROZEN_ADVICE if is_slow else "")
 
     def _step(self) -> None:
         self.loss_sum += self.learner.step(self.next_step)
@@ -151,10 +174,12 @@ class Loop:
         self.selector.best.selection = rest["selection"] and Selection(**rest["selection"])
         note(f"Resuming from step {self.next_step}.")
 
-    def _save_best(self) -> None:
+    def _save_best(self, finished: bool = False) -> None:
         best = self.selector.best
         if best.selection and self.processes.leads:
-            save_checkpoint(self.folder.best, best.weights, self.description, best.selection)
+            save_checkpoint(
+                self.folder.best, best.weights, self.description, best.selection, finished
+            )
 
 
 @contextmanager

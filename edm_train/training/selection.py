@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 from torch import Tensor
@@ -80,11 +81,20 @@ class Selector:
         self.history.append(Evaluation(step, train_loss, accuracy, loss, by_domain))
         if self.swad:
             self.swad.end_segment([line.val_loss for line in self.history])
-        best = self.best.selection
-        if best and (accuracy, -loss) <= (best.val_accuracy, -best.val_loss):
+        if self.best.selection and _rank(selection) <= _rank(self.best.selection):
             return False
         self.best.weights, self.best.selection = snapshot(self.candidate), selection
         return True
+
+    def evaluate_start(self) -> None:
+        """Make another run's weights a candidate, so that training on cannot end up worse."""
+        if self.compares_start:
+            self.best.selection, _ = self._validate(self.network, 0)
+            self.best.weights = snapshot(self.network)
+
+    @property
+    def compares_start(self) -> bool:
+        return bool(self.config.from_run) and not self.config.labels and not self.swad
 
     def finish(self) -> None:
         """Under SWAD, choose the average. This overwrites the learner's weights."""
@@ -116,7 +126,17 @@ class Selector:
         evaluations = math.ceil(self.config.steps / self.config.eval_every)
         compared = evaluations * (evaluations + 1) // 2 if self.swad else evaluations
         accuracy = sum(by_domain.values()) / len(scores)
-        return Selection(step, accuracy, loss, threshold, compared), by_domain
+        by_class = [result.class_accuracy or {} for result in scores.values()]
+        balanced = fmean(fmean(own.values()) for own in by_class) if self.config.balance else None
+        shares = {name: [own[name] for own in by_class if name in own] for name in self.classes}
+        never = tuple(name for name, own in shares.items() if own and not any(own))
+        compared += self.compares_start
+        return Selection(step, accuracy, loss, threshold, compared, balanced, never), by_domain
+
+
+def _rank(selection: Selection) -> tuple[float, float]:
+    balanced = selection.val_balanced_accuracy
+    return selection.val_accuracy if balanced is None else balanced, -selection.val_loss
 
 
 class Diverged(RunError):

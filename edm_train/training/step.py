@@ -15,15 +15,18 @@ from edm_train.data.partition import Task
 from edm_train.data.run_data import Sources
 from edm_train.devices import tune, uses_bfloat16
 from edm_train.errors import InputError
-from edm_train.methods import Context, Method, Step, find_method
+from edm_train.methods import METHODS, Context, Method, Step, find_method
 from edm_train.methods.batch import Batch
 from edm_train.models.networks import place
 from edm_train.models.small_maps import speed_up_small_maps
 from edm_train.randomness import derived_seed, stream
+from edm_train.runs.checkpoint import load_checkpoint, read_description
 from edm_train.training.averaging import snapshot
 from edm_train.training.batches import Batches
+from edm_train.training.feature_batches import FeatureBatches
 from edm_train.training.optimizer import Optimizer, rate_factor
 from edm_train.training.processes import Processes
+from edm_train.training.warm_start import copy_weights
 
 RESTYLING = frozenset(name for name, cls in AUGMENTATIONS.items() if issubclass(cls, Restyling))
 COMPILER_TRIAL_STEPS = 3
@@ -32,12 +35,18 @@ COMPILER_TRIAL_STEPS = 3
 
 def check_method(config: Config, task: Task, processes: Processes) -> None:
     """Refuse what cannot train, before any image is decoded."""
-    method, sources = find_method(config.method, config.plugin), len(task.sources)
+    method, sources = find_method(config.method, config.plugin), len(task.training_domains)
     find_augmentation(config.augment, config.plugin).require_sources(sources)
     if sources < method.min_sources:
         raise InputError(
             f"{method.name} needs at least {method.min_sources} source domains, but has {sources}. "
             "Name fewer targets, or choose another method."
+        )
+    if config.frozen and method.needs_images:
+        others = ", ".join(name for name, other in METHODS.items() if not other.needs_images)
+        raise InputError(
+            f"{method.name} {method.needs_images}, so it cannot train on a frozen encoder's "
+            f"features. Add --no-frozen, or choose one of {others}."
         )
     if processes.count > 1 and not method.distributable:
         raise InputError(
@@ -67,10 +76,14 @@ class Learner:
         if device.type == "cpu" and not compiled:
             speed_up_small_maps(self.method)
         self.optimizer = Optimizer(self.method.parameter_groups(), config)
-        self.batches = Batches(sources, config, processes, device, compiled)
         augmentation = find_augmentation(config.augment, config.plugin)
         self.augmentation = augmentation(config, SourceImages.of(sources, device))
-        self.edm = self.augmentation.state
+        self.batches: Batches | FeatureBatches
+        if encoder := self.method.network.architecture.encoder:
+            self.batches = FeatureBatches(encoder, sources, self.augmentation, processes, device)
+        else:
+            self.batches = Batches(sources, config, processes, device, compiled)
+        self.edm = None if encoder else self.augmentation.state
         """The augmentation's running state, which runs save under this name."""
         if self.edm is not None:
             self.edm.to(device)
@@ -96,7 +109,8 @@ class Learner:
         for module, state in before:
             module.load_state_dict(state)
         vars(self.method).pop("loss", None)
-        self.batches.use_compiler(False)
+        if isinstance(self.batches, Batches):
+            self.batches.use_compiler(False)
         self.replays_graphs, self._trial_steps = False, 0
         return self._step(index)
 
@@ -125,7 +139,7 @@ class Learner:
         augmentation = self.augmentation
         with self.phase("input"):
             batch = self.batches.batch(index, draw)
-            if not augmentation.adds_domain:
+            if not augmentation.adds_domain or isinstance(self.batches, FeatureBatches):
                 return batch
             copy = self.batches.batch(index, draw, version=1) if augmentation.recrops else batch
         with self.phase("edm"):
@@ -141,9 +155,18 @@ class Learner:
             torch.cuda.manual_seed(seed)
 
 
+def method_context(config: Config, task: Task, bfloat16: bool = False) -> Context:
+    if config.frozen and find_method(config.method, config.plugin).shapes_features:
+        config = config.replace(adapter=True)
+    start = read_description(config.from_run).architecture if config.from_run else None
+    return Context(config, len(task.classes), len(task.training_domains), bfloat16, start)
+
+
 def build_method(config: Config, task: Task, bfloat16: bool) -> Method:
     method = find_method(config.method, config.plugin)
-    context = Context(config, len(task.classes), len(task.sources), bfloat16)
+    context = method_context(config, task, bfloat16)
     torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
-    # A method applies its BatchNorm policy in `train`.
-    return method(method.Settings(**config.method_settings), context).train()
+    built = method(method.Settings(**config.method_settings), context)
+    if config.from_run:
+        copy_weights(load_checkpoint(config.from_run, "cpu"), built, task.classes)
+    return built.train()  # A method applies its BatchNorm policy in `train`.

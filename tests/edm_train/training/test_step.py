@@ -4,11 +4,9 @@ import copy
 
 import pytest
 import torch
-from torch import nn
 
 from edm_train import Config
 from edm_train.methods import METHODS
-from edm_train.models.small_maps import SmallMapConv, speed_up_small_maps
 from edm_train.training.batches import Batches
 from edm_train.training.optimizer import rate_factor, torch_optimizer
 from edm_train.training.processes import Processes
@@ -90,21 +88,6 @@ def test_frozen_batchnorm_is_frozen_from_the_first_step(learner_for, quick, tmp_
     learner = learner_for(quick.replace(method="cumix", weights=tmp_path / "weights.pth"))
     learner.step(0)
     assert torch.equal(learner.method.network.backbone.bn1.running_var, initial.bn1.running_var)
-
-
-@pytest.mark.parametrize(("side", "stride"), [(1, 1), (2, 1), (2, 2), (3, 2), (4, 2)])
-def test_small_maps_convolve_as_the_library_does(side, stride):
-    plain = nn.Conv2d(5, 256, 3, stride, padding=1, bias=False).double()
-    fast = copy.deepcopy(plain)
-    speed_up_small_maps(fast)
-    assert type(fast) is SmallMapConv
-    maps = torch.randn(3, 5, side, side, dtype=torch.float64, requires_grad=True)
-
-    def output_and_gradients(layer):
-        output = layer(maps)
-        return output, torch.autograd.grad(output.sin().sum(), [maps, layer.weight])
-
-    torch.testing.assert_close(output_and_gradients(fast), output_and_gradients(plain))
 
 
 def test_the_schedules():

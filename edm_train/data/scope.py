@@ -1,0 +1,146 @@
+"""The images that a run covers: its data, any separate target folders, and any sample of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from edm_train.cache import digest
+from edm_train.config import Config
+from edm_train.console import warn
+from edm_train.data.catalog import UNLABELLED, Catalog
+from edm_train.data.discover import open_images
+from edm_train.data.spelling import plain, some
+from edm_train.errors import InputError
+from edm_train.randomness import stream
+
+
+@dataclass(frozen=True)
+class ChosenFiles:
+    """Some rows of several catalogs' files, as if those were laid end to end."""
+
+    catalogs: Sequence[Catalog]
+    rows: np.ndarray
+
+    def read(self, row: int) -> bytes:
+        row = int(self.rows[row])
+        for catalog in self.catalogs:
+            if row < len(catalog):
+                return catalog.files.read(row)
+            row -= len(catalog)
+        raise IndexError(row)
+
+    def stamp(self) -> str:
+        return digest(self.rows, *(catalog.files.stamp() for catalog in self.catalogs))
+
+
+def with_located_targets(catalog: Catalog, config: Config) -> Config:
+    """The settings with each target that is a separate folder given by its absolute path."""
+    return config.replace(target=tuple(_located(catalog, target) for target in config.target))
+
+
+def in_scope(catalog: Catalog, config: Config) -> tuple[Catalog, dict[str, str]]:
+    """The run's images, and the domain that each located target folder has become."""
+    names: dict[str, str] = {}
+    for target in config.target:
+        if target not in (*names, *catalog.domains) and Path(target).is_absolute():
+            if not Path(target).is_dir():
+                warn(f"The target folder {target} is gone, and is left out.")
+                continue
+            catalog = with_folder(catalog, Path(target))
+            names[target] = catalog.domains[-1]
+    if config.max_images:
+        catalog = sampled(catalog, config.max_images, config.split_seed)
+    return catalog, names
+
+
+def _located(catalog: Catalog, target: str) -> str:
+    folder = Path(target).expanduser()
+    names_domain = _has_domain(catalog, target.split(",")[0]) or target in catalog.domains
+    if names_domain or not (folder.is_dir() or folder.is_absolute() or len(folder.parts) > 1):
+        return target
+    folder = folder.resolve()
+    if not folder.is_dir():
+        raise InputError(
+            f"The target {target} is neither a folder nor one of the data's domains: "
+            f"{some(catalog.domains)}."
+        )
+    # Added a second time, a folder of the data would be trained on and then scored as unseen.
+    if folder.is_relative_to(catalog.location) and _has_domain(catalog, folder.name):
+        return catalog.domains[catalog.find_domain(folder.name)]
+    if folder.is_relative_to(catalog.location) or Path(catalog.location).is_relative_to(folder):
+        raise InputError(
+            f"The target {folder} overlaps the data, {catalog.location}. Name one of its domains "
+            f"({some(catalog.domains)}), or a folder elsewhere."
+        )
+    return str(folder)
+
+
+def _has_domain(catalog: Catalog, name: str) -> bool:
+    try:
+        catalog.find_domain(name)
+    except InputError:
+        return False
+    return True
+
+
+def with_folder(catalog: Catalog, folder: Path) -> Catalog:
+    """The catalog with a folder's images as its last domain, labelled by any class folders."""
+    name = folder.name
+    while _has_domain(catalog, name):
+        name += " (new)"
+    added = open_images([folder], name)
+    spelling = {plain(own): own for own in catalog.classes}
+    labels = [n if n in catalog.classes else spelling.get(plain(n), n) for n in added.classes]
+    problems = added.problems
+    if labels and not set(labels) & set(catalog.classes):
+        problems += (f"No folder in {folder} is named after a class, so it counts as unlabelled.",)
+        added, labels = replace(added, label=np.full(len(added), UNLABELLED)), []
+    classes = tuple(sorted({*catalog.classes, *labels}))
+
+    def renumbered(names: Sequence[str], label: np.ndarray) -> np.ndarray:
+        return np.array([*map(classes.index, names), UNLABELLED])[label]
+
+    files = ChosenFiles([catalog, added], np.arange(len(catalog) + len(added)))
+    return replace(
+        catalog,
+        classes=classes,
+        domains=(*catalog.domains, added.domains[0]),
+        names=[*catalog.names, *added.names],
+        domain=np.append(catalog.domain, np.full(len(added), len(catalog.domains))),
+        label=np.append(
+            renumbered(catalog.classes, catalog.label), renumbered(labels, added.label)
+        ),
+        files=files,
+        split=None if catalog.split is None else np.append(catalog.split, [""] * len(added)),
+        problems=(*catalog.problems, *problems),
+    )
+
+
+def sampled(catalog: Catalog, count: int, seed: int) -> Catalog:
+    """At most `count` random images of each domain. A larger sample contains a smaller one."""
+    kept = []
+    for index, name in enumerate(catalog.domains):
+        rows = np.flatnonzero(catalog.domain == index)
+        # NumPy promises raw bits, unlike shuffles, never to change: checkpoints rely on that.
+        order = stream(seed, "sample", plain(name)).bit_generator.random_raw(len(rows)).argsort()
+        kept.append(np.sort(rows[order[:count]]))
+    if len(rows := np.concatenate(kept)) == len(catalog):
+        return catalog
+    caveat = (
+        f"Every figure rests on a sample of at most {count:,} images a domain (--max-images): "
+        f"{len(rows):,} of {len(catalog):,}."
+    )
+    return replace(only(catalog, rows), problems=(caveat, *catalog.problems))
+
+
+def only(catalog: Catalog, rows: np.ndarray) -> Catalog:
+    return replace(
+        catalog,
+        names=[catalog.names[row] for row in rows],
+        domain=catalog.domain[rows],
+        label=catalog.label[rows],
+        files=ChosenFiles([catalog], rows),
+        split=None if catalog.split is None else catalog.split[rows],
+    )

@@ -1,0 +1,124 @@
+import hashlib
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from edm_train import Config, InputError, evaluate, fit, load_checkpoint, predict
+from edm_train.data.run_data import view_batches
+from edm_train.frozen import encoder
+from edm_train.inference.logits import part_logits
+from edm_train.methods import METHODS
+from edm_train.models.tiny import Tiny
+
+CPU = torch.device("cpu")
+PIXEL_METHODS = {"mixup", "cumix", "crossgrad", "mixstyle", "par", "difex-ori", "difex-norm"}
+BUILT_IN = [name for name, cls in METHODS.items() if cls.__module__.startswith("edm_train")]
+
+
+def test_a_study_encodes_each_image_once(frozen, tmp_path, encoded_images, stripes):
+    copy = shutil.copytree(stripes, tmp_path / "copy")
+    changes = {}, {"target": "dawn"}, {"seed": 1}, {"method": "coral"}, {"data": copy}
+    for index, change in enumerate(changes):
+        fit(frozen.replace(**change), tmp_path / str(index))
+    evaluate(tmp_path / "0")
+    assert sum(encoded_images) == 120
+
+
+def test_a_run_stores_its_head_and_names_its_encoder(frozen, tmp_path):
+    result = fit(frozen, tmp_path)
+    assert load_file(tmp_path / "best.safetensors").keys() == {"head.weight", "head.bias"}
+    digest = hashlib.sha256(Path(frozen.weights).read_bytes()).hexdigest()
+    assert load_checkpoint(tmp_path).architecture.encoder.digest == digest
+    assert result.weights_fingerprint == digest[:16]
+
+
+def test_images_and_cached_features_give_the_same_answers(frozen, tmp_path, stripes):
+    result = fit(frozen.replace(steps=150, eval_every=50), tmp_path)
+    assert result.val_accuracy > 0.9
+    checkpoint = load_checkpoint(tmp_path)
+    data = checkpoint.load_data()
+    (cached,) = part_logits(checkpoint.network, data.store, data.test)
+    images = torch.cat(list(view_batches(data.store, data.test[0].rows, CPU)))
+    np.testing.assert_allclose(checkpoint.network(images).detach(), cached, atol=1e-4)
+    right = [p.label == Path(p.path).parent.name for p in predict(tmp_path, [stripes / "night"])]
+    assert np.mean(right) == result.target_accuracy
+
+
+def test_other_encoder_weights_are_refused(frozen, tmp_path):
+    weights = shutil.copy(frozen.weights, tmp_path / "weights.pt")
+    fit(frozen.replace(weights=weights), tmp_path / "run")
+    torch.save(Tiny().state_dict(), weights)
+    encoder._load.cache_clear()
+    with pytest.raises(InputError, match="not those that the head was trained on"):
+        load_checkpoint(tmp_path / "run").network(torch.zeros(1, 3, 16, 16))
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_method_trains_on_features_or_says_why_not(name, frozen, learner_for):
+    config = frozen.replace(method=name, augment="double")
+    if name in PIXEL_METHODS:
+        with pytest.raises(InputError, match=f"{name} .* cannot train on a frozen encoder"):
+            learner_for(config)
+        return
+    learner = learner_for(config)
+    before = {k: v.clone() for k, v in learner.method.network.state_dict().items()}
+    assert all(learner.step(index).isfinite() for index in range(2))
+    after = learner.method.network.state_dict()
+    assert not any(torch.equal(before[key], after[key]) for key in before)
+    # A penalty on features that nothing can change would be ERM under another name.
+    has_adapter = "backbone.adapter.weight" in after
+    assert has_adapter == (name in ("dann", "mmd", "coral", "fc", "epi-fcr"))
+
+
+def test_views_are_extracted_once_for_all_seeds(frozen, encoded_images, learner_for):
+    learners = [learner_for(frozen.replace(augment="edm", views=2, seed=s)) for s in (0, 1)]
+    assert sum(encoded_images) == 3 * 72
+    batch, plain = learners[0].batch(0), learner_for(frozen).batch(0)
+    assert torch.equal(batch.real.images, plain.images)
+    assert (batch.synthetic.images != plain.images).any(dim=1).all()
+    learner_for(frozen.replace(augment="edm", eta=0.5))
+    assert sum(encoded_images) == 4 * 72
+
+
+def test_each_copy_is_of_the_image_beside_it(frozen, learner_for):
+    unchanged = {"crop_area": 1, "flip": 0, "color_jitter": 0, "grayscale": 0}
+    batch = learner_for(frozen.replace(augment="double", **unchanged)).batch(0)
+    real, copies = batch.real.images, batch.synthetic.images
+    assert torch.equal(real[torch.cdist(copies, real).argmin(dim=1)], real)
+
+
+def test_an_interrupted_run_resumes_to_the_same_head(frozen, tmp_path, capsys):
+    def interrupt(evaluation):
+        if evaluation.step == 8:
+            raise KeyboardInterrupt
+
+    config = frozen.replace(augment="edm", save_interval=0)
+    with pytest.raises(KeyboardInterrupt):
+        fit(config, tmp_path / "resumed", callbacks=[interrupt])
+    assert not load_checkpoint(tmp_path / "resumed").finished
+    assert "is unfinished" in capsys.readouterr().err
+    for run in ("resumed", "whole"):
+        fit(config, tmp_path / run)
+    resumed, whole = (load_checkpoint(tmp_path / run) for run in ("resumed", "whole"))
+    assert resumed.finished
+    assert torch.equal(resumed.network.head.weight, whole.network.head.weight)
+
+
+def test_the_open_setting(frozen, tmp_path):
+    config = frozen.replace(data="digits", target="faded", setting="open", max_images=80)
+    result = fit(config, tmp_path)
+    assert result.h_score is not None
+    assert result.h_score == evaluate(tmp_path).h_score
+
+
+def test_the_presets():
+    assert Config(data="any", preset="frozen-large").frozen
+    tuned = Config(data="any", preset="frozen", frozen=False)
+    assert (tuned.basic_augment, tuned.lr) == (True, 1e-5)
+    for bad in ({"preset": "frozen", "basic_augment": True}, {"views": 2}, {"adapter": True}):
+        with pytest.raises(InputError, match="frozen encoder"):
+            Config(data="any", **bad)
