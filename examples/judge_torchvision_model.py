@@ -1,4 +1,4 @@
-"""Judge a plain torchvision model, and an augmentation of your own, without EDM's trainer.
+"""Judge a plain torchvision model, and two augmentations of your own, without EDM's trainer.
 
     python examples/judge_torchvision_model.py DATA TARGET RESNET18_STATE_DICT
 
@@ -29,6 +29,11 @@ def brighter(sources: Style, rng: np.random.Generator) -> Style:
     return Style(sources.mean[source] + 2 * amount, sources.std[source] * (1 - amount / 2))
 
 
+def blurred(images: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    """Any transform of B×3×H×W images in [0, 1]. One call is one synthetic domain."""
+    return transforms.functional.gaussian_blur(images, 9, rng.uniform(0.5, 2))
+
+
 def main(data: str, target: str, weights: str) -> None:
     folders = sorted(path for path in Path(data).iterdir() if path.is_dir())
     sources = {folder.name: datasets.ImageFolder(folder, PREPARE) for folder in folders}
@@ -39,7 +44,7 @@ def main(data: str, target: str, weights: str) -> None:
     head, model.fc = model.fc, torch.nn.Identity().eval()
 
     subject = from_model(model, sources, targets, head=head)
-    curves = {"edm": "edm", "brighter": brighter}
+    curves = {"edm": "edm", "brighter": brighter, "blurred": blurred}
     print(radius(subject, space="features", curves=curves, max_synthetic=2, repeats=3).verdict)
     print(f"Forecast error on {target}: {forecast(subject).predicted_error:.1%}")
 

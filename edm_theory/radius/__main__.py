@@ -34,8 +34,8 @@ def command(
         space: Where distances are measured. By default, both style and features.
         definition: To the domains' span, to the nearest, or on average; or `sampling`, the cost of
             seeing only N styles.
-        curves: edm, inter, edm-wide or jitter. By default edm and inter, and edm-wide in style
-            space. The other spaces always add a control.
+        curves: Any values of --augment. By default edm and inter, and edm-wide in style space.
+            The other spaces always add a control.
         max_synthetic: The most synthetic domains. By default 16, and 64 in style space.
         repeats: Draws of folds, samples and styles. By default 8; 100 in style space; 20 for
             `sampling`.

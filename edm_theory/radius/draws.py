@@ -10,9 +10,10 @@ from edm_theory.maths.curves import CONTROL
 from edm_theory.maths.heads import HeadFitter
 from edm_theory.maths.sample_radius import Repeat
 from edm_train.console import track
+from edm_train.features.curves import Curve
 from edm_train.features.errors import UnavailableError
 from edm_train.features.folds import Design, halve
-from edm_train.features.subject import Curve, Subject
+from edm_train.features.subject import Subject
 from edm_train.randomness import stream
 
 TARGET_FACTOR = 4

@@ -11,12 +11,14 @@ from edm_theory.maths.curves import CONTROL, Definition, Radius, Space
 from edm_theory.maths.sample_radius import sample_radius
 from edm_theory.maths.style_radius import REFERENCE_FACTOR, sampling_radius, style_radius
 from edm_theory.radius.draws import TARGET_FACTOR, Draws, labelled_rows, require_two_sources
-from edm_train.augment.styles import Mode
-from edm_train.console import track, warn
+from edm_train.augment import Augmentation, Restyling
+from edm_train.augment.styles import draw_styles
+from edm_train.console import note, track, warn
 from edm_train.errors import InputError, unknown
+from edm_train.features.curves import Curve, augmentation_class, curve_names
 from edm_train.features.errors import UnavailableError
-from edm_train.features.folds import Design, draw_styles
-from edm_train.features.subject import Curve, Subject
+from edm_train.features.folds import Design
+from edm_train.features.subject import Subject
 from edm_train.randomness import stream
 
 Curves = Sequence[str] | Mapping[str, Curve]
@@ -40,9 +42,10 @@ def radius(
 ) -> Radius:
     """r against N. The arguments are the flags of `edm-theory radius`; None takes the default.
 
-    `curves` lists values of --augment, or maps names to those or to generators of your own:
-    functions `(sources: Style, rng) -> Style`. Without `space`, the result is that of feature
-    space and its `style` field holds style space's.
+    `curves` lists values of --augment, or maps names to those, to `Augmentation` classes, to
+    functions `(images[, rng]) -> images` of values in [0, 1], or to style generators
+    `(sources: Style, rng) -> Style`. Without `space`, the result is that of feature space and its
+    `style` field holds style space's.
     """
     if definition not in get_args(Definition):
         raise unknown("radius", definition, get_args(Definition))
@@ -52,9 +55,11 @@ def radius(
     design = subject.design.updated(**asked, eta=eta, seed=seed)
     style_repeats = SAMPLING_REPEATS if definition == "sampling" else STYLE_REPEATS
     style_design = design.updated(synthetic=STYLE_SYNTHETIC, repeats=style_repeats).updated(**asked)
-    style_curves = named(curves, STYLE_CURVES)
-    if design.synthetic and any(isinstance(curve, str) for curve in style_curves.values()):
-        require_two_sources(subject)
+    in_style = space == "style" or definition == "sampling"
+    chosen = named(curves, STYLE_CURVES if in_style else subject.curves, subject.curves)
+    for curve in chosen.values() if design.synthetic else ():
+        require_sources(subject, curve)
+    style_curves = named(curves, STYLE_CURVES, subject.curves)
 
     if definition == "sampling":
         if space not in (None, "style"):
@@ -73,7 +78,7 @@ def radius(
 
     if space == "style":
         return in_style_space()
-    draws = Draws(subject, target, named(curves, subject.curves), design)
+    draws = Draws(subject, target, chosen, design)
     result = in_sample_space(draws, space or "features", definition)
     if space is None:
         try:
@@ -100,8 +105,13 @@ def in_sample_space(draws: Draws, space: Space, definition: Definition) -> Radiu
     )
 
 
-def named(curves: Curves | None, default: Sequence[str]) -> dict[str, Curve]:
-    """The curves other than the control, which the sample spaces always draw."""
+def named(
+    curves: Curves | None, default: Sequence[str], stored: Sequence[str] = ()
+) -> dict[str, Curve]:
+    """The curves other than the control, which the sample spaces always draw.
+
+    Those that a features file has `stored` need not be registered.
+    """
     curves = [curves] if isinstance(curves, str) else curves or default
     given: dict[str, Curve] = {
         name: curves[name] if isinstance(curves, Mapping) else name for name in curves
@@ -109,11 +119,32 @@ def named(curves: Curves | None, default: Sequence[str]) -> dict[str, Curve]:
     if given.pop(CONTROL, CONTROL) != CONTROL:
         raise InputError(f"The name '{CONTROL}' is taken. Give that generator another.")
     for curve in given.values():
-        if isinstance(curve, str) and curve not in get_args(Mode):
-            raise unknown("curve", curve, [*get_args(Mode), CONTROL])
+        if curve not in stored:
+            augmentation_class(curve)
     if not given:
         raise InputError("The control needs a curve to compare with. Add one, such as edm.")
     return given
+
+
+def kind_of(curve: Curve) -> type[Augmentation]:
+    """A stored curve whose plugin is not loaded counts as a plain augmentation."""
+    is_unregistered = isinstance(curve, str) and curve not in curve_names()
+    return Augmentation if is_unregistered else augmentation_class(curve)
+
+
+def require_sources(subject: Subject, curve: Curve) -> None:
+    if kind_of(curve).min_sources == 2:
+        require_two_sources(subject)
+
+
+def with_style_form(curves: Mapping[str, Curve]) -> dict[str, Curve]:
+    kept = {name: curve for name, curve in curves.items() if issubclass(kind_of(curve), Restyling)}
+    if others := ", ".join(name for name in curves if name not in kept):
+        reason = f"Style space holds only changes of colour statistics, so it leaves out {others}."
+        if not kept:
+            raise UnavailableError(f"{reason} Such curves need a model's feature space.")
+        note(reason)
+    return kept
 
 
 def domain_styles(subject: Subject) -> np.ndarray:
@@ -125,9 +156,13 @@ def synthetic_styles(
     subject: Subject, curves: Mapping[str, Curve], design: Design
 ) -> dict[str, np.ndarray]:
     """For each curve, repeats × K × 2C."""
+    curves = with_style_form(curves)
     sources, styles = domain_styles(subject), {}
     for name, curve in curves.items():
-        generator = design.generator(curve) if isinstance(curve, str) else curve
+        if not design.synthetic:  # Then even a lone source will do.
+            styles[name] = np.empty((design.repeats, 0, sources.shape[1]))
+            continue
+        generator = subject.style_generator(curve, design)
         styles[name] = np.array(
             [
                 draw_styles(generator, sources, design.synthetic, stream(design.seed, "styles", i))

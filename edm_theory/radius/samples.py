@@ -1,4 +1,4 @@
-"""A few source images in each curve's styles, above the target's, to judge by eye."""
+"""A few source images in each curve's synthetic domains, above the target's, to judge by eye."""
 
 import io
 
@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from edm_theory.maths.curves import title
-from edm_theory.radius.estimate import STYLE_CURVES
+from edm_theory.radius.estimate import STYLE_CURVES, Curves, kind_of, named
 from edm_theory.report.parts import Strip
 from edm_train.features.extractor import Extractor
 from edm_train.features.subject import Subject
@@ -18,7 +18,9 @@ from edm_train.randomness import stream
 COLUMNS, LARGEST_SIDE = 8, 128
 
 
-def sample_strips(subject: Subject, target: str | None, seed: int | None) -> list[Strip]:
+def sample_strips(
+    subject: Subject, target: str | None, seed: int | None, curves: Curves | None = None
+) -> list[Strip]:
     """Empty for a subject that has no pictures."""
     if not isinstance(subject, Extractor) or (preprocessing := subject.preprocessing) is None:
         return []
@@ -31,9 +33,10 @@ def sample_strips(subject: Subject, target: str | None, seed: int | None) -> lis
 
     rows = rng.permutation(subject.held_out())[:COLUMNS]
     strips = [strip("Sources", rows, subject.images(rows))]
-    for curve in STYLE_CURVES if len(subject.sources) > 1 else ():
-        styles = subject.draw_styles(curve, design, len(rows), "sample styles")
-        strips.append(strip(title(curve), rows, subject.restyled_images(rows, styles)))
+    for name, curve in named(curves, [*dict.fromkeys([*subject.curves, *STYLE_CURVES])]).items():
+        if kind_of(curve).min_sources <= len(subject.sources):
+            images = subject.synthetic_images(curve, design, rows, "sample styles")
+            strips.append(strip(title(name), rows, torch.cat([*images])))
     if target is not None:
         rows = rng.permutation(subject.rows(target))[:COLUMNS]
         strips.append(strip(f"Target: {target}", rows, subject.images(rows)))

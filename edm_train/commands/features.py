@@ -9,6 +9,7 @@ from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
 from edm_train.features.file import write_features
 from edm_train.features.runs import from_checkpoint
+from edm_train.plugins import load_plugin
 
 
 def command(
@@ -24,6 +25,7 @@ def command(
     seed: int = 0,
     device: str = "auto",
     json: bool = False,
+    plugin: Path | None = None,
 ) -> None:
     """Write every image's features, logits, label and style, as `edm-theory --features` reads them.
 
@@ -33,14 +35,17 @@ def command(
         data: Where the run's data has moved.
         target: One of the run's targets, or a new folder of images, labelled or not.
         synthetic: Also write this many synthetic domains per curve and repeat, for `radius`.
-        curves: How synthetic domains get their styles: edm, inter, edm-wide or jitter.
+        curves: The augmentations that make the synthetic domains: any values of --augment.
         repeats: How many times folds, samples and styles are drawn.
         images: Images per synthetic domain and fold.
         eta: EDM's threshold. By default, the run's.
         seed: Seeds the folds, samples and styles.
         device: auto, cpu, cuda or cuda:INDEX.
         json: Print what was written as JSON.
+        plugin: A Python file that registers augmentations of your own.
     """
+    if plugin:
+        load_plugin(plugin)
     subject = from_checkpoint(ckpt, data=data, target=target, device=device)
     names = dict.fromkeys(name for word in curves for name in word.split(","))
     arrays = write_features(
@@ -57,7 +62,7 @@ def command(
         print_json({"file": out, "arrays": {name: np.shape(a) for name, a in arrays.items()}})
         return
     (rows, width), real = arrays["features"].shape, len(subject.domain)
-    say(f"Wrote {out}: {width:,} features for {real:,} images and {rows - real:,} restyled copies.")
+    say(f"Wrote {out}: {width:,} features for {real:,} images and {rows - real:,} altered copies.")
 
 
 def main(argv: Sequence[str]) -> None:

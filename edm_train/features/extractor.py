@@ -1,6 +1,6 @@
 """A subject whose arrays come from running a featurizer on images, each at most once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -9,19 +9,24 @@ import torch
 from scipy.special import softmax
 from torch import Tensor, nn
 
+from edm_train.augment import Restyling, SourceImages
 from edm_train.augment.edm import restyle
 from edm_train.augment.styles import draw_styles, image_styles
+from edm_train.cache import cached, digest
 from edm_train.console import progress
 from edm_train.data.run_data import batch_size_for
 from edm_train.errors import InputError
-from edm_train.features.cache import cached, digest
+from edm_train.features.curves import Curve, augmentation_class
 from edm_train.features.errors import UnavailableError
 from edm_train.features.folds import Design
-from edm_train.features.subject import TAIL_STYLES, Column, Curve, Subject, Trials
+from edm_train.features.subject import TAIL_STYLES, Column, Subject, Trials
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
 
 TAIL_IMAGES = 200
+FOLD_STREAM = "fold styles"
+BLOCK_IMAGES = 128
+"""Images are read and transformed about this many at a time."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -32,7 +37,7 @@ class Extractor(Subject):
     network: nn.Module | None = None
     """From images to logits."""
     preprocessing: Preprocessing | None = None
-    """How the images were normalised, for showing them."""
+    """How the images were normalised, if that is known."""
     images_key: Callable[[np.ndarray], str] | None = None
     """A digest of some rows' images and preprocessing. Without one, nothing is kept on disk."""
     weights_key: str = ""
@@ -98,8 +103,7 @@ class Extractor(Subject):
     def _batched(
         self, rows: np.ndarray, measure: Callable[[slice], Tensor], label: str
     ) -> np.ndarray:
-        example = self.images(rows[:1])
-        size = batch_size_for(example.shape[-1], torch.device("cuda" if example.is_cuda else "cpu"))
+        size = _batch_size(self.images(rows[:1]))
         blocks = []
         with progress(label, len(rows)) as advance, torch.no_grad():
             for start in range(0, len(rows), size):
@@ -110,15 +114,35 @@ class Extractor(Subject):
     @cached_property
     def source_styles(self) -> np.ndarray:
         """N × 2C, from the training images, so that styles owe nothing to the held-out ones."""
-        rows = self.training if self.trained_on().any() else self.rows
-        return np.stack([self.style(rows(source)) for source in self.sources])
+        return np.stack([self.style(rows) for rows in self._source_rows])
+
+    @cached_property
+    def _source_rows(self) -> list[np.ndarray]:
+        return [*map(self.training if self.trained_on().any() else self.rows, self.sources)]
+
+    @cached_property
+    def _inferred_preprocessing(self) -> Preprocessing:
+        """Unless they lie in [0, 1], the sources' extreme values are taken as black and white."""
+        rows = np.flatnonzero(self.role == "source")
+        blocks = (self.images(block) for block in _blocks(rows))
+        ends = [block.transpose(0, 1).flatten(1).float().aminmax(dim=1) for block in blocks]
+        low, high = (torch.stack(each) for each in zip(*ends, strict=True))
+        low, high = low.amin(0), high.amax(0)
+        if low.min() >= 0 and high.max() <= 1:
+            low, high = torch.zeros_like(low), torch.ones_like(high)
+        span = (high - low).clamp_min(1e-6)
+        mean, std = tuple((-low / span).tolist()), tuple((1 / span).tolist())
+        return Preprocessing(self.config.image_size, mean=mean, std=std)
 
     def draw_styles(self, curve: Curve, design: Design, count: int, *use: int | str) -> np.ndarray:
-        generator = design.generator(curve) if isinstance(curve, str) else curve
+        generator = self.style_generator(curve, design)
         return draw_styles(generator, self.source_styles, count, stream(design.seed, *use))
 
+    def _source_index(self, rows: np.ndarray) -> np.ndarray:
+        return (self.domain[rows, None] == self.sources).argmax(axis=1)
+
     def _own_styles(self, rows: np.ndarray) -> np.ndarray:
-        return self.source_styles[(self.domain[rows, None] == self.sources).argmax(axis=1)]
+        return self.source_styles[self._source_index(rows)]
 
     def restyled_images(self, rows: np.ndarray, styles: np.ndarray) -> Tensor:
         """Source images, each moved from its domain's style to its row of `styles`."""
@@ -137,28 +161,80 @@ class Extractor(Subject):
         features = self.remember(flat, compute, self.weights_key, self._own_styles(flat), each)
         return features.reshape(*rows.shape, -1)
 
+    def synthetic_images(
+        self, curve: Curve, design: Design, rows: np.ndarray, *use: int | str
+    ) -> Iterator[Tensor]:
+        """Blocks of source images, in a new domain for each entry of `rows`' first axis.
+
+        `use` names the random stream that the domains are drawn from.
+        """
+        preprocessing = self.preprocessing or self._inferred_preprocessing
+        pool = SourceImages(self._source_rows, self.images, preprocessing)
+        augmentation = augmentation_class(curve)(self.settings(design), pool)
+        if isinstance(augmentation, Restyling):
+            pool.styles = self.source_styles
+        rng = stream(design.seed, *use)
+        for block in _blocks(rows):
+            images = self.images(block.ravel()).chunk(len(block))
+            sources = torch.from_numpy(self._source_index(block.ravel())).chunk(len(block))
+            domains = [augmentation.new_domain(rng) for _ in block]
+            yield torch.cat([*map(augmentation.apply, images, sources, domains)])
+
+    def synthetic_features(
+        self, curve: Curve, design: Design, rows: np.ndarray, *use: int | str
+    ) -> np.ndarray:
+        """The features of `synthetic_images`, one vector for each entry of `rows`."""
+        if issubclass(augmentation_class(curve), Restyling):
+            return self.restyled(rows, self.draw_styles(curve, design, len(rows), *use))
+
+        def run(images: Tensor) -> np.ndarray:
+            batches = images.split(_batch_size(images))
+            return torch.cat([self._run(batch) for batch in batches]).float().cpu().numpy()
+
+        blocks = []
+        with progress("Transforming", rows.size) as advance, torch.no_grad():
+            for images in self.synthetic_images(curve, design, rows, *use):
+                # Keyed by the pixels, since a user may edit a transform between two commands.
+                key = self.weights_key, images.float().cpu().numpy()
+                blocks.append(self.remember(rows.ravel()[:1], partial(run, images), *key))
+                advance(len(images))
+        return np.concatenate(blocks).reshape(*rows.shape, -1)
+
     def fold_styles(self, curve: Curve, design: Design, repeat: int) -> np.ndarray:
-        return self.draw_styles(curve, design, design.synthetic, "fold styles", repeat)
+        return self.draw_styles(curve, design, design.synthetic, FOLD_STREAM, repeat)
 
     def restyled_folds(self, curve: Curve, design: Design, repeat: int) -> np.ndarray:
-        styles = self.fold_styles(curve, design, repeat)
-        return self.restyled(self.folds(design, repeat).synthetic, styles)
+        rows = self.folds(design, repeat).synthetic
+        return self.synthetic_features(curve, design, rows, FOLD_STREAM, repeat)
 
     def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials:
         head, rows = self.linear_head(), self.held_out()
         labels = self.labels(rows)
         for source in self.sources:
-            self.training(source)  # Styles measured on held-out images would void a certificate.
-        fresh = self.draw_styles(curve, design, len(rows), "environment styles")
-        predicted = head.logits(self.restyled(rows, fresh)).argmax(axis=1)
+            self.training(source)  # Domains drawn from held-out images would void a certificate.
+        features = self.synthetic_features(curve, design, rows, "environment styles")
+        predicted = head.logits(features).argmax(axis=1)
 
         sample = stream(design.seed, "tail images").permutation(rows)[:TAIL_IMAGES]
-        shared = self.draw_styles(curve, design, styles, "tail styles")
-        features = self.restyled(np.tile(sample, (styles, 1)), shared)
+        tiled = np.tile(sample, (styles, 1))
+        features = self.synthetic_features(curve, design, tiled, "tail styles")
         p = softmax([head.logits(block) for block in features], axis=2).astype(np.float64)
+        tail_styles = np.empty((styles, 0))
+        if issubclass(augmentation_class(curve), Restyling):
+            tail_styles = self.draw_styles(curve, design, styles, "tail styles")
         return Trials(
             environment_wrong=predicted != labels,
-            tail_styles=shared,
+            tail_styles=tail_styles,
             tail_wrong=p.argmax(axis=2) != self.label[sample],
             tail_loss=1 - p[:, np.arange(len(sample)), self.label[sample]].mean(axis=1),
         )
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    """`rows` cut along its first axis."""
+    step = max(BLOCK_IMAGES // rows[0].size, 1)
+    return np.split(rows, range(step, len(rows), step))
+
+
+def _batch_size(images: Tensor) -> int:
+    return batch_size_for(images.shape[-1], torch.device("cuda" if images.is_cuda else "cpu"))

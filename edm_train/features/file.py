@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from edm_train.augment.styles import image_styles
 from edm_train.console import track, warn
 from edm_train.errors import InputError, unknown
 from edm_train.features.agreement import check_draws, check_logits, check_roles
+from edm_train.features.curves import Curve, augmentation_class
 from edm_train.features.errors import UnavailableError
-from edm_train.features.extractor import Extractor, image_styles
+from edm_train.features.extractor import FOLD_STREAM, Extractor
 from edm_train.features.folds import Design, Folds
 from edm_train.features.layout import FORMAT_VERSION, read_arrays
-from edm_train.features.subject import TAIL_STYLES, Column, Curve, Head, Subject, Trials
+from edm_train.features.subject import TAIL_STYLES, Column, Head, Subject, Trials
 from edm_train.files import atomic
 
 
@@ -43,7 +45,7 @@ def write_features(
     if not curves:
         raise InputError("Give at least one curve, such as edm.")
     for curve in curves:
-        design.generator(curve)
+        augmentation_class(curve)
     head, rows = subject.linear_head(), np.arange(len(subject.domain))
     once: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -77,11 +79,7 @@ def write_features(
 def synthetic_rows(subject: Extractor, curve: str, design: Design, repeat: int) -> dict[str, Any]:
     """The per-row arrays of one repeat of one curve."""
     origins = subject.folds(design, repeat).synthetic
-    styles = subject.fold_styles(curve, design, repeat)
-    images = (
-        subject.restyled_images(own.ravel(), np.tile(style, (own.size, 1)))
-        for own, style in zip(origins, styles, strict=True)
-    )
+    images = subject.synthetic_images(curve, design, origins, FOLD_STREAM, repeat)
     names = [f"{curve}/{repeat}/{index}" for index in range(len(origins))]
     rows = origins.ravel()
     return {

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edm_train.augment import AUGMENTATIONS, Restyling
+from edm_train.cache import digest, weights_digest
 from edm_train.config import Config
 from edm_train.console import warn
 from edm_train.data.catalog import Catalog
@@ -18,7 +20,6 @@ from edm_train.data.run_data import open_store, target_part, view_batches
 from edm_train.data.store import ImageStore
 from edm_train.devices import resolve_device, tune
 from edm_train.errors import InputError
-from edm_train.features.cache import digest, weights_digest
 from edm_train.features.extractor import Extractor
 from edm_train.features.folds import Design
 from edm_train.features.models import head_arrays
@@ -65,11 +66,21 @@ def from_checkpoint(
         design=Design(
             eta=config.eta, alpha_inter=config.alpha_inter, alpha_extra=config.alpha_extra
         ),
+        curves=default_curves(config),
+        config=config,
         folder=checkpoint.path.parent,
         featurize=featurizer(network, resolve_device(device)),
         network=network,
         weights_key=digest(checkpoint.architecture, weights_digest(network)),
     )
+
+
+def default_curves(config: Config) -> tuple[str, ...]:
+    """EDM and Inter, unless the run was trained with another kind of synthetic domain."""
+    own = AUGMENTATIONS.get(config.augment)
+    if own is None or not own.adds_domain or own.recrops or issubclass(own, Restyling):
+        return Extractor.curves
+    return own.name, "edm"
 
 
 def featurizer(network: Network, device: torch.device) -> Callable[[Tensor], Tensor]:

@@ -7,16 +7,19 @@ from typing import Literal
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp
+from torch import Tensor
 
+from edm_train.augment import Restyling, SourceImages
 from edm_train.augment.styles import StyleGenerator, pooled_style
+from edm_train.config import Config
 from edm_train.errors import InputError, unknown
+from edm_train.features.curves import Curve, augmentation_class
 from edm_train.features.errors import UnavailableError
 from edm_train.features.folds import Design, Folds, draw_folds
+from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
 
 Column = Literal["features", "logits", "style"]
-Curve = str | StyleGenerator
-"""A value of --augment, or a generator of your own."""
 
 TAIL_STYLES = 36
 """Enough for the tail certificate at δ = 0.05 and ε = 0.1."""
@@ -39,14 +42,14 @@ class Head:
 
 @dataclass(frozen=True)
 class Trials:
-    """How the model reads held-out source images in styles drawn from the training images'."""
+    """How the model reads held-out source images in synthetic domains."""
 
     environment_wrong: np.ndarray
-    """For every image, in a fresh style of its own."""
+    """For every image, in a fresh domain of its own."""
     tail_styles: np.ndarray
-    """K × 2C"""
+    """K × 2C, or K × 0 for an augmentation that has no form in style space."""
     tail_wrong: np.ndarray
-    """K × m, for one sample of images in every style."""
+    """K × m, for one sample of images in every domain."""
     tail_loss: np.ndarray
     """K: that sample's mean of 1 − p(true class)."""
 
@@ -70,7 +73,9 @@ class Subject(ABC):
     design: Design = field(default_factory=Design)
     """The draws to make unless told otherwise."""
     curves: tuple[str, ...] = ("edm", "inter")
-    """The curves to restyle for unless told otherwise."""
+    """The curves to draw unless told otherwise."""
+    config: Config = field(default_factory=lambda: Config(data="none"))
+    """The settings that augmentations read: the run's, or else the defaults."""
     folder: Path = Path()
     """Where results go by default."""
 
@@ -87,6 +92,25 @@ class Subject(ABC):
 
     @abstractmethod
     def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials: ...
+
+    def settings(self, design: Design) -> Config:
+        """What an augmentation is set up with."""
+        own = {name: getattr(design, name) for name in ("eta", "alpha_inter", "alpha_extra")}
+        return self.config.model_copy(update=own)
+
+    def style_generator(self, curve: Curve, design: Design) -> StyleGenerator:
+        """The trainer's own sampler, for an augmentation that has a form in style space."""
+
+        def no_images(rows: np.ndarray) -> Tensor:
+            raise InputError("draw_style is given the sources' styles, and cannot read images.")
+
+        restyling = augmentation_class(curve)
+        if not issubclass(restyling, Restyling):
+            raise UnavailableError(f"{restyling.name} has no form in style space.")
+        rows, preprocessing = [*map(self.rows, self.sources)], Preprocessing(self.config.image_size)
+        return restyling(
+            self.settings(design), SourceImages(rows, no_images, preprocessing)
+        ).draw_style
 
     def folds(self, design: Design, repeat: int) -> Folds:
         held_out = {source: self.held_out(source) for source in self.sources}

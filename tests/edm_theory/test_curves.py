@@ -1,0 +1,92 @@
+"""Augmentations of any kind, in the toolkit."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torchvision.transforms import v2
+
+from edm_theory.api import certificates, from_checkpoint, from_features, from_model, radius
+from edm_train import InputError, fit, plugins
+from edm_train.__main__ import main as edm_train_main
+from edm_train.augment import AUGMENTATIONS, Augmentation, find_augmentation
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_augmentation.py"
+FEW = {"max_synthetic": 2, "repeats": 2, "images": 8}
+
+
+@pytest.fixture
+def blocky(monkeypatch):
+    monkeypatch.setattr(plugins, "_loaded", {})
+    yield find_augmentation("blocky", EXAMPLE)
+    AUGMENTATIONS.pop("blocky", None)
+
+
+def test_a_plugin_s_curve_is_drawn_in_feature_space_alone(run, blocky, capsys):
+    result = radius(from_checkpoint(run), curves=["edm", "blocky"], **FEW)
+    assert list(result.curves) == ["edm", "blocky", "control"]
+    assert result.curves["blocky"].r[-1] != result.curves["control"].r[-1]
+    assert list(result.style.curves) == ["edm"]
+    assert "leaves out blocky" in capsys.readouterr().err
+    with pytest.raises(InputError, match="leaves out blocky"):
+        radius(from_checkpoint(run), curves=["blocky"], space="style")
+
+
+def test_a_file_holds_a_plugin_s_curve_and_needs_no_plugin(run, blocky, tmp_path):
+    flags = ["--synthetic", "2", "--repeats", "2", "--images", "8", "--curves", "blocky"]
+    out = str(tmp_path / "F.npz")
+    edm_train_main(["features", "--ckpt", str(run), "--out", out, "--plugin", str(EXAMPLE), *flags])
+    direct = radius(from_checkpoint(run), curves=["blocky"], **FEW)
+    del AUGMENTATIONS["blocky"]
+    assert radius(from_features(out), curves=["blocky"], **FEW) == direct
+
+
+def test_a_run_trained_with_a_plugin_is_analysed_with_it_or_without(quick, blocky, tmp_path):
+    fit(quick.replace(augment="blocky", plugin=EXAMPLE, val_fraction=0.4), tmp_path)
+    assert list(radius(from_checkpoint(tmp_path), **FEW).curves) == ["blocky", "edm", "control"]
+    del AUGMENTATIONS["blocky"]
+    assert list(radius(from_checkpoint(tmp_path), **FEW).curves) == ["edm", "inter", "control"]
+
+
+def blur(images, rng):
+    return v2.functional.gaussian_blur(images, 5, rng.uniform(1.9, 2.1))
+
+
+@pytest.mark.parametrize(
+    "curve", [blur, v2.GaussianBlur(5, 2), lambda x: v2.functional.gaussian_blur(x, 5, 2)]
+)
+def test_a_user_s_blur_reaches_a_blurred_target_whatever_the_normalisation(curve):
+    sharp = torch.rand(3, 96, 3, 6, 6, generator=torch.Generator().manual_seed(0))
+    a, b, target = 4 * sharp[0] - 2, 4 * sharp[1] - 2, 4 * v2.GaussianBlur(5, 2)(sharp[2]) - 2
+    subject = from_model(lambda batch: batch.flatten(1), {"a": a, "b": b}, {"soft": target})
+    result = radius(subject, curves={"blur": curve}, max_synthetic=1, repeats=3)
+    assert result.start > 3 * result.floor
+    assert result.curves["blur"].r[-1] == pytest.approx(result.floor, rel=0.1)
+    assert result.style is None
+
+
+def test_a_function_that_could_be_either_kind_is_told_how_to_say_which(run):
+    with pytest.raises(InputError, match="name its first argument `images`"):
+        radius(from_checkpoint(run), curves={"half": lambda x, rng: x / 2}, **FEW)
+
+
+def test_an_edited_transform_is_never_served_old_features(run):
+    subject = from_checkpoint(run)
+    design = subject.design.updated(synthetic=1, images=4)
+    same = subject.restyled_folds(lambda images: images, design, 0)
+    plain = subject.column("features", subject.folds(design, 0).synthetic)
+    assert same == pytest.approx(plain, abs=1e-4)
+    assert not np.allclose(subject.restyled_folds(lambda images: 1 - images, design, 0), same)
+
+
+def test_certificates_cover_the_augmentation_that_is_named(run):
+    class Blank(Augmentation):
+        name = "blank"
+
+        def transform(self, images, parameters):
+            return torch.zeros_like(images)
+
+    subject = from_checkpoint(run)
+    blank = certificates(subject, curve=Blank).environment
+    assert blank.measured > 0.8 > 0.5 > certificates(subject).environment.measured
