@@ -8,8 +8,8 @@ from torch import Tensor
 
 from edm_train.console import progress
 from edm_train.data.partition import Part
-from edm_train.data.run_data import view_batches
 from edm_train.data.store import ImageStore
+from edm_train.frozen.extraction import input_batches
 from edm_train.models.networks import Network
 
 
@@ -34,4 +34,6 @@ def part_logits(
     network.eval()
     device = next(network.parameters()).device
     with progress(label, sum(map(len, parts))) as advance:
-        return [map_images(network, view_batches(store, p.rows, device), advance) for p in parts]
+        encoder = network.architecture.encoder
+        inputs = (input_batches(encoder, store, part.rows, device) for part in parts)
+        return [map_images(network, batches, advance) for batches in inputs]

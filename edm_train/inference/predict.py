@@ -1,20 +1,25 @@
 """`predict`: class names for new images. It needs no training data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from edm_train.console import progress
+from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_images
 from edm_train.data.run_data import batch_size_for, warn_of_problems
-from edm_train.data.store import map_rows, read_image
+from edm_train.data.store import ImageStore, map_rows, read_image
 from edm_train.devices import upload
 from edm_train.errors import InputError
+from edm_train.frozen.encoder import Encoder
+from edm_train.frozen.extraction import encoded
 from edm_train.inference.scores import confidence
-from edm_train.models.preprocessing import unit_range
+from edm_train.models.preprocessing import Preprocessing, unit_range
 from edm_train.runs.checkpoint import load_checkpoint
 
 UNKNOWN = "unknown"
@@ -50,31 +55,67 @@ def predict(
     threshold = (checkpoint.selection.threshold or 0) if threshold is None else threshold
     catalog = open_images([Path(path) for path in paths], "images")
     warn_of_problems(catalog)
-    preprocessing, place = checkpoint.preprocessing, next(checkpoint.network.parameters()).device
-    predictions: dict[int, Prediction] = {}
+    device_used = next(checkpoint.network.parameters()).device
+    if encoder := checkpoint.architecture.encoder:
+        batches = _feature_batches(catalog, checkpoint.preprocessing, device_used, encoder)
+    else:
+        batches = _image_batches(catalog, checkpoint.preprocessing, device_used)
+    answers: dict[int, Prediction] = {}
+    for rows, inputs, errors in batches:
+        answers |= {row: Prediction(catalog.names[row], None, error=errors[row]) for row in errors}
+        if inputs is None:
+            continue
+        logits = checkpoint.network(inputs).cpu().numpy()
+        for row, top, sure in zip(rows, logits.argmax(1), confidence(logits), strict=True):
+            nearest = checkpoint.task.classes[top]
+            label = UNKNOWN if sure < threshold else nearest
+            answers[row] = Prediction(catalog.names[row], label, float(sure), nearest)
+    return _in_given_order([answers[row] for row in range(len(catalog))], paths)
 
-    def view(row: int) -> np.ndarray | None:
+
+class Batch(NamedTuple):
+    rows: list[int]
+    inputs: Tensor | None
+    """What the network takes for `rows`, if there are any."""
+    errors: dict[int, str]
+    """Why each other row of the batch cannot be read."""
+
+
+def _image_batches(
+    catalog: Catalog, preprocessing: Preprocessing, device: torch.device
+) -> Iterator[Batch]:
+    """Straight from the files, since a new image is seldom seen twice."""
+
+    def view(row: int) -> np.ndarray | str:
         try:
             return preprocessing.view(read_image(catalog, row))
         except InputError as error:
-            predictions[row] = Prediction(catalog.names[row], None, error=str(error))
-            return None
+            return str(error)
 
-    size = batch_size_for(preprocessing.image_size, place)
+    size = batch_size_for(preprocessing.image_size, device)
     with progress("Predicting", len(catalog)) as advance:
         for rows in np.split(np.arange(len(catalog)), range(size, len(catalog), size)):
-            views = zip(rows.tolist(), map_rows(view, rows), strict=True)
-            if readable := {row: pixels for row, pixels in views if pixels is not None}:
-                images = unit_range(upload(np.stack(list(readable.values())), place))
-                logits = checkpoint.network(preprocessing.normalise(images)).cpu().numpy()
-                for row, top, sure in zip(
-                    readable, logits.argmax(1), confidence(logits), strict=True
-                ):
-                    nearest = checkpoint.task.classes[top]
-                    label = UNKNOWN if sure < threshold else nearest
-                    predictions[row] = Prediction(catalog.names[row], label, float(sure), nearest)
+            read = dict(zip(rows.tolist(), map_rows(view, rows), strict=True))
+            errors = {row: why for row, why in read.items() if isinstance(why, str)}
+            images = None
+            if views := {row: pixels for row, pixels in read.items() if row not in errors}:
+                pixels = upload(np.stack(list(views.values())), device)
+                images = preprocessing.normalise(unit_range(pixels))
+            yield Batch(list(views), images, errors)
             advance(len(rows))
-    return _in_given_order([predictions[row] for row in range(len(catalog))], paths)
+
+
+def _feature_batches(
+    catalog: Catalog, preprocessing: Preprocessing, device: torch.device, encoder: Encoder
+) -> Iterator[Batch]:
+    """Through the feature cache, which spares the encoder any image that it has met."""
+    store = ImageStore(catalog, preprocessing, cache_gb=0)
+    errors = {
+        row: f"Cannot read {catalog.names[row]}: {why}. Replace it."
+        for row, why in store.unreadable.items()
+    }
+    rows = np.setdiff1d(np.arange(len(catalog)), list(errors))
+    yield Batch(rows.tolist(), upload(encoded(encoder, store, rows, device), device), errors)
 
 
 def _in_given_order(answers: list[Prediction], paths: Sequence[str | Path]) -> list[Prediction]:

@@ -26,7 +26,10 @@ def require_weights_file(path: Path) -> Path:
             "model's folder as --backbone."
         )
     if not path.is_file():
-        raise InputError(f"There is no weights file {path}. Give a file, 'pretrained' or 'none'.")
+        raise InputError(
+            f"There is no weights file {path}. Put it there or, for a new run, give another file, "
+            "'pretrained' or 'none'."
+        )
     return path
 
 
