@@ -46,6 +46,7 @@ def print_scores(scores: Scores) -> None:
         role: {name: score for name, score in scores.domains.items() if scores.roles[name] == role}
         for role in ROLES
     }
+    _print_caveats(scores)
     absent = [d for d in scores.partial.get("target_accuracy", []) if d not in scores.domains]
     print_targets(by_role[TARGET] | dict.fromkeys(absent, Score(0, 0)), scores.threshold)
     print_targets(by_role[NEW], scores.threshold, "New domain")
@@ -57,6 +58,19 @@ def print_scores(scores: Scores) -> None:
     _print_domains(by_role)
     if labelled:
         _print_classes({role: by_role[role] for role in labelled})
+
+
+def _print_caveats(scores: Scores) -> None:
+    """On standard output, so that they stay with the figures when those are saved."""
+    if not scores.finished:
+        say("The run is unfinished: these are the scores of its best weights so far.")
+    if scores.max_images:
+        say(f"On a sample of at most {scores.max_images:,} images a domain.")
+    if scores.target_labels:
+        labelled = counted(scores.target_labels, "labelled target image")
+        say(f"The run trained on {labelled}, which the scores leave out.")
+    if scores.changed:
+        say(f"Changed since training: {some(scores.changed)}.")
 
 
 def _print_validation(scores: Scores, sources: Mapping[str, Score]) -> None:

@@ -45,6 +45,12 @@ class Scores:
     """For each mean that lacks some of the run's sources or targets: their names."""
     changed: list[str] = field(default_factory=list)
     """The sources and targets whose images or labels differ from the run's."""
+    finished: bool = True
+    """False if the run stopped early or is still going."""
+    max_images: int | None = None
+    """Set if the figures rest on a sample of at most this many images a domain."""
+    target_labels: int = 0
+    """How many target images were labelled and trained on. The scores leave them out."""
 
 
 def evaluate(ckpt: str | Path, data: str | Path | None = None, device: str = "auto") -> Scores:
@@ -80,4 +86,7 @@ def evaluate(ckpt: str | Path, data: str | Path | None = None, device: str = "au
         domains=scores,
         partial=partial,
         changed=[name for name, domain in domains.items() if domain.changed],
+        finished=checkpoint.finished,
+        max_images=checkpoint.config.max_images,
+        target_labels=len(task.target_labels),
     )

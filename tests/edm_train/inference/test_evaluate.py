@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ def data(stripes, tmp_path):
 
 def test_the_runs_own_data_raises_no_doubt(run, capsys):
     scores = evaluate(run)
-    assert (scores.partial, scores.changed) == ({}, [])
+    assert (scores.partial, scores.changed, scores.finished) == ({}, [], True)
     assert "Warning" not in capsys.readouterr().err
 
 
@@ -58,6 +59,13 @@ def test_a_changed_target_is_reported(run, data, capsys):
     assert "night has changed since training" in capsys.readouterr().err
 
 
+def test_an_unfinished_run_says_so_first(edm_train):
+    stored = Path(__file__).parents[2] / "fixtures" / "format-1"
+    words = "evaluate", "--ckpt", stored / "interrupted", "--data", stored / "data"
+    assert edm_train(*words, "--json")["finished"] is False
+    assert edm_train(*words).startswith("The run is unfinished")
+
+
 def relabel(domain):
     for folder in list(domain.iterdir()):
         folder.rename(domain / f"other-{folder.name}")
@@ -78,6 +86,8 @@ def test_a_mean_that_lacks_a_target_is_marked_partial(spoil, reason, run, data, 
     assert scores["partial"]["target_accuracy"] == ["noon"]
     assert scores["target_accuracy"] == scores["domains"]["night"]["accuracy"]
     lines = edm_train("evaluate", "--ckpt", run, "--data", data).splitlines()
+    if spoil is not shutil.rmtree:
+        assert lines.pop(0) == "Changed since training: noon."
     assert lines[0].endswith("(partial: 1 of 2 domains, without noon)")
     assert lines[2].startswith("Target noon") and reason in lines[2]
 
