@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from edm_train.features.file import write_features as write_features
     from edm_train.features.runs import from_checkpoint as from_checkpoint
     from edm_train.inference.evaluate import evaluate as evaluate
+    from edm_train.inference.export import export as export
     from edm_train.inference.predict import predict as predict
     from edm_train.runs.checkpoint import load_checkpoint as load_checkpoint
     from edm_train.training.trainer import fit as fit
@@ -22,6 +23,7 @@ _MODULES = {
     "EDM": "augment.edm",
     "InputError": "errors",
     "evaluate": "inference.evaluate",
+    "export": "inference.export",
     "fit": "training.trainer",
     "from_checkpoint": "features.runs",
     "load_checkpoint": "runs.checkpoint",

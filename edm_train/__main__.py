@@ -8,6 +8,7 @@ COMMANDS = {
     "fit": "Train, or resume a run",
     "evaluate": "Accuracy per domain and class",
     "predict": "Class names for new images",
+    "export": "A model as one ONNX file",
     "features": "Write domain features, for edm-theory or your own analysis",
     "check": "What a data set holds, and every problem with it",
     "download": "Fetch a benchmark",

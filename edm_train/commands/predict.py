@@ -8,6 +8,7 @@ from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
 from edm_train.errors import InputError
 from edm_train.files import write_text
+from edm_train.inference.destination import check_output
 from edm_train.inference.predict import Prediction, predict
 from edm_train.text import csv_text
 
@@ -31,6 +32,8 @@ def command(
         device: auto, cpu, cuda or cuda:INDEX.
         json: Print the predictions as JSON.
     """
+    if out:
+        check_output(out)
     predictions = predict(ckpt, paths, threshold, device)
     if out:
         columns = [field.name for field in fields(Prediction)]
