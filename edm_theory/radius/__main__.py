@@ -46,9 +46,10 @@ def command(
         out: The folder for radius.json and radius.png. By default, the run's.
         json: Print the result as JSON.
     """
+    files = "radius.json", "radius.png"
+    check_destination(out, *files)
     subject = source.open(image_size)
-    out = out or subject.folder
-    check_destination(out)
+    check_destination(out := out or subject.folder, *files)
     result = radius(
         subject,
         space=space,

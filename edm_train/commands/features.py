@@ -7,7 +7,7 @@ import numpy as np
 
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
-from edm_train.features.file import write_features
+from edm_train.features.file import check_file_destination, write_features
 from edm_train.features.runs import from_checkpoint
 from edm_train.plugins import load_plugin
 
@@ -18,14 +18,15 @@ def command(
     data: str | None = None,
     target: str | None = None,
     synthetic: int = 0,
-    curves: tuple[str, ...] = ("edm", "inter"),
-    repeats: int = 8,
-    images: int = 48,
+    curves: tuple[str, ...] | None = None,
+    repeats: int | None = None,
+    images: int | None = None,
     eta: float | None = None,
     seed: int = 0,
     device: str = "auto",
     json: bool = False,
     plugin: Path | None = None,
+    sources: tuple[str, ...] = (),
 ) -> None:
     """Write every image's features, logits, label and style, as `edm-theory --features` reads them.
 
@@ -35,19 +36,22 @@ def command(
         data: Where the run's data has moved.
         target: One of the run's targets, or a new folder of images, labelled or not.
         synthetic: Also write this many synthetic domains per curve and repeat, for `radius`.
-        curves: The augmentations that make the synthetic domains: any values of --augment.
-        repeats: How many times folds, samples and styles are drawn.
-        images: Images per synthetic domain and fold.
+        curves: The augmentations that make the synthetic domains: any values of --augment. By
+            default, those of `edm-theory radius`.
+        repeats: How many times folds, samples and domains are drawn. By default, as in `radius`.
+        images: Images per synthetic domain and fold. By default, as in `radius`.
         eta: EDM's threshold. By default, the run's.
-        seed: Seeds the folds, samples and styles.
+        seed: Seeds the folds, samples and synthetic domains.
         device: auto, cpu, cuda or cuda:INDEX.
         json: Print what was written as JSON.
         plugin: A Python file that registers augmentations of your own.
+        sources: Which of the run's sources to write. By default, all.
     """
+    check_file_destination(out)
     if plugin:
         load_plugin(plugin)
-    subject = from_checkpoint(ckpt, data=data, target=target, device=device)
-    names = dict.fromkeys(name for word in curves for name in word.split(","))
+    subject = from_checkpoint(ckpt, data=data, target=target, sources=sources, device=device)
+    names = dict.fromkeys(name for word in curves or subject.curves for name in word.split(","))
     arrays = write_features(
         subject,
         out,

@@ -1,6 +1,6 @@
 """A subject whose arrays come from running a featurizer on images, each at most once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -14,7 +14,9 @@ from edm_train.augment.edm import restyle
 from edm_train.augment.styles import draw_styles, image_styles
 from edm_train.cache import cached, digest
 from edm_train.console import progress
+from edm_train.data.partition import Part
 from edm_train.data.run_data import batch_size_for
+from edm_train.data.store import ImageStore
 from edm_train.errors import InputError
 from edm_train.features.curves import Curve, augmentation_class
 from edm_train.features.errors import UnavailableError
@@ -22,8 +24,10 @@ from edm_train.features.folds import Design
 from edm_train.features.subject import TAIL_STYLES, Column, Subject, Trials
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
+from edm_train.runs.checkpoint import Checkpoint
 
 TAIL_IMAGES = 200
+SLOW_ENVIRONMENT_FACTOR = 16
 FOLD_STREAM = "fold styles"
 BLOCK_IMAGES = 128
 """Images are read and transformed about this many at a time."""
@@ -41,6 +45,14 @@ class Extractor(Subject):
     images_key: Callable[[np.ndarray], str] | None = None
     """A digest of some rows' images and preprocessing. Without one, nothing is kept on disk."""
     weights_key: str = ""
+    stored_features: Callable[[np.ndarray], np.ndarray] | None = None
+    """Some rows' features, for a model that keeps a cache of its own."""
+    slow: bool = False
+    """Whether images take so long that the draws are few, and follow `design.images`."""
+    pieces: Sequence[tuple[ImageStore, Part]] = ()
+    """The image files, if the rows come from any: the parts' rows, end to end."""
+    checkpoint: Checkpoint | None = None
+    """The run, if the model comes from one."""
     _memory: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     def remember(
@@ -58,6 +70,8 @@ class Extractor(Subject):
         if name == "logits":
             return self.linear_head().logits(self.column("features", rows))
         flat = rows.ravel()
+        if name == "features" and self.stored_features is not None:
+            return self.stored_features(flat).reshape(*rows.shape, -1)
         parts = self._part[flat]
         order, blocks = [], []
         for part in np.unique(parts):
@@ -85,7 +99,8 @@ class Extractor(Subject):
     def _run(self, images: Tensor) -> Tensor:
         if self.featurize is None:
             raise UnavailableError(
-                "Without a model there is only style space. Add --space style, or give --ckpt."
+                "Without a model there is only style space, as in `radius --space style`. "
+                "Give --ckpt."
             )
         features = torch.as_tensor(self.featurize(images))
         if features.ndim != 2 or len(features) != len(images):
@@ -209,13 +224,16 @@ class Extractor(Subject):
 
     def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials:
         head, rows = self.linear_head(), self.held_out()
-        labels = self.labels(rows)
+        self.labels(rows)
+        shuffled = stream(design.seed, "tail images").permutation(rows)
+        sample = shuffled[: min(TAIL_IMAGES, design.images if self.slow else TAIL_IMAGES)]
+        if self.slow:
+            rows = shuffled[: SLOW_ENVIRONMENT_FACTOR * design.images]
         for source in self.sources:
             self.training(source)  # Domains drawn from held-out images would void a certificate.
         features = self.synthetic_features(curve, design, rows, "environment styles")
         predicted = head.logits(features).argmax(axis=1)
 
-        sample = stream(design.seed, "tail images").permutation(rows)[:TAIL_IMAGES]
         tiled = np.tile(sample, (styles, 1))
         features = self.synthetic_features(curve, design, tiled, "tail styles")
         p = softmax([head.logits(block) for block in features], axis=2).astype(np.float64)
@@ -223,7 +241,7 @@ class Extractor(Subject):
         if issubclass(augmentation_class(curve), Restyling):
             tail_styles = self.draw_styles(curve, design, styles, "tail styles")
         return Trials(
-            environment_wrong=predicted != labels,
+            environment_wrong=predicted != self.label[rows],
             tail_styles=tail_styles,
             tail_wrong=p.argmax(axis=2) != self.label[sample],
             tail_loss=1 - p[:, np.arange(len(sample)), self.label[sample]].mean(axis=1),

@@ -10,6 +10,7 @@ import numpy as np
 
 from edm_train.augment.styles import image_styles
 from edm_train.console import track, warn
+from edm_train.destination import check_destination
 from edm_train.errors import InputError, unknown
 from edm_train.features.agreement import check_draws, check_logits, check_roles
 from edm_train.features.curves import Curve, augmentation_class
@@ -17,8 +18,17 @@ from edm_train.features.errors import UnavailableError
 from edm_train.features.extractor import FOLD_STREAM, Extractor
 from edm_train.features.folds import Design, Folds
 from edm_train.features.layout import FORMAT_VERSION, read_arrays
-from edm_train.features.subject import TAIL_STYLES, Column, Head, Subject, Trials
+from edm_train.features.subject import TAIL_STYLES, Column, Head, Subject, Trials, pick_sources
 from edm_train.files import atomic
+
+DRAWS = "fold_sources", "fold_synthetic", *(array.name for array in fields(Trials))
+"""The arrays that refer to rows by position."""
+
+
+def check_file_destination(path: Path) -> None:
+    if path.suffix != ".npz":
+        raise InputError(f"{path} does not end in .npz. Name the features file so.")
+    check_destination(path.parent, path.name)
 
 
 def write_features(
@@ -26,7 +36,7 @@ def write_features(
     path: str | Path,
     *,
     synthetic: int = 0,
-    curves: Sequence[str] = Subject.curves,
+    curves: Sequence[str] | None = None,
     repeats: int | None = None,
     images: int | None = None,
     eta: float | None = None,
@@ -37,11 +47,11 @@ def write_features(
     The arguments are the flags of `edm-train features`.
     """
     path = Path(path)
+    check_file_destination(path)
     design = subject.design.updated(
         synthetic=synthetic, repeats=repeats, images=images, eta=eta, seed=seed
     )
-    if path.suffix != ".npz":
-        raise InputError(f"{path} does not end in .npz. Name the features file so.")
+    curves = subject.curves if curves is None else curves
     if not curves:
         raise InputError("Give at least one curve, such as edm.")
     for curve in curves:
@@ -56,6 +66,8 @@ def write_features(
         "compared": subject.compared,
         "design": json.dumps(asdict(design)),
     }
+    if subject.open_targets:
+        once["open_targets"] = subject.open_targets
     blocks = [{name: getattr(subject, name) for name in ("domain", "role", "split", "label")}]
     with atomic(path) as partial, partial.open("wb") as file:
         if design.synthetic:
@@ -97,8 +109,14 @@ class FeatureFile(Subject):
     arrays: Mapping[str, np.ndarray]
     real: np.ndarray
     """Where the real rows lie among the file's."""
+    has_all_sources: bool = True
 
     def array(self, name: str, remedy: str = "`edm-train features` writes it") -> np.ndarray:
+        if name in DRAWS and not self.has_all_sources:
+            raise UnavailableError(
+                f"The synthetic domains of {self.name} were made from all its sources. Drop "
+                "--sources, or write it again with `edm-train features --sources`."
+            )
         if name not in self.arrays:
             raise UnavailableError(f"{self.name} has no array '{name}'. {remedy}.")
         return self.arrays[name]
@@ -106,7 +124,8 @@ class FeatureFile(Subject):
     def column(self, name: Column, rows: np.ndarray) -> np.ndarray:
         if name == "logits" and name not in self.arrays and self.head is not None:
             return self.head.logits(self.column("features", rows))
-        return self.array(name)[self.real[rows]]
+        remedy = "Add it, or both 'head_weight' and 'head_bias'"
+        return (self.array(name, remedy) if name == "logits" else self.array(name))[self.real[rows]]
 
     def folds(self, design: Design, repeat: int) -> Folds:
         same_folds = (design.images, design.seed) == (self.design.images, self.design.seed)
@@ -119,20 +138,22 @@ class FeatureFile(Subject):
         if design.repeats > len(sources) or design.synthetic > synthetic.shape[1]:
             raise InputError(
                 f"{self.name} holds {len(sources)} repeats of {synthetic.shape[1]} synthetic "
-                "domains. Ask for no more, or write it again with --repeats and --synthetic."
+                "domains. Ask for no more, or write more with `edm-train features`."
             )
-        return Folds(sources[repeat], synthetic[repeat, : design.synthetic])
+        folds = Folds(sources[repeat], synthetic[repeat, : design.synthetic])
+        self.warn_of_small_sources(folds, design)
+        return folds
 
     def restyled_folds(self, curve: Curve, design: Design, repeat: int) -> np.ndarray:
         curves = self.curves
         if curve not in curves:
             raise UnavailableError(
                 f"{self.name} holds only the curves {', '.join(curves)}. Choose among them, "
-                "write it again with --curves, or start from the checkpoint."
+                "write others with `edm-train features --curves`, or start from the checkpoint."
             )
         shape = len(curves), *self.array("fold_synthetic").shape
         rows = np.flatnonzero(self.array("role") == "synthetic").reshape(shape)
-        return self.arrays["features"][rows[curves.index(curve), repeat, : design.synthetic]]
+        return self.array("features")[rows[curves.index(curve), repeat, : design.synthetic]]
 
     def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials:
         environment, *tail = (self.array(array.name) for array in fields(Trials))
@@ -142,6 +163,12 @@ class FeatureFile(Subject):
         return Trials(environment, *(array[:styles] for array in tail))
 
     def check_holds(self, design: Design, *settings: str) -> None:
+        if design.seed != self.design.seed:
+            self.warn_once(
+                f"{self.name} was written with --seed {self.design.seed}, which fixed its "
+                f"synthetic domains, source folds and certificates. --seed {design.seed} changes "
+                "none of them."
+            )
         for name in settings:
             if getattr(design, name) != getattr(self.design, name):
                 raise InputError(
@@ -150,9 +177,14 @@ class FeatureFile(Subject):
                 )
 
 
-def from_features(path: str | Path, *, target: str | None = None) -> FeatureFile:
-    """The subject in a features file. `target` picks one of its targets, or, in a file that
-    marks none, the domain to treat as the target."""
+def from_features(
+    path: str | Path, *, target: str | None = None, sources: Sequence[str] | None = None
+) -> FeatureFile:
+    """The subject in a features file.
+
+    `target` picks one of its targets or, in a file that marks none, the domain to treat as the
+    target. `sources` picks among its sources.
+    """
     arrays = read_arrays(Path(path))
     role = arrays.get("role", np.full(len(arrays["domain"]), "source"))
     if target is not None:
@@ -163,8 +195,13 @@ def from_features(path: str | Path, *, target: str | None = None) -> FeatureFile
         if "role" in arrays and (role[named] == "source").any():
             raise InputError(f"'{target}' is a source in {path}, so it cannot be the target.")
         role = np.where(named, "target", np.where(role == "target", "left out", role))
-    real = np.flatnonzero(np.isin(role, ("source", "target")))
     check_roles(path, arrays, role)
+    is_source = role == "source"
+    kept = pick_sources(np.unique(arrays["domain"][is_source]).tolist(), sources)
+    if (dropped := is_source & ~np.isin(arrays["domain"], kept)).any():
+        role = np.where(dropped, "left out", role)
+        arrays = {name: array for name, array in arrays.items() if name not in DRAWS}
+    real = np.flatnonzero(np.isin(role, ("source", "target")))
     if "split" not in arrays and (role == "target").any():
         warn(f"{path} has no array 'split', so no row is taken to have been trained on.")
     label = arrays["label"][real].astype(int) if "label" in arrays else np.full(len(real), -1)
@@ -181,6 +218,7 @@ def from_features(path: str | Path, *, target: str | None = None) -> FeatureFile
         name=str(path),
         arrays=arrays,
         real=real,
+        has_all_sources=not dropped.any(),
         domain=arrays["domain"][real],
         role=role[real],
         split=arrays["split"][real] if "split" in arrays else np.full(len(real), "test"),
@@ -188,6 +226,7 @@ def from_features(path: str | Path, *, target: str | None = None) -> FeatureFile
         classes=tuple(map(str, arrays.get("classes", range(count)))),
         head=head,
         open_set=bool(arrays.get("open_set", False)),
+        open_targets=tuple(map(str, arrays.get("open_targets", ()))),
         compared=int(arrays.get("compared", 1)),
         design=design.updated(synthetic=design.synthetic or Design.synthetic),
         curves=tuple(map(str, arrays.get("curves", Subject.curves))),

@@ -1,4 +1,4 @@
-"""The random draws behind the radius: two disjoint folds, each domain's sample, and styles."""
+"""The random draws behind the radius: two disjoint folds, and each domain's sample of them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -64,7 +64,7 @@ def halve(domain: str, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray
     if len(rows) < 2 * FEWEST_IMAGES:
         raise UnavailableError(
             f"Domain '{domain}' has too few images that were not trained on: {len(rows)}, where "
-            f"two folds need {2 * FEWEST_IMAGES}. Add images, or hold out more with --val-fraction."
+            f"two folds need {2 * FEWEST_IMAGES}. Add images, or train with more of them held out."
         )
     return rng.choice(rows, (2, len(rows) // 2), replace=False)
 

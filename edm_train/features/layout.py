@@ -1,8 +1,8 @@
-"""F.npz: a subject as plain arrays. Only `features` and `domain` are always needed.
+"""F.npz: a subject as plain arrays. It needs `domain`, and `features` or `logits`.
 
 Per row: features, domain, label, logits, style, role, split. Once: classes, head_weight,
-head_bias, open_set, compared, design and the arrays of `Trials`. Rows whose role is synthetic are
-in the order curve, repeat, domain, fold, image; `curves` names the first of these, and
+head_bias, open_set, open_targets, compared, design and the arrays of `Trials`. Rows whose role is
+synthetic are in the order curve, repeat, domain, fold, image; `curves` names the first, and
 `fold_sources` and `fold_synthetic` stack each repeat's `Folds`, as numbers among the real rows.
 """
 
@@ -13,23 +13,25 @@ from pathlib import Path
 import numpy as np
 
 from edm_train.errors import InputError
+from edm_train.features.normalise import normalise
 from edm_train.files import check_version
 
 FORMAT_VERSION = 1
 
-# Each array's permitted kinds of dtype, and its axes. Axes of one name must have one length.
+# Each array's kinds of dtype once normalised, and its axes. Axes of one name have one length.
 LAYOUT = {
-    "features": ("fiub", ("rows", "width")),
-    "domain": ("USiu", ("rows",)),
+    "features": ("f", ("rows", "width")),
+    "domain": ("U", ("rows",)),
     "label": ("iu", ("rows",)),
-    "logits": ("fiu", ("rows", "classes")),
+    "logits": ("f", ("rows", "classes")),
     "style": ("f", ("rows", "statistics")),
-    "role": ("US", ("rows",)),
-    "split": ("US", ("rows",)),
-    "classes": ("USiu", ("classes",)),
-    "head_weight": ("fiu", ("classes", "width")),
-    "head_bias": ("fiu", ("classes",)),
+    "role": ("U", ("rows",)),
+    "split": ("U", ("rows",)),
+    "classes": ("U", ("classes",)),
+    "head_weight": ("f", ("classes", "width")),
+    "head_bias": ("f", ("classes",)),
     "open_set": ("b", ()),
+    "open_targets": ("U", ("open targets",)),
     "compared": ("iu", ()),
     "design": ("U", ()),
     "curves": ("U", ("curves",)),
@@ -41,8 +43,8 @@ LAYOUT = {
     "tail_loss": ("f", ("styles",)),
 }
 ENSEMBLE_LAYOUT = LAYOUT | {
-    "head_weight": ("fiu", ("members", "classes", "member's width")),
-    "head_bias": ("fiu", ("members", "classes")),
+    "head_weight": ("f", ("members", "classes", "member's width")),
+    "head_bias": ("f", ("members", "classes")),
 }
 WORDS = {"role": ("source", "target", "synthetic"), "split": ("train", "val", "test")}
 
@@ -63,22 +65,18 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from error
     if "format_version" in arrays:
         check_version(path, {"format_version": arrays.pop("format_version")}, FORMAT_VERSION)
-    for name in ("features", "domain"):
-        if name not in arrays:
-            raise InputError(
-                f"{path} has no array '{name}'. It needs 'features' (n × d) and 'domain' (n names)."
-            )
-    lengths = check_shapes(path, arrays)
-    for name in {"domain", "classes", *WORDS} & arrays.keys():
-        text = arrays[name]
-        is_bytes = text.dtype.kind == "S"
-        arrays[name] = np.strings.decode(text, errors="replace") if is_bytes else text.astype(str)
-    check_values(path, arrays, lengths.get("classes"))
+    if "domain" not in arrays or not {"features", "logits"} & arrays.keys():
+        raise InputError(
+            f"{path} has no array '{'features' if 'domain' in arrays else 'domain'}'. It needs "
+            "'domain' (n names), and 'features' (n × d) or, for a forecast, 'logits' (n × classes)."
+        )
+    normalise(path, arrays)
+    check_shapes(path, arrays)
+    check_values(path, arrays)
     return arrays
 
 
-def check_shapes(path: Path, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
-    """The length of each named axis."""
+def check_shapes(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     is_ensemble = "head_weight" in arrays and arrays["head_weight"].ndim == 3
     lengths: dict[str, int] = {}
     for name, (kinds, axes) in (ENSEMBLE_LAYOUT if is_ensemble else LAYOUT).items():
@@ -94,14 +92,14 @@ def check_shapes(path: Path, arrays: Mapping[str, np.ndarray]) -> dict[str, int]
                 f"In {path}, '{name}' has shape {array.shape}, but must be "
                 f"{wanted or 'one value'}. Write every array from the same model and rows."
             )
-    if is_ensemble and lengths["members"] * lengths["member's width"] != lengths["width"]:
+    span = lengths.get("members", 0) * lengths.get("member's width", 0)
+    if is_ensemble and span != lengths.get("width", span):
         raise InputError(f"In {path}, the members of 'head_weight' do not span the 'features'.")
     if lengths.get("statistics", 0) % 2:
         raise InputError(f"In {path}, a row of 'style' must be C means and then C deviations.")
-    return lengths
 
 
-def check_values(path: Path, arrays: Mapping[str, np.ndarray], classes: int | None) -> None:
+def check_values(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     for name, array in arrays.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             first = np.argwhere(~np.isfinite(array))[0, 0]
@@ -119,9 +117,3 @@ def check_values(path: Path, arrays: Mapping[str, np.ndarray], classes: int | No
                 f"In {path}, '{name}' holds a negative deviation. A row must be C means and then "
                 "C standard deviations."
             )
-    labels = arrays.get("label", np.array([-1]))
-    if labels.min() < -1 or (classes and labels.max() >= classes):
-        raise InputError(
-            f"In {path}, 'label' spans {labels.min()} to {labels.max()}. Number the "
-            f"{classes or 'known'} classes from 0, and use −1 where there is none."
-        )

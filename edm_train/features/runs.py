@@ -1,8 +1,9 @@
 """The one place where a checkpoint, or data alone, becomes a subject."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +16,17 @@ from edm_train.config import Config
 from edm_train.console import warn
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog, open_images
-from edm_train.data.partition import Part, Task
-from edm_train.data.run_data import open_store, target_part, view_batches
+from edm_train.data.partition import Part, Task, fingerprint
+from edm_train.data.run_data import RunData, open_store, target_part, view_batches
+from edm_train.data.spelling import plain, some
 from edm_train.data.store import ImageStore
 from edm_train.devices import resolve_device, tune
 from edm_train.errors import InputError
 from edm_train.features.extractor import Extractor
 from edm_train.features.folds import Design
 from edm_train.features.models import head_arrays
+from edm_train.features.subject import pick_sources
+from edm_train.frozen.extraction import input_batches
 from edm_train.models.networks import Ensemble, Network
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.models.small_maps import speed_up_small_maps
@@ -30,12 +34,16 @@ from edm_train.runs.checkpoint import Checkpoint, load_checkpoint
 
 Piece = tuple[ImageStore, Part]
 
+SLOW_DRAWS = {"synthetic": 4, "repeats": 4, "images": 8}
+"""256 restyled images a curve: a minute or two for a transformer on a CPU."""
+
 
 def from_checkpoint(
     ckpt: str | Path,
     *,
     data: str | Path | None = None,
     target: str | Path | None = None,
+    sources: Sequence[str] | None = None,
     device: str = "auto",
 ) -> Extractor:
     """A run's network and images, split as in training. Its features are cached on disk.
@@ -44,35 +52,71 @@ def from_checkpoint(
         ckpt: A run folder or a checkpoint file.
         data: Where the run's data has moved.
         target: One of the run's targets, or a new folder of images, labelled or not.
+        sources: Which of the run's sources to analyse. By default, all.
         device: auto, cpu, cuda or cuda:INDEX.
     """
     checkpoint = load_checkpoint(ckpt, device)
     task, config, network = checkpoint.task, checkpoint.config, checkpoint.network
-    targets, folder = task.targets, None
+    chosen = pick_sources(task.sources, sources)
+    catalog = checkpoint.open_catalog(data)
+    targets, folder = tuple(name for name in task.targets if has_domain(catalog, name)), None
     if target is not None:
-        targets, folder = locate_target(checkpoint.open_catalog(data), task, target)
+        targets, folder = locate_target(catalog, task, target)
+    elif gone := [name for name in task.targets if name not in targets]:
+        warn(f"The data no longer has the target {some(gone)}.")
     loaded = replace(checkpoint, task=replace(task, targets=targets)).load_data(data)
+    warn_of_changed_targets(checkpoint, loaded)
     pieces = [(loaded.store, part) for part in loaded.parts]
     if folder is not None:
         pieces.append(new_target(checkpoint, folder, pieces))
+    pieces = [(s, p) for s, p in pieces if p.domain in chosen or p.domain not in task.sources]
+
+    where = resolve_device(device)
+    tune(where)
     members = network.members if isinstance(network, Ensemble) else [network]
-    tune(resolve_device(device))
+    open_targets = tuple(part.domain for _, part in pieces if part.unknown.any())
+    design = Design(eta=config.eta, alpha_inter=config.alpha_inter, alpha_extra=config.alpha_extra)
+    slow = where.type == "cpu" and (config.frozen or config.preset.startswith("frozen"))
     return replace(
-        gather(pieces, task.sources, resolve_device(device), str(ckpt)),
+        gather(pieces, chosen, where, str(ckpt)),
         classes=task.classes,
         head=head_arrays([member.head for member in members]),
-        open_set=config.setting == "open" or any(part.unknown.any() for _, part in pieces),
+        open_set=config.setting == "open" or bool(open_targets),
+        open_targets=() if config.setting == "open" else open_targets,
         compared=checkpoint.selection.compared,
-        design=Design(
-            eta=config.eta, alpha_inter=config.alpha_inter, alpha_extra=config.alpha_extra
-        ),
-        curves=default_curves(config),
+        design=design.updated(**SLOW_DRAWS) if slow else design,
+        curves=default_curves(config)[: 1 if slow else None],
         config=config,
         folder=checkpoint.path.parent,
-        featurize=featurizer(network, resolve_device(device)),
+        featurize=featurizer(network, where),
+        stored_features=frozen_features(checkpoint, pieces, where),
+        slow=slow,
         network=network,
+        checkpoint=checkpoint,
         weights_key=digest(checkpoint.architecture, weights_digest(network)),
     )
+
+
+def warn_of_changed_targets(checkpoint: Checkpoint, loaded: RunData) -> None:
+    for part in loaded.test:
+        recorded = checkpoint.fingerprints.get(part.domain)
+        if recorded not in (None, fingerprint([part], loaded.store.digests)):
+            warn(f"The images or labels of the target {part.domain} have changed since training.")
+
+
+def frozen_features(
+    checkpoint: Checkpoint, pieces: Sequence[Piece], device: torch.device
+) -> Callable[[np.ndarray], np.ndarray] | None:
+    """A frozen run's features, by way of the cache that its encoder shares with all commands."""
+    if (encoder := checkpoint.architecture.encoder) is None:
+        return None
+    encoded = row_reader(pieces, partial(input_batches, encoder, device=device))
+
+    @torch.no_grad()
+    def features(rows: np.ndarray) -> np.ndarray:
+        return checkpoint.network.features(encoded(rows)).cpu().numpy()
+
+    return features
 
 
 def default_curves(config: Config) -> tuple[str, ...]:
@@ -90,11 +134,19 @@ def featurizer(network: Network, device: torch.device) -> Callable[[Tensor], Ten
     return network.features
 
 
-def from_data(data: str | Path, *, target: str | None = None, image_size: int = 64) -> Extractor:
+def from_data(
+    data: str | Path,
+    *,
+    target: str | None = None,
+    sources: Sequence[str] | None = None,
+    image_size: int = 64,
+) -> Extractor:
     """Images without a model, which is enough for style space."""
     catalog, config = open_catalog(data), Config(data=str(data), image_size=image_size)
     targets = () if target is None else (catalog.domains[catalog.find_domain(target)],)
-    sources = tuple(name for name in catalog.domains if name not in targets)
+    sources = tuple(
+        pick_sources([name for name in catalog.domains if name not in targets], sources)
+    )
     if not sources:
         raise InputError(f"{data} has no domain besides the target. Add a source.")
     task = Task(catalog.classes, sources, targets, "random", 0, config.val_fraction)
@@ -107,15 +159,21 @@ def locate_target(
     catalog: Catalog, task: Task, target: str | Path
 ) -> tuple[tuple[str, ...], Path | None]:
     """The domain of the run's data that `target` names, or else the folder."""
-    if isinstance(target, Path) and target.is_dir():
-        return (), target
+    folder, name = Path(target), str(target)
+    if folder.is_dir():
+        is_inside = folder.resolve().parent == Path(catalog.location)
+        if is_inside and has_domain(catalog, folder.resolve().name):
+            name = folder.resolve().name
+        elif isinstance(target, Path) or not has_domain(catalog, name):
+            return (), folder
     try:
-        name = catalog.domains[catalog.find_domain(str(target))]
+        index = catalog.find_domain(name)
     except InputError as error:
-        if not Path(target).is_dir():
-            raise InputError(f"{error} Or give a folder of images.") from error
-        return (), Path(target)
-    if name in {catalog.domains[catalog.find_domain(source)] for source in task.sources}:
+        raise InputError(f"{error} Or give a folder of images.") from error
+    # A domain keeps the run's name for it, however its folder is spelled now.
+    names = (n for n in (*task.sources, *task.targets) if has_domain(catalog, n))
+    name = next((n for n in names if catalog.find_domain(n) == index), catalog.domains[index])
+    if name in task.sources:
         raise InputError(
             f"The model was trained on {name}, so it is no target. "
             f"Choose {' or '.join([*task.targets, 'a folder of new images'])}."
@@ -123,9 +181,17 @@ def locate_target(
     return (name,), None
 
 
+def has_domain(catalog: Catalog, name: str) -> bool:
+    try:
+        catalog.find_domain(name)
+    except InputError:
+        return False
+    return True
+
+
 def new_target(checkpoint: Checkpoint, folder: Path, known: Sequence[Piece]) -> Piece:
     task, name = replace(checkpoint.task, class_split=None), folder.resolve().name
-    name = f"{name} (new)" if name in task.sources else name
+    name = f"{name} (new)" if plain(name) in map(plain, task.sources) else name
     catalog = open_images([folder], name)
     for problem in catalog.problems:
         warn(problem)
@@ -145,16 +211,8 @@ def gather(
 ) -> Extractor:
     """The pieces' images, one after another, as a subject that has no model yet."""
     sizes = [len(part) for _, part in pieces]
-    piece = np.repeat(np.arange(len(pieces)), sizes)
-    store_row = np.concatenate([part.rows for _, part in pieces])
     digests = np.concatenate([store.digests[part.rows] for store, part in pieces])
     preprocessing = pieces[0][0].preprocessing
-
-    def images(rows: np.ndarray) -> Tensor:
-        batches: list[Tensor] = []
-        for index in np.unique(piece[rows]):
-            batches += view_batches(pieces[index][0], store_row[rows[piece[rows] == index]], device)
-        return torch.cat(batches)[piece[rows].argsort(kind="stable").argsort()]
 
     domain = np.repeat([part.domain for _, part in pieces], sizes)
     return Extractor(
@@ -163,7 +221,25 @@ def gather(
         role=np.where(np.isin(domain, sources), "source", "target"),
         split=np.repeat([part.split for _, part in pieces], sizes),
         label=np.concatenate([part.labels for _, part in pieces]),
-        images=images,
+        images=row_reader(pieces, partial(view_batches, device=device)),
         images_key=lambda rows: digest(preprocessing, digests[rows]),
         preprocessing=preprocessing,
+        pieces=pieces,
     )
+
+
+def row_reader(
+    pieces: Sequence[Piece], batches: Callable[[ImageStore, np.ndarray], Iterable[Tensor]]
+) -> Callable[[np.ndarray], Tensor]:
+    """From a subject's rows to what `batches` gives for them in their stores."""
+    stores = list(dict.fromkeys(store for store, _ in pieces))
+    owner = np.repeat([stores.index(store) for store, _ in pieces], [len(p) for _, p in pieces])
+    store_row = np.concatenate([part.rows for _, part in pieces])
+
+    def read(rows: np.ndarray) -> Tensor:
+        found: list[Tensor] = []
+        for index in np.unique(owner[rows]):
+            found += batches(stores[index], store_row[rows[owner[rows] == index]])
+        return torch.cat(found)[owner[rows].argsort(kind="stable").argsort()]
+
+    return read

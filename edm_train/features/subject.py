@@ -1,7 +1,9 @@
 """What is analysed: one row per real image, whether its arrays are computed or read from a file."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -12,10 +14,12 @@ from torch import Tensor
 from edm_train.augment import Restyling, SourceImages
 from edm_train.augment.styles import StyleGenerator, pooled_style
 from edm_train.config import Config
+from edm_train.console import warn
+from edm_train.data.spelling import plain, some
 from edm_train.errors import InputError, unknown
 from edm_train.features.curves import Curve, augmentation_class
 from edm_train.features.errors import UnavailableError
-from edm_train.features.folds import Design, Folds, draw_folds
+from edm_train.features.folds import FEWEST_IMAGES, Design, Folds, draw_folds
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
 
@@ -45,7 +49,7 @@ class Trials:
     """How the model reads held-out source images in synthetic domains."""
 
     environment_wrong: np.ndarray
-    """For every image, in a fresh domain of its own."""
+    """For every image, or a slow model's sample of them, in a fresh domain of its own."""
     tail_styles: np.ndarray
     """K × 2C, or K × 0 for an augmentation that has no form in style space."""
     tail_wrong: np.ndarray
@@ -68,6 +72,9 @@ class Subject(ABC):
     classes: tuple[str, ...] = ()
     head: Head | None = None
     open_set: bool = False
+    """Whether any target holds classes that the model lacks."""
+    open_targets: tuple[str, ...] = ()
+    """Those that do, if not all."""
     compared: int = 1
     """How many checkpoints were compared on the held-out images, to select this one."""
     design: Design = field(default_factory=Design)
@@ -78,6 +85,7 @@ class Subject(ABC):
     """The settings that augmentations read: the run's, or else the defaults."""
     folder: Path = Path()
     """Where results go by default."""
+    _warned: set[str] = field(default_factory=set, repr=False)
 
     @abstractmethod
     def column(self, name: Column, rows: np.ndarray) -> np.ndarray:
@@ -113,8 +121,34 @@ class Subject(ABC):
         ).draw_style
 
     def folds(self, design: Design, repeat: int) -> Folds:
-        held_out = {source: self.held_out(source) for source in self.sources}
-        return draw_folds(held_out, design, stream(design.seed, "folds", repeat))
+        held_out = {source: self.held_out(source) for source in self.sampled_sources}
+        folds = draw_folds(held_out, design, stream(design.seed, "folds", repeat))
+        self.warn_of_small_sources(folds, design)
+        return folds
+
+    @cached_property
+    def sampled_sources(self) -> list[str]:
+        """The sources with enough held-out images for two folds, unless none has."""
+        sources = self.sources
+        return [s for s in sources if len(self.held_out(s)) >= 2 * FEWEST_IMAGES] or sources
+
+    def warn_of_small_sources(self, folds: Folds, design: Design) -> None:
+        if small := [source for source in self.sources if source not in self.sampled_sources]:
+            self.warn_once(
+                f"Setting aside {some(small)}: two folds need {2 * FEWEST_IMAGES} images of a "
+                "source that were not trained on. The radius is measured from the other sources."
+            )
+        halves = {source: len(self.held_out(source)) // 2 for source in self.sampled_sources}
+        if 2 * (size := folds.sources.shape[2]) < min(design.images, max(halves.values())):
+            self.warn_once(
+                f"The source {min(halves, key=halves.__getitem__)} is small, so every domain is "
+                f"cut to {size} images a fold. To leave it out, name the others with --sources."
+            )
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message)
 
     @property
     def sources(self) -> list[str]:
@@ -123,6 +157,9 @@ class Subject(ABC):
     @property
     def targets(self) -> list[str]:
         return list(dict.fromkeys(self.domain[self.role == "target"].tolist()))
+
+    def is_open_set(self, target: str) -> bool:
+        return self.open_set and target in (self.open_targets or (target,))
 
     def pick_target(self, name: str | None) -> str:
         targets = self.targets
@@ -180,3 +217,15 @@ class Subject(ABC):
 
     def style(self, rows: np.ndarray) -> np.ndarray:
         return pooled_style(self.column("style", rows))
+
+
+def pick_sources(sources: Sequence[str], wanted: str | Sequence[str] | None) -> list[str]:
+    """Those of `sources` that `wanted` names, in any spelling and with or without commas."""
+    chosen = set()
+    for word in [wanted] if isinstance(wanted, str) else wanted or sources:
+        for name in [word] if word in sources else word.split(","):
+            matches = [name] if name in sources else [s for s in sources if plain(s) == plain(name)]
+            if len(matches) != 1:
+                raise unknown("source", name, sources)
+            chosen.update(matches)
+    return [source for source in sources if source in chosen]

@@ -139,3 +139,34 @@ def test_every_command_runs_as_a_module_without_warnings():
     command = [sys.executable, "-W", "error::RuntimeWarning:runpy", "-c", script]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert all(f"edm-theory {name}" in printed for name in COMMANDS)
+
+
+def test_a_three_image_source_is_set_aside_and_changes_nothing(npz, capsys):
+    features = np.random.default_rng(0).normal(size=(123, 4))
+    domain = np.repeat(["a", "b", "t", "tiny"], [40, 40, 40, 3])
+    results = [
+        radius(
+            from_features(npz(features=features[:rows], domain=domain[:rows]), target="t"),
+            space="features",
+            max_synthetic=0,
+        )
+        for rows in (120, 123)
+    ]
+    assert results[0].curves == results[1].curves
+    assert capsys.readouterr().err.count("Setting aside tiny") == 1
+
+
+def test_constant_features_get_a_message_and_no_radius(refusal, npz):
+    file = npz(features=np.ones((60, 4)), domain=np.repeat(["a", "b", "t"], 20))
+    flags = "--target", "t", "--max-synthetic", 0
+    assert "same features" in refusal("radius", "--features", file, *flags)
+
+
+def test_a_file_says_what_another_seed_or_fewer_sources_cannot_change(features_file, capsys):
+    subject = from_features(features_file)
+    radius(subject, space="features", seed=1)
+    assert capsys.readouterr().err.count("--seed 1 changes none") == 1
+    fewer = from_features(features_file, sources=subject.sources[1:])
+    assert radius(fewer, space="features", max_synthetic=0).n == [2]
+    with pytest.raises(InputError, match="made from all its sources"):
+        radius(fewer, space="features")

@@ -6,9 +6,11 @@ import torch
 from PIL import Image
 from torch.utils.data import TensorDataset
 
-from edm_train import InputError, fit, from_checkpoint, load_checkpoint
+from edm_train import InputError, fit, from_checkpoint, load_checkpoint, write_features
+from edm_train.features.file import from_features
 from edm_train.features.folds import pooled_style
 from edm_train.features.models import from_model
+from edm_train.frozen.encoder import FrozenEncoder
 from edm_train.models.networks import Classifier
 
 
@@ -130,3 +132,62 @@ def test_a_faulty_model_or_data_set_is_refused(featurize, target, message):
     with pytest.raises(InputError, match=message):
         subject = from_model(featurize, {"a": IMAGES}, {"b": target}, classes=["x", "y"])
         subject.column("features", subject.rows("b"))
+
+
+def test_the_destination_is_checked_before_the_run_is_opened(refusal, tmp_path):
+    (tmp_path / "file").touch()
+    out = tmp_path / "file" / "F.npz"
+    assert "Change --out" in refusal("features", "--ckpt", tmp_path / "absent", "--out", out)
+
+
+def test_sources_leave_the_other_rows_as_they_were(run):
+    whole, picked = from_checkpoint(run), from_checkpoint(run, sources=["Noon,dawn"])
+    assert (picked.sources, picked.targets) == (["dawn", "noon"], ["night"])
+    features = (each.column("features", each.held_out("noon")) for each in (whole, picked))
+    assert np.array_equal(*features)
+    with pytest.raises(InputError, match="Unknown source 'night'"):
+        from_checkpoint(run, sources=["night"])
+
+
+def test_renamed_domains_are_recognised_and_a_changed_target_is_reported(run, tmp_path, capsys):
+    data = shutil.copytree(run.parent / "data", tmp_path / "data")
+    (data / "dawn").rename(data / "Dawn")
+    (data / "night").rename(data / "Night")
+    for target in ("Dawn", data / "Dawn", str(data / "Dawn")):
+        with pytest.raises(InputError, match="trained on dawn"):
+            from_checkpoint(run, data=data, target=target)
+    assert from_checkpoint(run, data=data, target="Night").targets == ["night"]
+    assert "have changed" not in capsys.readouterr().err
+    next((data / "Night").rglob("*.png")).unlink()
+    from_checkpoint(run, data=data)
+    assert "target night have changed" in capsys.readouterr().err
+
+
+def test_only_the_target_with_an_unknown_class_is_open_set(quick, tmp_path):
+    data = shutil.copytree(quick.data, tmp_path / "data")
+    (data / "night" / "down").rename(data / "night" / "zigzag")
+    fit(quick.replace(data=data, target=("night", "noon"), steps=4), tmp_path / "run")
+    subject = from_checkpoint(tmp_path / "run")
+    write_features(subject, tmp_path / "F.npz")
+    for each in (subject, from_features(tmp_path / "F.npz")):
+        assert (each.is_open_set("night"), each.is_open_set("noon")) == (True, False)
+
+
+def test_a_frozen_run_encodes_no_real_image_again_and_few_restyled(quick, tmp_path, monkeypatch):
+    fit(quick.replace(frozen=True, val_fraction=0.6), tmp_path)
+    encoded, forward = [], FrozenEncoder.forward
+
+    def counting(layer, inputs):
+        encoded.append(len(inputs) * (inputs.ndim == 4))
+        return forward(layer, inputs)
+
+    monkeypatch.setattr(FrozenEncoder, "forward", counting)
+    monkeypatch.setattr("edm_train.frozen.extraction.encode", None)
+    subject, rows = from_checkpoint(tmp_path, device="cpu"), np.arange(120)[::-1]
+    features = subject.column("features", rows)
+    assert sum(encoded) == 0
+    write_features(subject, tmp_path / "F.npz", synthetic=subject.design.synthetic)
+    assert sum(encoded) == 256 + 36 * 8 + 54
+    with torch.no_grad():
+        direct = subject.network.features(subject.images(rows))
+    assert features == pytest.approx(direct.numpy(), abs=1e-4)
