@@ -57,7 +57,7 @@ def _of_image_function(function: Callable[..., Tensor], takes_rng: bool) -> type
 
 def _of_style_generator(generator: Callable[..., Style]) -> type[Augmentation]:
     class Generator(Restyling):
-        name = getattr(generator, "__name__", type(generator).__name__)
+        name = getattr(generator, "__name__", "yours")
 
         def draw_style(self, sources: Style, rng: np.random.Generator) -> Style:
             try:
