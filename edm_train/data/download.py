@@ -1,17 +1,25 @@
 """Getting a benchmark from its mirror into <domain>/[<split>/]<class>/<image> folders."""
 
+import hashlib
 import os
 import shutil
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
+from huggingface_hub.file_download import http_get
+from huggingface_hub.utils import build_hf_headers
 
-from edm_train.data.benchmarks import Mirror
-from edm_train.data.fetch import fetch
+from edm_train.console import note
+from edm_train.data.benchmarks import Mirror, Shard
 from edm_train.data.layouts.parquet import Shards
 from edm_train.errors import InputError
 
 HUB = "https://huggingface.co"
+ELSEWHERE = (
+    "Run the command again to resume, log in with `hf auth login`, choose another mirror with "
+    "--endpoint, or get the data in another way and pass its path to --data."
+)
 
 
 def download(mirror: Mirror, folder: Path, endpoint: str | None = None) -> None:
@@ -19,7 +27,6 @@ def download(mirror: Mirror, folder: Path, endpoint: str | None = None) -> None:
     endpoint = (endpoint or os.environ.get("HF_ENDPOINT") or HUB).rstrip("/")
     if not endpoint.startswith(("http://", "https://")):
         raise InputError(f"The endpoint {endpoint} must start with https:// or http://.")
-    base = f"{endpoint}/datasets/{mirror.repository}/resolve/{mirror.revision}/data"
     staging = folder.with_name(f".{folder.name}.download")
     # By revision, so that parts of another benchmark's download are never taken for this one's.
     parts = staging / mirror.revision
@@ -29,7 +36,14 @@ def download(mirror: Mirror, folder: Path, endpoint: str | None = None) -> None:
             shutil.rmtree(parts / "images", ignore_errors=True)
             _check_space(parts, mirror)
             for shard in mirror.shards:
-                fetch(f"{base}/{shard.name}", parts / shard.name, shard, mirror.size)
+                url = hf_hub_url(
+                    mirror.repository,
+                    f"data/{shard.name}",
+                    repo_type="dataset",
+                    revision=mirror.revision,
+                    endpoint=endpoint,
+                )
+                fetch(url, parts / shard.name, shard, mirror.size)
             _unpack(parts, mirror)
             (parts / "images").rename(folder)
         shutil.rmtree(staging, ignore_errors=True)
@@ -40,6 +54,40 @@ def download(mirror: Mirror, folder: Path, endpoint: str | None = None) -> None:
             f"Cannot write to {folder.parent}: {error.strerror or error}. "
             "Put that right and run the command again to resume, or choose another --out."
         ) from error
+
+
+def fetch(url: str, path: Path, shard: Shard, max_size: int) -> None:
+    """Leave the verified file at `path`, or raise and keep what a later call can resume from.
+
+    `hf_hub_download` would start again after a kill, and checks no digest.
+    """
+    if path.exists():
+        return
+    partial = path.with_suffix(".partial")
+    with partial.open("ab") as file:
+        try:
+            stated = get_hf_file_metadata(url)
+            # Asked first, so that a login page cannot replace what has already arrived.
+            if stated.size != shard.size if shard.size else not stated.commit_hash:
+                raise ValueError("the server offers a web page or some other file")
+            headers, have = build_hf_headers(), file.tell()
+            http_get(url, file, resume_size=have, headers=headers, expected_size=stated.size)
+        except Exception as error:  # The hub's releases differ in HTTP library, and so in errors.
+            if file.tell() > (shard.size or max_size):
+                file.truncate(0)
+            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            raise InputError(f"Cannot download {url}: {reason}. {ELSEWHERE}") from error
+    note(f"Verifying {path.name}")
+    with partial.open("rb") as whole:
+        digest = hashlib.file_digest(whole, "sha256").hexdigest()
+    # The hub's tag for a large file is its SHA-256.
+    if digest != (expected := shard.sha256 or stated.etag):
+        partial.unlink()
+        raise InputError(
+            f"{url} gave a file with the SHA-256 checksum {digest}, not {expected}, "
+            f"so it was deleted. {ELSEWHERE}"
+        )
+    partial.replace(path)
 
 
 def _check_space(parts: Path, mirror: Mirror) -> None:

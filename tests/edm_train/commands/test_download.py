@@ -23,9 +23,22 @@ SHARD = PACS.mirror.shards[0].name
 class Handler(BaseHTTPRequestHandler):
     """Like the hub, it redirects to storage, which gives the server's `answers` in turn."""
 
+    def do_HEAD(self):
+        if self.server.answers[:1] == ["html"]:
+            return self.do_storage()
+        return self.do_GET()
+
     def do_GET(self):
-        if self.path == f"/datasets/flwrlabs/pacs/resolve/{PACS.mirror.revision}/data/{SHARD}":
-            return self.send(302, b"", {"Location": "/storage", "X-Linked-ETag": f'"{SHA256}"'})
+        if self.path != f"/datasets/flwrlabs/pacs/resolve/{PACS.mirror.revision}/data/{SHARD}":
+            return self.do_storage()
+        self.server.tokens.add(self.headers.get("Authorization"))
+        facts = {"X-Linked-ETag": f'"{SHA256}"', "X-Linked-Size": len(FILE)}
+        storage = f"http://localhost:{self.server.server_port}/storage"
+        facts |= {"X-Repo-Commit": PACS.mirror.revision, "Location": storage}
+        return self.send(302, b"", facts)
+
+    def do_storage(self):
+        self.server.storage_tokens.add(self.headers.get("Authorization"))
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         self.server.starts.append(start)
         answer = self.server.answers.pop(0) if self.server.answers else "whole"
@@ -38,6 +51,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.send(200, FILE * 2)
         if answer == "cut":
             return self.send(200, FILE[:HALF], {"Content-Length": len(FILE)})
+        if answer == "silence":
+            return None
         if answer == "no ranges" or not start:
             return self.send(200, body)
         if start >= len(body):
@@ -50,7 +65,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in ({"Content-Length": len(body)} | dict(headers)).items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(b"" if self.command == "HEAD" else body)
 
     def log_message(self, *arguments):
         pass
@@ -64,7 +79,12 @@ def hub(request, tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.answers, server.starts = [], []
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+        server.tokens, server.storage_tokens = set(), set()
+        monkeypatch.setenv("HF_TOKEN", "hf_example")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        monkeypatch.setattr("huggingface_hub.constants.DOWNLOAD_CHUNK_SIZE", 1)
+        monkeypatch.setattr("huggingface_hub.file_download.time.sleep", lambda seconds: None)
         monkeypatch.setenv("EDM_CACHE", str(tmp_path / "cache"))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -87,6 +107,7 @@ def test_download_then_use_by_name(hub, capsys):
     assert list(PACS.folder.parent.iterdir()) == [PACS.folder]
     main(["pacs"])
     assert hub.starts == [0]
+    assert (hub.tokens, hub.storage_tokens) == ({"Bearer hf_example"}, {None})
 
 
 @pytest.mark.parametrize(
@@ -95,10 +116,9 @@ def test_download_then_use_by_name(hub, capsys):
         (["403"], "403", 0),
         (["html"], "web page", 0),
         (["corrupt"], "checksum", 0),
-        (["long"], "more than the expected", 0),
-        (["short", "short"], "only part of the file", HALF),
-        (["cut", "cut"], "incomplete", HALF),
-        (["cut", "html"], "web page", HALF),
+        (["long"], "should be of size", 0),
+        (["short"], "should be of size", HALF),
+        (["cut", *["silence"] * 5], "disconnected", HALF),
     ],
 )
 def test_a_bad_answer_unpacks_nothing_and_the_next_try_works(
@@ -111,6 +131,14 @@ def test_a_bad_answer_unpacks_nothing_and_the_next_try_works(
     main(["pacs"])
     assert hub.starts[-1] == resumes_at
     assert contents(open_catalog("pacs")) == expected(ROWS)
+
+
+def test_a_login_page_does_not_replace_what_has_arrived(hub, capsys):
+    hub.answers += ["short", "html"]
+    refusal(capsys)
+    assert "web page" in refusal(capsys)
+    main(["pacs"])
+    assert hub.starts[-1] == HALF
 
 
 @pytest.mark.parametrize("then", ["whole", "no ranges"])
