@@ -2,20 +2,22 @@
 
 import csv
 import io
-import json
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 
+from edm_train.console import note
 from edm_train.errors import InputError
 
 MAX_TEXT_BYTES = 500_000_000
-DETECTABLE_CODE_PAGES = ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
-# A few names in one of these look just as plausible in Windows-1252.
-OTHER_CODE_PAGES = ["cp1250", "mac_roman", "cp850", "cp1254", "cp1253", "cp950"]
+# Offered every code page, the detector takes a few Western names for Icelandic or Baltic ones.
+ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("ascii", "cp1250", "cp1251", "cp1252", "cp1253", "cp932", "cp949", "cp950", "gb18030"),
+)
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -38,34 +40,47 @@ def check_text_size(size: int, name: str) -> None:
         )
 
 
-def decode_text(encoded: bytes, name: str) -> str:
-    return next(readings(encoded, name))
+class NotTextError(InputError):
+    """A binary file, whatever its name says."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} is not a text file. Save it as UTF-8 text.")
 
 
-def readings(encoded: bytes, name: str) -> Iterator[str]:
-    """The texts that these bytes can stand for, likeliest first. Unicode has only one."""
-    texts = filter(None, (_decoded(encoded, encoding) for encoding in _encodings(encoded)))
-    first = next(texts, "")
-    if "\0" in first or (encoded and not first):
-        raise InputError(f"{name} is not a text file. Save it as UTF-8 text.")
-    for text in chain([first], texts):
-        yield text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encodings(encoded: bytes) -> list[str]:
-    # The detector is kept from Unicode, since it takes some valid UTF-8 for a code page.
-    unicode = json.detect_encoding(encoded).removesuffix("-sig")
-    if unicode != "utf-8" or _decoded(encoded, unicode):
-        return [unicode]
-    likely = charset_normalizer.from_bytes(encoded, cp_isolation=DETECTABLE_CODE_PAGES)
-    return [*(match.encoding for match in likely), *DETECTABLE_CODE_PAGES, *OTHER_CODE_PAGES]
-
-
-def _decoded(encoded: bytes, encoding: str) -> str | None:
+def decode_text(
+    encoded: bytes, name: str, encoding: str | None = None, remedy: str = "save it as UTF-8"
+) -> str:
+    """`encoding` is detected unless given. `remedy` says how to correct a wrong guess."""
+    used = encoding or _detect(encoded) or "utf-8"
+    if not encoding and used.lower().startswith("windows") and _holds_utf8(encoded):
+        used = "utf-8"  # With a stray byte. In a code page, its other accents would be garbled.
     try:
-        return encoded.decode(encoding)
-    except UnicodeDecodeError:
-        return None
+        text = encoded.decode(used)
+    except UnicodeDecodeError as error:
+        if b"\0" in encoded and used == "utf-8":
+            raise NotTextError(name) from error
+        line = encoded.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{name} was read as {used}, but line {line} is in another encoding. "
+            f"Retype that line, or {remedy}."
+        ) from error
+    except (LookupError, ValueError) as error:
+        raise InputError(f"Unknown encoding '{used}'. Use a name such as cp1252.") from error
+    if "\0" in text:
+        raise NotTextError(name)
+    if not (encoding or encoded.isascii() or used.lower().startswith("utf")):
+        note(f"{name} is not Unicode, and was read as {used}. If names look wrong, {remedy}.")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _detect(encoded: bytes) -> str | None:
+    whole = len(encoded) + 1
+    return chardet.detect(encoded, max_bytes=whole, include_encodings=ENCODINGS)["encoding"]
+
+
+def _holds_utf8(encoded: bytes) -> bool:
+    runs = set(re.findall(rb"[\x80-\xff]+", encoded))
+    return any(run.decode(errors="ignore").encode() == run for run in runs)
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -30,6 +30,12 @@ class Found:
     entries: list[Entry]
     problems: list[str] = field(default_factory=list)
     split_is_binding: bool = False
+    reader: Reader | None = None
+    """Holds the images, if they are not files under the folder that was opened."""
+
+    @property
+    def has_domains(self) -> bool:
+        return len({entry.domain for entry in self.entries}) > 1
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from edm_train.config.schema import read_table
+from edm_train.data.benchmarks import OFFICE_HOME, PACS
 from edm_train.data.catalog import Catalog
 from edm_train.data.spelling import plain
 from edm_train.errors import InputError, unknown
@@ -33,16 +34,8 @@ def _numbered(order: Sequence[str], *lists: Iterable[int]) -> ClassSplit:
 
 # Class numbers and splits of Shu et al. 2021 (DAML). Office-Home's order is not alphabetical.
 CLASS_ORDER = {
-    "pacs": ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person"),
-    "office_home": tuple(
-        """Drill Exit_Sign Bottle Glasses Computer File_Cabinet Shelf Toys Sink Laptop
-        Kettle Folder Keyboard Flipflops Pencil Bed Hammer ToothBrush Couch Bike
-        Postit_Notes Mug Webcam Desk_Lamp Telephone Helmet Mouse Pen Monitor Mop
-        Sneakers Notebook Backpack Alarm_Clock Push_Pin Paper_Clip Batteries Radio Fan Ruler
-        Pan Screwdriver Trash_Can Printer Speaker Eraser Bucket Chair Calendar Calculator
-        Flowers Lamp_Shade Spoon Candles Clipboards Scissors TV Curtains Fork Soda
-        Table Knives Oven Refrigerator Marker""".split()  # noqa: SIM905
-    ),
+    "pacs": PACS.classes,
+    "office_home": OFFICE_HOME.classes,
     "digits": tuple("0123456789"),
 }
 CLASS_SPLITS = {

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from edm_train.console import progress
 from edm_train.errors import InputError
-from edm_train.text import check_text_size
+from edm_train.text import check_text_size, decode_text
 
 MAX_FILE_BYTES = 1_000_000_000
 SYSTEM_NAMES = {
@@ -74,6 +74,11 @@ def text_bytes(tree: Tree, path: str) -> bytes:
         raise InputError(
             f"Cannot read {tree.root / path}: {error.strerror or error}. Restore it from a copy."
         ) from error
+
+
+def text_of(tree: Tree, path: str, encoding: str | None) -> str:
+    remedy = "save it as UTF-8, or name its --encoding to `fit` and `check`"
+    return decode_text(text_bytes(tree, path), str(tree.root / path), encoding, remedy)
 
 
 def file_version(path: str | Path) -> str:

@@ -18,6 +18,14 @@ def test_usual_encodings_and_line_ends(tmp_path, encoding, ending):
     assert read_text(path) == 'data = "café"\nsteps = 3\n'
 
 
+@pytest.mark.parametrize("last", ["é", "狗", "a+AGE-b", "~{ab~}", "\x1b(B", "\x1b(Bé", "\ufffd"])
+def test_unicode_is_exact_and_gets_no_note(tmp_path, capsys, last):
+    written = "plain\n" * 50_000 + last
+    (tmp_path / "a").write_bytes(written.encode())
+    assert read_text(tmp_path / "a") == written
+    assert capsys.readouterr().err == ""
+
+
 def test_empty_missing_binary_and_oversized_files(tmp_path, monkeypatch):
     path = tmp_path / "a"
     with pytest.raises(InputError, match="No such file"):

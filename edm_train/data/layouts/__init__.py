@@ -1,1 +1,1 @@
-"""One reader for each way of laying out a data set."""
+"""One reader for each way of laying out a data set. `discover.READERS` gives their order."""

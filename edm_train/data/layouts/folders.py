@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import multimode
 
 from edm_train.data.assemble import Entry, Found
 from edm_train.data.benchmarks import with_domains
@@ -35,11 +34,15 @@ class Node:
         return [folder for folder in self.subfolders if folder.total]
 
     @cached_property
-    def depth(self) -> int:
-        """How many levels down its images mostly lie."""
-        if 2 * len(self.images) > self.total or not self.children:
-            return 0
-        return 1 + max(multimode(child.depth for child in self.children))
+    def is_flat(self) -> bool:
+        """Whether it holds its images itself, as a class does, give or take a stray subfolder."""
+        return 2 * len(self.images) > self.total or not self.children
+
+    @cached_property
+    def is_deep(self) -> bool:
+        """Whether its subfolders are divided again, as domains are into classes."""
+        flat = sum(child.is_flat for child in self.children)
+        return not self.is_flat and 2 * flat <= len(self.children)
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -66,7 +69,7 @@ def nest(listing: Listing, name: str) -> Node:
 
 def read_folders(top: Node) -> Found:
     root = _root(top)
-    is_one_domain = not any(child.depth for child in root.children)
+    is_one_domain = all(child.is_flat for child in root.children)
     domains = [("", root)] if is_one_domain else _domain_folders(root)
     found = Found(f"folders under {root.path}" if root.path else "folders", [])
     if is_one_domain:
@@ -84,7 +87,7 @@ def read_folders(top: Node) -> Found:
 
 def read_domain(top: Node, domain: str) -> list[Entry]:
     """Every image under `top`, labelled if it lies in a class folder."""
-    groups = [group for group in _groups(top, "") if group[2].depth == 0]
+    groups = [group for group in _groups(top, "") if group[2].is_flat]
     entries = [entry for _, label, folder in groups for entry in _entries(folder, domain, label)]
     taken = {entry.path for entry in entries}
     return entries + [entry for entry in _entries(top, domain, "") if entry.path not in taken]
@@ -106,13 +109,13 @@ def _splits(node: Node) -> list[tuple[str, Node]]:
     """Subfolders that are splits. One `train` among other names is a class, as in DomainNet."""
     named = [(split, child) for child in node.children if (split := split_named(child.name))]
     is_level = 2 * len(named) > len(node.children)
-    return named if is_level and (len(named) > 1 or named[0][1].depth) else []
+    return named if is_level and (len(named) > 1 or not named[0][1].is_flat) else []
 
 
 def _groups(domain: Node, split: str) -> Iterator[tuple[str, str, Node]]:
     """A domain's (split, class, folder). The class is "" for unlabelled images."""
     children = domain.children
-    if domain.depth == 0:
+    if domain.is_flat:
         yield split, "", domain
     elif splits := _splits(domain):
         for own_split, child in splits:
@@ -126,7 +129,7 @@ def _groups(domain: Node, split: str) -> Iterator[tuple[str, str, Node]]:
 
 def _domain_folders(root: Node) -> list[tuple[str, Node]]:
     splits = _splits(root)
-    if any(child.depth > 1 for _, child in splits):
+    if any(child.is_deep for _, child in splits):
         return [(split, domain) for split, child in splits for domain in child.children]
     return [("", child) for child in root.children]
 
@@ -157,7 +160,9 @@ def _root(top: Node) -> Node:
             "Pass one of them."
         )
     root = data_sets[0] if data_sets else top
-    while not data_sets and len(root.children) == 1 and root.depth > 2:
+    while (
+        not data_sets and len(root.children) == 1 and not root.is_flat and root.children[0].is_deep
+    ):
         root = root.children[0]
     return root
 

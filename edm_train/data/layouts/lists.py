@@ -15,10 +15,10 @@ from edm_train.data.assemble import Entry, Found
 from edm_train.data.decode import is_image_name
 from edm_train.data.layouts.folders import NOT_CLASSES
 from edm_train.data.layouts.locate import Locator
+from edm_train.data.layouts.source import Source
 from edm_train.data.spelling import SPLITS, counted, plain, some, split_named
-from edm_train.data.trees import Listing, Tree, text_bytes
+from edm_train.data.trees import Folder, Listing, Tree, text_of
 from edm_train.errors import InputError
-from edm_train.text import decode_text
 
 LIST_NAME = re.compile(rf"(.*?)(?:(?:^|[_-])({'|'.join(SPLITS)}))?(?:_kfold)?\.txt", re.I | re.S)
 LINE = re.compile(r'"?(.*?[^\s",;])"?[\s,;]+"?(-?\d{1,9})(?:\.0)?"?[\s,;]*')
@@ -38,6 +38,33 @@ class ListFile(NamedTuple):
 class Line(NamedTuple):
     entry: Entry
     number: int
+
+
+def read(source: Source) -> Found | None:
+    """Accepts images with lists beside them."""
+    lists = find_lists(source.listing, source.by_folders, None)
+    if not lists or not source.by_folders.entries:
+        return None
+    encoding = source.options.encoding
+    return read_lists(source.tree, source.listing, lists, source.by_folders, encoding)
+
+
+def read_selection(source: Source) -> Found | None:
+    """Accepts a folder such as Dassl's `splits_mini`, whose lists select the images beside it."""
+    folder = source.tree.root
+    is_named_so = isinstance(source.tree, Folder) and folder.name.startswith(USUAL_FOLDERS)
+    if not is_named_so or source.by_folders.entries or not source.paths((".txt",)):
+        return None
+    above = Source(Folder(folder.parent), source.options)
+    if not (lists := find_lists(above.listing, above.by_folders, folder.name)):
+        raise InputError(
+            f"No file in {folder} is named like <domain>_train.txt. "
+            f"To use all the images, pass {folder.parent}."
+        )
+    found = read_lists(above.tree, above.listing, lists, above.by_folders, source.options.encoding)
+    chosen = {file.domain for file in lists}
+    entries = [entry for entry in found.entries if entry.domain in chosen or "" in chosen]
+    return Found(found.layout, entries, found.problems, reader=above.tree)
 
 
 def find_lists(listing: Listing, by_folders: Found, within: str | None) -> list[ListFile]:
@@ -67,17 +94,23 @@ def find_lists(listing: Listing, by_folders: Found, within: str | None) -> list[
     return places[max(places, key=rank)] if places else []
 
 
-def read_lists(tree: Tree, listing: Listing, lists: list[ListFile], by_folders: Found) -> Found:
+def read_lists(
+    tree: Tree,
+    listing: Listing,
+    lists: list[ListFile],
+    by_folders: Found,
+    encoding: str | None = None,
+) -> Found:
     """`by_folders`, with each domain that has lists taken from them instead."""
     problems: list[str] = []
     locate = Locator(listing)
     in_folders = {entry.path: entry for entry in by_folders.entries}
-    has_domain_folders = len({entry.domain for entry in by_folders.entries}) > 1
+    has_domain_folders = by_folders.has_domains
     lines: dict[str, Line] = {}
     missing: dict[str, None] = {}
     for file in sorted(lists, key=lambda file: PRECEDENCE.index(file.split)):
         repeated = []
-        for listed, number in _parse(tree, file.path):
+        for listed, number in _parse(tree, file.path, encoding):
             path = locate(listed, file.domain)
             if path is None:
                 missing[listed] = None
@@ -109,13 +142,15 @@ def read_lists(tree: Tree, listing: Listing, lists: list[ListFile], by_folders: 
     if unlisted:
         problems.append(f"Left out {counted(len(unlisted), 'image')} in no list: {some(unlisted)}.")
     layout = f"{by_folders.layout}, with lists such as {lists[0].path}"
-    return Found(layout, entries, (by_folders.problems if has_domain_folders else []) + problems)
+    return Found(
+        layout, entries, (by_folders if has_domain_folders else listing).problems + problems
+    )
 
 
-def _parse(tree: Tree, path: str) -> Iterator[tuple[str, int]]:
+def _parse(tree: Tree, path: str, encoding: str | None) -> Iterator[tuple[str, int]]:
     """Nothing, for a text file that only has a list's name."""
     name = str(tree.root / path)
-    lines = decode_text(text_bytes(tree, path), name).split("\n")
+    lines = text_of(tree, path, encoding).split("\n")
     malformed, is_list = None, False
     for index, line in enumerate(track(map(str.strip, lines), f"Reading {path}", len(lines)), 1):
         match = LINE.fullmatch(line) if len(line) < MAX_LINE else None

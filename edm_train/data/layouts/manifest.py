@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from edm_train.console import track
 from edm_train.data.assemble import Entry, Found
+from edm_train.data.layouts.source import Source
 from edm_train.data.spelling import counted, plain, some, split_named
-from edm_train.data.trees import Tree, text_bytes
+from edm_train.data.trees import Tree, text_of
 from edm_train.errors import InputError
-from edm_train.text import readings
 
 SEPARATORS = ",\t;|"
 HEADER_WITHIN_LINES = 50
@@ -40,18 +40,32 @@ class Header(NamedTuple):
     cells: list[str]
 
 
-def is_manifest(tree: Tree, path: str) -> bool:
+def read(source: Source) -> Found | None:
+    """Accepts a table that was named, or one beside images whose folders give no domains."""
+    tree, encoding = source.tree, source.options.encoding
+    if source.file:
+        is_table = source.paths((".csv", ".tsv", ".txt", ".tab"))
+        return read_manifest(tree, source.file, encoding) if is_table else None
+    if source.by_folders.has_domains:
+        return None
+    paths = [path for path in source.paths((".csv", ".tsv")) if is_manifest(tree, path, encoding)]
+    if len(paths) > 1:
+        raise InputError(f"{tree.root} has several manifests: {some(paths)}. Pass one.")
+    return read_manifest(tree, paths[0], encoding) if paths else None
+
+
+def is_manifest(tree: Tree, path: str, encoding: str | None = None) -> bool:
     try:
-        _header(next(readings(text_bytes(tree, path), path)), path)
+        _header(text_of(tree, path, encoding), path)
     except InputError:
         return False
     return True
 
 
-def read_manifest(tree: Tree, path: str) -> Found:
+def read_manifest(tree: Tree, path: str, encoding: str | None = None) -> Found:
     """Image paths are absolute, or relative to the manifest's folder."""
     name, folder = str(tree.root / path), posixpath.dirname(path)
-    entries = _best_reading(tree, readings(text_bytes(tree, path), name), name, folder)
+    entries = [_respelled(tree, e) for e in _entries(text_of(tree, path, encoding), name, folder)]
     if not entries:
         raise InputError(f"{name} has a header but no rows. Add one row per image.")
     if not any(_exists(tree, entry.path) for entry in entries):
@@ -78,17 +92,6 @@ def _without_placeholders(entries: list[Entry]) -> list[Entry]:
         e if e.domain in labelled and e.label.lower() not in gaps else e._replace(label="")
         for e in entries
     ]
-
-
-def _best_reading(tree: Tree, texts: Iterator[str], name: str, folder: str) -> list[Entry]:
-    """Code pages look alike, but only the right one spells the names of files that exist."""
-    first = [_respelled(tree, entry) for entry in _entries(next(texts), name, folder)]
-    others = ([_respelled(tree, e) for e in _entries(text, name, folder)] for text in texts)
-    for entries in chain([first], others):
-        telling = [entry.path for entry in entries if not entry.path.isascii()]
-        if not telling or any(_exists(tree, path) for path in telling):
-            return entries
-    return first
 
 
 def _respelled(tree: Tree, entry: Entry) -> Entry:

@@ -17,8 +17,9 @@ from edm_train.console import track
 from edm_train.data.archive import check_expansion
 from edm_train.data.assemble import Entry, Found
 from edm_train.data.decode import is_image_name
+from edm_train.data.layouts.source import Source
 from edm_train.data.spelling import split_named
-from edm_train.data.trees import file_version
+from edm_train.data.trees import Folder, file_version
 from edm_train.errors import InputError
 from edm_train.files import cache_folder
 
@@ -26,6 +27,14 @@ COLUMNS = ("image", "label", "domain")
 BATCH_ROWS = 64
 BYTES_PER_ENTRY = 200
 UNSAFE_IN_A_NAME = re.compile(r'^\.|[\x00-\x1f/\\:*?"<>|]')
+
+
+def read(source: Source) -> Found | None:
+    """Accepts a file that was named, or those of a folder that holds no domain folders."""
+    paths = source.paths((".parquet",)) if isinstance(source.tree, Folder) else []
+    if not paths or (not source.file and source.by_folders.has_domains):
+        return None
+    return Shards([source.tree.root / path for path in paths]).found()
 
 
 class Shards:
@@ -46,7 +55,8 @@ class Shards:
         return Shards, (list(self.entries),)
 
     def found(self) -> Found:
-        return Found("parquet", [entry for shard in self.entries.values() for entry in shard])
+        entries = [entry for shard in self.entries.values() for entry in shard]
+        return Found("parquet", entries, reader=self)
 
     def _entries_of(self, path: Path, split: str) -> Iterator[Entry]:
         with _opened(path) as file:

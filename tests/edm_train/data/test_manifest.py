@@ -6,6 +6,7 @@ import pytest
 
 from edm_train import text
 from edm_train.data.discover import open_catalog
+from edm_train.data.options import ReadOptions
 from edm_train.errors import InputError
 from tests.edm_train.data.samples import (
     ROWS,
@@ -47,7 +48,10 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, seed):
     writer = csv.writer(saved, delimiter=separator, lineterminator=ending, quoting=quoting)
     writer.writerows([[rng.choice([str, str.title])(column) + pad for column in columns], *table])
     encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252", "mac_roman"])
-    catalog = open_catalog(write(tmp_path, {"m.tsv": saved.getvalue().encode(encoding)}) / "m.tsv")
+    write(tmp_path, {"m.tsv": saved.getvalue().encode(encoding)})
+    # One accented word is too little to tell the Mac's code page from Windows'.
+    options = ReadOptions(encoding if encoding == "mac_roman" else None)
+    catalog = open_catalog(tmp_path / "m.tsv", options)
     assert contents(catalog) == expected(rows)
     assert catalog.split.tolist() == ["val", "train"] * 6
     assert (catalog.problems, catalog.split_is_binding) == ((), True)
@@ -55,12 +59,36 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, seed):
 
 @pytest.mark.parametrize(
     ("encoding", "label"),
-    [("cp1250", "żółw"), ("cp1251", "кот"), ("cp932", "いぬ"), ("gb18030", "狗"), ("utf-8", "é狗")],
+    [
+        ("cp1250", "żółw"),
+        ("cp1251", "кот"),
+        ("cp932", "いぬ"),
+        ("gb18030", "飞机"),
+        ("utf-8", "é狗"),
+    ],
 )
-def test_the_code_page_is_the_one_that_names_the_files(tmp_path, encoding, label):
+def test_usual_code_pages(tmp_path, encoding, label):
     manifest = f"{HEADER}{label}/1.png,{label},art\n".encode(encoding)
     write(tmp_path, {f"{label}/1.png": picture(1), "m.csv": manifest})
     assert contents(open_catalog(tmp_path / "m.csv")) == [("art", label, picture(1))]
+
+
+def test_a_guessed_code_page_is_named_and_can_be_corrected(tmp_path, capsys):
+    manifest = f"{HEADER}a.png,café,d\n".encode("cp1252")
+    assert opened(tmp_path, manifest).classes == ("café",)
+    assert mentions([capsys.readouterr().err], "read as Windows-125", "--encoding")
+    assert open_catalog(tmp_path / "m.csv", ReadOptions("cp1251")).classes == ("cafй",)
+    assert capsys.readouterr().err == ""
+    for encoding, message in [("utf-8", "line 2 is in another"), ("ansi!", "Unknown encoding")]:
+        with pytest.raises(InputError, match=message):
+            open_catalog(tmp_path / "m.csv", ReadOptions(encoding))
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+@pytest.mark.parametrize("stray", [b"caf\xe9,d\n", b"dog,d\xa0\n", b"dog\x92s,d\n"])
+def test_a_stray_byte_splits_no_class(tmp_path, start, stray):
+    with pytest.raises(InputError, match="line 3 is in another encoding"):
+        opened(tmp_path, start + f"{HEADER}a.png,café,d\nb.png,".encode() + stray)
 
 
 def test_accents_composed_otherwise_on_disk(tmp_path):
