@@ -10,9 +10,18 @@ import numpy as np
 
 from edm_train.console import track
 from edm_train.data.catalog import UNLABELLED, Catalog
-from edm_train.data.decode import UndecodableError, decode, reason
+from edm_train.data.cautions import class_counts, imbalance_warning, split_like_sources
+from edm_train.data.decode import UndecodableError, decode_with_levels, reason
+from edm_train.data.levels import Levels, PixelRange, range_problems
 from edm_train.data.spelling import counted, some
 from edm_train.data.store import map_rows
+from edm_train.errors import InputError
+
+STRIP_ROWS = 512
+OUT_OF_MEMORY = "decoding it ran out of memory. Shrink the image, or allow more memory"
+Outcome = tuple[bytes, Levels] | str | None
+"""A digest of the pixels, which any lossless copy shares; or why there are none; or None if the
+memory ran out."""
 
 
 @dataclass(frozen=True)
@@ -30,18 +39,34 @@ class Audit:
     """Each group of images that have the same pixels, harmful or not."""
 
 
-def audit(catalog: Catalog, targets: Collection[str] = ()) -> Audit:
+def audit(
+    catalog: Catalog,
+    targets: Collection[str] = (),
+    sources: Collection[str] = (),
+    pixel_range: PixelRange | None = None,
+) -> Audit:
     """Decode every image. Without `targets`, any domain counts as a possible target."""
     target_indices = set(map(catalog.find_domain, targets))
+    source_indices = set(map(catalog.find_domain, sources or catalog.domains)) - target_indices
+    if both := [name for name in sources if catalog.find_domain(name) in target_indices]:
+        raise InputError(f"{both[0]} is in both --sources and --target. Leave it out of one.")
     unreadable: dict[int, str] = {}
     rows_by_digest: dict[bytes, list[int]] = defaultdict(list)
-    outcomes = map_rows(partial(_digest, catalog), np.arange(len(catalog)))
-    for row, outcome in enumerate(track(outcomes, "Checking images", len(catalog))):
-        if isinstance(outcome, str):
+    levels = np.full((len(catalog), len(Levels())), np.nan)
+    too_large = []
+    for row, outcome in _outcomes(catalog, pixel_range):
+        if outcome is None:
+            too_large.append(catalog.names[row])
+        elif isinstance(outcome, str):
             unreadable[row] = outcome
         else:
-            rows_by_digest[outcome].append(row)
+            digest, levels[row] = outcome
+            rows_by_digest[digest].append(row)
     groups = [rows for rows in rows_by_digest.values() if len(rows) > 1]
+    trained_on = [catalog.domains[index] for index in sorted(source_indices)]
+    # With sources alone, every other domain may yet be a target.
+    in_use = source_indices | target_indices if targets else range(len(catalog.domains))
+    used = [[row for row in rows if catalog.domain[row] in in_use] for rows in groups]
     return Audit(
         location=catalog.location,
         layout=catalog.layout,
@@ -52,20 +77,42 @@ def audit(catalog: Catalog, targets: Collection[str] = ()) -> Audit:
         problems=[
             *catalog.problems,
             *(f"Cannot read {catalog.names[row]}: {error}." for row, error in unreadable.items()),
-            *_duplicates(catalog, groups, target_indices),
+            *(f"Did not check {name}: {OUT_OF_MEMORY}." for name in too_large),
+            *range_problems(catalog, levels, pixel_range),
+            *split_like_sources(catalog, trained_on),
+            *filter(None, [imbalance_warning(class_counts(catalog, trained_on))]),
+            *_duplicates(catalog, [rows for rows in used if len(rows) > 1], target_indices),
         ],
         unreadable=[catalog.names[row] for row in unreadable],
         identical=[[catalog.names[row] for row in rows] for rows in groups],
     )
 
 
-def _digest(catalog: Catalog, row: int) -> bytes | str:
-    """Of the pixels, so that a lossless copy in any form matches. Or why there are none."""
+def _outcomes(catalog: Catalog, pixel_range: PixelRange | None) -> Iterator[tuple[int, Outcome]]:
+    examine = partial(_examine, catalog, pixel_range)
+    postponed = []
+    outcomes = map_rows(examine, np.arange(len(catalog)))
+    for row, outcome in enumerate(track(outcomes, "Checking images", len(catalog))):
+        if outcome is None:
+            postponed.append(row)
+        else:
+            yield row, outcome
+    # Alone, an image may fit that did not beside those of the other threads.
+    yield from ((row, examine(row)) for row in postponed)
+
+
+def _examine(catalog: Catalog, pixel_range: PixelRange | None, row: int) -> Outcome:
     try:
-        image = decode(catalog.files.read(row))
+        image, levels = decode_with_levels(catalog.files.read(row), pixel_range)
+        digest = hashlib.sha256(repr(image.size).encode())
+        for top in range(0, image.height, STRIP_ROWS):  # All at once would copy the image twice.
+            bottom = min(top + STRIP_ROWS, image.height)
+            digest.update(image.crop((0, top, image.width, bottom)).tobytes())
     except (UndecodableError, OSError) as error:
         return reason(error)
-    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+    except MemoryError:
+        return None
+    return digest.digest(), levels
 
 
 def _duplicates(catalog: Catalog, groups: list[list[int]], targets: set[int]) -> Iterator[str]:

@@ -49,6 +49,8 @@ class Catalog:
     """A key of BENCHMARKS, when domains and classes are that benchmark's."""
     problems: tuple[str, ...] = ()
     """What looked wrong while listing, but does not prevent training."""
+    scope: tuple[str, ...] = ()
+    """What was added to or sampled from the data at `location`, so that caches keep them apart."""
 
     def __len__(self) -> int:
         return len(self.domain)

@@ -17,10 +17,11 @@ import numpy as np
 import PIL
 from PIL import Image
 
+from edm_train.cache import INDEX, mapped, open_entry
 from edm_train.console import note, track
-from edm_train.data.cache import INDEX, mapped, open_entry
 from edm_train.data.catalog import Catalog
-from edm_train.data.decode import UndecodableError, decode, reason
+from edm_train.data.decode import UndecodableError, decode, decode_with_levels, reason
+from edm_train.data.levels import Levels, PixelRange, range_problems
 from edm_train.errors import InputError
 
 if TYPE_CHECKING:  # It imports torch, which `check` has no need to wait for.
@@ -50,13 +51,11 @@ def map_rows(function: Callable[[int], T], rows: np.ndarray) -> Iterator[T]:
             yield from (pool.map if seconds > THREADS_PAY_SECONDS else map)(function, chunk)
 
 
-def read_image(catalog: Catalog, row: int) -> Image.Image:
+def read_image(catalog: Catalog, row: int, pixel_range: PixelRange | None = None) -> Image.Image:
     try:
-        return decode(catalog.files.read(row))
+        return decode(catalog.files.read(row), pixel_range)
     except (UndecodableError, OSError) as error:
-        raise InputError(
-            f"Cannot read {catalog.names[row]}: {reason(error)}. Replace it."
-        ) from error
+        raise InputError(f"Cannot read {catalog.names[row]}: {reason(error)}.") from error
 
 
 class ImageStore:
@@ -75,9 +74,10 @@ class ImageStore:
         needed = 3 * len(catalog) * size**2 * (1 + CROP_MARGIN**2 * TYPICAL_ASPECT)
         self._keeps_views = needed <= cache_gb * 1e9
         self._keeps_copies = self._keeps_views and not crop_originals
-        recipe = size, preprocessing.center_crop, self._keeps_views, self._keeps_copies
+        view = size, preprocessing.center_crop, preprocessing.keep_aspect, preprocessing.pixel_range
+        slot = catalog.location, view, self._keeps_views, self._keeps_copies, *catalog.scope
         stamp = FORMAT_VERSION, PIL.__version__, catalog.files.stamp()
-        open_entry((catalog.location, recipe), stamp, self._build, self._load, self._is_current)
+        open_entry(slot, stamp, self._build, self._load, self._is_current)
 
     def _load(self, entry: Path) -> None:
         with np.load(entry / INDEX) as index:
@@ -85,6 +85,8 @@ class ImageStore:
             """Per row: a hash of the encoded file; zeros if even its bytes could not be read."""
             self.shapes: np.ndarray = index["shapes"]
             """Per row: height and width of the picture that random crops are taken from."""
+            self.levels: np.ndarray = index["levels"]
+            """Per row: its Levels."""
             rows, reasons = index["unreadable"].tolist(), index["reasons"].tolist()
         self.unreadable: dict[int, str] = dict(zip(rows, reasons, strict=True))
         self.offsets = np.concatenate([[0], self.shapes.prod(axis=1).cumsum()])
@@ -101,17 +103,23 @@ class ImageStore:
         """A network drive's hiccup leaves the stamp as it was, and must not be kept for ever."""
         return all(self.digests[row].any() or self._decode(row).error for row in self.unreadable)
 
+    def range_problems(self) -> list[str]:
+        return list(range_problems(self.catalog, self.levels, self.preprocessing.pixel_range))
+
+    def _read(self, row: int) -> Image.Image:
+        return read_image(self.catalog, row, self.preprocessing.pixel_range)
+
     def views(self, rows: np.ndarray) -> np.ndarray:
         """Evaluation views: n×S×S×3 bytes."""
         if self.packed_views is not None:
             return self.packed_views[rows]
         view = self.preprocessing.view
-        return np.stack(list(map_rows(lambda row: view(read_image(self.catalog, row)), rows)))
+        return np.stack(list(map_rows(lambda row: view(self._read(row)), rows)))
 
     def picture(self, row: int) -> np.ndarray:
         """What random crops are taken from: H×W×3 bytes."""
         if self.packed_copies is None:
-            return np.array(read_image(self.catalog, row))
+            return np.array(self._read(row))
         pixels = self.packed_copies[self.offsets[row] : self.offsets[row + 1]]
         # A copy, because torch warns when it wraps read-only memory.
         return pixels.reshape(*self.shapes[row], 3).copy()
@@ -121,11 +129,13 @@ class ImageStore:
         note(f"Decoding {count:,} images into {entry.parent}")
         digests = np.zeros((count, DIGEST_BYTES), np.uint8)
         shapes = np.zeros((count, 2), np.int64)
+        levels = np.zeros((count, len(Levels())), np.float32)
         unreadable = {}
         decoded = track(map_rows(self._decode, np.arange(count)), "Decoding", count)
         with (entry / "views").open("wb") as views, (entry / "copies").open("wb") as copies:
             for row, image in enumerate(decoded):
                 digests[row], shapes[row] = np.frombuffer(image.digest, np.uint8), image.shape
+                levels[row] = image.levels
                 views.write(image.view)
                 copies.write(image.copy)
                 if image.error:
@@ -138,6 +148,7 @@ class ImageStore:
             format_version=FORMAT_VERSION,
             digests=digests,
             shapes=shapes,
+            levels=levels,
             unreadable=list(unreadable),
             reasons=list(unreadable.values()),
         )
@@ -148,7 +159,7 @@ class ImageStore:
         try:
             encoded = self.catalog.files.read(row)
             digest = hashlib.sha256(encoded).digest()[:DIGEST_BYTES]
-            image = decode(encoded)
+            image, levels = decode_with_levels(encoded, self.preprocessing.pixel_range)
         except (UndecodableError, OSError) as error:
             blank = bytes(3 * size**2 * self._keeps_views)
             return Decoded(digest, (0, 0), blank, b"", reason(error))
@@ -158,7 +169,7 @@ class ImageStore:
             width, height = (round(side * shrink) for side in image.size)
             image = image.resize((width, height), Image.Resampling.BILINEAR)
         copy = image.tobytes() if self._keeps_copies else b""
-        return Decoded(digest, (image.height, image.width), view, copy)
+        return Decoded(digest, (image.height, image.width), view, copy, levels=levels)
 
 
 class Decoded(NamedTuple):
@@ -167,3 +178,4 @@ class Decoded(NamedTuple):
     view: bytes
     copy: bytes
     error: str = ""
+    levels: Levels = Levels()

@@ -7,6 +7,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+MAX_ASPECT = 32
+"""A longer strip loses its ends before it is resized, so that it cannot fill the memory."""
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -15,19 +18,39 @@ class Preprocessing:
     """The central share of each side that is kept."""
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    keep_aspect: bool = False
+    """Resize the shorter side and crop the centre, instead of squeezing to a square."""
+    pixel_range: tuple[float, float] | None = None
+    """The values that decoding makes black and white in 16-bit, signed and float images."""
+
+    def geometry(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """The resized height and width, and the crop's top and left. Sizes may be symbolic."""
+        size, side = self.image_size, round(self.image_size / self.center_crop)
+        if not self.keep_aspect:
+            return side, side, (side - size) // 2, (side - size) // 2
+        shorter = torch.sym_min(height, width)
+        height, width = side * height // shorter, side * width // shorter
+        return height, width, _half(height - size), _half(width - size)
 
     def view(self, image: Image.Image) -> np.ndarray:
-        """The picture as evaluation sees it, squeezed to a square: S×S×3 bytes."""
-        side = round(self.image_size / self.center_crop)
-        margin = (side - self.image_size) // 2
-        kept = slice(margin, margin + self.image_size)
-        return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))[kept, kept]
+        """The picture as evaluation sees it: S×S×3 bytes."""
+        if self.keep_aspect and max(image.size) > (limit := MAX_ASPECT * min(image.size)):
+            left, top = (max(side - limit, 0) // 2 for side in image.size)
+            image = image.crop((left, top, image.width - left, image.height - top))
+        height, width, top, left = self.geometry(image.height, image.width)
+        resized = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+        return resized[top : top + self.image_size, left : left + self.image_size]
 
     def normalise(self, images: Tensor) -> Tensor:
         """B×3×H×W values from 0 to 1, standardised per channel."""
         # With plain numbers, so that nothing has to be copied to the device.
         channels = zip(images.unbind(1), self.mean, self.std, strict=True)
         return torch.stack([(channel - mean) / std for channel, mean, std in channels], dim=1)
+
+
+def _half(length: int) -> int:
+    """`round(length / 2)`, as torchvision's centre crop has it, in integer arithmetic."""
+    return (length + length // 2 - 2 * (length // 4)) // 2
 
 
 def unit_range(pixels: Tensor) -> Tensor:

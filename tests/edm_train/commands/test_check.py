@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from edm_train.commands.check import main
+from edm_train.data.decode import decode_with_levels
 from tests.edm_train.data.samples import laid_out, mentions, picture, write
 
 
@@ -61,3 +62,47 @@ def test_a_wrong_target(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         checked(capsys, write(tmp_path, laid_out()), "--target", "skech")
     assert "Did you mean sketch" in capsys.readouterr().err
+
+
+def test_an_image_too_large_for_memory_stops_no_other(tmp_path, capsys, monkeypatch):
+    files = laid_out()
+    failures = {files["art/cat/0.png"]: 2, files["art/dog/0.png"]: 1}
+
+    def short_of_memory(encoded, pixel_range):
+        if failures.get(encoded):
+            failures[encoded] -= 1
+            raise MemoryError
+        return decode_with_levels(encoded, pixel_range)
+
+    monkeypatch.setattr("edm_train.data.audit.decode_with_levels", short_of_memory)
+    found = checked(capsys, write(tmp_path, files))
+    assert (len(found["problems"]), found["unreadable"]) == (1, [])
+    assert mentions(found["problems"], "art/cat/0.png", "out of memory")
+
+
+def test_imbalance_is_judged_on_the_sources(tmp_path, capsys):
+    write(tmp_path, laid_out() | {f"art/cat/x{n}.png": picture(n) for n in range(60)})
+    heavy = checked(capsys, tmp_path, "--target", "sketch")["problems"]
+    assert mentions(heavy, "66 images of cat and 6 of dog", "--balance")
+    assert checked(capsys, tmp_path, "--target", "art")["problems"] == []
+    assert checked(capsys, tmp_path, "--sources", "photo", "sketch")["problems"] == []
+
+
+def test_a_copy_in_an_unused_domain_is_no_leak(tmp_path, capsys):
+    write(tmp_path, laid_out() | {"art/cat/copy.png": picture("sketch", "cat", "0.png")})
+    assert checked(capsys, tmp_path, "--target", "sketch")["problems"]
+    assert not checked(capsys, tmp_path, "--target", "sketch", "--sources", "photo")["problems"]
+
+
+def test_domains_named_like_splits(tmp_path, capsys):
+    rows = [(d, c, "0.png") for d in ("train", "validation", "test") for c in ("cat", "dog")]
+    write(tmp_path, laid_out(rows=rows))
+    problems = checked(capsys, tmp_path, "--target", "validation")["problems"]
+    assert mentions(problems, "look like splits", "trains on test")
+    assert checked(capsys, tmp_path, "--target", "validation", "test")["problems"] == []
+
+
+def test_a_pixel_range_must_rise(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        checked(capsys, tmp_path, "--pixel-range", "400", "-1000")
+    assert "then a larger one" in capsys.readouterr().err

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edm_train.data import cache
+from edm_train import cache
 from edm_train.data.decode import decode
 from edm_train.data.discover import open_catalog
 from edm_train.data.store import ImageStore, map_rows
