@@ -28,6 +28,9 @@ lint: install
 
 figures: install
 	$(BIN)/python -m analysis
+	for study in paper_figs/frozen/*/; do \
+		$(BIN)/edm-train results $${study}records --out $$study >/dev/null || exit; \
+	done
 
 gpu-check: install
 	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('gpu-check needs a GPU, and torch sees none.')"

@@ -39,6 +39,7 @@ def record_runs(
     data: str | None = None,
     data_copy: str | None = None,
     device: str = "auto",
+    scores_only: bool = False,
 ) -> None:
     """Reduce each finished run to a record: its result, r, forecast, probes and a t-SNE.
 
@@ -50,6 +51,7 @@ def record_runs(
         data: Where the runs' data has moved.
         data_copy: Which copy of the data it is, for the tables. By default its folder's name.
         device: auto, cpu, cuda or cuda:INDEX.
+        scores_only: Keep only each run's result, which needs neither checkpoint nor data.
     """
     folders = finished_runs(runs)
     if not folders:
@@ -62,13 +64,29 @@ def record_runs(
         if path.exists() and _scores(read_stored(path, Record)) == _scores(result):
             continue
         note(f"[{number}/{len(folders)}] Recording {folder}")
-        subject = from_checkpoint(folder, data=data, device=device)
+        subject = None if scores_only else from_checkpoint(folder, data=data, device=device)
         write_text(path, to_json(reduce_run(result, subject, data_copy)) + "\n")
         written += 1
     say(f"{out} has the records of these {len(folders)} runs, {written} of them new.")
 
 
-def reduce_run(result: Result, subject: Subject, data_copy: str | None) -> dict[str, Any]:
+def reduce_run(result: Result, subject: Subject | None, data_copy: str | None) -> dict[str, Any]:
+    config = result.config
+    own_name = "built in, simulated" if config["data"] == "digits" else file_name(config["data"])
+    # Confusions would be most of a record, and no table reads them.
+    scores = {name: replace(own, confusion=None) for name, own in result.target_scores.items()}
+    return {
+        **vars(result),
+        "target_scores": scores,
+        "config": without_paths(config),
+        "data": data_name(config),
+        "data_copy": data_copy or own_name,
+        **{name: config[name] for name in ("preset", "method", "augment", "seed")},
+        **(_measurements(result, subject) if subject else {}),
+    }
+
+
+def _measurements(result: Result, subject: Subject) -> dict[str, Any]:
     config = result.config
     subject.name = "The run"  # Its path must not reach the record by way of a message.
     restyles = issubclass(AUGMENTATIONS.get(config["augment"], object), Restyling)
@@ -82,7 +100,6 @@ def reduce_run(result: Result, subject: Subject, data_copy: str | None) -> dict[
         "probes": lambda: probe(subject),
         "embedding": lambda: embed(subject),
     }
-    own_name = "built in, simulated" if config["data"] == "digits" else file_name(config["data"])
     measured, left_out = {}, {}
     for name, measure in parts.items():
         try:
@@ -91,15 +108,7 @@ def reduce_run(result: Result, subject: Subject, data_copy: str | None) -> dict[
             measured[name] = _rounded(measure())
         except UnavailableError as error:
             left_out[name] = str(error)
-    return {
-        **vars(result),
-        "config": without_paths(config),
-        "data": data_name(config),
-        "data_copy": data_copy or own_name,
-        **{name: config[name] for name in ("preset", "method", "augment", "seed")},
-        **measured,
-        "left_out": left_out,
-    }
+    return measured | {"left_out": left_out}
 
 
 def record_name(result: Result) -> Path:
@@ -128,7 +137,7 @@ def _bound(subject: Subject, config: dict[str, Any]) -> dict[str, Terms]:
 
 
 def _scores(result: Result) -> tuple[Any, ...]:
-    return result.val_accuracy, result.target_scores
+    return result.val_accuracy, {name: own.loss for name, own in result.target_scores.items()}
 
 
 def _rounded(value: Any) -> Any:

@@ -70,8 +70,9 @@ def read_stored(path: Path, kind: type[T]) -> T:
 
 
 def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
-    places = ("data", "weights", "plugin", "class_split")
-    return {k: file_name(v) if k in places and v else v for k, v in config.items()}
+    places = ("data", "weights", "plugin", "class_split", "from_run", "labels")
+    named = {k: file_name(v) if k in places and v else v for k, v in config.items()}
+    return named | {"target": [file_name(target) for target in config["target"]]}
 
 
 def short_digest(value: Any) -> str:

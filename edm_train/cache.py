@@ -106,7 +106,7 @@ def open_entry(
     except OSError as error:
         raise InputError(
             f"Cannot use the image cache in {root}: {error.strerror or error}. Free some "
-            "space, set EDM_CACHE to another folder, or use --cache-gb 0."
+            "space, or set EDM_CACHE to another folder."
         ) from error
 
 

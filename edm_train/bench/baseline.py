@@ -1,6 +1,7 @@
 """The plain step: a DataLoader with PIL transforms on the original files, in float32."""
 
 import functools
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from edm_train.config import Config
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import Part, Task
+from edm_train.data.scope import in_scope
 from edm_train.data.store import read_image
 from edm_train.methods import Step
 from edm_train.methods.batch import Batch
@@ -42,19 +44,21 @@ def pil_transform(config: Config, preprocessing: Preprocessing) -> Callable[...,
 
 
 @functools.cache
-def _own_catalog(data: str, process: int) -> Catalog:
+def _own_catalog(config_json: str, process: int) -> Catalog:
     """One per process, because forked workers must not share an archive's file position."""
-    return open_catalog(data)
+    config = Config(**json.loads(config_json))
+    return in_scope(open_catalog(config.data), config)[0]
 
 
 class Files(Dataset):
     def __init__(self, config: Config, preprocessing: Preprocessing) -> None:
-        self.data, self.transform = config.data, pil_transform(config, preprocessing)
+        self.settings = config.model_dump_json()
+        self.transform = pil_transform(config, preprocessing)
         self.versions = 1 + find_augmentation(config.augment, config.plugin).recrops
 
     def __getitem__(self, item: tuple[int, int, int]) -> tuple[list[Tensor], int, int]:
         row, label, domain = item
-        image = read_image(_own_catalog(self.data, os.getpid()), row)
+        image = read_image(_own_catalog(self.settings, os.getpid()), row)
         return [self.transform(image) for _ in range(self.versions)], label, domain
 
 
@@ -94,7 +98,7 @@ class Baseline:
         return loss.detach().cpu()  # Such loops log the loss at every step.
 
     def _read(self, rows: np.ndarray) -> Tensor:
-        catalog = _own_catalog(self.config.data, os.getpid())
+        catalog = _own_catalog(self.config.model_dump_json(), os.getpid())
         preprocessing = self.augmentation.sources.preprocessing
         views = np.stack([preprocessing.view(read_image(catalog, row)) for row in rows])
         return preprocessing.normalise(unit_range(torch.from_numpy(views).to(self.device)))

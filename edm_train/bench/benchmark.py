@@ -60,8 +60,9 @@ class Benchmark:
 
 
 def bench(config: Config, rounds: int = ROUNDS) -> Benchmark:
-    if rounds < 1:
-        raise InputError(f"--rounds must be at least 1, not {rounds}.")
+    require_rounds(rounds)
+    if config.frozen:
+        raise InputError("A frozen run's time goes into extraction: use `bench_extraction`.")
     device, catalog = resolve_device(config.device), open_catalog(config.data)
     config, task = resolve(config, catalog, Processes())
     _require_feasible_rejection(config, len(task.sources))
@@ -103,6 +104,11 @@ def bench(config: Config, rounds: int = ROUNDS) -> Benchmark:
         torch_version=torch.__version__,
         config=config,
     )
+
+
+def require_rounds(rounds: int) -> None:
+    if rounds < 1:
+        raise InputError(f"--rounds must be at least 1, not {rounds}.")
 
 
 def _time_edm(device: torch.device) -> dict[str, float]:

@@ -5,8 +5,8 @@ are spread over 256 files by that digest's first byte. Each file has its own loc
 that want the same images share the work, and an interruption loses only the rows in hand.
 """
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,7 +49,7 @@ class FeatureCache:
 
         missing, first_bytes = {}, keys[rows, 0]
         for byte in np.unique(first_bytes):
-            path = self.folder / f"{byte:02x}.npz"
+            path = self._file(byte)
             if len(absent := take(rows[first_bytes == byte], _read(path))):
                 missing[path] = absent
         if not missing:
@@ -57,30 +57,46 @@ class FeatureCache:
 
         count = sum(map(len, missing.values()))
         duration = DurationNote(f"{label} of {count:,} images, once for all runs,", count)
+        self.folder.mkdir(parents=True, exist_ok=True)
         with progress(label, count) as advance:
+            while missing:
+                with _locked(missing) as paths:
+                    wanted = np.concatenate([missing.pop(path) for path in paths])
+                    stored = {key: row for path in paths for key, row in _read(path).items()}
+                    absent = list({keys[r].tobytes(): r for r in take(wanted, stored)}.values())
+                    advance(len(wanted) - len(absent))
+                    for start in range(0, len(absent), ROWS_PER_SAVE):
+                        some = np.array(absent[start : start + ROWS_PER_SAVE])
+                        names = map(bytes, keys[some])
+                        for batch in compute(some):
+                            stored |= {next(names): features for features in batch}
+                            advance(len(batch))
+                            duration.advance(len(batch))
+                        for byte in np.unique(keys[some, 0]):
+                            _write(
+                                self._file(byte), {k: v for k, v in stored.items() if k[0] == byte}
+                            )
+                    take(wanted, stored)
 
-            def complete(path: Path, wanted: np.ndarray) -> None:
-                stored = _read(path)
-                absent = {keys[row].tobytes(): row for row in take(wanted, stored)}
-                advance(len(wanted) - len(absent))
-                names, unsaved = iter(absent), 0
-                for batch in compute(np.array([*absent.values()])) if absent else ():
-                    stored |= {next(names): features for features in batch}
-                    advance(len(batch))
-                    duration.advance(len(batch))
-                    if (unsaved := unsaved + len(batch)) >= ROWS_PER_SAVE:
-                        _write(path, stored)
-                        unsaved = 0
-                if unsaved:
-                    _write(path, stored)
-                take(wanted, stored)
+    def _file(self, byte: int) -> Path:
+        return self.folder / f"{byte:02x}.npz"
 
-            # First whatever no other process is working on, and then wait for the rest.
-            self.folder.mkdir(parents=True, exist_ok=True)
-            for timeout in (0, -1):
-                for path in list(missing):
-                    with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout):
-                        complete(path, missing.pop(path))
+
+@contextmanager
+def _locked(missing: Mapping[Path, np.ndarray]) -> Iterator[list[Path]]:
+    """Enough files to fill a few batches. It waits only if other processes hold them all."""
+    with ExitStack() as locks:
+        paths: list[Path] = []
+        for path in missing:
+            with suppress(Timeout):
+                locks.enter_context(FileLock(path.with_suffix(".lock"), timeout=0))
+                paths.append(path)
+            if sum(len(missing[own]) for own in paths) >= ROWS_PER_SAVE // 2:
+                break
+        if not paths:
+            paths.append(next(iter(missing)))
+            locks.enter_context(FileLock(paths[0].with_suffix(".lock")))
+        yield paths
 
 
 def _read(path: Path) -> Stored:

@@ -39,15 +39,23 @@ def feature_table(
         tables[encoder] = np.zeros((count, encoder.width), np.float32), np.zeros(count, bool)
     table, is_filled = tables[encoder]
     if len(missing := np.unique(rows[~is_filled[rows]])):
-        cache_of(encoder, store.preprocessing).fill(
-            table,
-            store.digests,
-            missing,
-            lambda some: encode(encoder, view_batches(store, some, device)),
-            "Extracting features",
-        )
+        extract(encoder, store, missing, device, cache_of(encoder, store.preprocessing), table)
         is_filled[missing] = True
     return table
+
+
+def extract(
+    encoder: Encoder,
+    store: ImageStore,
+    rows: np.ndarray,
+    device: torch.device,
+    cache: FeatureCache,
+    table: np.ndarray,
+) -> None:
+    def compute(some: np.ndarray) -> Iterator[np.ndarray]:
+        return encode(encoder, view_batches(store, some, device))
+
+    cache.fill(table, store.digests, rows, compute, "Extracting features")
 
 
 def cache_of(encoder: Encoder, preprocessing: Preprocessing, *variant: object) -> FeatureCache:

@@ -1,7 +1,7 @@
 """A trained network with all that is needed to use it: `best.safetensors`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,8 @@ class Selection:
     """How many candidates the whole run compares on the validation images."""
     val_balanced_accuracy: float | None = None
     """With --balance, which selects on it: the mean over sources of their classes' accuracies."""
-    never_right: tuple[str, ...] = ()
-    """The classes of which no validation image is classified correctly."""
+    never_right: dict[str, int] = field(default_factory=dict)
+    """The number of validation images of each class of which none is classified correctly."""
 
 
 @dataclass(frozen=True)

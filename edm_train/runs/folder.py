@@ -1,6 +1,5 @@
 """A run's files, and the rules that keep a run from being lost or mixed with another."""
 
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,14 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from edm_train.config.settings import EXECUTION_SETTINGS, FORMAT_VERSION, Config
 from edm_train.console import warn
 from edm_train.data.partition import Task
+from edm_train.destination import check_destination
 from edm_train.errors import InputError
 from edm_train.files import PARTIAL_SUFFIX, read_json, to_json, write_json, write_text
 from edm_train.frozen.encoder import Encoder
+from edm_train.models.backbones import tagged_name
+from edm_train.models.preprocessing import Preprocessing
 from edm_train.runs.checkpoint import BEST
 from edm_train.runs.tensor_files import DamagedFile, read_tensors, write_tensors
 
@@ -32,11 +35,14 @@ class RunFolder:
         self.states = path / "resume"
 
     def require_writable(self) -> None:
-        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
-        if not nearest.is_dir():
-            raise InputError(f"{nearest} is a file. Give --out a folder.")
-        if not os.access(nearest, os.W_OK):
-            raise InputError(f"Cannot write in {nearest}. Give --out a writable place.")
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. Give --out a folder.")
+        check_destination(self.path)
+
+    def preprocessing(self) -> Preprocessing | None:
+        """That of a run in progress, which keeps it even where a later release has another."""
+        stored = self.read_config()["preprocessing"] if self.has_started() else None
+        return TypeAdapter(Preprocessing | None).validate_python(stored)
 
     def has_started(self) -> bool:
         """Until a step is saved there is nothing to lose, so the folder takes any settings."""
@@ -70,6 +76,8 @@ class RunFolder:
         if not self.has_started():
             return
         stored = Config(**self.read_config()["config"])
+        if stored.backbone != config.backbone:  # timm may have renamed it since.
+            stored = stored.replace(backbone=tagged_name(stored.backbone))
         before, now = (c.model_dump(exclude=set(EXECUTION_SETTINGS)) for c in (stored, config))
         self._refuse("settings", _differences(before, now))
 

@@ -45,6 +45,8 @@ class Result:
     """Wall time per step, with input and warm-up but not evaluation. `bench` measures it well."""
     hardware: str
     config: dict[str, Any]
+    unknown_accuracy: float | None = None
+    """Open setting: the share of images of unknown classes that `threshold` rejects."""
     target_labels: int = 0
     """How many target images were labelled and trained on. The scores leave them out."""
 

@@ -91,7 +91,7 @@ def _folder_name(config: Config, task: Task) -> Path:
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
     parts = (
         f"{data_name(recorded)}-{config.setting}-{config.preset}",
-        "+".join(config.target) or "no-target",
+        "+".join(task.targets) or "no-target",
         f"{config.method}-{config.augment}-seed{config.seed}-{digest}",
     )
     return Path(*(re.sub(r"[^\w+-]", "_", part) for part in parts))

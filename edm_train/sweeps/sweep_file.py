@@ -16,7 +16,7 @@ Grid = dict[str, Any]
 """Settings by name. A method's own have a dot, as in `dann.alpha`."""
 
 # A plain list is one value of these, so it takes a list of lists to vary them.
-LIST_VALUED = ("decay_at", "source_order")
+LIST_VALUED = ("decay_at", "source_order", "sources", "pixel_range")
 # Whatever else varies goes between these, so the runs of a comparison follow one another.
 OUTERMOST, INNERMOST = ("seed", "target"), ("method", "augment")
 

@@ -1,7 +1,5 @@
 """After training: the result, and what about it should worry the user."""
 
-import numpy as np
-
 from edm_train.config import Config
 from edm_train.console import warn
 from edm_train.data.run_data import RunData
@@ -38,6 +36,7 @@ def result_of(loop: Loop, data: RunData, hardware: str) -> Result:
         h_score=mean_over_domains(scores.values(), "h_score"),
         h_score_oracle=mean_over_domains(scores.values(), "h_score_oracle"),
         auroc=mean_over_domains(scores.values(), "auroc"),
+        unknown_accuracy=mean_over_domains(scores.values(), "unknown_accuracy"),
         threshold=selection.threshold,
         target_scores=scores,
         classes=task.classes,
@@ -59,7 +58,7 @@ def result_of(loop: Loop, data: RunData, hardware: str) -> Result:
 
 
 def _warn_of_weaknesses(
-    config: Config, data: RunData, accuracy: float, never_right: tuple[str, ...]
+    config: Config, data: RunData, accuracy: float, never_right: dict[str, int]
 ) -> None:
     classes, labels = data.task.classes, [part.labels for part in data.sources.val]
     chance = chance_level(labels, len(classes))
@@ -70,7 +69,6 @@ def _warn_of_weaknesses(
             "settings."
         )
     if never_right:
-        counts = np.bincount(np.concatenate(labels), minlength=len(classes))
-        named = [f"{name} (0 of {counts[classes.index(name)]:,})" for name in never_right]
+        named = [f"{name} (0 of {count:,})" for name, count in never_right.items()]
         remedy = "Add images of them" + ("." if config.balance else ", or try --balance.")
         warn(f"On source validation, the model never gets these right: {some(named)}. {remedy}")

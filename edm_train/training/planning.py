@@ -15,6 +15,8 @@ from edm_train.data.store import DIGEST_BYTES
 from edm_train.errors import InputError, unknown
 from edm_train.methods import find_method
 from edm_train.models.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
+from edm_train.models.preprocessing import Preprocessing
+from edm_train.runs.checkpoint import read_description
 from edm_train.training.processes import Processes
 from edm_train.training.step import check_method
 from edm_train.training.warm_start import with_start
@@ -49,10 +51,18 @@ def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Con
     return config, task
 
 
-def prepare_data(config: Config, task: Task, catalog: Catalog) -> RunData:
-    preprocessing = preprocessing_for(config.backbone, config.image_size, config.center_crop)
+def prepare_data(
+    config: Config, task: Task, catalog: Catalog, preprocessing: Preprocessing | None = None
+) -> RunData:
     catalog, _ = in_scope(catalog, config)
+    preprocessing = preprocessing or _preprocessing(config)
     return with_labelled_target(load_data(catalog, task, config, preprocessing))
+
+
+def _preprocessing(config: Config) -> Preprocessing:
+    own = preprocessing_for(config.backbone, config.image_size, config.center_crop)
+    start = read_description(config.from_run).preprocessing if config.from_run else own
+    return replace(own, mean=start.mean, std=start.std)
 
 
 def _target_labels(path: Path, catalog: Catalog, task: Task) -> dict[str, str]:

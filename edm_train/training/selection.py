@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 import numpy as np
 from torch import Tensor
@@ -12,7 +11,12 @@ from torch import Tensor
 from edm_train.data.run_data import Sources
 from edm_train.errors import RunError
 from edm_train.inference.logits import part_logits
-from edm_train.inference.scores import rejection_threshold, score
+from edm_train.inference.scores import (
+    classes_never_right,
+    mean_over_domains,
+    rejection_threshold,
+    score,
+)
 from edm_train.models.networks import Network, empty_network, place
 from edm_train.runs.checkpoint import Selection
 from edm_train.training.averaging import (
@@ -126,10 +130,9 @@ class Selector:
         evaluations = math.ceil(self.config.steps / self.config.eval_every)
         compared = evaluations * (evaluations + 1) // 2 if self.swad else evaluations
         accuracy = sum(by_domain.values()) / len(scores)
-        by_class = [result.class_accuracy or {} for result in scores.values()]
-        balanced = fmean(fmean(own.values()) for own in by_class) if self.config.balance else None
-        shares = {name: [own[name] for own in by_class if name in own] for name in self.classes}
-        never = tuple(name for name, own in shares.items() if own and not any(own))
+        balances = self.config.balance
+        balanced = mean_over_domains(scores.values(), "balanced_accuracy") if balances else None
+        never = classes_never_right(scores.values())
         compared += self.compares_start
         return Selection(step, accuracy, loss, threshold, compared, balanced, never), by_domain
 

@@ -50,7 +50,7 @@ def fit(
         catalog = catalog or open_catalog(config.data)
         config, task = resolve(config, catalog, processes)
         folder.require_same_settings(config)
-        data = prepare_data(config, task, catalog)
+        data = prepare_data(config, task, catalog, folder.preprocessing())
         check_held_out(config, task, data.fingerprints())
         with folder.locked() if processes.leads else nullcontext(), settings_restored(device):
             folder.require_same_settings(config)

@@ -42,7 +42,7 @@ def with_start(config: Config) -> Config:
     config = config.replace(**inherited(config.model_dump(exclude_unset=True)))
     file, start = checkpoint_file(config.from_run or ""), read_description(config.from_run or "")
     same_size = config.image_size == start.config.image_size or not start.config.frozen
-    if tagged_name(config.backbone) != start.config.backbone or not same_size:
+    if tagged_name(config.backbone) != tagged_name(start.config.backbone) or not same_size:
         raise InputError(
             f"{config.from_run} holds {start.config.backbone} at {start.config.image_size} px. "
             "Leave out --backbone and --image-size to start from it."

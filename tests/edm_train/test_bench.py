@@ -29,3 +29,10 @@ def test_a_nested_phase_is_counted_once(monkeypatch):
     with phase("model"), phase("input"):
         pass
     assert phase.totals_ms == {"model": 20, "input": 10}
+
+
+def test_a_frozen_encoder_is_timed_on_extraction(quick, edm_train):
+    flags = "--data", quick.data, "--preset", "demo", "--frozen", "--rounds", 2, "--json"
+    result = edm_train("bench", *flags)
+    assert len(result["rounds_ms"]) == 2
+    assert result["speedup"] == result["baseline_image_ms"] / result["image_ms"]

@@ -86,7 +86,7 @@ def test_bad_flags_are_explained(words, cause):
     ("text", "cause"),
     [
         ('data = "d"\nimage_sise = 3', "Did you mean image_size"),
-        ('data = "d"\naugment = "emd"', "'edm'"),
+        ('data = "d"\naverage = "emma"', "'ema'"),
         ("data = d", "line 1"),
         ("steps = 3", "'data' is required"),
     ],
