@@ -133,6 +133,16 @@ def caption(figure: Figure, paragraphs: Iterable[str]) -> None:
 
 
 @theme()
+def with_caveats(figure: Figure, caveats: Sequence[str]) -> Figure:
+    """The figure under a line or two on what its numbers cover."""
+    if lines := textwrap.wrap(" ".join(caveats), int(figure.get_figwidth() * 14.2)):
+        figure.set_figheight(figure.get_figheight() + 0.18 * len(lines))
+        heading = "\n".join(filter(None, [figure.get_suptitle(), *lines]))
+        figure.suptitle(heading, x=0.01, ha="left", fontsize=9.5)
+    return figure
+
+
+@theme()
 def render(figure: Figure, format: str) -> bytes:
     buffer = io.BytesIO()
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}

@@ -42,8 +42,9 @@ def command(
         json: Print the result as JSON.
     """
     check_destination(out, "bound.json", "bound.png")
+    subject = source.open()
     result = bound(
-        source.open(),
+        subject,
         curve=curve,
         delta=delta,
         epsilon=epsilon,
@@ -57,8 +58,8 @@ def command(
     tables = bound_tables(result)
     if result.certificate:
         tables += certificate_tables(result.certificate, result.tail_certificate, result)
-    show(result, tables, json)
-    store(result, bound_figure, out, "bound")
+    show(result, tables, json, subject.caveats)
+    store(result, bound_figure, out, "bound", subject.caveats)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

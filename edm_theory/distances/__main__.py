@@ -38,8 +38,9 @@ def command(
         json: Print the result as JSON.
     """
     check_destination(out, "distances.json", "distances.png")
+    subject = source.open(image_size)
     result = distances(
-        source.open(image_size),
+        subject,
         space=space,
         estimator=estimator,
         class_conditional=class_conditional,
@@ -47,8 +48,8 @@ def command(
         repeats=repeats,
         seed=seed,
     )
-    show(result, distances_tables(result), json)
-    store(result, distances_figure, out, "distances")
+    show(result, distances_tables(result), json, subject.caveats)
+    store(result, distances_figure, out, "distances", subject.caveats)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -22,11 +22,12 @@ def command(
         out: A folder for forecast.json and forecast.png.
         json: Print the result as JSON.
     """
-    check_destination(out)
+    check_destination(out, "forecast.json", "forecast.png")
     shares = parse_shares(class_shares) if class_shares else None
-    result = forecast(source.open(), class_shares=shares)
-    show(result, forecast_tables(result), json)
-    store(result, forecast_figure, out, "forecast")
+    subject = source.open()
+    result = forecast(subject, class_shares=shares)
+    show(result, forecast_tables(result), json, subject.caveats)
+    store(result, forecast_figure, out, "forecast", subject.caveats)
 
 
 def parse_shares(words: Sequence[str]) -> Shares:

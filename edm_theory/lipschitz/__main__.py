@@ -25,9 +25,10 @@ def command(
         json: Print the result as JSON.
     """
     check_destination(out, "lipschitz.json")
-    result = lipschitz(source.open(), images=images, seed=seed)
-    show(result, lipschitz_tables(result), json)
-    store(result, None, out, "lipschitz")
+    subject = source.open()
+    result = lipschitz(subject, images=images, seed=seed)
+    show(result, lipschitz_tables(result), json, subject.caveats)
+    store(result, None, out, "lipschitz", subject.caveats)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -61,8 +61,8 @@ def command(
         eta=eta,
         seed=seed,
     )
-    show(result, radius_tables(result), json)
-    store(result, radius_figure, out, "radius")
+    show(result, radius_tables(result), json, subject.caveats)
+    store(result, radius_figure, out, "radius", subject.caveats)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """`edm-theory report`."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from edm_theory.flags import Source, record
@@ -21,6 +22,8 @@ def command(
     device: str = "auto",
     out: Path | None = None,
     json: bool = False,
+    sources: tuple[str, ...] = (),
+    plugin: Path | None = None,
 ) -> None:
     """Every estimate for one or several models, as one HTML file that needs no network.
 
@@ -35,12 +38,15 @@ def command(
         device: auto, cpu, cuda or cuda:INDEX.
         out: An .html file, or a folder for report.html. By default, the first run's folder.
         json: Print every result as JSON.
+        sources: Which source domains to analyse. By default, all.
+        plugin: A Python file that registers augmentations of your own.
     """
-    sources = [Source(ckpt=path, data=data, target=target, device=device) for path in ckpt]
-    sources += [Source(features=path, target=target) for path in features]
-    if not sources:
+    source = partial(Source, target=target, device=device, sources=sources, plugin=plugin)
+    models = [source(ckpt=path, data=data) for path in ckpt]
+    models += [source(features=path) for path in features]
+    if not models:
         raise InputError("Say what to report on: --ckpt RUN ..., or --features F.npz ...")
-    subjects = [source.open() for source in sources]
+    subjects = [model.open() for model in models]
     out = out or subjects[0].folder
     path = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
     report = write_report(subjects, path, max_synthetic=max_synthetic, repeats=repeats, seed=seed)

@@ -68,6 +68,8 @@ def write_features(
     }
     if subject.open_targets:
         once["open_targets"] = subject.open_targets
+    if subject.caveats:
+        once["caveats"] = subject.caveats
     blocks = [{name: getattr(subject, name) for name in ("domain", "role", "split", "label")}]
     with atomic(path) as partial, partial.open("wb") as file:
         if design.synthetic:
@@ -231,6 +233,7 @@ def from_features(
         design=design.updated(synthetic=design.synthetic or Design.synthetic),
         curves=tuple(map(str, arrays.get("curves", Subject.curves))),
         folder=Path(path).parent,
+        caveats=tuple(map(str, arrays.get("caveats", ()))),
     )
     check_draws(subject, arrays)
     check_logits(subject, arrays)

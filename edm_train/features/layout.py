@@ -1,8 +1,8 @@
 """F.npz: a subject as plain arrays. It needs `domain`, and `features` or `logits`.
 
 Per row: features, domain, label, logits, style, role, split. Once: classes, head_weight,
-head_bias, open_set, open_targets, compared, design and the arrays of `Trials`. Rows whose role is
-synthetic are in the order curve, repeat, domain, fold, image; `curves` names the first, and
+head_bias, open_set, open_targets, caveats, compared, design and the arrays of `Trials`. Rows whose
+role is synthetic are in the order curve, repeat, domain, fold, image; `curves` names the first, and
 `fold_sources` and `fold_synthetic` stack each repeat's `Folds`, as numbers among the real rows.
 """
 
@@ -32,6 +32,7 @@ LAYOUT = {
     "head_bias": ("f", ("classes",)),
     "open_set": ("b", ()),
     "open_targets": ("U", ("open targets",)),
+    "caveats": ("U", ("caveats",)),
     "compared": ("iu", ()),
     "design": ("U", ()),
     "curves": ("U", ("curves",)),

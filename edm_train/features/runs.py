@@ -1,6 +1,6 @@
 """The one place where a checkpoint, or data alone, becomes a subject."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,7 @@ from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog, open_images
 from edm_train.data.partition import Part, Task, fingerprint
 from edm_train.data.run_data import RunData, open_store, target_part, view_batches
-from edm_train.data.spelling import plain, some
+from edm_train.data.spelling import counted, plain, some
 from edm_train.data.store import ImageStore
 from edm_train.devices import resolve_device, tune
 from edm_train.errors import InputError
@@ -65,7 +65,6 @@ def from_checkpoint(
     elif gone := [name for name in task.targets if name not in targets]:
         warn(f"The data no longer has the target {some(gone)}.")
     loaded = replace(checkpoint, task=replace(task, targets=targets)).load_data(data)
-    warn_of_changed_targets(checkpoint, loaded)
     pieces = [(loaded.store, part) for part in loaded.parts]
     if folder is not None:
         pieces.append(new_target(checkpoint, folder, pieces))
@@ -88,6 +87,7 @@ def from_checkpoint(
         curves=default_curves(config)[: 1 if slow else None],
         config=config,
         folder=checkpoint.path.parent,
+        caveats=tuple(caveats(checkpoint, loaded)),
         featurize=featurizer(network, where),
         stored_features=frozen_features(checkpoint, pieces, where),
         slow=slow,
@@ -97,11 +97,23 @@ def from_checkpoint(
     )
 
 
-def warn_of_changed_targets(checkpoint: Checkpoint, loaded: RunData) -> None:
-    for part in loaded.test:
-        recorded = checkpoint.fingerprints.get(part.domain)
-        if recorded not in (None, fingerprint([part], loaded.store.digests)):
-            warn(f"The images or labels of the target {part.domain} have changed since training.")
+def caveats(checkpoint: Checkpoint, loaded: RunData) -> Iterator[str]:
+    if not checkpoint.finished:
+        yield "The run is unfinished: these are its best weights so far."
+    if most := checkpoint.config.max_images:
+        yield f"The run's data is a sample of at most {most:,} images a domain (--max-images)."
+    if labelled := len(checkpoint.task.target_labels):
+        yield f"The run trained on {counted(labelled, 'labelled target image')}, left out here."
+    changed = [
+        part.domain
+        for part in loaded.test
+        if checkpoint.fingerprints.get(part.domain)
+        not in (None, fingerprint([part], loaded.store.digests))
+    ]
+    if changed:
+        change = f"The images or labels of the target {some(changed)} have changed since training."
+        warn(change)
+        yield change
 
 
 def frozen_features(

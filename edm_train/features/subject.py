@@ -85,6 +85,8 @@ class Subject(ABC):
     """The settings that augmentations read: the run's, or else the defaults."""
     folder: Path = Path()
     """Where results go by default."""
+    caveats: tuple[str, ...] = ()
+    """Sentences that go with every result: an unfinished run, a sample, a changed target."""
     _warned: set[str] = field(default_factory=set, repr=False)
 
     @abstractmethod
