@@ -16,7 +16,7 @@ def estimates_in(path):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
 def test_every_estimate_that_a_page_quotes_is_in_a_table(page):
-    tabled = set().union(*map(estimates_in, PAPER_FIGS.glob("*.md")))
+    tabled = set().union(*map(estimates_in, PAPER_FIGS.rglob("*.md")))
     quoted = estimates_in(PAPER_FIGS.parent / page)
     assert quoted
     assert quoted - tabled == set()
