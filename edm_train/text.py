@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,11 @@ def decode_text(
     if not (encoding or encoded.isascii() or used.lower().startswith("utf")):
         note(f"{name} is not Unicode, and was read as {used}. If names look wrong, {remedy}.")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def readings(encoded: bytes, name: str) -> Iterator[str]:
+    """The texts that these bytes can stand for, likeliest first. Unicode has only one."""
+    yield decode_text(encoded, name)
 
 
 def _detect(encoded: bytes) -> str | None:

@@ -47,18 +47,18 @@ def pil_transform(config: Config, preprocessing: Preprocessing) -> Callable[...,
 def _own_catalog(config_json: str, process: int) -> Catalog:
     """One per process, because forked workers must not share an archive's file position."""
     config = Config(**json.loads(config_json))
-    return in_scope(open_catalog(config.data), config)[0]
+    return in_scope(open_catalog(config.data, config.read_options), config)[0]
 
 
 class Files(Dataset):
     def __init__(self, config: Config, preprocessing: Preprocessing) -> None:
-        self.settings = config.model_dump_json()
+        self.settings, self.pixel_range = config.model_dump_json(), config.pixel_range
         self.transform = pil_transform(config, preprocessing)
         self.versions = 1 + find_augmentation(config.augment, config.plugin).recrops
 
     def __getitem__(self, item: tuple[int, int, int]) -> tuple[list[Tensor], int, int]:
         row, label, domain = item
-        image = read_image(_own_catalog(self.settings, os.getpid()), row)
+        image = read_image(_own_catalog(self.settings, os.getpid()), row, self.pixel_range)
         return [self.transform(image) for _ in range(self.versions)], label, domain
 
 
@@ -100,7 +100,8 @@ class Baseline:
     def _read(self, rows: np.ndarray) -> Tensor:
         catalog = _own_catalog(self.config.model_dump_json(), os.getpid())
         preprocessing = self.augmentation.sources.preprocessing
-        views = np.stack([preprocessing.view(read_image(catalog, row)) for row in rows])
+        images = (read_image(catalog, row, preprocessing.pixel_range) for row in rows)
+        views = np.stack([preprocessing.view(image) for image in images])
         return preprocessing.normalise(unit_range(torch.from_numpy(views).to(self.device)))
 
     def _items(self) -> Iterator[list[tuple[int, int, int]]]:

@@ -63,7 +63,7 @@ def bench(config: Config, rounds: int = ROUNDS) -> Benchmark:
     require_rounds(rounds)
     if config.frozen:
         raise InputError("A frozen run's time goes into extraction: use `bench_extraction`.")
-    device, catalog = resolve_device(config.device), open_catalog(config.data)
+    device, catalog = resolve_device(config.device), open_catalog(config.data, config.read_options)
     config, task = resolve(config, catalog, Processes())
     _require_feasible_rejection(config, len(task.sources))
     data = prepare_data(config, task, catalog)

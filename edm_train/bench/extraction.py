@@ -52,7 +52,7 @@ class ExtractionBenchmark:
 
 def bench_extraction(config: Config, rounds: int = ROUNDS) -> ExtractionBenchmark:
     require_rounds(rounds)
-    device, catalog = resolve_device(config.device), open_catalog(config.data)
+    device, catalog = resolve_device(config.device), open_catalog(config.data, config.read_options)
     config, task = resolve(config, catalog, Processes())
     data = prepare_data(config, task, catalog)
     store, encoder = data.store, find_encoder(config.backbone, config.weights, config.image_size)
@@ -96,9 +96,10 @@ def _time_baseline(
     device: torch.device,
     rows: np.ndarray,
 ) -> float:
-    catalog, _ = in_scope(open_catalog(config.data), config)
+    catalog, _ = in_scope(open_catalog(config.data, config.read_options), config)
     transform = pil_transform(config, preprocessing)
     module, start = encoder.module(device), now_ms(device)
     for batch in np.split(rows, range(BASELINE_BATCH, len(rows), BASELINE_BATCH)):
-        module(torch.stack([transform(read_image(catalog, row)) for row in batch]).to(device)).cpu()
+        images = (read_image(catalog, row, config.pixel_range) for row in batch)
+        module(torch.stack([*map(transform, images)]).to(device)).cpu()
     return (now_ms(device) - start) / len(rows)

@@ -23,7 +23,7 @@ def main(argv: Sequence[str]) -> None:
     if "out" not in own:
         raise InputError("Give --out, the folder to write the run into.")
     # Listing comes first so that it shows progress at once: torch takes seconds to import.
-    catalog = open_catalog(config.data)
+    catalog = open_catalog(config.data, config.read_options)
     from edm_train.training.processes import is_leader
     from edm_train.training.trainer import fit
 

@@ -76,6 +76,7 @@ PAPER_OPEN_OFFICE_HOME: dict[str, Any] = {
     "weight_decay": 5e-4,
     "nesterov": True,
     "center_crop": 224 / 256,
+    "keep_aspect": True,
     "val_fraction": 0.1,
 }
 

@@ -17,6 +17,8 @@ from pydantic import (
 
 from edm_train.config.presets import preset_values
 from edm_train.config.schema import Settings, read_table
+from edm_train.data.levels import check_range
+from edm_train.data.options import ReadOptions
 from edm_train.errors import InputError
 
 FORMAT_VERSION = 2
@@ -84,6 +86,16 @@ class Config(Settings):
     """The share of each source class that a random split holds out."""
     skip_unreadable: bool = False
     """Leave out images that cannot be decoded, and count them, instead of stopping."""
+    path_column: str | None = None
+    """A table's column of image paths or ids, or a parquet file's of images."""
+    label_column: str | None = None
+    """A table's column of classes, one-hot columns as A,B,C, or `folder`."""
+    domain_column: str | None = None
+    """A table's column of domains, `folder`, or `none` for a single domain."""
+    encoding: str | None = None
+    """Of tables and lists that are not Unicode, such as cp1250. Detected by default."""
+    pixel_range: tuple[float, float] | None = None
+    """The values for black and white in 16-bit, signed and float images."""
 
     backbone: str = "resnet18.a1_in1k"
     """A timm name, a transformers image encoder's name or folder, or tiny."""
@@ -149,6 +161,8 @@ class Config(Settings):
     """The chance of losing colour."""
     center_crop: Annotated[float, Field(ge=0.25, le=1)] = 1.0
     """The central share of each side that evaluation keeps."""
+    keep_aspect: bool = False
+    """For evaluation, resize the shorter side and crop the centre, instead of squeezing."""
     crop_originals: bool = False
     """Crop from the original files instead of from the cache's shrunken copies."""
     cache_gb: NonNegativeFloat = 32.0
@@ -174,8 +188,11 @@ class Config(Settings):
             values["eval_every"] = steps
         horizon = (1 - values["ema_decay"]) * values["steps"] if "ema_decay" in values else 12
         values["ema_decay"] = round(max(1 - horizon / steps, 0.5), 8)
+        if "center_crop" in given:  # As in every stored run, of which the oldest all squeezed.
+            values.pop("keep_aspect", None)
         # Written past pydantic, so that `model_fields_set` still tells what the user chose.
         self.__dict__.update({name: value for name, value in values.items() if name not in given})
+        check_range(self.pixel_range)
         if self.class_split and self.setting != "open":
             raise InputError("A class split applies to the open setting: add --setting open.")
         if self.frozen and self.basic_augment:
@@ -186,6 +203,10 @@ class Config(Settings):
         if not self.frozen and (self.adapter or self.views > 1):
             raise InputError("--adapter and --views apply to a frozen encoder: add --frozen.")
         return self
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(self.encoding, self.path_column, self.label_column, self.domain_column)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other settings. Those that came from the preset follow the changes."""

@@ -83,7 +83,9 @@ def open_images(paths: Sequence[Path], domain: str) -> Catalog:
     found.entries = list({entry.path: entry for entry in found.entries}.values())
     catalog = assemble(found, Folder(Path.cwd()), str(paths[0].resolve()))
     # Gaps in the labels are no fault here.
-    return replace(catalog, problems=tuple(map(printable, found.problems)))
+    problems = tuple(map(printable, found.problems))
+    # `predict` may be given a whole data set's folder, whose own entry must stay.
+    return replace(catalog, problems=problems, scope=(found.layout,))
 
 
 def _open_named(name: str) -> Catalog:
@@ -111,7 +113,9 @@ def _open_path(path: Path, options: ReadOptions) -> Catalog:
             f"Found no labelled images in {location}, which holds {_contents(source.listing)}. "
             f"{EXPECTED}"
         )
-    return assemble(found, found.reader or source.tree, str(location))
+    catalog = assemble(found, found.reader or source.tree, str(location))
+    # Other columns give the same files in another order.
+    return catalog if options == ReadOptions() else replace(catalog, scope=(repr(options),))
 
 
 def _source(path: Path, options: ReadOptions) -> Source:

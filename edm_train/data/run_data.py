@@ -11,6 +11,7 @@ from torch import Tensor
 from edm_train.config import Config
 from edm_train.console import warn
 from edm_train.data.catalog import UNLABELLED, Catalog
+from edm_train.data.cautions import class_counts, imbalance_warning, split_like_sources
 from edm_train.data.partition import LABELLED_TARGET, Part, Task, fingerprint
 from edm_train.data.store import ImageStore
 from edm_train.devices import upload
@@ -83,6 +84,8 @@ def open_store(
     warn_of_problems(catalog)
     no_crops = config.crop_originals or not config.basic_augment
     store = ImageStore(catalog, preprocessing, no_crops, config.cache_gb)
+    for problem in store.range_problems():
+        warn(problem)
     if store.unreadable:
         files = [f"{catalog.names[row]} ({why})" for row, why in store.unreadable.items()]
         summary = f"{len(files)} of the images cannot be read: {'; '.join(files[:NAMED_PROBLEMS])}."
@@ -131,13 +134,17 @@ def warn_of_problems(catalog: Catalog) -> None:
         warn(f"{more} more problems: `edm-train check` lists them all.")
 
 
-def warn_of_gaps(data: RunData) -> None:
+def warn_of_gaps(data: RunData, balance: bool = False) -> None:
     """Name what would otherwise change a score silently."""
     catalog, task = data.store.catalog, data.task
     for name in task.sources:
         labels = catalog.label[catalog.domain == catalog.find_domain(name)]
         if count := int((labels == UNLABELLED).sum()):
             warn(f"{count} images of the source {name} have no label, and are left out.")
+    for problem in split_like_sources(catalog, task.sources):
+        warn(problem)
+    if (heavy := imbalance_warning(class_counts(catalog, task.sources))) and not balance:
+        warn(heavy)
     digests = data.store.digests
     seen = {row.tobytes() for part in data.sources.train for row in digests[part.rows]}
     for part in data.test:

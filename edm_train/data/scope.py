@@ -115,6 +115,7 @@ def with_folder(catalog: Catalog, folder: Path) -> Catalog:
         files=files,
         split=None if catalog.split is None else np.append(catalog.split, [""] * len(added)),
         problems=(*catalog.problems, *problems),
+        scope=(*catalog.scope, str(folder)),
     )
 
 
@@ -143,4 +144,5 @@ def only(catalog: Catalog, rows: np.ndarray) -> Catalog:
         label=catalog.label[rows],
         files=ChosenFiles([catalog], rows),
         split=None if catalog.split is None else catalog.split[rows],
+        scope=(*catalog.scope, digest(rows)),
     )

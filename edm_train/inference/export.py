@@ -53,8 +53,7 @@ class Pipeline(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         size = self.preprocessing.image_size
-        height = width = round(size / self.preprocessing.center_crop)
-        top = left = (height - size) // 2
+        height, width, top, left = self.preprocessing.geometry(*images.shape[2:])
         resized = interpolate(images, (height, width), mode="bilinear", antialias=True)
         view = resized.narrow(2, top, size).narrow(3, left, size)
         return self.network(self.preprocessing.normalise(view))

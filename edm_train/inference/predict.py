@@ -88,7 +88,7 @@ def _image_batches(
 
     def view(row: int) -> np.ndarray | str:
         try:
-            return preprocessing.view(read_image(catalog, row))
+            return preprocessing.view(read_image(catalog, row, preprocessing.pixel_range))
         except InputError as error:
             return str(error)
 
@@ -111,8 +111,7 @@ def _feature_batches(
     """Through the feature cache, which spares the encoder any image that it has met."""
     store = ImageStore(catalog, preprocessing, cache_gb=0)
     errors = {
-        row: f"Cannot read {catalog.names[row]}: {why}. Replace it."
-        for row, why in store.unreadable.items()
+        row: f"Cannot read {catalog.names[row]}: {why}." for row, why in store.unreadable.items()
     }
     rows = np.setdiff1d(np.arange(len(catalog)), list(errors))
     yield Batch(rows.tolist(), upload(encoded(encoder, store, rows, device), device), errors)

@@ -63,7 +63,7 @@ class Checkpoint(Description):
     def open_catalog(self, data: str | Path | None = None) -> Catalog:
         """The data that the run remembers, or `data` if that has moved."""
         try:
-            catalog = open_catalog(data or self.config.data)
+            catalog = open_catalog(data or self.config.data, self.config.read_options)
         except InputError as error:
             if data:
                 raise

@@ -65,6 +65,13 @@ class RunFolder:
                     leftover.unlink()
             yield
 
+    def with_stored_view(self, config: Config) -> Config:
+        """A run that began before `keep_aspect` goes on squeezing, whatever its preset now says."""
+        is_older = self.has_started() and "keep_aspect" not in self.read_config()["config"]
+        if is_older and "keep_aspect" not in config.model_fields_set:
+            return config.replace(keep_aspect=False)
+        return config
+
     def require_same_settings(self, config: Config) -> None:
         if not self.config.exists():
             for path in self._outputs():
@@ -75,7 +82,7 @@ class RunFolder:
                     )
         if not self.has_started():
             return
-        stored = Config(**self.read_config()["config"])
+        stored, config = Config(**self.read_config()["config"]), self.with_stored_view(config)
         if stored.backbone != config.backbone:  # timm may have renamed it since.
             stored = stored.replace(backbone=tagged_name(stored.backbone))
         before, now = (c.model_dump(exclude=set(EXECUTION_SETTINGS)) for c in (stored, config))

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from edm_train.config.settings import FORMAT_VERSION, Config
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
+from edm_train.data.options import ReadOptions
 from edm_train.data.partition import Task
 from edm_train.errors import InputError
 from edm_train.files import read_json, to_json, write_json
@@ -51,7 +52,7 @@ def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
     catalog_of = functools.cache(open_catalog)
     runs: dict[Path, PlannedRun] = {}
     for given in (config for grid in grids for config in _configs(grid, catalog_of)):
-        catalog = catalog_of(given.data)
+        catalog = catalog_of(given.data, given.read_options)
         config, task = resolve(_without_unused(given), catalog, Processes())
         run = PlannedRun(config, out / _folder_name(config, task))
         first = runs.setdefault(run.folder, run)
@@ -71,9 +72,11 @@ def write_plan(runs: Sequence[PlannedRun], out: Path, name: str) -> None:
     write_json(out / f"{name}{PLAN_SUFFIX}", {"format_version": FORMAT_VERSION, "runs": folders})
 
 
-def _configs(grid: Grid, catalog_of: Callable[[str], Catalog]) -> Iterator[Config]:
+def _configs(grid: Grid, catalog_of: Callable[[str, ReadOptions], Catalog]) -> Iterator[Config]:
     for data in choices(grid, "data"):
-        domains = catalog_of(Config(data=data).data).domains
+        named = (field.name for field in fields(ReadOptions) if field.name in grid)
+        first = Config(data=data, **{name: choices(grid, name)[0] for name in named})
+        domains = catalog_of(first.data, first.read_options).domains
         each = grid.get("target") in (EACH, [EACH]) and EACH not in domains
         yield from expand(grid | {"data": data} | ({"target": list(domains)} if each else {}))
 

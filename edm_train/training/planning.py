@@ -62,6 +62,7 @@ def prepare_data(
 def _preprocessing(config: Config) -> Preprocessing:
     own = preprocessing_for(config.backbone, config.image_size, config.center_crop)
     start = read_description(config.from_run).preprocessing if config.from_run else own
+    own = replace(own, keep_aspect=config.keep_aspect, pixel_range=config.pixel_range)
     return replace(own, mean=start.mean, std=start.std)
 
 

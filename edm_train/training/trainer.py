@@ -46,8 +46,9 @@ def fit(
     """
     folder, config = RunFolder(Path(out)), with_start(config)
     folder.require_writable()
+    config = folder.with_stored_view(config)
     with joined(resolve_device(config.device)) as (processes, device):
-        catalog = catalog or open_catalog(config.data)
+        catalog = catalog or open_catalog(config.data, config.read_options)
         config, task = resolve(config, catalog, processes)
         folder.require_same_settings(config)
         data = prepare_data(config, task, catalog, folder.preprocessing())
@@ -119,7 +120,7 @@ def _failures_explained(folder: RunFolder) -> Iterator[None]:
 
 
 def _announce(config: Config, data: RunData, hardware: str) -> None:
-    warn_of_gaps(data)
+    warn_of_gaps(data, config.balance)
     simulated = " (simulated domains)" if config.data == "digits" else ""
     note(f"{config.data}{simulated}: {len(data.task.classes)} classes, {data.task.split} split")
     for train, val in zip(data.sources.train, data.sources.val, strict=False):

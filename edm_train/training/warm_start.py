@@ -16,7 +16,7 @@ from edm_train.models.backbones import tagged_name
 from edm_train.models.networks import Classifier, classifiers
 from edm_train.runs.checkpoint import Checkpoint, checkpoint_file, read_description
 
-NETWORK_SETTINGS = {"backbone", "weights", "image_size", "center_crop"}
+NETWORK_SETTINGS = {"backbone", "weights", "image_size", "center_crop", "keep_aspect"}
 DATA_SETTINGS = {
     *("data", "target", "sources", "source_order", "max_images", "labels", "skip_unreadable"),
     *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction"),
