@@ -59,6 +59,10 @@ class Augmentation:
                 "Add a source, or choose another augmentation."
             )
 
+    def caution(self) -> str | None:
+        """What a user should know of it with these sources and settings, if anything."""
+        return None
+
     def new_domain(self, rng: np.random.Generator) -> SyntheticDomain:
         return SyntheticDomain(self.draw(rng), int(rng.integers(2**63)))
 

@@ -64,15 +64,24 @@ class EDM(nn.Module):
         self._all_seen = False
         self._seed_is_shared = False
 
-    def forward(self, images: Tensor, domains: Tensor) -> Tensor:
-        """Restyle `images` (B×C or B×C×…), whose source domains are `domains` (B, in 0..N−1)."""
+    def forward(self, images: Tensor, domains: Tensor, among: Tensor | None = None) -> Tensor:
+        """Restyle `images` (B×C or B×C×…), whose source domains are `domains` (B, in 0..N−1).
+
+        The new style mixes every domain seen so far, or only the distinct domains `among`. Contrast
+        fades as more are mixed, so with many domains pass those of the batch: `domains.unique()`.
+        """
         domains = torch.as_tensor(domains)
         self._check(images, domains)
         domains = domains.to(images.device, torch.long)
         with torch.no_grad():
             means, stds, known = self._source_styles(images, domains)
             # Selecting by mask waits for the device, so only do it until every domain is seen.
-            sources = (means, stds) if self._all_seen else (means[known], stds[known])
+            sources = means, stds
+            if among is not None:
+                among = torch.as_tensor(among).to(images.device, torch.long)
+                sources, known = (means[among], stds[among]), known[among]
+            if not self._all_seen:
+                sources = sources[0][known], sources[1][known]
             if len(sources[0]) < 2:
                 return images.clone()  # A lone domain spans only its own style.
             new_mean, new_std = self.sampler.draw_on_device(*sources, self._next_rng(images.device))

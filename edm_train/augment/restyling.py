@@ -14,6 +14,9 @@ from edm_train.devices import upload
 from edm_train.errors import InputError
 from edm_train.randomness import derived_seed
 
+LEAST_CONTRAST = 0.5
+FEW_DOMAINS = 4
+
 
 class Restyling(Augmentation):
     """Subclass it with a `draw_style`. Its domains are points of style space, too."""
@@ -48,11 +51,32 @@ class ExtrapolatedStyles(Restyling):
         self.state = EDM(len(sources), self.name, config.eta, config.edm_momentum, *alphas, seed)  # type: ignore[arg-type]
 
     def draw_style(self, sources: Style, rng: np.random.Generator) -> Style:
+        count = len(sources.mean)
+        if (mixed := self.config.batch_domains(count)) < count:
+            among = rng.choice(count, mixed, replace=False)
+            sources = Style(sources.mean[among], sources.std[among])
         return self.state.sampler.draw(sources, rng)
 
     def in_training(self, images: Tensor, domains: Tensor, rng: np.random.Generator) -> Tensor:
         # As in the paper, training follows running averages of its batches' styles.
-        return self.state(images, domains)
+        if (mixed := self.config.batch_domains(len(self.sources))) == len(self.sources):
+            return self.state(images, domains)
+        return self.state(images, domains, among=domains[:: len(domains) // mixed])
+
+    def caution(self) -> str | None:
+        sampler, mixed = self.state.sampler, self.config.batch_domains(len(self.sources))
+        if (kept := sampler.contrast_kept(mixed)) >= LEAST_CONTRAST:
+            return None
+        remedy = "Lower --alpha-inter."
+        if mixed > FEW_DOMAINS:
+            remedy = (
+                f"With --domains-per-batch {FEW_DOMAINS} in training they keep "
+                f"{sampler.contrast_kept(FEW_DOMAINS):.2f}."
+            )
+        return (
+            f"{self.name} mixes {mixed:,} sources, so its synthetic images fade to {kept:.2f} of "
+            f"the real contrast. {remedy}"
+        )
 
 
 @register

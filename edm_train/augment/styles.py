@@ -22,6 +22,7 @@ Mode = Literal["edm", "inter", "edm-wide", "jitter"]
 # Chosen after seeing PACS's styles, and frozen so that they cannot be tuned to a target.
 WIDE_MEAN_ETA, WIDE_STD_ETA = 0.5, 0.9
 JITTER_REFERENCE_DRAWS = 2048
+CONTRAST_DRAWS = 64
 SMALLEST_VARIANCE = 1e-8
 SMALLEST_INVERTIBLE_TAIL = 1e-200
 
@@ -115,6 +116,15 @@ class StyleSampler:
             _, variance_weights = self._two_stage_weights(count, WIDE_STD_ETA, rng)
             return np.stack([mean_weights, variance_weights])
         return self._two_stage_weights(count, None if self.mode == "inter" else self.eta, rng)
+
+    def contrast_kept(self, count: int) -> float:
+        """A drawn style's mean deviation, as a share of that of `count` like sources.
+
+        Eq. 8 squares the mixing weights, so this falls as about 1/√count.
+        """
+        rng = np.random.default_rng(0)
+        variances = [self.weights(count, rng)[1].sum() for _ in range(CONTRAST_DRAWS)]
+        return float(np.sqrt(variances).mean())
 
     def _two_stage_weights(
         self, count: int, eta: float | None, rng: np.random.Generator

@@ -50,9 +50,14 @@ class Config(Settings):
     data: Location
     """A folder, manifest, zip or parquet file, or digits, pacs, office_home or domainnet."""
     target: Names = ()
-    """The domains to hold out, or separate folders of images, labelled or not."""
+    """The domains to hold out, as names or patterns such as 'w01*', or separate folders of
+    images, labelled or not."""
     sources: Names = ()
-    """The domains to train on. By default, all that are not targets."""
+    """The domains to train on, as names or patterns. By default, all that are not targets."""
+    holdout_domains: PositiveInt | None = None
+    """Make this many of the sources targets instead, drawn at random by --split-seed."""
+    max_sources: PositiveInt | None = None
+    """Train on only this many of the sources, drawn at random by --split-seed."""
     max_images: Annotated[int, Field(ge=4)] | None = None
     """For a quick look: use a sample of this many images of each domain, drawn by --split-seed."""
     preset: Literal["frozen", "frozen-large", "paper", "fast", "small", "demo"] = "fast"
@@ -119,6 +124,8 @@ class Config(Settings):
     """Training steps."""
     batch_size: PositiveInt = 32
     """Images per source domain and step."""
+    domains_per_batch: PositiveInt | None = None
+    """Draw this many sources for each step, instead of all. EDM mixes only those."""
     balance: bool = False
     """Draw each source's classes equally often, and select on balanced accuracy."""
     eval_every: PositiveInt = 200
@@ -154,7 +161,7 @@ class Config(Settings):
     crop_area: Annotated[float, Field(gt=0, le=1)] = 0.7
     """The least share of an image that a random crop keeps."""
     flip: Share = 0.5
-    """The chance of a horizontal flip; 0 on digits."""
+    """The chance of a horizontal flip; 0 on digits and writers."""
     color_jitter: Annotated[float, Field(ge=0, le=0.5)] = 0.3
     """The strength of the brightness, contrast, saturation and hue changes."""
     grayscale: Share = 0.1
@@ -207,6 +214,10 @@ class Config(Settings):
     @property
     def read_options(self) -> ReadOptions:
         return ReadOptions(self.encoding, self.path_column, self.label_column, self.domain_column)
+
+    def batch_domains(self, sources: int) -> int:
+        """How many of that many sources a batch holds."""
+        return min(self.domains_per_batch or sources, sources)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other settings. Those that came from the preset follow the changes."""

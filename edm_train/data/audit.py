@@ -12,10 +12,10 @@ from edm_train.console import track
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.cautions import class_counts, imbalance_warning, split_like_sources
 from edm_train.data.decode import UndecodableError, decode_with_levels, reason
+from edm_train.data.domains import named_roles
 from edm_train.data.levels import Levels, PixelRange, range_problems
 from edm_train.data.spelling import counted, some
 from edm_train.data.store import map_rows
-from edm_train.errors import InputError
 
 STRIP_ROWS = 512
 OUT_OF_MEMORY = "decoding it ran out of memory. Shrink the image, or allow more memory"
@@ -46,10 +46,9 @@ def audit(
     pixel_range: PixelRange | None = None,
 ) -> Audit:
     """Decode every image. Without `targets`, any domain counts as a possible target."""
-    target_indices = set(map(catalog.find_domain, targets))
-    source_indices = set(map(catalog.find_domain, sources or catalog.domains)) - target_indices
-    if both := [name for name in sources if catalog.find_domain(name) in target_indices]:
-        raise InputError(f"{both[0]} is in both --sources and --target. Leave it out of one.")
+    source_indices, target_indices = (
+        set(map(catalog.find_domain, names)) for names in named_roles(catalog, sources, targets)
+    )
     unreadable: dict[int, str] = {}
     rows_by_digest: dict[bytes, list[int]] = defaultdict(list)
     levels = np.full((len(catalog), len(Levels())), np.nan)

@@ -8,7 +8,7 @@ import numpy as np
 
 from edm_train.data.benchmarks import with_domains
 from edm_train.data.spelling import plain
-from edm_train.errors import unknown
+from edm_train.errors import InputError, unknown
 
 UNLABELLED = -1
 
@@ -59,6 +59,13 @@ class Catalog:
         """Images per domain."""
         counts = np.bincount(self.domain, minlength=len(self.domains))
         return dict(zip(self.domains, counts.tolist(), strict=True))
+
+    def has_domain(self, name: str) -> bool:
+        try:
+            self.find_domain(name)
+        except InputError:
+            return False
+        return True
 
     def find_domain(self, name: str) -> int:
         """The index of a domain, in any spelling. A benchmark's also go by their initials."""

@@ -9,8 +9,9 @@ import numpy as np
 
 from edm_train.config import Config
 from edm_train.data.catalog import UNLABELLED, Catalog
+from edm_train.data.domains import choose_domains, named_domains
 from edm_train.data.openset import ClassSplit, class_split_for
-from edm_train.data.spelling import plain
+from edm_train.data.spelling import plain, some
 from edm_train.errors import InputError
 from edm_train.randomness import stream
 
@@ -99,19 +100,11 @@ class Task:
 
 
 def plan_task(catalog: Catalog, config: Config) -> Task:
-    targets = _domains(catalog, config.target)
-    sources = tuple(name for name in catalog.domains if name not in targets)
-    if config.sources:
-        chosen = _domains(catalog, config.sources)
-        if both := [name for name in chosen if name in targets]:
-            raise InputError(f"{both[0]} is in both --sources and --target. Leave it out of one.")
-        sources = tuple(name for name in sources if name in chosen)
-    if not sources:
-        raise InputError("Every domain is a target, so none is left to train on. Name fewer.")
+    sources, targets = choose_domains(catalog, config)
     if config.source_order:
-        ordered = _domains(catalog, config.source_order)
+        ordered = named_domains(catalog, config.source_order)
         if sorted(ordered) != sorted(sources):
-            raise InputError(f"--source-order must list exactly the sources: {', '.join(sources)}.")
+            raise InputError(f"--source-order must list exactly the sources: {some(sources, 20)}.")
         sources = ordered
 
     # From the sources alone, so that not even the head's width depends on target labels.
@@ -139,13 +132,6 @@ def fingerprint(parts: Sequence[Part], digests: np.ndarray) -> str:
         labels = np.stack([part.labels, part.unknown]).astype("<i8")
         digest.update(part.split.encode() + labels.tobytes() + digests[part.rows].tobytes())
     return digest.hexdigest()[:16]
-
-
-def _domains(catalog: Catalog, names: Sequence[str]) -> tuple[str, ...]:
-    """The catalog's names for `names`, any of which may be a list with commas."""
-    lists = ([name] if name in catalog.domains else name.split(",") for name in names)
-    indices = (catalog.find_domain(name) for listed in lists for name in listed)
-    return tuple(dict.fromkeys(catalog.domains[index] for index in indices))
 
 
 def _split_rule(catalog: Catalog, config: Config) -> Literal["random", "official", "manifest"]:

@@ -11,7 +11,7 @@ from edm_train.config import Config
 from edm_train.console import warn
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.discover import open_images
-from edm_train.data.spelling import plain, some
+from edm_train.data.spelling import is_pattern, plain, some
 from edm_train.errors import InputError
 from edm_train.randomness import stream
 
@@ -57,7 +57,9 @@ def in_scope(catalog: Catalog, config: Config) -> tuple[Catalog, dict[str, str]]
 
 def _located(catalog: Catalog, target: str) -> str:
     folder = Path(target).expanduser()
-    names_domain = _has_domain(catalog, target.split(",")[0]) or target in catalog.domains
+    names_domain = catalog.has_domain(target.split(",")[0]) or target in catalog.domains
+    if is_pattern(target) and not folder.is_dir() and not folder.is_absolute():
+        return target
     if names_domain or not (folder.is_dir() or folder.is_absolute() or len(folder.parts) > 1):
         return target
     folder = folder.resolve()
@@ -67,7 +69,7 @@ def _located(catalog: Catalog, target: str) -> str:
             f"{some(catalog.domains)}."
         )
     # Added a second time, a folder of the data would be trained on and then scored as unseen.
-    if folder.is_relative_to(catalog.location) and _has_domain(catalog, folder.name):
+    if folder.is_relative_to(catalog.location) and catalog.has_domain(folder.name):
         return catalog.domains[catalog.find_domain(folder.name)]
     if folder.is_relative_to(catalog.location) or Path(catalog.location).is_relative_to(folder):
         raise InputError(
@@ -77,18 +79,10 @@ def _located(catalog: Catalog, target: str) -> str:
     return str(folder)
 
 
-def _has_domain(catalog: Catalog, name: str) -> bool:
-    try:
-        catalog.find_domain(name)
-    except InputError:
-        return False
-    return True
-
-
 def with_folder(catalog: Catalog, folder: Path) -> Catalog:
     """The catalog with a folder's images as its last domain, labelled by any class folders."""
     name = folder.name
-    while _has_domain(catalog, name):
+    while catalog.has_domain(name):
         name += " (new)"
     added = open_images([folder], name)
     spelling = {plain(own): own for own in catalog.classes}

@@ -3,7 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 from itertools import islice
+
+from edm_train.errors import InputError
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -17,6 +20,21 @@ _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_-]+|(?<=\d)[\s_-]+(?=[^\W\d_])")
 def plain(name: str) -> str:
     """What `Real World`, `real_world` and `RealWorld` have in common."""
     return _SEPARATORS.sub("", unicodedata.normalize("NFKC", printable(name).strip()).casefold())
+
+
+def is_pattern(word: str) -> bool:
+    return any(mark in word for mark in "*?[")
+
+
+def matching(pattern: str, domains: Collection[str]) -> list[str]:
+    """The domains that a shell pattern such as `w01*` matches, in either case."""
+
+    def folded(name: str) -> str:
+        return unicodedata.normalize("NFKC", name.strip()).casefold()
+
+    if found := [name for name in domains if fnmatchcase(folded(name), folded(pattern))]:
+        return found
+    raise InputError(f"The pattern '{pattern}' matches none of the domains: {some(domains)}.")
 
 
 def split_named(name: str) -> str | None:

@@ -15,7 +15,7 @@ from edm_train.augment import Restyling, SourceImages
 from edm_train.augment.styles import StyleGenerator, pooled_style
 from edm_train.config import Config
 from edm_train.console import warn
-from edm_train.data.spelling import plain, some
+from edm_train.data.spelling import is_pattern, matching, plain, some
 from edm_train.errors import InputError, unknown
 from edm_train.features.curves import Curve, augmentation_class
 from edm_train.features.errors import UnavailableError
@@ -227,7 +227,9 @@ def pick_sources(sources: Sequence[str], wanted: str | Sequence[str] | None) -> 
     for word in [wanted] if isinstance(wanted, str) else wanted or sources:
         for name in [word] if word in sources else word.split(","):
             matches = [name] if name in sources else [s for s in sources if plain(s) == plain(name)]
-            if len(matches) != 1:
+            if not matches and is_pattern(name):
+                matches = matching(name, sources)
+            elif len(matches) != 1:
                 raise unknown("source", name, sources)
             chosen.update(matches)
     return [source for source in sources if source in chosen]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from edm_train.augment import Augmentation
+from edm_train.augment.restyling import ExtrapolatedStyles
 from edm_train.cache import digest
 from edm_train.data.run_data import Sources, batch_size_for, view_batches
 from edm_train.frozen.encoder import Encoder
@@ -41,6 +42,8 @@ def view_table(
             yield augmentation.apply_each(images, torch.from_numpy(source[piece]), rngs)
 
     settings = [getattr(config, name) for name in (*augmentation.settings, *USUAL_SETTINGS)]
+    if (mixed := config.batch_domains(len(sources.train))) < len(sources.train):
+        settings += [mixed] * isinstance(augmentation, ExtrapolatedStyles)
     # `double` reads no other image, so runs with other sources can share its copies.
     others = (
         None if augmentation.recrops else [digest(store.digests[p.rows]) for p in sources.train]

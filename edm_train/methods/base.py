@@ -99,6 +99,8 @@ class Method(nn.Module):
     """What it does that a frozen encoder's features do not allow, as in "blends images"."""
     shapes_features: ClassVar[bool] = False
     """Whether it acts through the features, so that on a frozen encoder it needs an adapter."""
+    network_per_source: ClassVar[bool] = False
+    """Whether it keeps a network for each source, and so needs them all in every batch."""
     preparation_steps: int = 0
     """Steps before step 0, with a schedule of their own and no evaluation."""
 

@@ -18,6 +18,9 @@ class Batch:
     sizes: tuple[int, ...]
     """Images per group. The synthetic one copies every real image, in the same order."""
     num_sources: int
+    """How many groups are real."""
+    total_sources: int | None = None
+    """N, which exceeds `num_sources` under --domains-per-batch."""
 
     def __len__(self) -> int:
         return len(self.images)
@@ -37,12 +40,14 @@ class Batch:
 
     def with_synthetic(self, images: Tensor) -> "Batch":
         """Append a copy of every image as one more domain."""
+        label = self.total_sources or self.num_sources
         return Batch(
             torch.cat([self.images, images]),
             self.labels.repeat(2),
-            torch.cat([self.domains, torch.full_like(self.domains, self.num_sources)]),
+            torch.cat([self.domains, torch.full_like(self.domains, label)]),
             (*self.sizes, len(images)),
             self.num_sources,
+            self.total_sources,
         )
 
     def _groups(self, first: int, end: int) -> "Batch":
@@ -50,4 +55,5 @@ class Batch:
         rows = slice(edges[first], edges[end])
         sources = max(min(end, self.num_sources) - first, 0)
         sizes = self.sizes[first:end]
-        return Batch(self.images[rows], self.labels[rows], self.domains[rows], sizes, sources)
+        columns = self.images[rows], self.labels[rows], self.domains[rows]
+        return Batch(*columns, sizes, sources, self.total_sources)

@@ -13,6 +13,7 @@ from edm_train.models.networks import Ensemble
 
 class EnsembleMethod(Method):
     min_sources = 2
+    network_per_source = True
     network: Ensemble
 
     def build_network(self) -> Ensemble:

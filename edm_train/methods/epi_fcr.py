@@ -33,6 +33,7 @@ class EpiFCR(Method):
     name = "epi-fcr"
     shapes_features = True
     min_sources = 2
+    network_per_source = True
     min_batch_size = 2
     settings: Settings
     network: Classifier

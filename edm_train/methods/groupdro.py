@@ -30,6 +30,17 @@ class GroupDRO(Method):
 
     def loss(self, batch: Batch) -> Tensor:
         losses = torch.stack(self.domain_losses(batch))
+        if len(losses) < len(self.log_weights):
+            return self.sampled_loss(losses, batch)
         raised = self.log_weights + self.settings.eta * losses.detach()
         self.log_weights.copy_(raised.log_softmax(0))
         return (self.log_weights.exp() * losses).sum()
+
+    def sampled_loss(self, losses: Tensor, batch: Batch) -> Tensor:
+        """For K of the N sources. Each counts N/K times, as it is drawn that much less often."""
+        domains = torch.cat([group.domains[:1] for group in batch.groups()])
+        scale = torch.ones_like(losses)
+        scale[: batch.num_sources] = self.context.num_sources / batch.num_sources
+        raised = self.log_weights.index_add(0, domains, self.settings.eta * scale * losses.detach())
+        self.log_weights.copy_(raised.log_softmax(0))
+        return ((self.log_weights[domains] + scale.log()).softmax(0) * losses).sum()

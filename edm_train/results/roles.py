@@ -18,7 +18,7 @@ CANDIDATES = ("lr", "weight_decay")
 ALWAYS_PROTOCOL = (
     *("data", "benchmark", "setting", "source_count", "source_order"),
     *("split", "split_seed", "val_fraction"),
-    *("sources", "max_images", "frozen", "from_run"),
+    *("sources", "holdout_domains", "max_sources", "max_images", "frozen", "from_run"),
 )
 # The data's fingerprint and `crops_from` record all that the last two can change.
 IGNORED = EXECUTION_SETTINGS | {"seed", "target", "method_settings", "skip_unreadable", "cache_gb"}

@@ -25,6 +25,7 @@ from edm_train.sweeps.sweep_file import Grid, choices, expand
 from edm_train.training.processes import Processes
 from edm_train.training.trainer import prepare_data, resolve
 
+LONGEST_FOLDER_NAME = 255
 EACH = "each"
 """As a target: hold out every domain in turn."""
 
@@ -92,9 +93,12 @@ def _folder_name(config: Config, task: Task) -> Path:
     class_split = config.class_split and to_json(task.class_split)
     identity = departures(recorded) | {"class_split": class_split}
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
+    targets = "+".join(task.targets) or "no-target"
+    if config.holdout_domains or len(targets.encode()) > LONGEST_FOLDER_NAME:
+        targets = f"{len(task.targets)}-targets"
     parts = (
         f"{data_name(recorded)}-{config.setting}-{config.preset}",
-        "+".join(task.targets) or "no-target",
+        targets,
         f"{config.method}-{config.augment}-seed{config.seed}-{digest}",
     )
     return Path(*(re.sub(r"[^\w+-]", "_", part) for part in parts))

@@ -79,7 +79,7 @@ class Batches:
             following = step + 1, draw, version
             self._ahead[following] = self._worker.submit(self._order, *following)
         labels = upload(order.labels, self.device)
-        return Batch(self._images(order), labels, self.sampler.domains, self.sizes, len(self.sizes))
+        return self.sampler.batch(self._images(order), labels, step, draw)
 
     def _order(self, step: int, draw: int, version: int) -> Order:
         config, store, own = self.config, self.sources.store, self.sampler.own

@@ -37,7 +37,7 @@ class FeatureBatches:
         sampler, sizes = self.sampler, self.sampler.sizes
         rows, labels = (column[sampler.own] for column in sampler.draw(step, draw))
         features = upload(self.features[rows], self.device)
-        batch = Batch(features, upload(labels, self.device), sampler.domains, sizes, len(sizes))
+        batch = sampler.batch(features, upload(labels, self.device), step, draw)
         if not self.views:
             return batch
         rng = stream(self.config.seed, "views", step, draw)

@@ -86,7 +86,9 @@ class Loop:
         config, sources = self.config, self.selector.sources
         steps = config.steps - self.next_step
         scored = sum(map(len, sources.val)) * math.ceil(steps / config.eval_every)
-        domains = len(sources.train) * (1 + self.learner.augmentation.adds_domain)
+        domains = config.batch_domains(len(sources.train)) * (
+            1 + self.learner.augmentation.adds_domain
+        )
         batches = (scored + self.target_images) / (domains * config.batch_size)
         is_slow = self.learner.device.type == "cpu" and not config.frozen
         steps_in_all = steps + (0 if config.frozen else SCORING_COST * batches)

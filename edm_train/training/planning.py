@@ -7,11 +7,13 @@ from pathlib import Path
 from edm_train.config import Config
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.data.catalog import Catalog
+from edm_train.data.domains import named_roles
 from edm_train.data.labels import read_labels
 from edm_train.data.partition import Task, plan_task
 from edm_train.data.run_data import RunData, load_data, with_labelled_target
 from edm_train.data.scope import in_scope, with_located_targets
 from edm_train.data.store import DIGEST_BYTES
+from edm_train.data.writers import holds_writers
 from edm_train.errors import InputError, unknown
 from edm_train.methods import find_method
 from edm_train.models.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
@@ -28,6 +30,8 @@ def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Con
     if config.benchmark not in (None, *BENCHMARKS):
         raise unknown("benchmark", str(config.benchmark), BENCHMARKS)
     config = config.replace(benchmark=config.benchmark or catalog.benchmark)
+    if holds_writers(catalog) and "flip" not in config.model_fields_set:
+        config = config.replace(flip=0.0)  # A mirrored digit is no longer that digit.
     catalog, folders = in_scope(catalog, config)
     named = config.replace(target=tuple(folders.get(target, target) for target in config.target))
     task = plan_task(catalog, named)
@@ -37,11 +41,13 @@ def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Con
     settings = find_method(config.method, config.plugin).Settings(**config.method_settings)
     named_weights = config.weights in NAMED_WEIGHTS
     paths = {name: path for path, name in folders.items()}
-    leaves_some_out = len(task.sources) + len(task.targets) < len(catalog.domains)
+    # Random choices stay out of these lists, so that the recorded settings make them again.
+    allowed, targets = named_roles(catalog, named.sources, named.target)
+    leaves_some_out = len(allowed) + len(targets) < len(catalog.domains)
     config = config.replace(
         data=catalog.location,
-        target=tuple(paths.get(name, name) for name in task.targets),
-        sources=tuple(sorted(task.sources)) if leaves_some_out else (),
+        target=tuple(paths.get(name, name) for name in targets),
+        sources=tuple(sorted(allowed)) if leaves_some_out else (),
         source_order=task.sources if config.source_order else (),
         backbone=tagged_name(config.backbone),
         weights=config.weights if named_weights else Path(config.weights).resolve(),

@@ -26,6 +26,7 @@ from edm_train.training.batches import Batches
 from edm_train.training.feature_batches import FeatureBatches
 from edm_train.training.optimizer import Optimizer, rate_factor
 from edm_train.training.processes import Processes
+from edm_train.training.sampling import check_batch_domains
 from edm_train.training.warm_start import copy_weights
 
 RESTYLING = frozenset(name for name, cls in AUGMENTATIONS.items() if issubclass(cls, Restyling))
@@ -42,6 +43,7 @@ def check_method(config: Config, task: Task, processes: Processes) -> None:
             f"{method.name} needs at least {method.min_sources} source domains, but has {sources}. "
             "Name fewer targets, or choose another method."
         )
+    check_batch_domains(config, sources, method, find_augmentation(config.augment))
     if config.frozen and method.needs_images:
         others = ", ".join(name for name, other in METHODS.items() if not other.needs_images)
         raise InputError(
@@ -55,7 +57,7 @@ def check_method(config: Config, task: Task, processes: Processes) -> None:
         )
     if config.batch_size % processes.count:
         raise InputError(f"--batch-size must be a multiple of the {processes.count} processes.")
-    if config.batch_size // processes.count * sources < 2:
+    if config.batch_size // processes.count * config.batch_domains(sources) < 2:
         raise InputError("BatchNorm needs at least two images in a batch. Raise --batch-size.")
 
 

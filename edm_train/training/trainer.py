@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from edm_train.config import Config
-from edm_train.console import note
+from edm_train.console import note, warn
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.run_data import RunData, warn_of_gaps
@@ -23,6 +23,7 @@ from edm_train.models.networks import backbone_fingerprint
 from edm_train.runs.checkpoint import Description
 from edm_train.runs.folder import RunFolder
 from edm_train.runs.result import Result, read_result
+from edm_train.training.domain_lines import domain_lines
 from edm_train.training.loop import Callback, Loop
 from edm_train.training.outcome import result_of
 from edm_train.training.planning import prepare_data, resolve
@@ -82,6 +83,8 @@ def _train(
         # All at once, so that the time it announces is the whole wait.
         feature_table(encoder, data.store, np.concatenate([p.rows for p in data.parts]), device)
     learner = Learner(config, task, data.sources, device, processes)
+    if caution := learner.augmentation.caution():
+        warn(caution)
     network = learner.method.network
     description = Description(
         config, task, data.store.preprocessing, network.architecture, data.fingerprints()
@@ -123,10 +126,8 @@ def _announce(config: Config, data: RunData, hardware: str) -> None:
     warn_of_gaps(data, config.balance)
     simulated = " (simulated domains)" if config.data == "digits" else ""
     note(f"{config.data}{simulated}: {len(data.task.classes)} classes, {data.task.split} split")
-    for train, val in zip(data.sources.train, data.sources.val, strict=False):
-        note(f"  source {train.domain}: {len(train):,} training, {len(val):,} validation images")
-    for part in data.test:
-        note(f"  target {part.domain}: {len(part):,} images")
+    for line in domain_lines(config, data):
+        note(f"  {line}")
     if labelled := len(data.task.target_labels):
         note(f"  {labelled:,} more target images are labelled, trained on and not scored")
     note(
