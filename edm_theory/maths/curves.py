@@ -9,6 +9,7 @@ from edm_theory.maths.intervals import Interval, t_bounds
 
 Space = Literal["style", "features", "heads"]
 Definition = Literal["hull", "nearest", "mean", "sampling"]
+RadiusEstimator = Literal["exact", "energy"]
 Outcome = Literal["reaches", "bunched", "no fall"]
 
 CONTROL = "control"
@@ -45,6 +46,18 @@ class Comparison:
     outcome: Outcome
 
 
+@dataclass(frozen=True)
+class Ranked:
+    """One curve at the largest N."""
+
+    name: str
+    r: Interval
+    fall: Interval
+    """The control's r minus this one's, paired by repeat."""
+    share: float | None
+    """The fall as a share of the control's r, unless that is about zero."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Radius:
     space: Space
@@ -69,6 +82,16 @@ class Radius:
     cited_exponent: float | None = None
     style: "Radius | None" = None
     """The same in style space, when both were asked for."""
+    estimator: RadiusEstimator = "exact"
+    """Between samples: exact W1, or the energy distance."""
+    energy: "Radius | None" = None
+    """The same by the energy distance, when both were asked for."""
+    ranking: list[Ranked] = field(default_factory=list)
+    """The curves by their energy radius, shortest first."""
+    recommended: str | None = None
+    """The best curve whose fall in that radius is large and clear."""
+    set_aside: list[str] = field(default_factory=list)
+    """The sources with too few held-out images to take part."""
 
     @property
     def start(self) -> float:

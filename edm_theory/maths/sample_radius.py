@@ -29,6 +29,8 @@ class Repeat:
     """N × 2 × m × d"""
     synthetic: Mapping[str, np.ndarray]
     """For each curve, K × 2 × m × d"""
+    images: np.ndarray | None = None
+    """(N + K) × 2 × m: which image each point is a view of, if any two share one."""
 
     def __post_init__(self) -> None:
         check_varies("features", self.target, self.sources)

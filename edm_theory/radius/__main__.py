@@ -1,15 +1,17 @@
 """`edm-theory radius`."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import tyro
 
 from edm_theory.flags import Source, check_destination, show, store
-from edm_theory.maths.curves import Definition, Space
+from edm_theory.maths.curves import Definition, RadiusEstimator, Space
 from edm_theory.radius.estimate import radius
 from edm_theory.radius.figure import radius_figure
+from edm_theory.radius.samples import ranking_strips
 from edm_theory.radius.words import radius_tables
 from edm_train.commands.dispatch import run
 
@@ -27,15 +29,18 @@ def command(
     image_size: int | None = None,
     out: Path | None = None,
     json: bool = False,
+    estimator: RadiusEstimator | None = None,
 ) -> None:
     """How the distance r from the target to the training domains changes as domains are added.
+
+    `--curves all`, and a frozen run on a CPU, draw less than the defaults below, and say how much.
 
     Args:
         space: Where distances are measured. By default, both style and features.
         definition: To the domains' span, to the nearest, or on average; or `sampling`, the cost of
             seeing only N styles.
-        curves: Any values of --augment. By default edm and inter, and edm-wide in style space.
-            The other spaces always add a control.
+        curves: Values of --augment, or all, which ranks them and may recommend one. By default
+            edm and inter, and edm-wide in style space. The other spaces always add a control.
         max_synthetic: The most synthetic domains. By default 16, and 64 in style space.
         repeats: Draws of folds, samples and styles. By default 8; 100 in style space; 20 for
             `sampling`.
@@ -45,6 +50,8 @@ def command(
         image_size: With --data alone: the side that images are resized to, 64 by default.
         out: The folder for radius.json and radius.png. By default, the run's.
         json: Print the result as JSON.
+        estimator: In feature space: exact W1, or the energy distance, which has no floor. By
+            default, both.
     """
     files = "radius.json", "radius.png"
     check_destination(out, *files)
@@ -60,9 +67,11 @@ def command(
         images=images,
         eta=eta,
         seed=seed,
+        estimator=estimator,
     )
     show(result, radius_tables(result), json, subject.caveats)
-    store(result, radius_figure, out, "radius", subject.caveats)
+    strips = ranking_strips(subject, result, seed)
+    store(result, partial(radius_figure, strips=strips), out, "radius", subject.caveats)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -70,7 +70,8 @@ class Draws:
                 synthetic[name] = subject.restyled_folds(curve, design, repeat)
             if self.control:
                 synthetic[CONTROL] = subject.column("features", folds.synthetic)
-        return Repeat(subject.column("features", rows), sources, synthetic)
+        images = np.concatenate([folds.sources, folds.synthetic])
+        return Repeat(subject.column("features", rows), sources, synthetic, images)
 
     @cached_property
     def fitter(self) -> HeadFitter:

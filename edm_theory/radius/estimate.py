@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import starmap
+from itertools import starmap, tee
 from typing import get_args
 
 import numpy as np
 
-from edm_theory.maths.curves import CONTROL, Definition, Radius, Space
+from edm_theory.maths.curves import CONTROL, Definition, Radius, RadiusEstimator, Space
+from edm_theory.maths.energy_radius import energy_radius
 from edm_theory.maths.sample_radius import sample_radius
 from edm_theory.maths.style_radius import REFERENCE_FACTOR, sampling_radius, style_radius
 from edm_theory.radius.draws import TARGET_FACTOR, Draws, labelled_rows, require_two_sources
 from edm_train.augment import Augmentation, Restyling
+from edm_train.augment.registry import ALL
 from edm_train.augment.styles import draw_styles
 from edm_train.console import note, track, warn
 from edm_train.errors import InputError, unknown
 from edm_train.features.curves import Curve, augmentation_class, curve_names
 from edm_train.features.errors import UnavailableError
+from edm_train.features.extractor import Extractor
 from edm_train.features.folds import Design
 from edm_train.features.subject import Subject
 from edm_train.randomness import stream
@@ -25,6 +28,9 @@ Curves = Sequence[str] | Mapping[str, Curve]
 
 STYLE_CURVES = "edm", "inter", "edm-wide"
 STYLE_SYNTHETIC, STYLE_REPEATS, SAMPLING_REPEATS = 64, 100, 20
+RANKING_DRAWS = {"synthetic": 4, "repeats": 6, "images": 24}
+SLOW_RANKING_DRAWS = {"synthetic": 2, "repeats": 4, "images": 6}
+"""For `all`, which draws a dozen curves."""
 
 
 def radius(
@@ -39,23 +45,37 @@ def radius(
     images: int | None = None,
     eta: float | None = None,
     seed: int | None = None,
+    estimator: RadiusEstimator | None = None,
 ) -> Radius:
     """r against N. The arguments are the flags of `edm-theory radius`; None takes the default.
 
     `curves` lists values of --augment, or maps names to those, to `Augmentation` classes, to
     functions `(images[, rng]) -> images` of values in [0, 1], or to style generators
     `(sources: Style, rng) -> Style`. Without `space`, the result is that of feature space and its
-    `style` field holds style space's.
+    `style` field holds style space's. Without `estimator`, it is by W1 and its `energy` field holds
+    the energy distance's. The curve `all` ranks every augmentation, by the energy distance alone.
     """
     if definition not in get_args(Definition):
         raise unknown("radius", definition, get_args(Definition))
     if space not in (None, *get_args(Space)):
         raise unknown("space", str(space), get_args(Space))
     asked = {"synthetic": max_synthetic, "repeats": repeats, "images": images}
-    design = subject.design.updated(**asked, eta=eta, seed=seed)
+    in_style = space == "style" or definition == "sampling"
+    if estimator not in (None, *get_args(RadiusEstimator)):
+        raise unknown("estimator", str(estimator), get_args(RadiusEstimator))
+    if estimator == "energy" and (in_style or space == "heads"):
+        raise InputError("The energy distance applies to feature space. Drop --estimator.")
+    design = subject.design
+    curves = [curves] if isinstance(curves, str) else curves
+    if curves and not isinstance(curves, Mapping) and ALL in curves:
+        curves = subject.expanded(curves)
+        if not in_style and space != "heads":
+            space, estimator = "features", estimator or "energy"
+        if isinstance(subject, Extractor):  # A file's draws are fixed.
+            design = design.updated(**SLOW_RANKING_DRAWS if subject.slow else RANKING_DRAWS)
+    design = design.updated(**asked, eta=eta, seed=seed)
     style_repeats = SAMPLING_REPEATS if definition == "sampling" else STYLE_REPEATS
     style_design = design.updated(synthetic=STYLE_SYNTHETIC, repeats=style_repeats).updated(**asked)
-    in_style = space == "style" or definition == "sampling"
     chosen = named(curves, STYLE_CURVES if in_style else subject.curves, subject.curves)
     for curve in chosen.values() if design.synthetic else ():
         require_sources(subject, curve)
@@ -79,7 +99,7 @@ def radius(
     if space == "style":
         return in_style_space()
     draws = Draws(subject, target, chosen, design)
-    result = in_sample_space(draws, space or "features", definition)
+    result = in_sample_space(draws, space or "features", definition, estimator)
     if space is None:
         try:
             return replace(result, style=in_style_space())
@@ -88,21 +108,41 @@ def radius(
     return result
 
 
-def in_sample_space(draws: Draws, space: Space, definition: Definition) -> Radius:
+def in_sample_space(
+    draws: Draws, space: Space, definition: Definition, estimator: RadiusEstimator | None = None
+) -> Radius:
     subject, design, in_heads = draws.subject, draws.design, space == "heads"
     size = subject.folds(design, 0).sources.shape[2]
     rows = labelled_rows(subject, draws.target) if in_heads else subject.rows(draws.target)
+    if isinstance(subject, Extractor) and subject.slow and design.synthetic:
+        count = len(draws.curves) * design.repeats * design.synthetic * 2 * size
+        note(
+            f"This encoder is slow on a CPU, so the default draws are few. Making {count:,} "
+            f"synthetic images: --repeats {design.repeats} --max-synthetic {design.synthetic} "
+            f"--images {size}."
+        )
+
+    def described(result: Radius) -> Radius:
+        return replace(
+            result,
+            target=draws.target,
+            kind="estimate, oracle" if in_heads else result.kind,
+            images=size,
+            target_images=min(size if in_heads else TARGET_FACTOR * design.images, len(rows) // 2),
+            set_aside=[name for name in subject.sources if name not in subject.sampled_sources],
+        )
+
     points = draws.repeats("Radius")
     if in_heads:
         points = starmap(draws.heads, enumerate(points))
-    result = sample_radius(points, definition, space)
-    return replace(
-        result,
-        target=draws.target,
-        kind="estimate, oracle" if in_heads else result.kind,
-        images=size,
-        target_images=min(size if in_heads else TARGET_FACTOR * design.images, len(rows) // 2),
-    )
+    if in_heads or estimator == "exact":
+        return described(sample_radius(points, definition, space))
+    if estimator == "energy":
+        return described(energy_radius(points, definition))
+    for_w1, for_energy = tee(points)
+    result = described(sample_radius(for_w1, definition, space))
+    energy = described(energy_radius(for_energy, definition))
+    return replace(result, energy=energy, ranking=energy.ranking, recommended=energy.recommended)
 
 
 def named(

@@ -1,21 +1,27 @@
 """The radius against N, and the style plane that explains it."""
 
-from collections.abc import Mapping
+import io
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from itertools import cycle
+from typing import TYPE_CHECKING
 
 import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Polygon
+from matplotlib.patches import Polygon, Rectangle
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from PIL import Image
 
-from edm_theory.maths.curves import SPACES, Curve, Radius, title
+from edm_theory.maths.curves import CONTROL, SPACES, Curve, Radius, title
 from edm_theory.radius.style_plane import StylePlane
+from edm_theory.radius.words import is_ranking
 from edm_theory.theme import (
     BACKING,
+    BLUE,
+    GREY,
     INK,
     RED,
     Panel,
@@ -27,6 +33,9 @@ from edm_theory.theme import (
     theme,
 )
 
+if TYPE_CHECKING:
+    from edm_theory.report.parts import Strip
+
 MEANINGS = {
     "hull": "the distance from the target to the nearest blend of the N domains",
     "nearest": "the distance from the target to the nearest of the N domains",
@@ -37,26 +46,90 @@ UNITS = {"style": "colour statistics", "features": "W1 on features", "heads": "W
 DOMAINS = "N: real sources + synthetic domains"
 
 
+STRIP_IMAGES, ROW_INCHES = 5, 0.56
+
+
 def reading(result: Radius) -> str:
-    return f"r is {MEANINGS[result.radius]}. Bands: 95% intervals."
+    floor = " W1 between samples has a floor; the energy distance has none." * bool(result.energy)
+    return f"r is {MEANINGS[result.radius]}. Bands: 95% intervals.{floor}"
+
+
+def headline(result: Radius) -> str:
+    if result.target is None:
+        return "Radius r"
+    target = short(result.target)
+    if result.recommended:
+        share = next(each.share for each in result.ranking if each.name == result.recommended)
+        return f"{title(result.recommended)} takes the sources {share:.0%} of the way to {target}"
+    if result.ranking and result.ranking[0].share is None:
+        return f"The target, {target}, is already among the sources"
+    if result.ranking:
+        return f"No augmentation here clearly comes much closer to the target, {target}"
+    return f"Radius r to the target, {target}"
 
 
 @theme()
-def radius_figure(result: Radius) -> Figure:
-    """Every panel of a result, under one title."""
-    plots = radius_panels(result)
-    figure, row = panels(len(plots))
-    for plot, axes in zip(plots, row, strict=True):
-        plot(axes)
-    to = f" to the target, {short(result.target)}" if result.target else ""
-    figure.suptitle(f"Radius r{to}", x=0.01, ha="left", fontweight="bold", fontsize=13)
-    caption(figure, [reading(result)])
+def radius_figure(result: Radius, strips: Sequence["Strip"] = ()) -> Figure:
+    """Every panel of a result, under its answer. A ranking is drawn beside its `strips`."""
+    if is_ranking(result):
+        figure, line = ranking_figure(result.energy or result, strips), "Lines: 95% intervals."
+    else:
+        plots, line = radius_panels(result), reading(result)
+        figure, row = panels(len(plots))
+        for plot, axes in zip(plots, row, strict=True):
+            plot(axes)
+    figure.suptitle(headline(result), x=0.01, ha="left", fontweight="bold", fontsize=13, wrap=True)
+    caption(figure, [line])
     return figure
 
 
 def radius_panels(result: Radius) -> list[Panel]:
-    plots: list[Panel] = [partial(plot_radius, part) for part in (result.style, result) if part]
-    return [*plots, partial(plot_against_control, result)] if result.against_control else plots
+    parts = result.energy, result, result.style
+    plots: list[Panel] = [partial(plot_radius, part) for part in parts if part]
+    if result.against_control and result.estimator == "exact" and not result.energy:
+        plots.append(partial(plot_against_control, result))
+    return plots
+
+
+def ranking_figure(result: Radius, strips: Sequence["Strip"]) -> Figure:
+    rows = len(result.ranking) + 1 + bool(strips)
+    figure = Figure(figsize=(8.4, ROW_INCHES * rows + 1))
+    if not strips:
+        plot_ranking(result, figure.subplots())
+        return figure
+    pictures, bars = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
+    plot_ranking(result, bars)
+    sources, *curves, target = strips
+    for row, strip in enumerate([target, *curves, sources], -1):
+        for column, png in enumerate(strip.pictures[:STRIP_IMAGES]):
+            box = column + 0.04, column + 0.96, row + 0.46, row - 0.46
+            pictures.imshow(Image.open(io.BytesIO(png)), extent=box)
+            pictures.add_patch(Rectangle(box[::2], 0.92, -0.92, fill=False, ec=GREY, lw=0.4))
+    names = [label.get_text() for label in pictures.get_yticklabels()]
+    pictures.set_yticks(range(-1, rows - 1), [short(target.name), *names])
+    pictures.set(xlim=(0, STRIP_IMAGES), ylim=(rows - 1.5, -1.5), xticks=[], frame_on=False)
+    pictures.set(title="Sample images", anchor="E")
+    pictures.grid(visible=False)
+    return figure
+
+
+def plot_ranking(result: Radius, axes: Axes) -> None:
+    names = [*(each.name for each in result.ranking), CONTROL]
+    ends = [result.curves[name].at(-1) for name in names]
+    colors = [BLUE if name == result.recommended else "#BBBBBB" for name in names[:-1]]
+    margins = [end.high - end.mean for end in ends]
+    rows = range(len(names))
+    bars = axes.barh(rows, [end.mean for end in ends], 0.65, xerr=margins, color=[*colors, GREY])
+    changes = (each.share and round(-100 * each.share) for each in result.ranking)
+    labels = ["" if change is None else f"{change:+}%" for change in changes]
+    axes.bar_label(bars, [*labels, ""], padding=4, fontsize=9)
+    axes.set_yticks(rows, [*(short(title(name)) for name in names[:-1]), "Sources alone"])
+    axes.set(
+        title="Distance to the target (estimate)", xlabel="r (energy distance); lower is closer"
+    )
+    axes.margins(x=0.15)
+    axes.invert_yaxis()
+    axes.grid(axis="y", visible=False)
 
 
 def plot_curves(axes: Axes, n: list[int], curves: Mapping[str, Curve]) -> None:
@@ -71,7 +144,10 @@ def plot_radius(result: Radius, axes: Axes) -> None:
     count_axis(axes, result.n, "N: styles drawn" if result.exponents else DOMAINS)
     axes.set_title(f"{SPACES[result.space].capitalize()} ({result.kind})")
     axes.set_ylabel(f"r ({UNITS[result.space]})")
-    if result.floor is not None:
+    if result.estimator == "energy":
+        axes.set(title=f"Energy distance ({result.kind})", ylabel="r (energy distance on features)")
+        axes.axhline(0, color=INK, linewidth=1, linestyle=(0, (6, 3)), label="like domains")
+    elif result.floor is not None:
         label = f"floor ({result.target_images} images)"
         axes.axhline(result.floor, color=INK, linewidth=1, linestyle=(0, (6, 3)), label=label)
     elif result.cited_exponent is None:

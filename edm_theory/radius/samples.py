@@ -7,8 +7,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from edm_theory.maths.curves import title
+from edm_theory.maths.curves import Radius, title
 from edm_theory.radius.estimate import STYLE_CURVES, Curves, kind_of, named
+from edm_theory.radius.words import is_ranking
 from edm_theory.report.parts import Strip
 from edm_train.features.extractor import Extractor
 from edm_train.features.subject import Subject
@@ -41,6 +42,12 @@ def sample_strips(
         rows = rng.permutation(subject.rows(target))[:COLUMNS]
         strips.append(strip(f"Target: {target}", rows, subject.images(rows)))
     return strips
+
+
+def ranking_strips(subject: Subject, result: Radius, seed: int | None) -> list[Strip]:
+    """For a ranking: the sources, each curve in its order, and the target."""
+    names = [curve.name for curve in result.ranking]
+    return sample_strips(subject, result.target, seed, names) if is_ranking(result) else []
 
 
 def picture(normalised: Tensor, preprocessing: Preprocessing) -> bytes:

@@ -5,12 +5,14 @@ from functools import partial
 from edm_theory.maths.curves import Radius, title
 from edm_theory.maths.verdict import SENTENCES
 from edm_theory.radius.estimate import radius
-from edm_theory.radius.figure import plot_style_plane, radius_panels, reading
+from edm_theory.radius.figure import plot_ranking, plot_style_plane, radius_panels, reading
 from edm_theory.radius.samples import sample_strips
 from edm_theory.radius.style_plane import StylePlane, style_plane
-from edm_theory.radius.words import radius_findings, radius_tables
+from edm_theory.radius.words import radius_findings, radius_tables, ranking_table
 from edm_theory.report.analysis import Analysis
-from edm_theory.report.parts import Part, Request, Section
+from edm_theory.report.parts import Part, Request, Section, Strip
+from edm_train.features.errors import UnavailableError
+from edm_train.features.extractor import Extractor
 
 OPENINGS = {
     "reaches": "Yes: {}'s styles bring the training domains closer to the target.",
@@ -48,6 +50,56 @@ def section(result: Radius, analysis: Analysis) -> Section:
 def cells(result: Radius, analysis: Analysis) -> dict[str, str]:
     found = result.against_control.items()
     return {f"{title(name)} against the control": SENTENCES[c.outcome] for name, c in found}
+
+
+def compute_ranking(request: Request) -> Radius:
+    subject = request.subject
+    if isinstance(subject, Extractor) and subject.slow:
+        raise UnavailableError(
+            "Ranking every augmentation takes this encoder several minutes on a CPU. "
+            "Run `edm-theory radius --curves all`."
+        )
+    return radius(
+        subject,
+        target=request.target,
+        curves=["all"],
+        max_synthetic=request.max_synthetic,
+        repeats=request.repeats,
+        seed=request.seed,
+    )
+
+
+def ranking_findings(result: Radius, analysis: Analysis) -> list[str]:
+    step = f" To follow it, train again with --augment {result.recommended}."
+    return [result.verdict + step * bool(result.recommended)]
+
+
+def ranking_section(result: Radius, analysis: Analysis) -> Section:
+    return Section(
+        ranking_findings(result, analysis)[0],
+        [partial(plot_ranking, result)] if result.ranking else [],
+        "Lines: 95% intervals. A shorter distance does not promise a higher accuracy.",
+        [ranking_table(result)],
+        "Each augmentation adds the same number of synthetic domains to the sources. r is the "
+        "energy distance from the target's features to the nearest blend of them all.",
+    )
+
+
+def best_strips(result: Radius, request: Request) -> list[Strip]:
+    best = [each.name for each in result.ranking[:3]]
+    return sample_strips(request.subject, request.target, request.seed, best) if best else []
+
+
+RANKING = Part(
+    key="ranking",
+    heading="Which augmentation comes closest?",
+    per_target=True,
+    compute=compute_ranking,
+    section=ranking_section,
+    findings=ranking_findings,
+    cells=lambda result, _: {"Recommended augmentation": result.recommended or "none"},
+    strips=best_strips,
+)
 
 
 def plane_section(plane: StylePlane, analysis: Analysis) -> Section:

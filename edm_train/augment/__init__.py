@@ -1,6 +1,6 @@
 """The augmentations, and what an augmentation of your own is built from."""
 
-from edm_train.augment import controls, restyling  # noqa: F401  Importing registers them.
+from edm_train.augment import controls, families, restyling  # noqa: F401  Importing registers them.
 from edm_train.augment.base import Augmentation
 from edm_train.augment.registry import AUGMENTATIONS, find_augmentation, register
 from edm_train.augment.restyling import Restyling

@@ -34,6 +34,8 @@ class Augmentation:
     adds_domain: ClassVar[bool] = True
     recrops: ClassVar[bool] = False
     """In training, it is given the batch's images with fresh crops and colours."""
+    reads_sources: ClassVar[bool] = True
+    """If not, runs with other sources share a frozen encoder's features of its copies."""
 
     state: nn.Module | None = None
     """Whatever changes during training, which is saved with the run."""

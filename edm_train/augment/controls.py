@@ -24,6 +24,7 @@ class Double(Augmentation):
 
     name = "double"
     recrops = True
+    reads_sources = False
 
     def draw(self, rng: np.random.Generator) -> int:
         return int(rng.integers(2**63))

@@ -36,8 +36,8 @@ def command(
         data: Where the run's data has moved.
         target: One of the run's targets, or a new folder of images, labelled or not.
         synthetic: Also write this many synthetic domains per curve and repeat, for `radius`.
-        curves: The augmentations that make the synthetic domains: any values of --augment. By
-            default, those of `edm-theory radius`.
+        curves: The augmentations that make the synthetic domains: values of --augment, or all.
+            By default, those of `edm-theory radius`.
         repeats: How many times folds, samples and domains are drawn. By default, as in `radius`.
         images: Images per synthetic domain and fold. By default, as in `radius`.
         eta: EDM's threshold. By default, the run's.

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from edm_train.augment import AUGMENTATIONS, Augmentation, Restyling, Style
-from edm_train.augment.registry import CONTROL
+from edm_train.augment.registry import ALL, CONTROL
 from edm_train.errors import InputError, unknown
 
 Curve = str | type[Augmentation] | Callable[..., Any]
@@ -20,10 +20,16 @@ def curve_names() -> list[str]:
     return [name for name, augmentation in AUGMENTATIONS.items() if augmentation.adds_domain]
 
 
+def families(sources: int) -> list[str]:
+    """What `all` stands for: every augmentation that these many sources allow, but `double`."""
+    kinds = (AUGMENTATIONS[name] for name in curve_names())
+    return [kind.name for kind in kinds if not kind.recrops and kind.min_sources <= sources]
+
+
 def augmentation_class(curve: Curve) -> type[Augmentation]:
     if isinstance(curve, str):
         if curve not in curve_names():
-            error = unknown("curve", curve, [*curve_names(), CONTROL])
+            error = unknown("curve", curve, [*curve_names(), CONTROL, ALL])
             raise InputError(f"{error} One of your own needs its file as --plugin.")
         return AUGMENTATIONS[curve]
     if isinstance(curve, type) and issubclass(curve, Augmentation):

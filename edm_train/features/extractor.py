@@ -183,6 +183,10 @@ class Extractor(Subject):
 
         `use` names the random stream that the domains are drawn from.
         """
+        shape = self.images(rows.ravel()[:1]).shape
+        is_picture = len(shape) == 4 and shape[1] in (1, 3)
+        if not is_picture and not issubclass(augmentation_class(curve), Restyling):
+            raise UnavailableError(f"Only grey or RGB images can be transformed, not {shape}.")
         preprocessing = self.preprocessing or self._inferred_preprocessing
         pool = SourceImages(self._source_rows, self.images, preprocessing)
         augmentation = augmentation_class(curve)(self.settings(design), pool)

@@ -51,7 +51,7 @@ def write_features(
     design = subject.design.updated(
         synthetic=synthetic, repeats=repeats, images=images, eta=eta, seed=seed
     )
-    curves = subject.curves if curves is None else curves
+    curves = subject.expanded(subject.curves if curves is None else curves)
     if not curves:
         raise InputError("Give at least one curve, such as edm.")
     for curve in curves:
@@ -145,6 +145,9 @@ class FeatureFile(Subject):
         folds = Folds(sources[repeat], synthetic[repeat, : design.synthetic])
         self.warn_of_small_sources(folds, design)
         return folds
+
+    def all_curves(self) -> list[str]:
+        return list(self.curves)
 
     def restyled_folds(self, curve: Curve, design: Design, repeat: int) -> np.ndarray:
         curves = self.curves

@@ -1,7 +1,7 @@
 """What is analysed: one row per real image, whether its arrays are computed or read from a file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +12,13 @@ from scipy.special import log_softmax, logsumexp
 from torch import Tensor
 
 from edm_train.augment import Restyling, SourceImages
+from edm_train.augment.registry import ALL
 from edm_train.augment.styles import StyleGenerator, pooled_style
 from edm_train.config import Config
 from edm_train.console import warn
 from edm_train.data.spelling import is_pattern, matching, plain, some
 from edm_train.errors import InputError, unknown
-from edm_train.features.curves import Curve, augmentation_class
+from edm_train.features.curves import Curve, augmentation_class, families
 from edm_train.features.errors import UnavailableError
 from edm_train.features.folds import FEWEST_IMAGES, Design, Folds, draw_folds
 from edm_train.models.preprocessing import Preprocessing
@@ -102,6 +103,14 @@ class Subject(ABC):
 
     @abstractmethod
     def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials: ...
+
+    def all_curves(self) -> list[str]:
+        return families(len(self.sources))
+
+    def expanded(self, names: Iterable[str]) -> list[str]:
+        """The names without repeats, and with `all` spelled out."""
+        lists = (self.all_curves() if name == ALL else [name] for name in names)
+        return list(dict.fromkeys(name for listed in lists for name in listed))
 
     def settings(self, design: Design) -> Config:
         """What an augmentation is set up with."""

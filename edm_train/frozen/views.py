@@ -44,10 +44,10 @@ def view_table(
     settings = [getattr(config, name) for name in (*augmentation.settings, *USUAL_SETTINGS)]
     if (mixed := config.batch_domains(len(sources.train))) < len(sources.train):
         settings += [mixed] * isinstance(augmentation, ExtrapolatedStyles)
-    # `double` reads no other image, so runs with other sources can share its copies.
-    others = (
-        None if augmentation.recrops else [digest(store.digests[p.rows]) for p in sources.train]
-    )
+
+    others = None
+    if augmentation.reads_sources:
+        others = [digest(store.digests[part.rows]) for part in sources.train]
     variant = _definition(augmentation), settings, others, config.split_seed, view
     table = np.zeros((len(store.catalog), encoder.width), np.float32)
     cache_of(encoder, store.preprocessing, *variant).fill(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edm_train.augment import AUGMENTATIONS, Restyling, SourceImages, find_augmentation
+from edm_train.augment import SourceImages, find_augmentation
 from edm_train.config import Config
 from edm_train.console import warn
 from edm_train.data.partition import Task
@@ -29,7 +29,6 @@ from edm_train.training.processes import Processes
 from edm_train.training.sampling import check_batch_domains
 from edm_train.training.warm_start import copy_weights
 
-RESTYLING = frozenset(name for name, cls in AUGMENTATIONS.items() if issubclass(cls, Restyling))
 COMPILER_TRIAL_STEPS = 3
 """Code is generated, and CUDA graphs are recorded, during the first few calls."""
 

@@ -1,10 +1,12 @@
 """Augmentations of any kind, in the toolkit."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchvision.transforms import v2
 
 from edm_theory.api import certificates, from_checkpoint, from_features, from_model, radius
@@ -90,3 +92,37 @@ def test_certificates_cover_the_augmentation_that_is_named(run):
     subject = from_checkpoint(run)
     blank = certificates(subject, curve=Blank).environment
     assert blank.measured > 0.8 > 0.5 > certificates(subject).environment.measured
+
+
+def test_all_ranks_every_family_and_recommends_the_one_that_made_the_target():
+    sharp = torch.rand(3, 64, 3, 6, 6, generator=torch.Generator().manual_seed(0))
+    grey = v2.functional.rgb_to_grayscale(sharp[2], 3)
+
+    def saturation(images):
+        return images.std(dim=1).flatten(1)
+
+    subject = from_model(saturation, {"a": sharp[0], "b": sharp[1]}, {"grey": grey})
+    result = radius(subject, curves=["greyscale", "noise", "posterize"], estimator="energy")
+    assert (result.recommended, result.ranking[0].name) == ("greyscale", "greyscale")
+    every = radius(subject, curves="all", **FEW)
+    assert {each.name for each in every.ranking} == set(AUGMENTATIONS) - {"none", "double"}
+    assert (every.estimator, every.style, every.energy) == ("energy", None, None)
+
+
+def test_the_ranking_is_printed_and_drawn(edm_theory, run, few, tmp_path):
+    printed = edm_theory("radius", "--ckpt", run, *few, "--curves", "all", "--out", tmp_path)
+    record = json.loads((tmp_path / "radius.json").read_text())
+    assert all(name in printed for name in ("fourier", "EDM", "none (control)", record["verdict"]))
+    assert "recommended" in record and len(record["ranking"]) == 13
+    with Image.open(tmp_path / "radius.png") as figure:
+        assert figure.height > figure.width
+
+
+def test_both_estimators_come_by_default_and_agree_with_each_alone(run):
+    subject = from_checkpoint(run)
+    both = radius(subject, space="features", **FEW)
+    assert both.energy == radius(subject, space="features", estimator="energy", **FEW)
+    assert both.curves == radius(subject, space="features", estimator="exact", **FEW).curves
+    assert both.energy.start / 2 < both.start and abs(both.energy.floor) < 0.2 * both.floor
+    with pytest.raises(InputError, match="applies to feature space"):
+        radius(subject, space="style", estimator="energy")
