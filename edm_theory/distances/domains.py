@@ -34,7 +34,7 @@ def choose_domains(
             set_aside[name] = f"Domain '{name}' has too few rows: {size}, where {where}."
             del rows[name]
     if len(rows) < 2:
-        reasons = [*set_aside.values()] or [f"{subject.name} has one domain."]
+        reasons = [*set_aside.values()][:3] or [f"{subject.name} has one domain."]
         raise UnavailableError(" ".join([*reasons, "A distance needs two domains."]))
     return rows, set_aside
 

@@ -23,6 +23,7 @@ from edm_theory.maths.distances import (
 from edm_theory.maths.heads import HeadFitter
 from edm_theory.maths.transport import Estimator, sinkhorn_divergence, sliced_w1, w1
 from edm_train.console import track, warn
+from edm_train.data.spelling import some
 from edm_train.errors import InputError, unknown
 from edm_train.features.folds import pooled_style
 from edm_train.features.subject import Column, Subject
@@ -30,7 +31,9 @@ from edm_train.randomness import stream
 
 MAX_SAMPLES = 2_000
 REPEATS, STYLE_REPEATS = 5, 100
-FEWEST_APART = 20
+FEWEST_APART, MOST_BESIDE_SMALL = 20, 20
+"""A small target gets a matrix of its own if it has these rows, among at most these domains."""
+MOST_REASONS = 3
 RELATIVE_EPSILON = 0.02
 HALVES = "floors, and distances in floors, between random halves"
 
@@ -83,17 +86,24 @@ def distances(
     check_choices(space, estimator, class_conditional)
     rows, set_aside = choose_domains(subject, space, class_conditional)
     options = space, estimator, class_conditional, max_samples, repeats, seed
-    result = between(subject, rows, *options)
-    for reason in set_aside.values():
+    result = replace(between(subject, rows, *options), set_aside=set_aside)
+    for reason in set_aside_sentences(result):
         warn(f"Set aside in {SPACES[space]}. {reason}")
     if uniform := [name for name, floor in result.floor.items() if not floor]:
-        warn(f"Nothing varies within {', '.join(uniform)}, so distances in floors mean little.")
+        warn(f"Nothing varies within {some(uniform)}, so distances in floors mean little.")
     apart = {}
-    for target in subject.targets if space == "features" and not class_conditional else ():
+    is_plain = space == "features" and not class_conditional
+    for target in subject.targets if is_plain and len(rows) <= MOST_BESIDE_SMALL else ():
         if target in set_aside and len(own := subject.held_out(target)) >= FEWEST_APART:
             *row, _ = between(subject, rows | {target: own}, *options).in_floors[-1]
             apart[target] = dict(zip(rows, row, strict=True))
-    return replace(result, set_aside=set_aside, small_targets_in_floors=apart)
+    return replace(result, small_targets_in_floors=apart)
+
+
+def set_aside_sentences(result: Distances) -> list[str]:
+    """The reasons for the first few domains, and the names of some more."""
+    names, reasons = [*result.set_aside][MOST_REASONS:], [*result.set_aside.values()]
+    return reasons[:MOST_REASONS] + [f"Likewise: {some(names)}."] * bool(names)
 
 
 def between(
@@ -217,8 +227,8 @@ def transported(
         metric = freshly_sliced
     elif estimator == "sinkhorn":
         # One ε for the whole matrix, or its entries could not be compared.
-        some = [points(rng.permutation(np.concatenate(own))[:200]) for own in plan.domains]
-        spread = float(np.sqrt(np.vstack(some).var(axis=0, dtype=np.float64).sum())) or 1.0
+        probes = [points(rng.permutation(np.concatenate(own))[:200]) for own in plan.domains]
+        spread = float(np.sqrt(np.vstack(probes).var(axis=0, dtype=np.float64).sum())) or 1.0
         metric = partial(sinkhorn_divergence, epsilon=RELATIVE_EPSILON * spread)
         name += f" (ε = {RELATIVE_EPSILON * spread:.3g})"
     samples = track(plan.draw(repeats, rng), "Distances", repeats)

@@ -1,4 +1,4 @@
-"""The distances as a heat map."""
+"""The distances as a heat map or, among many domains, as a ranking."""
 
 from typing import cast
 
@@ -8,28 +8,28 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from edm_theory.distances.estimate import Distances
+from edm_theory.distances.summary import MOST_LISTED, MOST_PAIRED, remoteness
 from edm_theory.maths.curves import SPACES
 from edm_theory.maths.verdict import decimals
-from edm_theory.theme import (
-    PANEL,
-    caption,
-    panels,
-    short,
-    theme,
-)
+from edm_theory.theme import BLUE, INK, ORANGE, PANEL, caption, panels, short, theme
+from edm_train.data.spelling import some
 
-MOST_ANNOTATED = 8
+MOST_MAPPED = 40
 NAME_HEIGHT = 0.2
 """Inches."""
 
 
+def labelled(result: Distances, name: str) -> str:
+    return short(name, 18) + " (target)" * (name in result.targets)
+
+
 def plot_distances(result: Distances, axes: Axes) -> None:
     matrix = np.array(result.distance) + np.diag(list(result.floor.values()))
-    names = [short(name, 18) + " (target)" * (name in result.targets) for name in result.domains]
+    names = [labelled(result, name) for name in result.domains]
     # The figure grows with the domains, so that their names never overlap.
     if (side := NAME_HEIGHT * len(names) + 2) > PANEL[0]:
         cast(Figure, axes.figure).set_size_inches(side + 1, side)
-    numbered = len(names) <= MOST_ANNOTATED
+    numbered = len(names) <= MOST_PAIRED
     places = max(decimals(matrix.max()) - 1, 0)
     cells = {"annot": numbered, "fmt": f".{places}f", "cbar": not numbered, "vmin": 0}
     sns.heatmap(matrix, xticklabels=False, yticklabels=False, cmap="Blues", ax=axes, **cells)
@@ -47,12 +47,25 @@ def plot_distances(result: Distances, axes: Axes) -> None:
     axes.set_xlabel("The diagonal is each domain's floor")
 
 
+def plot_remoteness(result: Distances, axes: Axes) -> None:
+    ranked = remoteness(result)
+    shown = ranked[:MOST_LISTED]
+    places = range(len(shown))
+    colors = [ORANGE if each.domain in result.targets else BLUE for each in shown]
+    axes.scatter([each.mean for each in shown], places, color=colors, zorder=3)
+    median = float(np.median([each.mean for each in ranked]))
+    axes.axvline(median, color=INK, linewidth=1, linestyle="--")
+    axes.set_yticks(places, [labelled(result, each.domain) for each in shown], fontsize=9)
+    axes.invert_yaxis()
+    axes.locator_params("x", nbins=4)
+    axes.set_title(SPACES[result.space].capitalize())
+    axes.set_xlabel(f"Mean distance to the sources\nDashed: the median of {len(ranked):,}")
+
+
 @theme()
 def distances_figure(result: Distances) -> Figure:
     figure, (axes,) = panels()
-    plot_distances(result, axes)
-    caption(
-        figure,
-        [f"By {result.metric}.", *(f"Set aside: {short(name)}." for name in result.set_aside)],
-    )
+    (plot_distances if len(result.domains) <= MOST_MAPPED else plot_remoteness)(result, axes)
+    set_aside = some([*map(short, result.set_aside)], 3)
+    caption(figure, [f"By {result.metric}." + f" Set aside: {set_aside}." * bool(set_aside)])
     return figure

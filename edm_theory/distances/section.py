@@ -5,25 +5,37 @@ from collections.abc import Iterator
 from functools import partial
 from typing import get_args
 
-from edm_theory.distances.estimate import Distances, distances
-from edm_theory.distances.figure import plot_distances
+from edm_theory.distances.estimate import MAX_SAMPLES, Distances, distances, set_aside_sentences
+from edm_theory.distances.figure import plot_distances, plot_remoteness
+from edm_theory.distances.summary import MOST_PAIRED, remoteness
 from edm_theory.distances.words import distances_tables
-from edm_theory.maths.curves import Space
+from edm_theory.maths.curves import SPACES, Space
 from edm_theory.report.analysis import Analysis
 from edm_theory.report.parts import Part, Request, Section
 from edm_train.features.errors import UnavailableError
 
 Matrices = dict[str, Distances]
 
+ALL_ROWS, FEWEST_SAMPLES = 6 * MAX_SAMPLES, 16
+"""The work grows with the square of all domains' rows together, so beyond six they share these."""
+MOST_WITH_HEADS = 24
+
 
 def compute(request: Request) -> Matrices:
     subject = request.subject
+    domains = len(subject.sources + subject.targets)
+    samples = min(max(ALL_ROWS // domains, FEWEST_SAMPLES), MAX_SAMPLES)
 
     def within(space: Space) -> Distances:
         if space == "heads" and subject.targets and not any(map(is_labelled, subject.targets)):
             raise UnavailableError("Distances between linear heads need a labelled target.")
-        found = distances(subject, space=space, seed=request.seed or 0)
-        request.leave_out(*found.set_aside.values())
+        if space == "heads" and domains > MOST_WITH_HEADS:
+            raise UnavailableError(
+                f"Linear heads for {domains:,} domains take long to fit. "
+                "`edm-theory distances --space heads` compares them."
+            )
+        found = distances(subject, space=space, max_samples=samples, seed=request.seed or 0)
+        request.leave_out(*set_aside_sentences(found))
         return found
 
     def is_labelled(domain: str) -> bool:
@@ -54,13 +66,23 @@ def findings(matrices: Matrices, analysis: Analysis) -> Iterator[str]:
 
 
 def section(matrices: Matrices, analysis: Analysis) -> Section:
+    is_paired = max(len(matrix.domains) for matrix in matrices.values()) <= MOST_PAIRED
+    plot, caption = plot_remoteness, "The domains that lie farthest from the sources."
+    if is_paired:
+        plot = plot_distances
+        caption = "Darker pairs differ more. Read each cell against the diagonal."
+    first = matrices.get("features") or next(iter(matrices.values()))
+    farthest = (
+        f"In {SPACES[first.space]}, the domain farthest from the sources is "
+        f"{remoteness(first)[0].domain}."
+    )
     return Section(
-        next(findings(matrices, analysis), "Darker cells are domains that differ more."),
-        [partial(plot_distances, matrix) for matrix in matrices.values()],
-        "Two samples of one domain also differ, so read each cell against the diagonal.",
+        next(findings(matrices, analysis), farthest),
+        [partial(plot, matrix) for matrix in matrices.values()],
+        caption,
         [table for matrix in matrices.values() for table in distances_tables(matrix)],
-        "A domain is its colour statistics, its features, or linear heads fitted to its features "
-        "and labels.",
+        "A domain is its colour statistics (style space), its features, or linear heads fitted to "
+        "its features and labels. Two samples of one domain also differ, by that domain's floor.",
     )
 
 

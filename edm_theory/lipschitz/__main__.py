@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edm_theory.flags import Source, check_destination, show, store
-from edm_theory.lipschitz.estimate import JACOBIAN_IMAGES, lipschitz
+from edm_theory.lipschitz.estimate import lipschitz
 from edm_theory.lipschitz.words import lipschitz_tables
 from edm_train.commands.dispatch import run
 
 
 def command(
     source: Source,
-    images: int = JACOBIAN_IMAGES,
+    images: int | None = None,
     seed: int | None = None,
     out: Path | None = None,
     json: bool = False,
@@ -19,7 +19,8 @@ def command(
     """How fast the model's logits and loss can change: exact values, upper and lower bounds.
 
     Args:
-        images: Images per domain at which the Jacobian is measured.
+        images: Images per domain at which the Jacobian is measured. By default 32; fewer beyond
+            ten domains, and one for a frozen encoder on a CPU.
         seed: Seeds the choice of images and styles, 0 by default.
         out: A folder for lipschitz.json.
         json: Print the result as JSON.

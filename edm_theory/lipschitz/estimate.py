@@ -31,6 +31,7 @@ from edm_train.models.networks import Classifier, Ensemble
 from edm_train.randomness import stream
 
 JACOBIAN_IMAGES, JACOBIAN_BATCH = 32, 16
+ALL_JACOBIAN_IMAGES = 10 * JACOBIAN_IMAGES
 
 KINDS = {
     "head_spectral_norm": "exact",
@@ -71,9 +72,10 @@ class Lipschitz:
 
 
 def lipschitz(
-    subject: Subject, *, images: int = JACOBIAN_IMAGES, seed: int | None = None
+    subject: Subject, *, images: int | None = None, seed: int | None = None
 ) -> Lipschitz:
     """Exact values for the head, and bounds for the rest. `images` is per domain, for Jacobians."""
+    images = default_images(subject) if images is None else images
     if images < 1:
         raise InputError(f"--images must be at least 1, not {images}.")
     weight, design = subject.linear_head().weight, subject.design.updated(seed=seed)
@@ -105,6 +107,14 @@ def lipschitz(
         loss_in_style=in_style,
         left_out=left_out,
     )
+
+
+def default_images(subject: Subject) -> int:
+    """Each costs some fifteen passes, so many domains and slow models get fewer."""
+    if isinstance(subject, Extractor) and subject.slow:
+        return 1
+    domains = len(subject.sources + subject.targets)
+    return min(max(ALL_JACOBIAN_IMAGES // domains, 1), JACOBIAN_IMAGES)
 
 
 def largest_g(subject: Subject) -> float:

@@ -3,6 +3,8 @@
 from edm_theory.lipschitz.estimate import Lipschitz
 from edm_train.tables import Table
 
+MOST_DOMAINS = 8
+
 
 def lipschitz_tables(result: Lipschitz) -> list[Table]:
     names = {
@@ -19,9 +21,14 @@ def lipschitz_tables(result: Lipschitz) -> list[Table]:
         for key, name in names.items()
         if isinstance(value := getattr(result, key), float)
     ]
-    for domain, norms in (result.jacobian or {}).items():
+    jacobians = [*(result.jacobian or {}).items()]
+    if len(jacobians) > MOST_DOMAINS:
+        jacobians.sort(key=lambda item: -item[1].largest)
+    for domain, norms in jacobians[:MOST_DOMAINS]:
         name = f"Jacobian on {norms.images} of {domain}: largest, median"
         rows.append([name, f"{norms.largest:.4g}, {norms.median:.4g}", result.kinds["jacobian"]])
     notes = [f"Left out, {names[key]}. {why}" for key, why in result.left_out.items()]
+    if len(jacobians) > MOST_DOMAINS:
+        notes.append(f"The steepest {MOST_DOMAINS} of {len(jacobians):,} domains; --json gives all.")
     heading = "Lipschitz constants, in Euclidean norm, for the loss 1 − p(true class)"
     return [Table(heading, ["Quantity", "Value", "Kind"], rows, notes)]

@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 import ot
 from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
@@ -24,6 +25,7 @@ SINKHORN_ITERATIONS = 20_000
 SINKHORN_MASS_ERROR = 1e-3
 CANCELLATION = 1e-3
 COST_RANGE = 1e6
+MOST_MATCHED = 32
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,11 @@ def solve(
 
 def w1(x: ArrayLike, y: ArrayLike) -> float:
     """The exact 1-Wasserstein distance between two samples, at Euclidean cost."""
+    first, _ = point_sets(x, y)
+    if len(first) == len(np.asarray(y)) <= MOST_MATCHED:
+        # Between equal samples some best plan is a matching, and POT's overhead would dominate.
+        cost = cdist(np.asarray(x), np.asarray(y))
+        return float(cost[linear_sum_assignment(cost)].mean())
     return solve(euclidean_cost(x, y)).cost
 
 

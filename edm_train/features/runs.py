@@ -18,6 +18,7 @@ from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog, open_images
 from edm_train.data.partition import Part, Task, fingerprint
 from edm_train.data.run_data import RunData, open_store, target_part, view_batches
+from edm_train.data.scope import in_scope, with_located_targets
 from edm_train.data.spelling import counted, plain, some
 from edm_train.data.store import ImageStore
 from edm_train.devices import resolve_device, tune
@@ -64,10 +65,12 @@ def from_checkpoint(
         targets, folder = locate_target(catalog, task, target)
     elif gone := [name for name in task.targets if name not in targets]:
         warn(f"The data no longer has the target {some(gone)}.")
-    loaded = replace(checkpoint, task=replace(task, targets=targets)).load_data(data)
+    # A damaged source image still stops this, since that source's fingerprint then differs.
+    lenient = config.model_copy(update={"skip_unreadable": True})
+    loaded = replace(checkpoint, config=lenient, task=replace(task, targets=targets)).load_data(data)
     pieces = [(loaded.store, part) for part in loaded.parts]
     if folder is not None:
-        pieces.append(new_target(checkpoint, folder, pieces))
+        pieces.append(new_target(checkpoint, folder))
     pieces = [(s, p) for s, p in pieces if p.domain in chosen or p.domain not in task.sources]
 
     where = resolve_device(device)
@@ -87,7 +90,7 @@ def from_checkpoint(
         curves=default_curves(config)[: 1 if slow else None],
         config=config,
         folder=checkpoint.path.parent,
-        caveats=tuple(caveats(checkpoint, loaded)),
+        caveats=tuple(caveats(checkpoint, loaded, pieces)),
         featurize=featurizer(network, where),
         stored_features=frozen_features(checkpoint, pieces, where),
         slow=slow,
@@ -97,7 +100,7 @@ def from_checkpoint(
     )
 
 
-def caveats(checkpoint: Checkpoint, loaded: RunData) -> Iterator[str]:
+def caveats(checkpoint: Checkpoint, loaded: RunData, pieces: Sequence[Piece]) -> Iterator[str]:
     if not checkpoint.finished:
         yield "The run is unfinished: these are its best weights so far."
     if most := checkpoint.config.max_images:
@@ -114,6 +117,15 @@ def caveats(checkpoint: Checkpoint, loaded: RunData) -> Iterator[str]:
         change = f"The images or labels of the target {some(changed)} have changed since training."
         warn(change)
         yield change
+    seen = {bytes(row) for part in loaded.sources.train for row in loaded.store.digests[part.rows]}
+    copies = [
+        f"{count:,} of the {len(part):,} images of {part.domain}"
+        for store, part in pieces
+        if part.split == "test" and (count := sum(bytes(r) in seen for r in store.digests[part.rows]))
+    ]
+    if copies:
+        warn(overlap := f"The model was trained on {some(copies)}, which flatters it there.")
+        yield overlap
 
 
 def frozen_features(
@@ -155,7 +167,12 @@ def from_data(
 ) -> Extractor:
     """Images without a model, which is enough for style space."""
     catalog, config = open_catalog(data), Config(data=str(data), image_size=image_size)
-    targets = () if target is None else (catalog.domains[catalog.find_domain(target)],)
+    targets: tuple[str, ...] = ()
+    if target is not None:
+        config = with_located_targets(catalog, config.replace(target=target))
+        catalog, added = in_scope(catalog, config)
+        (name,) = added.values() or config.target
+        targets = (catalog.domains[catalog.find_domain(name)],)
     sources = tuple(
         pick_sources([name for name in catalog.domains if name not in targets], sources)
     )
@@ -201,7 +218,7 @@ def has_domain(catalog: Catalog, name: str) -> bool:
     return True
 
 
-def new_target(checkpoint: Checkpoint, folder: Path, known: Sequence[Piece]) -> Piece:
+def new_target(checkpoint: Checkpoint, folder: Path) -> Piece:
     task, name = replace(checkpoint.task, class_split=None), folder.resolve().name
     name = f"{name} (new)" if plain(name) in map(plain, task.sources) else name
     catalog = open_images([folder], name)
@@ -212,9 +229,6 @@ def new_target(checkpoint: Checkpoint, folder: Path, known: Sequence[Piece]) -> 
     if part.unknown.any() and (part.labels < 0).all():
         warn(f"No folder in {folder} is named after a class, so its images count as unlabelled.")
         part = replace(part, unknown=np.zeros_like(part.unknown))
-    seen = {bytes(row) for own, p in known if p.split == "train" for row in own.digests[p.rows]}
-    if repeated := sum(bytes(row) in seen for row in store.digests[part.rows]):
-        warn(f"The model was trained on {repeated:,} of the {len(part):,} images in {folder}.")
     return store, part
 
 

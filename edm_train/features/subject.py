@@ -161,13 +161,24 @@ class Subject(ABC):
             self._warned.add(message)
             warn(message)
 
+    @cached_property
+    def _rows(self) -> dict[str, np.ndarray]:
+        """Each domain's rows, found once, since there may be hundreds of domains."""
+        names, first, place = np.unique(self.domain, return_index=True, return_inverse=True)
+        rows = np.split(place.argsort(kind="stable"), np.bincount(place).cumsum()[:-1])
+        return {str(names[index]): rows[index] for index in first.argsort()}
+
+    @cached_property
+    def _trained_on(self) -> np.ndarray:
+        return (self.role == "source") & (self.split == "train")
+
     @property
     def sources(self) -> list[str]:
-        return list(dict.fromkeys(self.domain[self.role == "source"].tolist()))
+        return [name for name, rows in self._rows.items() if self.role[rows[0]] == "source"]
 
     @property
     def targets(self) -> list[str]:
-        return list(dict.fromkeys(self.domain[self.role == "target"].tolist()))
+        return [name for name, rows in self._rows.items() if self.role[rows[0]] == "target"]
 
     def is_open_set(self, target: str) -> bool:
         return self.open_set and target in (self.open_targets or (target,))
@@ -177,21 +188,20 @@ class Subject(ABC):
         if not targets:
             raise UnavailableError(f"{self.name} has no target domain. Name one with --target.")
         if name is None and len(targets) > 1:
-            raise InputError(
-                f"{self.name} has targets {', '.join(targets)}: pick one with --target."
-            )
+            raise InputError(f"{self.name} has targets {some(targets)}: pick one with --target.")
         if name is not None and name not in targets:
             raise unknown("target", name, targets)
         return name or targets[0]
 
     def rows(self, domain: str) -> np.ndarray:
-        return np.flatnonzero(self.domain == domain)
+        return self._rows.get(domain, np.arange(0)).copy()
 
     def trained_on(self) -> np.ndarray:
-        return (self.role == "source") & (self.split == "train")
+        return self._trained_on.copy()
 
     def training(self, source: str) -> np.ndarray:
-        rows = np.flatnonzero((self.domain == source) & self.trained_on())
+        rows = self.rows(source)
+        rows = rows[self._trained_on[rows]]
         if not len(rows):
             raise UnavailableError(
                 f"{self.name} has no training images of '{source}'. In a features file, mark "
@@ -201,8 +211,8 @@ class Subject(ABC):
 
     def held_out(self, domain: str | None = None) -> np.ndarray:
         """The rows that were not trained on: of one domain, or of all the sources."""
-        chosen = self.role == "source" if domain is None else self.domain == domain
-        return np.flatnonzero(chosen & ~self.trained_on())
+        rows = np.flatnonzero(self.role == "source") if domain is None else self.rows(domain)
+        return rows[~self._trained_on[rows]]
 
     def labels(self, rows: np.ndarray) -> np.ndarray:
         """The labels of rows that must all have one."""
