@@ -71,9 +71,7 @@ class Lipschitz:
     kinds: dict[str, str] = field(default_factory=KINDS.copy)
 
 
-def lipschitz(
-    subject: Subject, *, images: int | None = None, seed: int | None = None
-) -> Lipschitz:
+def lipschitz(subject: Subject, *, images: int | None = None, seed: int | None = None) -> Lipschitz:
     """Exact values for the head, and bounds for the rest. `images` is per domain, for Jacobians."""
     images = default_images(subject) if images is None else images
     if images < 1:

@@ -29,6 +29,8 @@ def lipschitz_tables(result: Lipschitz) -> list[Table]:
         rows.append([name, f"{norms.largest:.4g}, {norms.median:.4g}", result.kinds["jacobian"]])
     notes = [f"Left out, {names[key]}. {why}" for key, why in result.left_out.items()]
     if len(jacobians) > MOST_DOMAINS:
-        notes.append(f"The steepest {MOST_DOMAINS} of {len(jacobians):,} domains; --json gives all.")
+        notes.append(
+            f"The steepest {MOST_DOMAINS} of {len(jacobians):,} domains; --json gives all."
+        )
     heading = "Lipschitz constants, in Euclidean norm, for the loss 1 − p(true class)"
     return [Table(heading, ["Quantity", "Value", "Kind"], rows, notes)]

@@ -67,7 +67,9 @@ def from_checkpoint(
         warn(f"The data no longer has the target {some(gone)}.")
     # A damaged source image still stops this, since that source's fingerprint then differs.
     lenient = config.model_copy(update={"skip_unreadable": True})
-    loaded = replace(checkpoint, config=lenient, task=replace(task, targets=targets)).load_data(data)
+    loaded = replace(checkpoint, config=lenient, task=replace(task, targets=targets)).load_data(
+        data
+    )
     pieces = [(loaded.store, part) for part in loaded.parts]
     if folder is not None:
         pieces.append(new_target(checkpoint, folder))
@@ -121,7 +123,8 @@ def caveats(checkpoint: Checkpoint, loaded: RunData, pieces: Sequence[Piece]) ->
     copies = [
         f"{count:,} of the {len(part):,} images of {part.domain}"
         for store, part in pieces
-        if part.split == "test" and (count := sum(bytes(r) in seen for r in store.digests[part.rows]))
+        if part.split == "test"
+        and (count := sum(bytes(r) in seen for r in store.digests[part.rows]))
     ]
     if copies:
         warn(overlap := f"The model was trained on {some(copies)}, which flatters it there.")
