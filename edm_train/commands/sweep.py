@@ -94,7 +94,7 @@ def _print_runs(runs: Sequence[PlannedRun], states: Sequence[State], out: Path) 
         | dotted(run.config.method, run.config.method_settings)
         for run in runs
     ]
-    shown = set(varying(given)) - {"data", "target", "method", "augment", "seed"}
+    shown = set(varying(given)) - {"data", "target", "method", "augment", "seed", "searched"}
     rows = (
         (
             run.folder.relative_to(out),

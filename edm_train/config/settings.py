@@ -26,7 +26,7 @@ FORMAT_VERSION = 2
 
 # These say where and how quickly a run goes, so they may change when it resumes.
 EXECUTION_SETTINGS = frozenset(
-    {"data", "device", "compile", "save_interval", "plugin", "class_split"}
+    {"data", "device", "compile", "save_interval", "plugin", "class_split", "log"}
 )
 
 
@@ -73,6 +73,11 @@ class Config(Settings):
     """The synthetic copy of each batch, such as edm, inter, edm-wide, jitter or double."""
     seed: NonNegativeInt = 0
     """Seeds the initial weights, batches, augmentation and styles."""
+    trial: NonNegativeInt | None = None
+    """A repeat of a whole study: it sets --seed and --split-seed, and records the target's accuracy
+    at every evaluation. `results` selects settings within each trial."""
+    searched: Names = ()
+    """The settings that a sweep drew at random, which `results` selects among."""
 
     setting: Literal["closed", "open"] = "closed"
     """In the open setting the target holds classes that no source has."""
@@ -183,6 +188,8 @@ class Config(Settings):
     """Use torch.compile where the method allows. auto is on for a GPU."""
     save_interval: NonNegativeFloat = 30.0
     """The least number of seconds between resumable checkpoints, which follow evaluations."""
+    log: Annotated[tuple[Literal["tensorboard", "wandb"], ...], BeforeValidator(_one_or_several)] = ()
+    """Also send the curves and scores to TensorBoard, or to Weights & Biases."""
 
     @model_validator(mode="after")
     def _fill_from_preset(self) -> Self:
@@ -197,8 +204,12 @@ class Config(Settings):
         values["ema_decay"] = round(max(1 - horizon / steps, 0.5), 8)
         if "center_crop" in given:  # As in every stored run, of which the oldest all squeezed.
             values.pop("keep_aspect", None)
+        if self.trial is not None:
+            values |= {"seed": self.trial, "split_seed": self.trial}
         # Written past pydantic, so that `model_fields_set` still tells what the user chose.
         self.__dict__.update({name: value for name, value in values.items() if name not in given})
+        if self.trial is not None and {self.seed, self.split_seed} != {self.trial}:
+            raise InputError("trial sets both seed and split_seed. Leave those out.")
         check_range(self.pixel_range)
         if self.class_split and self.setting != "open":
             raise InputError("A class split applies to the open setting: add --setting open.")
@@ -218,6 +229,11 @@ class Config(Settings):
     def batch_domains(self, sources: int) -> int:
         """How many of that many sources a batch holds."""
         return min(self.domains_per_batch or sources, sources)
+
+    @property
+    def sample_seed(self) -> int:
+        """For `max_images`. Trials split one sample, so that they are runs on the same data."""
+        return self.split_seed if self.trial is None else 0
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other settings. Those that came from the preset follow the changes."""

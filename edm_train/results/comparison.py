@@ -3,14 +3,16 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 from edm_train.console import warn
+from edm_train.data.spelling import some
 from edm_train.results.effective import departures
 from edm_train.results.estimates import Estimate, estimate
-from edm_train.results.roles import Roles, Settings, settings_of
+from edm_train.results.roles import PER_TRIAL, Roles, Settings, settings_of
+from edm_train.results.rules import RULES, SOURCE_VALIDATION, Candidate
 from edm_train.runs.result import Result
 
 Measure = Callable[[Any], float | None]
@@ -18,11 +20,12 @@ Measure = Callable[[Any], float | None]
 
 NO_TARGET = "no target"
 AUGMENT_ORDER = ("none", "double", "jitter", "inter", "edm", "edm-wide")
+MOST_SPELLED = 12
 
 
 @dataclass(frozen=True)
 class Cell:
-    """The runs of one row on one target, under the settings that source validation chose."""
+    """The runs of one row on one target, under the settings that were chosen."""
 
     runs: dict[int, Result]
     """By seed."""
@@ -30,6 +33,8 @@ class Cell:
     candidates: list[Settings]
     compared_on: list[int]
     """The seeds that every candidate has. If there are none, each was judged on its own."""
+    trials: dict[int, "Cell"] = field(default_factory=dict)
+    """Each trial's own choice. `chosen` then holds only what they agree on."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,11 @@ class Row:
 class Comparison:
     protocol: Settings
     rows: list[Row]
+    rule: str = SOURCE_VALIDATION
+
+    @property
+    def has_trials(self) -> bool:
+        return self.protocol.get("split_seed") == PER_TRIAL
 
     @property
     def runs(self) -> list[Result]:
@@ -95,17 +105,21 @@ class Comparison:
         )
 
 
-def compare(results: Iterable[Result], roles: Roles = Roles()) -> list[Comparison]:  # noqa: B008
-    """Nothing here reads a target's score, so none can steer the choice of settings."""
+def compare(
+    results: Iterable[Result],
+    roles: Roles = Roles(),  # noqa: B008
+    rule: str = SOURCE_VALIDATION,
+) -> list[Comparison]:
+    """Settings are chosen by the scores that `rule` gives. Only the oracle's read the target."""
     comparisons = []
-    for protocol, runs in _grouped(_distinct(results), roles, "protocol"):
+    for protocol, runs in _grouped(RULES[rule](_distinct(results)), roles, "protocol"):
         groups = _grouped(runs, roles, "row")
         every = [settings for settings, _ in groups]
         rows = [
-            Row(settings, _variant(settings, every, own[0]), _cells(own, roles))
+            Row(settings, _variant(settings, every, own[0].run), _cells(own, roles))
             for settings, own in groups
         ]
-        comparisons.append(Comparison(protocol, sorted(rows, key=_place)))
+        comparisons.append(Comparison(protocol, sorted(rows, key=_place), rule))
     return comparisons
 
 
@@ -123,22 +137,44 @@ def varying(alternatives: Sequence[Settings]) -> list[str]:
 
 
 def spell(settings: Settings) -> list[str]:
-    return [f"{name}={value}" for name, value in settings.items()]
+    def brief(value: Any) -> Any:
+        is_long = isinstance(value, list | tuple) and len(value) > MOST_SPELLED
+        return f"[{some([*map(str, value)], 3)}]" if is_long else value
+
+    return [f"{name}={brief(value)}" for name, value in settings.items()]
 
 
-def _cells(runs: Sequence[Result], roles: Roles) -> dict[str, Cell]:
+def _cells(runs: Sequence[Candidate], roles: Roles) -> dict[str, Cell]:
     # Each target selects for itself, since the other targets' runs validate on its images.
-    targets = sorted(set(map(target_of, runs)))
-    return {t: _select([run for run in runs if target_of(run) == t], roles) for t in targets}
+    select = _select if runs[0].run.config.get("trial") is None else _select_in_each_trial
+    return {target: select(own, roles) for target, own in _by(target_of, runs).items()}
 
 
-def _select(runs: Sequence[Result], roles: Roles) -> Cell:
+def _select(runs: Sequence[Candidate], roles: Roles) -> Cell:
     groups = _grouped(runs, roles, "candidate")
-    by_seed = [{run.config["seed"]: run for run in own} for _, own in groups]
+    by_seed = [{each.run.config["seed"]: each for each in own} for _, own in groups]
     shared = sorted(set.intersection(*map(set, by_seed)))
-    scores = [fmean(own[seed].val_accuracy for seed in shared or own) for own in by_seed]
+    scores = [fmean(own[seed].score for seed in shared or own) for own in by_seed]
     best = scores.index(max(scores))
-    return Cell(by_seed[best], groups[best][0], [settings for settings, _ in groups], shared)
+    winners = {seed: each.run for seed, each in by_seed[best].items()}
+    return Cell(winners, groups[best][0], [settings for settings, _ in groups], shared)
+
+
+def _select_in_each_trial(runs: Sequence[Candidate], roles: Roles) -> Cell:
+    """The spread over trials then includes the luck of the search."""
+    by_trial = _by(lambda run: run.config["trial"], runs)
+    trials = {trial: _select(own, roles) for trial, own in by_trial.items()}
+    chosen = [cell.chosen for cell in trials.values()]
+    agreed = {name: value for name, value in chosen[0].items() if name not in varying(chosen)}
+    candidates = [settings for cell in trials.values() for settings in cell.candidates]
+    return Cell({t: cell.runs[t] for t, cell in trials.items()}, agreed, candidates, [], trials)
+
+
+def _by(key: Callable[[Result], Any], runs: Iterable[Candidate]) -> dict[Any, list[Candidate]]:
+    groups = defaultdict(list)
+    for each in runs:
+        groups[key(each.run)].append(each)
+    return dict(sorted(groups.items()))
 
 
 def _variant(settings: Settings, every: Sequence[Settings], example: Result) -> Settings:
@@ -153,12 +189,12 @@ def _place(row: Row) -> tuple[bool, str, int, str]:
 
 
 def _grouped(
-    runs: Iterable[Result], roles: Roles, role: Any
-) -> list[tuple[Settings, list[Result]]]:
-    groups: dict[str, tuple[Settings, list[Result]]] = {}
-    for run in runs:
-        settings = roles.part(settings_of(run), role)
-        groups.setdefault(_key(settings), (settings, []))[1].append(run)
+    runs: Iterable[Candidate], roles: Roles, role: Any
+) -> list[tuple[Settings, list[Candidate]]]:
+    groups: dict[str, tuple[Settings, list[Candidate]]] = {}
+    for each in runs:
+        settings = roles.part(settings_of(each.run), role)
+        groups.setdefault(_key(settings), (settings, []))[1].append(each)
     return [groups[key] for key in sorted(groups)]
 
 

@@ -1,5 +1,7 @@
 """The settings that make a difference to a run, so that equal runs are known to be equal."""
 
+import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import Any
@@ -10,6 +12,8 @@ from edm_train.methods import METHODS
 
 EDM_SETTINGS = ("eta", "alpha_extra", "alpha_inter", "edm_momentum")
 PRESET_INPUTS = ("data", "preset", "setting", "benchmark")
+LONGEST_NAME = 255
+"""Bytes, on most file systems."""
 
 
 def unused_settings(config: Mapping[str, Any]) -> set[str]:
@@ -49,6 +53,14 @@ def dotted(method: str, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def data_name(config: Mapping[str, Any]) -> str:
     return config["benchmark"] or file_name(config["data"])
+
+
+def folder_part(text: str) -> str:
+    """A name that a file system takes, even for a run that holds out hundreds of domains."""
+    name = re.sub(r"[^\w+-]", "_", text)
+    if len(name.encode()) <= LONGEST_NAME:
+        return name
+    return f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def file_name(path: str) -> str:

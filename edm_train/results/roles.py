@@ -1,7 +1,7 @@
 """What a difference in each setting means: another table, another row, or a candidate."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from edm_train.config.settings import EXECUTION_SETTINGS, Config
@@ -20,9 +20,11 @@ ALWAYS_PROTOCOL = (
     *("split", "split_seed", "val_fraction"),
     *("sources", "holdout_domains", "max_sources", "max_images", "frozen", "from_run"),
 )
+UNSELECTABLE = (*ALWAYS_PROTOCOL, "seed", "target", "trial", "searched")
 # The data's fingerprint and `crops_from` record all that the last two can change.
 IGNORED = EXECUTION_SETTINGS | {"seed", "target", "method_settings", "skip_unreadable", "cache_gb"}
 DEFAULTS = Config(data="any").model_dump(mode="json")
+PER_TRIAL = "one for each trial"
 DEPENDENT_SETTINGS = {"steps": "eval_every", "backbone": "weights", "optimizer": "nesterov"}
 
 
@@ -32,6 +34,10 @@ def settings_of(result: Result) -> Settings:
     ignored = IGNORED | unused_settings(config)
     settings = {name: value for name, value in config.items() if name not in ignored}
     settings |= dotted(config["method"], config["method_settings"])
+    if settings.pop("trial") is not None:  # It stands in for the seed, and fixes the split.
+        settings["split_seed"] = PER_TRIAL
+    if not settings["searched"]:
+        del settings["searched"]
     weights = f"{file_name(config['weights'])} ({result.weights_fingerprint})"
     return settings | {
         "data": result.data_fingerprint,
@@ -61,14 +67,18 @@ class Roles:
         return "row" if name in ROWS else "candidate" if name in CANDIDATES else "protocol"
 
     def part(self, settings: Settings, role: Role) -> Settings:
-        return {name: value for name, value in settings.items() if self.of(name, value) == role}
+        searched = [name for name in settings.get("searched", ()) if name not in self.rows]
+        roles = replace(self, select=[*self.select, *searched])
+        own = {name: value for name, value in settings.items() if roles.of(name, value) == role}
+        own.pop("searched", None)
+        return own
 
     def check(self, results: Iterable[Result]) -> None:
         known = {name for result in results for name in settings_of(result)}
         for name in (*self.select, *self.rows):
-            if name in (*ALWAYS_PROTOCOL, "seed", "target"):
+            if name in UNSELECTABLE:
                 raise InputError(f"{name} can be neither selected nor made a row. Leave it out.")
             if name not in known:
-                raise unknown("setting of these runs", name, sorted(known - set(ALWAYS_PROTOCOL)))
+                raise unknown("setting of these runs", name, sorted(known - set(UNSELECTABLE)))
             if name in self.select and name in (*self.rows, "method", "augment"):
                 raise InputError(f"{name} makes rows, so it cannot also be in --select.")

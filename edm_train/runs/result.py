@@ -1,6 +1,6 @@
 """What a finished run reports: `result.json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,22 @@ from edm_train.config.settings import FORMAT_VERSION
 from edm_train.errors import InputError
 from edm_train.files import read_json
 from edm_train.inference.scores import Score
+
+
+@dataclass(frozen=True)
+class TargetAccuracy:
+    whole: float
+    validation: float
+    """On a random `val_fraction` of the target, which only the oracle selects on."""
+    test: float
+    """On the rest."""
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    step: int
+    val_accuracy: float
+    targets: dict[str, TargetAccuracy]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +65,8 @@ class Result:
     """Open setting: the share of images of unknown classes that `threshold` rejects."""
     target_labels: int = 0
     """How many target images were labelled and trained on. The scores leave them out."""
+    target_curve: list[CurvePoint] = field(default_factory=list)
+    """Of a trial: every checkpoint's accuracy on the labelled targets."""
 
 
 def read_result(run: str | Path) -> Result:

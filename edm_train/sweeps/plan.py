@@ -2,12 +2,12 @@
 
 import functools
 import hashlib
+import itertools
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
@@ -18,7 +18,7 @@ from edm_train.data.options import ReadOptions
 from edm_train.data.partition import Task
 from edm_train.errors import InputError
 from edm_train.files import read_json, to_json, write_json
-from edm_train.results.effective import data_name, departures, unused_settings
+from edm_train.results.effective import data_name, departures, folder_part, unused_settings
 from edm_train.results.finding import ERROR, PLAN_SUFFIX
 from edm_train.runs.folder import RunFolder
 from edm_train.sweeps.sweep_file import Grid, choices, expand
@@ -26,8 +26,8 @@ from edm_train.training.processes import Processes
 from edm_train.training.trainer import prepare_data, resolve
 
 LONGEST_FOLDER_NAME = 255
-EACH = "each"
-"""As a target: hold out every domain in turn."""
+EACH, PAIRS = "each", "pairs"
+"""As targets: hold out every domain in turn, and every two."""
 
 State = Literal["finished", "running", "queued", "failed", "interrupted", "new"]
 
@@ -78,13 +78,22 @@ def _configs(grid: Grid, catalog_of: Callable[[str, ReadOptions], Catalog]) -> I
         named = (field.name for field in fields(ReadOptions) if field.name in grid)
         first = Config(data=data, **{name: choices(grid, name)[0] for name in named})
         domains = catalog_of(first.data, first.read_options).domains
-        each = grid.get("target") in (EACH, [EACH]) and EACH not in domains
-        yield from expand(grid | {"data": data} | ({"target": list(domains)} if each else {}))
+        targets = {"target": [*_targets(grid, domains)]} if "target" in grid else {}
+        yield from expand(grid | {"data": data} | targets)
+
+
+def _targets(grid: Grid, domains: Sequence[str]) -> Iterator[Any]:
+    for target in choices(grid, "target"):
+        if target in domains or target not in (EACH, PAIRS):
+            yield target
+        else:
+            yield from map(list, itertools.combinations(domains, 1 if target == EACH else 2))
 
 
 def _without_unused(config: Config) -> Config:
     unused = unused_settings(config.model_dump())
-    return Config(**config.model_dump(exclude_unset=True, exclude=unused))
+    used = Config(**config.model_dump(exclude_unset=True, exclude=unused))
+    return used.replace(searched=[name for name in config.searched if name not in unused])
 
 
 def _folder_name(config: Config, task: Task) -> Path:
@@ -101,7 +110,7 @@ def _folder_name(config: Config, task: Task) -> Path:
         targets,
         f"{config.method}-{config.augment}-seed{config.seed}-{digest}",
     )
-    return Path(*(re.sub(r"[^\w+-]", "_", part) for part in parts))
+    return Path(*map(folder_part, parts))
 
 
 def _require_same_run(run: PlannedRun, task: Task, catalog: Catalog) -> None:

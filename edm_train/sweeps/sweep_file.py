@@ -11,14 +11,18 @@ from edm_train.config.schema import read_table
 from edm_train.config.settings import Config, configure
 from edm_train.errors import InputError, unknown
 from edm_train.methods.registry import METHODS, find_method, load_plugin
+from edm_train.results.roles import UNSELECTABLE
+from edm_train.sweeps.search import KINDS, Distribution, read_distribution
 
 Grid = dict[str, Any]
 """Settings by name. A method's own have a dot, as in `dann.alpha`."""
 
 # A plain list is one value of these, so it takes a list of lists to vary them.
-LIST_VALUED = ("decay_at", "source_order", "sources", "pixel_range")
+LIST_VALUED = ("decay_at", "source_order", "sources", "pixel_range", "log")
 # Whatever else varies goes between these, so the runs of a comparison follow one another.
-OUTERMOST, INNERMOST = ("seed", "target"), ("method", "augment")
+OUTERMOST, INNERMOST = ("trial", "seed", "target"), ("method", "augment")
+DRAWS = "draws"
+"""How many times the settings that are distributions are drawn."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ def read_sweep_file(path: Path, overrides: Grid) -> SweepFile:
     if not (grids and all(isinstance(table, dict) for table in (slurm, *grids))):
         raise InputError(f"In {path}, write grid and slurm as headings: [[grid]] and [slurm].")
     layered = [_flat(shared) | _flat(grid) | _flat(overrides) for grid in grids]
+    _check_search(layered)
     _check_names(layered)
     # Narrowing the methods from the command line is no reason to edit the file.
     if "method" not in overrides:
@@ -72,12 +77,21 @@ def expand(grid: Grid) -> Iterator[Config]:
     """Every combination, with seeds changing slowest and augmentations fastest."""
     others = [name for name in grid if "." not in name and name not in OUTERMOST + INNERMOST]
     order = [name for name in (*OUTERMOST, *others, "method") if name in grid]
+    grid = grid | {DRAWS: list(range(grid.get(DRAWS, 1)))}
     for shared in _combinations(grid, order):
         method = str(shared.get("method", "erm")).lower()
         own = [name for name in grid if name.startswith(f"{method}.")]
         for inner in _combinations(grid, own + ["augment"] * ("augment" in grid)):
-            table = {name.partition(".")[2]: inner.pop(name) for name in own}
-            yield configure(shared, inner, {method: table})
+            values = _drawn(shared | inner)
+            table = {name.partition(".")[2]: values.pop(name) for name in own}
+            yield configure(values, {method: table})
+
+
+def _drawn(settings: Grid) -> Grid:
+    number, trial = settings.pop(DRAWS, 0), Config(data="any", trial=settings.get("trial")).trial
+    random = {name: own for name, own in settings.items() if isinstance(own, Distribution)}
+    drawn = {name: own.draw(name, trial or 0, number) for name, own in random.items()}
+    return settings | drawn | ({"searched": sorted(drawn)} if drawn else {})
 
 
 def _combinations(grid: Grid, names: Sequence[str]) -> Iterator[Grid]:
@@ -88,7 +102,7 @@ def _combinations(grid: Grid, names: Sequence[str]) -> Iterator[Grid]:
 def _flat(table: Mapping[str, Any]) -> Grid:
     pairs = []
     for name, value in table.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not _is_distribution(name, value):
             pairs += [(f"{name}.{inner}", item) for inner, item in value.items()]
         else:
             pairs.append((name, value))
@@ -98,8 +112,14 @@ def _flat(table: Mapping[str, Any]) -> Grid:
         name = method.lower().replace("_", "-") + dot + setting.replace("-", "_")
         if name in flat:
             raise InputError(f"The setting {name} is given twice. Keep one, with a list of values.")
-        flat[name] = value
+        flat[name] = read_distribution(name, value) if isinstance(value, dict) else value
     return flat
+
+
+def _is_distribution(name: str, table: Mapping[str, Any]) -> bool:
+    """Otherwise the table holds a method's settings."""
+    is_setting = name.replace("-", "_") in Config.model_fields.keys() - {"method_settings"}
+    return is_setting or "." in name or not table.keys().isdisjoint(KINDS)
 
 
 def _check_names(grids: Sequence[Grid]) -> None:
@@ -110,10 +130,23 @@ def _check_names(grids: Sequence[Grid]) -> None:
             method, dot, _ = name.partition(".")
             if dot and method not in METHODS:
                 raise unknown("method or heading", method, [*METHODS, "grid", "slurm"])
-            if not dot and name not in Config.model_fields:
-                raise unknown("setting", name, Config.model_fields)
+            if not dot and name not in (*Config.model_fields, DRAWS):
+                raise unknown("setting", name, [*Config.model_fields, DRAWS])
         if "data" not in grid:
             raise InputError('The sweep names no data. Add a line data = "...", or give --data.')
+
+
+def _check_search(grids: Sequence[Grid]) -> None:
+    for grid in grids:
+        for name, value in grid.items():
+            if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+                raise InputError(f"The list for {name} holds a table. Give it a [[grid]] instead.")
+            if isinstance(value, Distribution) and name in (*UNSELECTABLE, *INNERMOST, "plugin"):
+                raise InputError(f"{name} cannot be drawn at random. Give it a list of values.")
+            if isinstance(value, Distribution) and DRAWS not in grid:
+                raise InputError(f"{name} is drawn at random. Say how often, as in: draws = 20.")
+        if type(draws := grid.get(DRAWS, 1)) is not int or draws < 1:
+            raise InputError(f"draws is {draws!r}. Give a whole number, as in: draws = 20.")
 
 
 def _require_methods_of_settings(grids: Sequence[Grid]) -> None:

@@ -17,7 +17,7 @@ SELECTION_RULES = {
 
 
 def result_of(loop: Loop, data: RunData, hardware: str) -> Result:
-    """Score the selected weights. This is the only place where a run looks at its targets."""
+    """Score the selected weights. Only a trial has looked at its targets before."""
     config, task, selector = loop.config, data.task, loop.selector
     selection = selector.best.selection
     assert selection is not None

@@ -19,6 +19,7 @@ from edm_train.methods import find_method
 from edm_train.models.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.runs.checkpoint import read_description
+from edm_train.training.logs import require_loggers
 from edm_train.training.processes import Processes
 from edm_train.training.step import check_method
 from edm_train.training.warm_start import with_start
@@ -26,6 +27,7 @@ from edm_train.training.warm_start import with_start
 
 def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Config, Task]:
     """The configuration with every name and default spelled out, as the run records it."""
+    require_loggers(config)
     config = with_located_targets(catalog, with_start(config))
     if config.benchmark not in (None, *BENCHMARKS):
         raise unknown("benchmark", str(config.benchmark), BENCHMARKS)

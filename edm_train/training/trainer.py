@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,14 @@ from edm_train.runs.checkpoint import Description
 from edm_train.runs.folder import RunFolder
 from edm_train.runs.result import Result, read_result
 from edm_train.training.domain_lines import domain_lines
+from edm_train.training.logs import open_logs
 from edm_train.training.loop import Callback, Loop
 from edm_train.training.outcome import result_of
 from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes, joined
 from edm_train.training.selection import Diverged, Selector
 from edm_train.training.step import Learner, method_context
+from edm_train.training.target_curve import TargetCurve
 from edm_train.training.warm_start import check_held_out, with_start
 
 
@@ -94,11 +97,18 @@ def _train(
         provenance = {"weights_fingerprint": initial, "versions": _versions(), "hardware": hardware}
         folder.write_config(vars(description) | provenance)
     selector = Selector(learner, data.sources, task.classes)
-    loop = Loop(learner, selector, folder, description, callbacks, sum(map(len, data.test)))
-    loop.run()
-    if processes.leads:
-        write_json(folder.result, result_of(loop, data, hardware))
-        folder.drop_states()
+    curve = TargetCurve(selector, data, folder)
+    curves = [curve] * (config.trial is not None)
+    scored = sum(map(len, data.test)) * (1 + len(curves) * (config.steps // config.eval_every))
+    with open_logs(config, folder.path, processes.leads) as logs:
+        loop = Loop(learner, selector, folder, description, [*curves, logs, *callbacks], scored)
+        loop.run()
+        if processes.leads:
+            result = result_of(loop, data, hardware)
+            result = replace(result, target_curve=curve.points()) if curves else result
+            write_json(folder.result, result)
+            folder.drop_states()
+            logs.finish(result)
 
 
 @contextmanager
