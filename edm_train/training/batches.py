@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from edm_train.augment.basic import apply_changes, draw_boxes, draw_changes
-from edm_train.augment.crops import ResidentImages, host_crops, resized_crops
+from edm_train.augment.crops import ResidentImages, StreamedImages, resized_crops
 from edm_train.config import Config
 from edm_train.data.run_data import Sources
 from edm_train.devices import upload
 from edm_train.methods.batch import Batch
-from edm_train.models.preprocessing import unit_range
 from edm_train.randomness import stream
 from edm_train.training.processes import Processes
 from edm_train.training.sampling import Sampler
@@ -55,10 +54,11 @@ class Batches:
         if resident is None:
             resident = ResidentImages.fit(*held)
         self.resident = ResidentImages(*held) if resident else None
+        self.crops = self.resident or StreamedImages(*held)
         self.use_compiler(compiled)
-        # A GPU works while a thread crops the next batch. On a CPU the two would only compete.
+        # A GPU works while a thread stages the next batch. On a CPU the two would only compete.
         self._worker = None
-        if device.type == "cuda" and not resident:
+        if device.type == "cuda":
             own_gpu = (torch.cuda.current_device(),)
             self._worker = ThreadPoolExecutor(1, "crops", torch.cuda.set_device, own_gpu)
         self._ahead: dict[tuple[int, int, int], Future[Order]] = {}
@@ -68,8 +68,7 @@ class Batches:
             return torch.compile(function, dynamic=False) if compiled else function
 
         self._finish = prepared(self._change_and_normalise)
-        if self.resident:
-            self.resident.crop = prepared(resized_crops)
+        self.crops.crop = prepared(resized_crops)
 
     def batch(self, step: int, draw: int = 0, version: int = 0) -> Batch:
         """A step's `draw`-th batch. Each `version` has the same images, augmented afresh."""
@@ -84,29 +83,23 @@ class Batches:
     def _order(self, step: int, draw: int, version: int) -> Order:
         config, store, own = self.config, self.sources.store, self.sampler.own
         rows, labels = self.sampler.draw(step, draw)
-        boxes = changes = pixels = None
+        boxes = changes = None
         if config.basic_augment:
             rng = stream(config.seed, "augmentation", step, draw, version)
             boxes = draw_boxes(store.shapes[rows], config.crop_area, rng)[own]
             changes = draw_changes(len(rows), config, rng)[own]
         rows, labels = rows[own], labels[own]
-        if not self.resident:
-            pixels = torch.as_tensor(
-                store.views(rows) if boxes is None else host_crops(store, rows, boxes)
-            )
-            pixels = pixels.pin_memory() if self._worker else pixels
+        pixels = self.crops.stage(rows, boxes)
+        if self._worker and pixels is not None:
+            pixels = pixels.pin_memory()
         return Order(rows, labels, boxes, changes, pixels)
 
     def _images(self, order: Order) -> Tensor:
-        if self.resident:
-            images = self.resident.images(order.rows, order.boxes)
-        else:
-            assert order.pixels is not None
-            images = unit_range(upload(order.pixels, self.device))
+        images = self.crops.images(order.rows, order.boxes, order.pixels)
         if order.changes is None:
             return self._finish(images, None)
         changes = upload(order.changes, self.device)
-        if self.device.type == "cuda":
+        if self.device.type != "cpu":
             return self._finish(images, changes)
         size = max(CACHED_PIXELS // self.config.image_size**2, 1)
         return torch.cat(list(map(self._finish, images.split(size), changes.split(size))))

@@ -4,11 +4,16 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 
 import torch
 from torch import Tensor, distributed
 
 from edm_train.console import stderr
+
+LONGEST_WAIT = timedelta(days=7)
+"""The others wait while the leader scores, which can outlast NCCL's ten minutes. Nothing is lost
+by waiting long: torchrun stops them all as soon as one fails."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ def joined(device: torch.device) -> Iterator[tuple[Processes, torch.device]]:
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=LONGEST_WAIT)
     stderr.quiet = not is_leader()
     try:
         yield Processes(distributed.get_rank(), distributed.get_world_size()), device

@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from edm_train.augment.basic import draw_boxes
-from edm_train.augment.crops import ResidentImages, host_crops
+from edm_train.augment.crops import ResidentImages, StreamedImages, host_crops
 from edm_train.data.discover import open_catalog
 from edm_train.data.store import ImageStore
 from edm_train.models.preprocessing import Preprocessing, unit_range
@@ -20,7 +20,8 @@ def ragged(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ragged") / "domain" / "class"
     folder.mkdir(parents=True)
     rng = np.random.default_rng(0)
-    for index, shape in enumerate([(40, 40), (25, 90), (120, 31), (9, 12), (1, 1), (3, 200)]):
+    shapes = (40, 40), (25, 90), (120, 31), (9, 12), (1, 1), (3, 200), (150, 170)
+    for index, shape in enumerate(shapes):
         Image.fromarray(rng.integers(256, size=(*shape, 3), dtype=np.uint8)).save(
             folder / f"{index}.png"
         )
@@ -41,8 +42,25 @@ def test_host_and_device_crops_match_pillow(ragged, originals, monkeypatch):
     ]
     expected = unit_range(torch.from_numpy(np.stack(pillow)))
     resident = ResidentImages(store, np.arange(len(ragged))[::-1], True, CPU)
-    for ours in (unit_range(host_crops(store, rows, boxes)), resident.images(rows, boxes)):
+    streamed = StreamedImages(store, rows, True, CPU)
+    streamed.batched = True
+    for ours in (
+        unit_range(host_crops(store, rows, boxes)),
+        resident.images(rows, boxes),
+        *(way.images(rows, boxes, way.stage(rows, boxes)) for way in (resident, streamed)),
+    ):
         torch.testing.assert_close(ours, expected, rtol=0, atol=2 * ONE_GREY_LEVEL)
+
+
+def test_one_large_original_alone_stays_on_the_host(ragged, monkeypatch):
+    store, rows = ImageStore(ragged, Preprocessing(16), crop_originals=True), np.arange(len(ragged))
+    resident = ResidentImages(store, rows, True, CPU)
+    assert store.shapes[resident.slots < 0].tolist() == [[150, 170]]
+    assert resident.window == 43
+    gpu = torch.device("cuda")
+    for free, some, fits in (10**9, rows, True), (10**4, rows, False), (10**9, rows[-1:], False):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device, free=free: (free, free))
+        assert ResidentImages.fit(store, some, True, gpu) == fits
 
 
 @pytest.mark.parametrize("basic_augment", [True, False])
