@@ -188,7 +188,9 @@ class Config(Settings):
     """Use torch.compile where the method allows. auto is on for a GPU."""
     save_interval: NonNegativeFloat = 30.0
     """The least number of seconds between resumable checkpoints, which follow evaluations."""
-    log: Annotated[tuple[Literal["tensorboard", "wandb"], ...], BeforeValidator(_one_or_several)] = ()
+    log: Annotated[
+        tuple[Literal["tensorboard", "wandb"], ...], BeforeValidator(_one_or_several)
+    ] = ()
     """Also send the curves and scores to TensorBoard, or to Weights & Biases."""
 
     @model_validator(mode="after")

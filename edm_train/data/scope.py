@@ -51,7 +51,7 @@ def in_scope(catalog: Catalog, config: Config) -> tuple[Catalog, dict[str, str]]
             catalog = with_folder(catalog, Path(target))
             names[target] = catalog.domains[-1]
     if config.max_images:
-        catalog = sampled(catalog, config.max_images, config.split_seed)
+        catalog = sampled(catalog, config.max_images, config.sample_seed)
     return catalog, names
 
 

@@ -51,7 +51,9 @@ def read_distribution(name: str, table: Mapping[str, Any]) -> Distribution:
         numbers = "whole numbers" if kind.startswith("int_") else "numbers"
         raise InputError(f"In {name}, {kind} takes two {numbers}, the lower first, not {values}.")
     elif "log" in kind and values[0] <= 0:
-        raise InputError(f"In {name}, {kind} takes positive values themselves, not their exponents.")
+        raise InputError(
+            f"In {name}, {kind} takes positive values themselves, not their exponents."
+        )
     return Distribution(kind, values, default)
 
 

@@ -51,7 +51,9 @@ def joined(device: torch.device) -> Iterator[tuple[Processes, torch.device]]:
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=LONGEST_WAIT)
+    distributed.init_process_group(
+        "nccl" if device.type == "cuda" else "gloo", timeout=LONGEST_WAIT
+    )
     stderr.quiet = not is_leader()
     try:
         yield Processes(distributed.get_rank(), distributed.get_world_size()), device

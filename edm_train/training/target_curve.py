@@ -48,7 +48,9 @@ class TargetCurve:
         logits = part_logits(self.selector.candidate, self.data.store, parts, "Scoring the target")
         self.selector.learner.method.train()
         pairs = zip(parts, logits, strict=True)
-        return CurvePoint(step, val_accuracy, {p.domain: self._accuracy(p, own) for p, own in pairs})
+        return CurvePoint(
+            step, val_accuracy, {p.domain: self._accuracy(p, own) for p, own in pairs}
+        )
 
     def _accuracy(self, part: Part, logits: np.ndarray) -> TargetAccuracy:
         task, right = self.data.task, logits.argmax(axis=1) == part.labels
