@@ -1,6 +1,6 @@
 """From a path or a name to a Catalog, whatever the layout."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from edm_train.data.archive import Zip
 from edm_train.data.assemble import Entry, Found, assemble
 from edm_train.data.benchmarks import DOWNLOADABLE
 from edm_train.data.catalog import Catalog
-from edm_train.data.layouts import lists, manifest
+from edm_train.data.layouts import beside, lists, manifest
 from edm_train.data.layouts.folders import nest, other_files, read_domain
 from edm_train.data.layouts.source import Source
 from edm_train.data.options import ReadOptions
@@ -29,16 +29,17 @@ def _read_parquet(source: Source) -> Found | None:
 
 READERS: tuple[Callable[[Source], Found | None], ...] = (
     manifest.read,
+    beside.read,
     _read_parquet,
     lists.read_selection,
     lists.read,
     lambda source: source.by_folders,
 )
 """Each accepts the data, or declines with None. The first that accepts is used."""
-FILES = (".csv", ".tsv", ".txt", ".tab", ".parquet")
+MOST_PASSED_OVER = 3
 EXPECTED = (
-    "Expected <domain>/<class>/<image> folders or a zip of them, a CSV or TSV manifest with the "
-    "columns path, label and domain, or parquet files."
+    "Expected <domain>/<class>/<image> folders or a zip of them, a CSV, TSV or JSON Lines "
+    "manifest with the columns path, label and domain, or parquet files."
 )
 
 
@@ -74,6 +75,11 @@ def open_images(paths: Sequence[Path], domain: str) -> Catalog:
                 raise InputError(f"{path} holds no images (found {_contents(listing)}).")
             found.entries += [Entry(str(path / e.path), domain, e.label) for e in entries]
             found.problems += [*listing.problems, *other_files(top.walk())]
+            if tables := listing.paths(beside.TABLES):
+                found.problems.append(
+                    f"Did not use the table {some(tables)}: a folder of images is labelled by its "
+                    "subfolders. `fit` and `forecast` take a CSV of path and label as --labels."
+                )
         elif path.exists():
             found.entries.append(Entry(str(path), domain))
         else:
@@ -106,16 +112,32 @@ def _open_path(path: Path, options: ReadOptions) -> Catalog:
     source = _source(path, options)
     location = source.tree.root / source.file
     found = next(found for read in READERS if (found := read(source)))
+    passed_over = [*_passed_over(source)]
+    if options.columns and not found.layout.startswith(("manifest", "parquet")) and passed_over:
+        raise InputError(" ".join(passed_over))
+    if options.columns and not source.paths(manifest.FILES + beside.TABLES):
+        raise InputError(f"{location} holds no table with the column {options.columns[0]}.")
     if not found.entries and source.file:
         raise InputError(f"Found no images in {location}. {EXPECTED}")
     if not source.file and not any(entry.label for entry in found.entries):
         raise InputError(
             f"Found no labelled images in {location}, which holds {_contents(source.listing)}. "
-            f"{EXPECTED}"
+            + (" ".join(passed_over) or EXPECTED)
         )
+    found.problems[:0] = passed_over
     catalog = assemble(found, found.reader or source.tree, str(location))
     # Other columns give the same files in another order.
-    return catalog if options == ReadOptions() else replace(catalog, scope=(repr(options),))
+    is_usual = replace(options, folders_first=False) == ReadOptions()
+    return catalog if is_usual else replace(catalog, scope=(repr(options),))
+
+
+def _passed_over(source: Source) -> Iterator[str]:
+    paths = [*source.passed_over]
+    for path in paths[:MOST_PASSED_OVER]:
+        reason = source.passed_over[path].replace(str(source.tree.root / path), "It", 1)
+        yield f"Did not use the table {path}. {reason.replace('It, line', 'Its line')}"
+    if others := paths[MOST_PASSED_OVER:]:
+        yield f"Nor did it use {some(others)}."
 
 
 def _source(path: Path, options: ReadOptions) -> Source:
@@ -125,11 +147,9 @@ def _source(path: Path, options: ReadOptions) -> Source:
     folder, suffix = path.parent.resolve(), path.suffix.lower()
     if suffix == ".zip":
         return Source(Zip(folder / path.name), options)
-    if suffix in FILES:
+    if suffix in manifest.FILES:
         return Source(Folder(folder), options, path.name)
-    remedy = (
-        "Save it as CSV" if suffix in (".xlsx", ".xls", ".ods") else "Unpack it if it is packed"
-    )
+    remedy = "Save it as CSV" if suffix in beside.WORKBOOKS else "Unpack it if it is packed"
     raise InputError(f"Cannot read data from {path}. {EXPECTED} {remedy}.")
 
 

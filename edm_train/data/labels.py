@@ -10,7 +10,7 @@ from pathlib import Path
 
 from edm_train.console import warn
 from edm_train.data.spelling import counted, plain, some
-from edm_train.data.table import NO_VALUE, as_name, read_table
+from edm_train.data.table import NO_VALUE, as_name, read_table, without_zeros
 from edm_train.errors import InputError, unknown
 from edm_train.text import FORMULA_STARTS, read_text
 
@@ -55,17 +55,13 @@ def read_labels(path: str | Path, names: Sequence[str], classes: Sequence[str]) 
 def _class_index(cell: str, classes: Sequence[str]) -> int | None:
     """None for a cell that holds no label."""
     # A spreadsheet saves the class 007 as 7.
-    for spelling in (str, plain, lambda name: _without_zeros(as_name(name))):
+    for spelling in (str, plain, lambda name: without_zeros(as_name(name))):
         matches = [index for index, name in enumerate(classes) if spelling(name) == spelling(cell)]
         if len(matches) == 1:
             return matches[0]
     if cell.lower() in NO_VALUE:
         return None
     raise unknown("class", cell, classes)
-
-
-def _without_zeros(name: str) -> str:
-    return (name.lstrip("0") or "0") if name.isdecimal() else name
 
 
 def _unescaped(cell: str) -> str:

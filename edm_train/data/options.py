@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+FOLDER, NO_DOMAIN = "folder", "none"
+"""In place of a column's name."""
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -11,3 +14,15 @@ class ReadOptions:
     path_column: str | None = None
     label_column: str | None = None
     domain_column: str | None = None
+    folders_first: bool = False
+    """For runs of format 1, which read a table only where the folders gave no domains."""
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that the user named."""
+        named = self.path_column, self.label_column, self.domain_column
+        return [name for name in named if name and name not in (FOLDER, NO_DOMAIN)]
+
+    @property
+    def ignores_tables(self) -> bool:
+        return self.label_column == FOLDER and bool(self.domain_column) and not self.columns

@@ -1,30 +1,76 @@
-"""The named columns of a CSV or TSV table, as people and spreadsheets save it."""
+"""The rows of a CSV, TSV or JSON Lines table, as people and programs save it."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edm_train.console import track
-from edm_train.data.spelling import plain
+from edm_train.data.spelling import plain, some
 from edm_train.errors import InputError
 
 SEPARATORS = ",\t;|"
 HEADER_WITHIN_LINES = 50
 END = "\0"  # Read after the last line, where only an open quote can swallow it.
-# The first name of each that the table has is used.
-COLUMNS = {
+USUAL_COLUMNS = {
     "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
-    "domain": ("domain",),
     "label": ("label", "class", "classname", "category"),
+    "domain": ("domain",),
     "split": ("split",),
 }
+OTHER_COLUMNS = {
+    "path": ("img", "imgpath", "imgfilename", "imagename", "imagefile", "imageid", "idcode", "id"),
+    "label": ("labels", "y", "target", "classid"),
+}
+COLUMNS = {role: (*names, *OTHER_COLUMNS.get(role, ())) for role, names in USUAL_COLUMNS.items()}
+"""The first name of each that a table has is used."""
 NO_VALUE = {"", "-", "?", "-1", "na", "n/a", "#n/a", "nan", "null", "none"}
 AS_FLOAT = re.compile(r"-?\d{1,9}\.0+|-?\d{1,9},00?|-?\d\.\d+[eE]\+0\d")
 SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
+
+Row = tuple[int, list[str]]
+"""A line number, and a cell for each column."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    columns: Sequence[str]
+    rows: Callable[[], Iterator[Row]]
+    unit: str = "line"
+
+    def find(self, *names: str) -> int | None:
+        """The place of the first of these columns that it has, in any spelling."""
+        for name in names:
+            exact = [at for at, own in enumerate(self.columns) if own == name]
+            alike = [at for at, own in enumerate(self.columns) if plain(own) == plain(name)]
+            if len(alike) > 1 and (len(exact) != 1 or any(name in c for c in COLUMNS.values())):
+                raise InputError(f"{self.name} has two columns named {name}. Rename or remove one.")
+            if alike:
+                return (exact or alike)[0]
+        return None
+
+    def values(self, places: Sequence[int | None]) -> Iterator[Row]:
+        """Each row's cells in those columns, which are checked. A missing column gives ""."""
+        for number, cells in self.rows():
+            values = ["" if at is None else cells[at] for at in places]
+            if "\n" in "".join(values):
+                fault = "a value that runs over several lines. Close its quote"
+            elif error := next(filter(None, map(SPREADSHEET_ERROR.match, values)), None):
+                fault = f"the spreadsheet error {error[0]} in place of a name. Correct its formula"
+            else:
+                yield number, values
+                continue
+            raise InputError(f"{self.name}, {self.unit} {number}, has {fault}.")
+
+    @property
+    def listed(self) -> str:
+        return some([column for column in self.columns if column], 30) or "none"
 
 
 class Header(NamedTuple):
@@ -33,50 +79,78 @@ class Header(NamedTuple):
     cells: list[str]
 
 
-def read_table(
-    text: str, name: str, required: Sequence[str], optional: Sequence[str] = ()
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line number, and its values in those of COLUMNS that are asked for."""
-    header = find_header(text, name, required)
-    positions = [_position(header, column, name) for column in (*required, *optional)]
-    width = len(header.cells)
-    for number, cells in _rows(text, header, name):
-        cells += [""] * (width - len(cells))
-        values = ["" if at is None else cells[at] for at in positions]
-        if all(plain(v) in COLUMNS[c] for c, v in zip(required, values, strict=False)):
-            continue  # The header again, where files were joined.
-        if any(cells[width:]):
-            fault = f"more cells than the header. Quote values that hold {header.separator!r}"
-        elif "\n" in "".join(values):
-            fault = "a value that runs over several lines. Close its quote"
-        elif error := next(filter(None, map(SPREADSHEET_ERROR.match, values)), None):
-            fault = f"the spreadsheet error {error[0]} in place of a name. Correct its formula"
-        else:
-            yield number, values
-            continue
-        raise InputError(f"{name}, line {number}, has {fault}.")
+def read_table(text: str, name: str, roles: Sequence[str]) -> Iterator[Row]:
+    """Each row's values in those of COLUMNS that are asked for."""
+    sheet = csv_sheet(text, name)
+    places = [sheet.find(*COLUMNS[role]) for role in roles]
+    if lacking := [role for role, at in zip(roles, places, strict=True) if at is None]:
+        raise InputError(
+            f"{name} has no column named {' or '.join(lacking)}. It must start with a header such "
+            f"as {','.join(roles)}; its columns are {sheet.listed}."
+        )
+    return sheet.values(places)
 
 
-def find_header(text: str, name: str, required: Sequence[str]) -> Header:
-    lines = list(islice(io.StringIO(text[:100_000]), HEADER_WITHIN_LINES))
+def csv_sheet(text: str, name: str, expected: Collection[str] = ()) -> Sheet:
+    """The header is the early line that names the most of COLUMNS and of `expected`."""
+    wanted = [*COLUMNS.values(), *((plain(column),) for column in expected)]
     candidates = [
-        Header(index, separator, list(map(plain, cells)))
-        for index, line in enumerate(lines)
+        Header(index, separator, [cell.strip() for cell in cells])
+        for index, line in enumerate(islice(io.StringIO(text[:100_000]), HEADER_WITHIN_LINES))
         for separator in SEPARATORS
         for cells in csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True)
     ]
 
-    def lacking(header: Header) -> list[str]:
-        return [column for column in required if not set(COLUMNS[column]) & set(header.cells)]
+    def merit(header: Header) -> tuple[int, int]:
+        cells = set(map(plain, header.cells))
+        return sum(not cells.isdisjoint(names) for names in wanted), min(len(cells - {""}), 2)
 
-    header = min(candidates, key=lambda header: len(lacking(header)), default=Header(0, ",", []))
-    if lacking(header):
-        found = lines[header.line].strip()[:200] if lines else ""
-        raise InputError(
-            f"{name} has no column named {' or '.join(lacking(header))}. It must start with a "
-            f"header such as {','.join(required)}; found {found!r}."
-        )
-    return header
+    header = max(candidates, key=merit, default=Header(0, ",", []))
+    return Sheet(name, header.cells, partial(_csv_rows, text, header, name))
+
+
+def json_sheet(text: str, name: str) -> Sheet:
+    """One object on each line, or one list of objects."""
+    is_list, records = text.lstrip().startswith("["), []
+    for number, line in [(1, text)] if is_list else enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                records += (
+                    enumerate(json.loads(line), 1) if is_list else [(number, json.loads(line))]
+                )
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{name}, line {number + error.lineno - 1}, is not JSON: {error.msg}. "
+                'Write one object on each line, such as {"file_name": "1.png", "label": "dog"}.'
+            ) from error
+    return record_sheet(records, name)
+
+
+def record_sheet(records: Sequence[tuple[int, Any]], name: str) -> Sheet:
+    for number, record in records:
+        if not isinstance(record, dict):
+            raise InputError(f"{name}, line {number}, is not an object with named columns.")
+    columns = list(dict.fromkeys(key for _, record in records for key in record))
+
+    def rows() -> Iterator[Row]:
+        return ((number, [as_cell(own.get(key)) for key in columns]) for number, own in records)
+
+    return Sheet(name, columns, rows)
+
+
+class SeveralValues(str):
+    """A cell that was a list or an object, and so names no one class or domain."""
+
+
+def as_cell(value: Any) -> str:
+    """A typed value as a CSV file would hold it. A one-hot list stands for its index."""
+    if isinstance(value, list) and len(value) <= 1:
+        return as_cell(value[0]) if value else ""
+    if isinstance(value, list) and value.count(1) == 1 and value.count(0) == len(value) - 1:
+        return str(value.index(1))
+    if isinstance(value, list | dict):
+        return SeveralValues(value)
+    return "" if value is None else str(value).strip()
 
 
 @lru_cache(maxsize=4096)
@@ -87,18 +161,17 @@ def as_name(cell: str) -> str:
     return cell
 
 
-def _position(header: Header, column: str, name: str) -> int | None:
-    cell = next((spelling for spelling in COLUMNS[column] if spelling in header.cells), None)
-    if cell and header.cells.count(cell) > 1:
-        raise InputError(f"{name} has two columns named {cell}. Rename or remove one.")
-    return header.cells.index(cell) if cell else None
+def without_zeros(name: str) -> str:
+    """What a spreadsheet leaves of 007."""
+    return (name.lstrip("0") or "0") if name.isdecimal() else name
 
 
-def _rows(text: str, header: Header, name: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that holds data, with its line number."""
+def _csv_rows(text: str, header: Header, name: str) -> Iterator[Row]:
+    """Each row that holds data."""
     lines = chain(islice(io.StringIO(text), header.line + 1, None), [END])
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
-    number = header.line + 2
+    number, width = header.line + 2, len(header.cells)
+    titles = [cell.casefold() for cell in header.cells]
     try:
         for row in track(reader, f"Reading {name}", None):
             if row == [END]:
@@ -106,9 +179,16 @@ def _rows(text: str, header: Header, name: str) -> Iterator[tuple[int, list[str]
             if row and row[-1].endswith(END):
                 raise csv.Error("the row runs to the end of the file")
             cells = [cell.strip() for cell in row]
-            is_comment = len(cells) < len(header.cells) and "".join(cells).startswith("#")
-            if any(cells) and not is_comment:
-                yield number, cells
+            if any(cells[width:]):
+                raise InputError(
+                    f"{name}, line {number}, has more cells than the header. "
+                    f"Quote values that hold {header.separator!r}."
+                )
+            is_comment = len(cells) < width and "".join(cells).startswith("#")
+            # Where files were joined, the header comes again.
+            is_header = [cell.lstrip("\ufeff# ").casefold() for cell in cells] == titles
+            if any(cells) and not is_comment and not is_header:
+                yield number, cells + [""] * (width - len(cells))
             number = header.line + 2 + reader.line_num
     except csv.Error as error:
         raise InputError(f"{name}, line {number}: {error}. Is a quote left open?") from error

@@ -1,7 +1,7 @@
 """A trained network with all that is needed to use it: `best.safetensors`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from edm_train.config import Config
+from edm_train.config.settings import FORMAT_VERSION
 from edm_train.console import warn
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
@@ -59,11 +60,13 @@ class Checkpoint(Description):
     """In evaluation mode."""
     finished: bool = True
     """False if the run stopped early or is still going: these are its best weights so far."""
+    format_version: int = FORMAT_VERSION
 
     def open_catalog(self, data: str | Path | None = None) -> Catalog:
         """The data that the run remembers, or `data` if that has moved."""
+        options = replace(self.config.read_options, folders_first=self.format_version == 1)
         try:
-            catalog = open_catalog(data or self.config.data, self.config.read_options)
+            catalog = open_catalog(data or self.config.data, options)
         except InputError as error:
             if data:
                 raise
@@ -119,7 +122,12 @@ def load_checkpoint(path: str | Path, device: str = "auto") -> Checkpoint:
             f"{selection.step:,} of {description.config.steps:,}. Its `fit` command resumes it."
         )
     return Checkpoint(
-        **vars(description), path=path, selection=selection, network=network, finished=finished
+        **vars(description),
+        path=path,
+        selection=selection,
+        network=network,
+        finished=finished,
+        format_version=metadata["format_version"],
     )
 
 

@@ -75,7 +75,8 @@ def test_strays_are_left_out_and_named(tmp_path):
     assert contents(catalog) == expected()
     named = ["preview.png", "art/loose.png", "art/cat/notes.doc", "photo/horse", "art/again"]
     assert all(mentions(catalog.problems, name) for name in named)
-    assert len(catalog.problems) == len(named)
+    assert mentions(catalog.problems, "Did not use the table index.csv")
+    assert len(catalog.problems) == len(named) + 1
 
 
 def test_folders_beside_a_wrapper_or_a_split_are_left_out(tmp_path):

@@ -137,7 +137,10 @@ def test_repeated_rows_count_once_and_a_missing_image_fails_when_read(tmp_path):
     ("manifest", "message"),
     [
         ("", "no column named path or label or domain"),
-        ("path;label\na.png;x", "no column named domain.*found 'path;label'"),
+        (
+            "path;label\na.png;x",
+            "no column named domain. Its columns are path, label. Give --domain-col",
+        ),
         ("path,label,Label,domain\na.png,x,y,d", "two columns named label"),
         (HEADER, "no rows"),
         (f"{HEADER}a.png,x,d\n\nb.png,x,y,d", "line 4, has more cells"),
