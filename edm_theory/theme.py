@@ -49,6 +49,7 @@ class Look:
 
 LOOKS = {
     "edm": Look(BLUE, "o", "-"),
+    "real": Look(BLUE, "o", "-"),
     "inter": Look(ORANGE, "s", "--"),
     "edm-wide": Look(GREEN, "^", "-."),
     "jitter": Look(PINK, "v", "-"),
@@ -100,9 +101,12 @@ def panels(count: int = 1) -> tuple[Figure, list[Axes]]:
 
 
 def count_axis(axes: Axes, counts: Sequence[int], label: str) -> None:
-    """A logarithmic x axis, with a tick at each count."""
+    """A logarithmic x axis, with a tick at each count, and a number wherever there is room."""
     axes.set_xscale("log")
-    axes.set_xticks(counts, [str(count) for count in counts])
+    room, named = (max(counts) / min(counts)) ** 0.075, [max(counts)]
+    for count in sorted(counts, reverse=True):
+        named += [count] * (count * room <= named[-1])
+    axes.set_xticks(counts, [str(count) * (count in named) for count in counts])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel(label)
 

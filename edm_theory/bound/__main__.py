@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edm_theory.bound.estimate import bound
 from edm_theory.bound.figure import bound_figure
-from edm_theory.bound.words import bound_tables, certificate_tables
+from edm_theory.bound.words import bound_tables, certificate_tables, new_domain_table
 from edm_theory.flags import Source, check_destination, show, store
 from edm_train.augment.styles import Mode
 from edm_train.commands.dispatch import run
@@ -25,11 +25,13 @@ def command(
     out: Path | None = None,
     json: bool = False,
 ) -> None:
-    """The paper's Theorem 1, as printed and as proved, and two certificates that do hold.
+    """The paper's Theorem 1, as printed and as proved, and certificates that do hold.
+
+    With many labelled targets, it also bounds the error in one more domain like them.
 
     Args:
         delta: The chance that a bound is allowed to fail.
-        epsilon: The share of styles that the tail certificate may miss.
+        epsilon: The share of styles, or of new domains, that a tail certificate may miss.
         compared: How many checkpoints you compared on the validation images, if more than this
             run's own evaluations.
         curve: Whose styles the certificates cover and the what-if counts.
@@ -55,7 +57,8 @@ def command(
         eta=eta,
         seed=seed,
     )
-    tables = bound_tables(result)
+    tables = [new_domain_table(result.new_domain)] if result.new_domain else []
+    tables += bound_tables(result)
     if result.certificate:
         tables += certificate_tables(result.certificate, result.tail_certificate, result)
     show(result, tables, json, subject.caveats)

@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edm_theory.bound.certificates import certificates
+from edm_theory.bound.new_domain import new_domain
 from edm_theory.lipschitz.estimate import largest_g
 from edm_theory.maths.certificates import Certificate, TailCertificate, styles_needed
 from edm_theory.maths.curves import doublings
 from edm_theory.maths.heads import losses, mean_loss
 from edm_theory.maths.lipschitz import loss_constant
+from edm_theory.maths.new_domain import NewDomain
 from edm_theory.maths.sample_radius import Reach, Repeat
 from edm_theory.maths.theorem import Inputs, Terms, Version, theorem_1
 from edm_theory.maths.threads import threaded
 from edm_theory.maths.transport import w1
 from edm_theory.radius.draws import Draws, labelled_rows, require_two_sources
 from edm_theory.radius.estimate import named
+from edm_theory.targets import chosen_target
 from edm_train.features.errors import UnavailableError
 from edm_train.features.subject import Curve, Subject
 
@@ -39,6 +42,8 @@ class Bound:
     floor: float
     left_out: dict[str, str]
     """Why each part that is missing could not be computed."""
+    new_domain: NewDomain | None = None
+    """With several labelled targets: a guarantee for one more."""
 
 
 def bound(
@@ -61,7 +66,7 @@ def bound(
     """
     styles_needed(delta, epsilon)
     require_two_sources(subject)
-    target, head = subject.pick_target(target), subject.linear_head()
+    target, head = chosen_target(subject, target), subject.linear_head()
     for source in subject.sources:
         subject.labels(subject.training(source))
     name = curve if isinstance(curve, str) else getattr(curve, "__name__", "yours")
@@ -102,6 +107,11 @@ def bound(
         left_out |= certified.left_out
     except UnavailableError as error:
         left_out["certificate"] = str(error)
+    fresh = None
+    try:
+        fresh = new_domain(subject, delta=delta, epsilon=epsilon) if subject.targets[1:] else None
+    except UnavailableError as error:
+        left_out["new_domain"] = str(error)
     return Bound(
         target=target,
         sources=subject.sources,
@@ -113,6 +123,7 @@ def bound(
         r=printed.inputs.r,
         floor=floor,
         left_out=left_out,
+        new_domain=fresh,
     )
 
 

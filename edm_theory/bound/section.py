@@ -5,9 +5,19 @@ from functools import partial
 from edm_theory.bound.certificates import Certificates, certificates
 from edm_theory.bound.estimate import Bound, bound
 from edm_theory.bound.figure import plot_certificates, plot_terms
-from edm_theory.bound.words import bound_tables, certificate_tables, vacuity, versions
+from edm_theory.bound.new_domain import new_domain
+from edm_theory.bound.words import (
+    bound_tables,
+    certificate_tables,
+    new_domain_sentence,
+    new_domain_table,
+    vacuity,
+    versions,
+)
+from edm_theory.maths.new_domain import NewDomain
 from edm_theory.report.analysis import Analysis
 from edm_theory.report.parts import Part, Request, Section
+from edm_theory.targets import has_many_targets
 
 
 def compute(request: Request) -> Bound:
@@ -55,7 +65,24 @@ def certificates_section(result: Certificates, analysis: Analysis) -> Section:
     )
 
 
+def new_domain_section(result: NewDomain, analysis: Analysis) -> Section:
+    return Section(
+        new_domain_sentence(result),
+        tables=[new_domain_table(result)],
+        method="A betting bound on the mean of the domains' errors, and an order statistic.",
+    )
+
+
 PARTS = [
+    Part(
+        key="new_domain",
+        heading="A guarantee for a new domain",
+        applies=has_many_targets,
+        compute=lambda request: new_domain(request.subject),
+        section=new_domain_section,
+        findings=lambda found, _: [new_domain_sentence(found)],
+        cells=lambda found, _: {"Error in a new domain, at most (certified)": f"{found.bound:.1%}"},
+    ),
     Part(
         key="bound",
         heading="The paper's bound",

@@ -3,8 +3,12 @@
 from edm_theory.bound.estimate import Bound
 from edm_theory.maths.certificates import Certificate, TailCertificate
 from edm_theory.maths.curves import title
+from edm_theory.maths.new_domain import NewDomain
 from edm_theory.maths.theorem import Terms
 from edm_train.tables import Table
+
+MOST_SOURCES, FARTHEST = 6, 3
+"""Of more sources than the first, only the farthest few are listed."""
 
 
 def versions(result: Bound) -> dict[str, Terms]:
@@ -33,7 +37,7 @@ def bound_tables(result: Bound) -> list[Table]:
             "L as printed, G as proved": inputs.constant,
             "L₀": terms.environment_constant,
         }
-        for n, source in enumerate(result.sources):
+        for n, source in listed:
             numbers[f"{source}: images M"] = inputs.sizes[n]
             numbers[f"{source}: risk"] = inputs.risks[n]
             numbers[f"{source}: W1 to the target"] = inputs.distances[n]
@@ -41,12 +45,17 @@ def bound_tables(result: Bound) -> list[Table]:
         return {name: f"{x:,.0f}" if x >= 1000 else f"{x:.4g}" for name, x in numbers.items()}
 
     both, printed = versions(result), result.as_printed
+    listed, summary = [*enumerate(result.sources)], []
+    if len(listed) > MOST_SOURCES:
+        listed = sorted(listed, key=lambda each: -printed.inputs.distances[each[0]])[:FARTHEST]
+        summary = [f"The {FARTHEST} sources farthest from the target are listed; --json has all."]
     columns = [entries(terms) for terms in both.values()]
     missing = {
         "as_proved": "as proved",
         "what_if": "the what-if",
         "certificate": "certificates",
         "tail_certificate": "the tail certificate",
+        "new_domain": "the guarantee for a new domain",
     }
     headline = Table(
         f"Theorem 1 for {result.target}, with N = {printed.n} real sources and "
@@ -56,6 +65,7 @@ def bound_tables(result: Bound) -> list[Table]:
         [
             *(f"{name}, it {vacuity(terms)}" for name, terms in both.items()),
             *(f"Left out, {missing[key]}. {why}" for key, why in result.left_out.items()),
+            *summary,
         ],
     )
     what_ifs = [
@@ -78,6 +88,30 @@ def bound_tables(result: Bound) -> list[Table]:
         if len(terms.what_if) > 1
     ]
     return [headline, *what_ifs]
+
+
+def new_domain_sentence(found: NewDomain) -> str:
+    share = f"{100 * (1 - found.epsilon):.4g}%"
+    tail = (
+        f"A bound for {share} of new domains needs {found.domains_needed} held-out ones: "
+        f"{found.domains_needed - found.domains} more."
+        if found.tail_bound is None
+        else f"{share} of new domains will show at most {found.tail_bound:.1%}."
+    )
+    return (
+        f"In a new domain like the {found.domains:,} held-out ones, the expected error is at most "
+        f"{found.bound:.1%}; they average {found.measured:.1%}. {tail}"
+    )
+
+
+def new_domain_table(found: NewDomain) -> Table:
+    return Table(
+        f"{new_domain_sentence(found)} Each bound is {found.kind}, with probability "
+        f"{1 - found.delta:g}.",
+        ["Worst held-out domains", "Error"],
+        [[name, f"{error:.1%}"] for name, error in found.worst.items()],
+        [f"Assumed: {found.assumption[0].lower()}{found.assumption[1:]}"],
+    )
 
 
 def certificate_tables(

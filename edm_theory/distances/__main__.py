@@ -15,7 +15,7 @@ from edm_train.commands.dispatch import run
 def command(
     source: Source,
     space: Space = "features",
-    estimator: Estimator = "exact",
+    estimator: Estimator | None = None,
     class_conditional: bool = False,
     max_samples: int = MAX_SAMPLES,
     repeats: int | None = None,
@@ -28,7 +28,8 @@ def command(
 
     Args:
         space: What a domain is: its colour statistics, its features, or heads fitted to those.
-        estimator: Exact W1, or one of two stand-ins for large samples.
+        estimator: Exact W1, one of two stand-ins for large samples, or the energy distance, which
+            has no floor. By default, the first and the last.
         class_conditional: Compare class with class, which takes label shift out. Reads labels.
         max_samples: The most rows per domain. Memory grows with its square.
         repeats: How many samples are drawn. By default 5, and 100 in style space.

@@ -20,6 +20,7 @@ from edm_theory.maths.distances import (
     label_shift,
     sampled_matrix,
 )
+from edm_theory.maths.energy import energy_distance
 from edm_theory.maths.heads import HeadFitter
 from edm_theory.maths.transport import Estimator, sinkhorn_divergence, sliced_w1, w1
 from edm_train.console import track, warn
@@ -41,6 +42,7 @@ METRICS = {
     "exact": "exact W1",
     "sliced": "sliced W1 (256 directions; smaller than W1)",
     "sinkhorn": "debiased Sinkhorn divergence",
+    "energy": "energy distance (zero for like domains; half of it is at most W1)",
 }
 
 
@@ -59,7 +61,8 @@ class Distances:
     floor_low: dict[str, float]
     floor_high: dict[str, float]
     in_floors: list[list[float]]
-    """The distance between samples of the floors' size, over the mean of the two floors."""
+    """The distance between samples of the floors' size, over the mean of the two floors. Empty for
+    the energy distance, whose floors are zero."""
     samples: dict[str, int]
     floor_samples: dict[str, int]
     sampling: str
@@ -70,25 +73,36 @@ class Distances:
     """Why each domain that is not in the matrix was left out."""
     small_targets_in_floors: dict[str, dict[str, float]] = field(default_factory=dict)
     """From each target that was set aside to the matrix's domains, at that target's own size."""
+    energy: "Distances | None" = None
+    """The same by the energy distance, when both were asked for."""
 
 
 def distances(
     subject: Subject,
     *,
     space: Space = "features",
-    estimator: Estimator = "exact",
+    estimator: Estimator | None = None,
     class_conditional: bool = False,
     max_samples: int = MAX_SAMPLES,
     repeats: int | None = None,
     seed: int = 0,
 ) -> Distances:
-    """The matrix of distances, with floors. The arguments are `edm-theory distances`' flags."""
+    """The matrix of distances, with floors. The arguments are `edm-theory distances`' flags.
+
+    Without `estimator` it is by exact W1, and in feature space `energy` holds a second matrix.
+    """
+    adds_energy, estimator = estimator is None and space == "features", estimator or "exact"
     check_choices(space, estimator, class_conditional)
     rows, set_aside = choose_domains(subject, space, class_conditional)
     options = space, estimator, class_conditional, max_samples, repeats, seed
     result = replace(between(subject, rows, *options), set_aside=set_aside)
     for reason in set_aside_sentences(result):
         warn(f"Set aside in {SPACES[space]}. {reason}")
+    if estimator == "energy":
+        return result
+    if adds_energy:
+        energy = between(subject, rows, space, "energy", *options[2:])
+        result = replace(result, energy=replace(energy, set_aside=set_aside))
     if uniform := [name for name, floor in result.floor.items() if not floor]:
         warn(f"Nothing varies within {some(uniform)}, so distances in floors mean little.")
     apart = {}
@@ -160,6 +174,8 @@ def between(
 
     floors = matrix.mean.diagonal()
     parts = matrix.mean, matrix.low.clip(min=np.minimum(matrix.mean, 0)), matrix.high
+    if estimator == "energy":  # Its estimate falls on either side of zero.
+        parts = matrix.mean, matrix.low, matrix.high
     across = [(part * (1 - np.eye(len(names)))).tolist() for part in parts]
     within = [dict(zip(names, part.diagonal().tolist(), strict=True)) for part in parts]
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -177,7 +193,7 @@ def between(
         floor=within[0],
         floor_low=within[1],
         floor_high=within[2],
-        in_floors=in_floors.tolist(),
+        in_floors=[] if estimator == "energy" else in_floors.tolist(),
         samples=dict(zip(names, samples, strict=True)),
         floor_samples=dict(zip(names, halves, strict=True)),
         sampling=how,
@@ -192,6 +208,8 @@ def check_choices(space: Space, estimator: Estimator, class_conditional: bool) -
         raise unknown("estimator", estimator, METRICS)
     if space == "style" and estimator != "exact":
         raise InputError("A distance in style space has a closed form. Drop --estimator.")
+    if space == "heads" and estimator == "energy":
+        raise InputError("The energy distance applies to feature space. Drop --estimator.")
     if space == "heads" and class_conditional:
         raise InputError("A head needs more than one class. Drop --class-conditional.")
 
@@ -221,7 +239,7 @@ def transported(
         """New directions every time, so that the intervals cover their choice."""
         return sliced_w1(x, y, seed=int(rng.integers(2**31)))
 
-    metric: Metric = w1
+    metric: Metric = energy_distance if estimator == "energy" else w1
     name = METRICS[estimator]
     if estimator == "sliced":
         metric = freshly_sliced

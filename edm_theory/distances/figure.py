@@ -64,8 +64,21 @@ def plot_remoteness(result: Distances, axes: Axes) -> None:
 
 @theme()
 def distances_figure(result: Distances) -> Figure:
-    figure, (axes,) = panels()
-    (plot_distances if len(result.domains) <= MOST_MAPPED else plot_remoteness)(result, axes)
+    plot = plot_distances if len(result.domains) <= MOST_MAPPED else plot_remoteness
+    # A heat map of many domains needs the whole figure.
+    beside = [result.energy] if result.energy and len(result.domains) <= MOST_PAIRED else []
+    figure, row = panels(1 + len(beside))
+    for matrix, axes in zip([result, *beside], row, strict=True):
+        plot(matrix, axes)
+    if beside:
+        row[0].set_title(f"W1 ({result.kind})")
+        row[1].set_title(f"Energy distance ({beside[0].kind})")
     set_aside = some([*map(short, result.set_aside)], 3)
-    caption(figure, [f"By {result.metric}." + f" Set aside: {set_aside}." * bool(set_aside)])
+    caption(
+        figure,
+        [
+            f"By {result.metric}{', and by energy distance' * bool(beside)}."
+            + f" Set aside: {set_aside}." * bool(set_aside)
+        ],
+    )
     return figure

@@ -18,7 +18,7 @@ Matrices = dict[str, Distances]
 
 ALL_ROWS, FEWEST_SAMPLES = 6 * MAX_SAMPLES, 16
 """The work grows with the square of all domains' rows together, so beyond six they share these."""
-MOST_WITH_HEADS = 24
+MOST_WITH_HEADS, MOST_REPEATED = 24, 100
 
 
 def compute(request: Request) -> Matrices:
@@ -34,7 +34,14 @@ def compute(request: Request) -> Matrices:
                 f"Linear heads for {domains:,} domains take long to fit. "
                 "`edm-theory distances --space heads` compares them."
             )
-        found = distances(subject, space=space, max_samples=samples, seed=request.seed or 0)
+        found = distances(
+            subject,
+            space=space,
+            estimator="exact" if domains > MOST_WITH_HEADS else None,
+            max_samples=samples,
+            repeats=2 if domains > MOST_REPEATED and space == "features" else None,
+            seed=request.seed or 0,
+        )
         request.leave_out(*set_aside_sentences(found))
         return found
 

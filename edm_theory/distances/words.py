@@ -21,9 +21,11 @@ def distances_tables(result: Distances) -> list[Table]:
     for target, row in [*result.small_targets_in_floors.items()][:MOST_LISTED]:
         ratios = some([f"{ratio:.2f} from {name}" for name, ratio in row.items()], MOST_PAIRED)
         notes.append(f"In floors, on samples of its own smaller size, {target} is {ratios}.")
+    if result.energy:
+        notes.append("The energy distance is zero for like domains, and half of it is at most W1.")
     if len(result.domains) > MOST_PAIRED:
         return [by_domain(result, title, notes)]
-    return [by_pair(result, title, notes), floors(result)]
+    return [by_pair(result, title, notes), *[floors(result)] * bool(result.in_floors)]
 
 
 def number_format(result: Distances) -> str:
@@ -34,15 +36,19 @@ def by_pair(result: Distances, title: str, notes: list[str]) -> Table:
     shift, rows = result.label_shift_oracle, []
     for i, j in combinations(range(len(result.domains)), 2):
         value = Interval(result.distance[i][j], result.low[i][j], result.high[i][j])
-        ratio = result.in_floors[i][j]
         rows.append(
             {
                 "From": result.domains[i],
                 "To": result.domains[j],
                 "Distance": format(value, number_format(result)),
-                "In floors": f"{ratio:.2f}" if math.isfinite(ratio) else "–",
             }
         )
+        if result.in_floors:
+            ratio = result.in_floors[i][j]
+            rows[-1]["In floors"] = f"{ratio:.2f}" if math.isfinite(ratio) else "–"
+        if energy := result.energy:
+            value = Interval(energy.distance[i][j], energy.low[i][j], energy.high[i][j])
+            rows[-1]["Energy distance"] = format(value, number_format(result))
         if shift:
             rows[-1]["Label shift"] = f"{shift[i][j]:.1%}"
     return Table(title, [*rows[0]], [[*row.values()] for row in rows], notes)
@@ -74,6 +80,9 @@ def by_domain(result: Distances, title: str, notes: list[str]) -> Table:
         }
         for each in ranked[:MOST_LISTED]
     ]
+    if result.energy:
+        energies = {each.domain: each.mean for each in remoteness(result.energy)}
+        rows = [row | {"Energy distance": format(energies[row["Domain"]], places)} for row in rows]
     pairs = np.array(result.distance)[np.triu_indices(len(ranked), 1)]
     summary = (
         f"The {len(rows)} of {len(ranked):,} domains that lie farthest from the sources. The "

@@ -18,7 +18,7 @@ from scipy.special import xlogy
 from edm_theory.maths.checks import finite_matrix
 from edm_train.errors import InputError, RunError
 
-Estimator = Literal["exact", "sliced", "sinkhorn"]
+Estimator = Literal["exact", "sliced", "sinkhorn", "energy"]
 
 SIMPLEX_ITERATIONS = 100_000_000
 SINKHORN_ITERATIONS = 20_000

@@ -30,6 +30,7 @@ def command(
     out: Path | None = None,
     json: bool = False,
     estimator: RadiusEstimator | None = None,
+    real: bool = False,
 ) -> None:
     """How the distance r from the target to the training domains changes as domains are added.
 
@@ -52,6 +53,7 @@ def command(
         json: Print the result as JSON.
         estimator: In feature space: exact W1, or the energy distance, which has no floor. By
             default, both.
+        real: Count real sources, over 32 random subsets, in place of synthetic domains.
     """
     files = "radius.json", "radius.png"
     check_destination(out, *files)
@@ -68,6 +70,7 @@ def command(
         eta=eta,
         seed=seed,
         estimator=estimator,
+        real=real,
     )
     show(result, radius_tables(result), json, subject.caveats)
     strips = ranking_strips(subject, result, seed)

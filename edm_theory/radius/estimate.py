@@ -11,7 +11,9 @@ from edm_theory.maths.curves import CONTROL, Definition, Radius, RadiusEstimator
 from edm_theory.maths.energy_radius import energy_radius
 from edm_theory.maths.sample_radius import sample_radius
 from edm_theory.maths.style_radius import REFERENCE_FACTOR, sampling_radius, style_radius
+from edm_theory.radius import real as real_domains
 from edm_theory.radius.draws import TARGET_FACTOR, Draws, labelled_rows, require_two_sources
+from edm_theory.targets import chosen_target
 from edm_train.augment import Augmentation, Restyling
 from edm_train.augment.registry import ALL
 from edm_train.augment.styles import draw_styles
@@ -46,6 +48,7 @@ def radius(
     eta: float | None = None,
     seed: int | None = None,
     estimator: RadiusEstimator | None = None,
+    real: bool = False,
 ) -> Radius:
     """r against N. The arguments are the flags of `edm-theory radius`; None takes the default.
 
@@ -66,6 +69,14 @@ def radius(
     if estimator == "energy" and (in_style or space == "heads"):
         raise InputError("The energy distance applies to feature space. Drop --estimator.")
     design = subject.design
+    if real:
+        if in_style or space == "heads" or curves or max_synthetic or eta:
+            raise InputError(
+                "--real counts real domains in feature space, so it takes no --curves, "
+                "--max-synthetic, --eta, other --space or --radius sampling."
+            )
+        design = design.updated(repeats=real_domains.REPEATS).updated(**asked, seed=seed)
+        return real_domains.against_real_domains(subject, target, design, definition, estimator)
     curves = [curves] if isinstance(curves, str) else curves
     if curves and not isinstance(curves, Mapping) and ALL in curves:
         curves = subject.expanded(curves)
@@ -88,7 +99,7 @@ def radius(
         styles = synthetic_styles(subject, style_curves, style_design.updated(synthetic=count))
         return sampling_radius(styles, style_design.synthetic)
 
-    target = subject.pick_target(target)
+    target = chosen_target(subject, target, space or "features")
 
     def in_style_space() -> Radius:
         styles = synthetic_styles(subject, style_curves, style_design)

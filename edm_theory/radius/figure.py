@@ -16,6 +16,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from PIL import Image
 
 from edm_theory.maths.curves import CONTROL, SPACES, Curve, Radius, title
+from edm_theory.maths.real_radius import REAL
 from edm_theory.radius.style_plane import StylePlane
 from edm_theory.radius.words import is_ranking
 from edm_theory.theme import (
@@ -47,6 +48,7 @@ DOMAINS = "N: real sources + synthetic domains"
 
 
 STRIP_IMAGES, ROW_INCHES = 5, 0.56
+MOST_NAMED = 8
 
 
 def reading(result: Radius) -> str:
@@ -58,6 +60,10 @@ def headline(result: Radius) -> str:
     if result.target is None:
         return "Radius r"
     target = short(result.target)
+    if REAL in result.curves:
+        first, *_, last = (result.energy or result).curves[REAL].r
+        change = f"from {first:.3g} with one to {last:.3g} with {result.n[-1]}"
+        return f"Real domains take r {change} ({target})"
     if result.recommended:
         share = next(each.share for each in result.ranking if each.name == result.recommended)
         return f"{title(result.recommended)} takes the sources {share:.0%} of the way to {target}"
@@ -141,12 +147,16 @@ def plot_curves(axes: Axes, n: list[int], curves: Mapping[str, Curve]) -> None:
 
 def plot_radius(result: Radius, axes: Axes) -> None:
     plot_curves(axes, result.n, result.curves)
-    count_axis(axes, result.n, "N: styles drawn" if result.exponents else DOMAINS)
+    counted = "N: styles drawn" if result.exponents else DOMAINS
+    count_axis(axes, result.n, "N: real sources" if REAL in result.curves else counted)
     axes.set_title(f"{SPACES[result.space].capitalize()} ({result.kind})")
     axes.set_ylabel(f"r ({UNITS[result.space]})")
     if result.estimator == "energy":
         axes.set(title=f"Energy distance ({result.kind})", ylabel="r (energy distance on features)")
         axes.axhline(0, color=INK, linewidth=1, linestyle=(0, (6, 3)), label="like domains")
+        if REAL in result.exponents:
+            rate = [result.start / n for n in result.n]
+            axes.plot(result.n, rate, ":", color=INK, linewidth=1, label="the paper's 1/N")
     elif result.floor is not None:
         label = f"floor ({result.target_images} images)"
         axes.axhline(result.floor, color=INK, linewidth=1, linestyle=(0, (6, 3)), label=label)
@@ -188,9 +198,13 @@ def plot_style_plane(plane: StylePlane, axes: Axes) -> None:
     for domains, color, marker, size, role in marks:
         if domains:
             x, y = np.transpose([*domains.values()])
-            axes.scatter(x, y, color=color, marker=marker, s=size, zorder=3, label=role)
+            area = size if len(domains) <= MOST_NAMED else size / 6
+            axes.scatter(x, y, color=color, marker=marker, s=area, zorder=3, label=role)
     # Names go below and above in turn, so that those of two close domains stay apart.
-    by_contrast = sorted((plane.sources | plane.targets).items(), key=lambda item: item[1][1])
+    named = plane.sources | plane.targets
+    if len(named) > MOST_NAMED:
+        named = plane.targets if len(plane.targets) <= MOST_NAMED else {}
+    by_contrast = sorted(named.items(), key=lambda item: item[1][1])
     annotate = partial(axes.annotate, textcoords="offset points", ha="center", bbox=BACKING)
     for (name, (x, y)), lift in zip(by_contrast, cycle((8, -15))):
         annotate(short(name), (x, y), xytext=(0, lift), fontsize=9)

@@ -78,6 +78,8 @@ class Part(Generic[T]):
     section: Callable[[T, "Analysis"], Section]
     per_target: bool = False
     """Otherwise it is computed once for a model, with no target in the request."""
+    applies: Callable[[Subject], bool] = lambda _: True
+    """Where it does not, the page says nothing of it."""
     findings: Callable[[T, "Analysis"], Iterable[str]] = lambda *_: ()
     """Sentences for `Analysis.findings`."""
     cells: Callable[[T, "Analysis"], Mapping[str, str]] = lambda *_: {}

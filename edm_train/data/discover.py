@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from edm_train.data import writers
 from edm_train.data.archive import Zip
 from edm_train.data.assemble import Entry, Found, assemble
 from edm_train.data.benchmarks import DOWNLOADABLE
@@ -16,7 +17,7 @@ from edm_train.data.spelling import plain, printable, some
 from edm_train.data.trees import Folder, Listing
 from edm_train.errors import InputError
 
-NAMES = ("digits", *DOWNLOADABLE)
+NAMES = ("digits", *DOWNLOADABLE, writers.NAME)
 
 
 def _read_parquet(source: Source) -> Found | None:
@@ -56,7 +57,7 @@ def open_catalog(data: str | Path, options: ReadOptions | None = None) -> Catalo
             )
         return _open_named(name)
     # A checkpoint remembers the name, which must mean the same in every working folder.
-    if data == name and (name == "digits" or DOWNLOADABLE[name].folder.exists()):
+    if data == name and (name == "digits" or download_folder(name).exists()):
         catalog = _open_named(name)
         problem = f"Used EDM's own {name}. For the one in this folder, pass ./{name}."
         return replace(catalog, problems=(problem, *catalog.problems))
@@ -94,18 +95,23 @@ def open_images(paths: Sequence[Path], domain: str) -> Catalog:
     return replace(catalog, problems=problems, scope=(found.layout,))
 
 
+def download_folder(name: str) -> Path:
+    """Where `download` puts a data set, and where `--data NAME` looks."""
+    return writers.default_folder() if name == writers.NAME else DOWNLOADABLE[name].folder
+
+
 def _open_named(name: str) -> Catalog:
     if name == "digits":
         from edm_train.data.digits import digits_catalog
 
         return digits_catalog()
-    benchmark = DOWNLOADABLE[name]
-    if not benchmark.folder.exists():
+    if not (folder := download_folder(name)).exists():
+        title = DOWNLOADABLE[name].title if name in DOWNLOADABLE else name
         raise InputError(
-            f"{benchmark.title} is not downloaded. Run `edm-train download {name}`, "
+            f"{title} is not downloaded. Run `edm-train download {name}`, "
             "or pass the path of a copy that you have."
         )
-    return replace(_open_path(benchmark.folder, ReadOptions()), location=name)
+    return replace(_open_path(folder, ReadOptions()), location=name)
 
 
 def _open_path(path: Path, options: ReadOptions) -> Catalog:

@@ -67,7 +67,8 @@ class RunFolder:
 
     def with_stored_view(self, config: Config) -> Config:
         """A run that began before `keep_aspect` goes on squeezing, whatever its preset now says."""
-        is_older = self.has_started() and "keep_aspect" not in self.read_config()["config"]
+        is_run = self.config.exists() and self.has_started()
+        is_older = is_run and "keep_aspect" not in self.read_config()["config"]
         if is_older and "keep_aspect" not in config.model_fields_set:
             return config.replace(keep_aspect=False)
         return config

@@ -99,7 +99,7 @@ def _wandb(config: Config, folder: Path) -> Iterator[Writer]:
         )
     except wandb.Error as error:
         raise InputError(
-            f"Weights & Biases did not start: {error}\nRun `wandb login`, or set WANDB_MODE=offline."
+            f"Weights & Biases did not start: {error}\nRun `wandb login` or set WANDB_MODE=offline."
         ) from error
     with run:
         yield lambda step, values: run.log(dict(values), step=step)

@@ -1,0 +1,1 @@
+"""The paper's thesis on real writers: do more domains lower the error, and r?"""

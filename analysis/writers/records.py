@@ -1,0 +1,118 @@
+"""Models trained on N writers with the same number of images, and r for the same N writers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from edm_theory.api import bound, from_checkpoint, radius
+from edm_theory.flags import record
+from edm_train import Config, fit
+from edm_train.data.catalog import Catalog
+from edm_train.data.discover import open_catalog
+from edm_train.data.domains import at_random
+from edm_train.data.scope import only
+from edm_train.devices import describe, resolve_device
+from edm_train.randomness import stream
+
+AUGMENTS = ("none", "edm", "affine")
+BATCH, MOST_IN_A_BATCH = 32, 16
+TARGETS_A_RADIUS = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    counts: tuple[int, ...] = (2, 4, 8, 16, 32, 64, 200)
+    seeds: int = 5
+    images: int = 200
+    """In all. Two writers have no more."""
+    held_out: int = 100
+    steps: int = 300
+    reference_steps: int = 3_000
+    """Of the model on all images of the most writers, which is certified and measures r."""
+
+
+def study(data: str, runs: Path, plan: Plan) -> dict[str, Any]:
+    catalog = open_catalog(data)
+    common: dict[str, Any] = {"data": data, "preset": "demo", "flip": 0.0}
+    reference = Config(
+        **common,
+        holdout_domains=plan.held_out,
+        max_sources=max(plan.counts),
+        domains_per_batch=8,
+        batch_size=8,
+        steps=plan.reference_steps,
+    )
+    result = fit(reference, runs / "reference", catalog)
+    subject = from_checkpoint(runs / "reference")
+    cells = []
+    for seed in range(plan.seeds):
+        for count in plan.counts:
+            sources = at_random(result.sources, count, seed, "study")
+            own = fixed_budget(catalog, sources, result.targets, plan.images, seed)
+            r = radii(runs / "reference", sources, seed)
+            for augment in AUGMENTS:
+                config = Config(
+                    **common,
+                    target=tuple(result.targets),
+                    augment=augment,
+                    seed=seed,
+                    basic_augment=False,
+                    steps=plan.steps,
+                    eval_every=plan.steps,
+                    domains_per_batch=min(count, MOST_IN_A_BATCH),
+                    batch_size=BATCH // min(count, MOST_IN_A_BATCH),
+                )
+                accuracy = fit(config, runs / f"{count}-{augment}-{seed}", own).target_accuracy
+                assert accuracy is not None
+                cell = {"n": count, "augment": augment, "seed": seed}
+                cells.append(cell | {"error": 1 - accuracy, "r": r[augment]})
+    bounds = bound(subject)
+    terms = ("n", "empirical", "environment", "task", "total")
+    return {
+        "plan": plan,
+        "hardware": describe(resolve_device("auto")),
+        "cells": cells,
+        "real": record(radius(subject, real=True, estimator="energy", repeats=plan.held_out)),
+        "new_domain": bounds.new_domain,
+        "theorem": {"target": bounds.target} | {t: getattr(bounds.as_printed, t) for t in terms},
+    }
+
+
+def fixed_budget(
+    catalog: Catalog, sources: Sequence[str], targets: Sequence[str], images: int, seed: int
+) -> Catalog:
+    """The targets, and the sources with `images` training images shared evenly among them.
+
+    Each source also gives one validation image, which `fit` needs but nothing is selected on.
+    """
+    split = np.full(len(catalog), "", dtype="<U5")
+    for name, share in zip(sources, np.array_split(np.arange(images), len(sources)), strict=True):
+        rows = np.flatnonzero(catalog.domain == catalog.find_domain(name))
+        val, *train = stream(seed, "budget", name).permutation(rows)[: len(share) + 1]
+        split[val], split[train] = "val", "train"
+    is_target = np.isin(catalog.domain, [*map(catalog.find_domain, targets)])
+    kept = np.flatnonzero(is_target | (split != ""))
+    chosen = only(replace(catalog, split=split, split_is_binding=True), kept)
+    used, domain = np.unique(chosen.domain, return_inverse=True)
+    return replace(chosen, domains=tuple(catalog.domains[i] for i in used), domain=domain)
+
+
+def radii(reference: Path, sources: Sequence[str], seed: int) -> dict[str, float]:
+    """The energy radius in one model's features, without and with 16 synthetic domains."""
+    subject, found = from_checkpoint(reference, sources=sources), []
+    for target in at_random(subject.targets, TARGETS_A_RADIUS, seed, "study targets"):
+        curves = radius(
+            subject,
+            target=target,
+            space="features",
+            estimator="energy",
+            curves=AUGMENTS[1:],
+            repeats=2,
+            seed=seed,
+        )
+        found.append({"none": curves.start} | {a: curves.curves[a].r[-1] for a in AUGMENTS[1:]})
+    return pd.DataFrame(found).mean().to_dict()

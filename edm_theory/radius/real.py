@@ -1,0 +1,50 @@
+"""`radius --real`: r against the number of real sources, over random subsets of them."""
+
+from dataclasses import replace
+
+from edm_theory.maths.curves import Definition, Radius, RadiusEstimator
+from edm_theory.maths.real_radius import real_radius
+from edm_theory.maths.sample_radius import Repeat
+from edm_theory.radius.draws import TARGET_FACTOR, Draws
+from edm_train.console import track
+from edm_train.features.errors import UnavailableError
+from edm_train.features.folds import FEWEST_IMAGES, Design
+from edm_train.features.subject import Subject
+from edm_train.randomness import stream
+
+REPEATS = 32
+
+
+def against_real_domains(
+    subject: Subject,
+    target: str | None,
+    design: Design,
+    definition: Definition,
+    estimator: RadiusEstimator | None,
+) -> Radius:
+    """Of several targets, each repeat takes another, so r is that of a typical one."""
+    if len(subject.sampled_sources) < 2:
+        raise UnavailableError(f"--real needs two sources or more, and {subject.name} has one.")
+    targets = [name for name in subject.targets if len(subject.rows(name)) >= 2 * FEWEST_IMAGES]
+    if target is not None or len(targets) < 2:
+        targets = [subject.pick_target(target)]
+    order = stream(design.seed, "real targets").permutation(targets)[: design.repeats].tolist()
+
+    def draw(repeat: int) -> Repeat:
+        draws = Draws(subject, order[repeat % len(order)], {}, design.updated(synthetic=0))
+        points, rng = draws.features(repeat), stream(design.seed, "real sources", repeat)
+        return Repeat(points.target, rng.permutation(points.sources), {})
+
+    smallest = min(len(subject.rows(name)) for name in order)
+
+    def by(estimator: RadiusEstimator) -> Radius:
+        repeats = map(draw, track(range(design.repeats), "Radius", design.repeats))
+        return replace(
+            real_radius(repeats, definition, estimator),
+            target=order[0] if len(order) == 1 else f"{len(order)} targets in turn",
+            images=subject.folds(design, 0).sources.shape[2],
+            target_images=min(TARGET_FACTOR * design.images, smallest // 2),
+            set_aside=[name for name in subject.sources if name not in subject.sampled_sources],
+        )
+
+    return by(estimator) if estimator else replace(by("exact"), energy=by("energy"))
