@@ -70,7 +70,10 @@ def open_judge(subject: Subject, which: str | Path | Subject) -> Judge:
 
 def _fitted(subject: Extractor, own: Checkpoint, preset: str) -> Path:
     """The run is kept in the cache, where it serves every model that has these sources."""
-    settings = own.config.model_dump(include=DATA_SETTINGS - {"target", "labels"}) | {
+    settings = own.config.model_dump(
+        include=DATA_SETTINGS
+        - {"target", "labels", "holdout_domains", "max_sources", "target_informed"}
+    ) | {
         "data": subject.pieces[0][0].catalog.location,
         "sources": own.task.sources,
         "device": str(next(own.network.parameters()).device),

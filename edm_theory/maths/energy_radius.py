@@ -118,7 +118,7 @@ def advice(
         return (
             f"Recommended: {name}. It shortens r, the energy distance to the target, by "
             f"{best.share:.0%}, {ends}. This choice has seen the target's images, so a run that "
-            "follows it is no blind test."
+            f"follows it is no blind test: train with --augment {best.name} --target-informed."
         )
     if is_large(best, negligible):
         return (

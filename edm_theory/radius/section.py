@@ -70,8 +70,7 @@ def compute_ranking(request: Request) -> Radius:
 
 
 def ranking_findings(result: Radius, analysis: Analysis) -> list[str]:
-    step = f" To follow it, train again with --augment {result.recommended}."
-    return [result.verdict + step * bool(result.recommended)]
+    return [result.verdict]
 
 
 def ranking_section(result: Radius, analysis: Analysis) -> Section:

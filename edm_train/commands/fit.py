@@ -35,4 +35,6 @@ def main(argv: Sequence[str]) -> None:
         return
     say(f"Source validation accuracy: {result.val_accuracy:.1%} (step {result.selected_step})")
     print_targets(result.target_scores, result.threshold)
+    if result.config.get("target_informed"):
+        say("Its settings were chosen with the target's images, so this is no blind test.")
     say(f"The run is in {own['out']}")

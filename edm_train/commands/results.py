@@ -8,8 +8,10 @@ import tyro
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import note
 from edm_train.destination import check_destination
+from edm_train.errors import InputError
 from edm_train.results.report import report, sheets_of
 from edm_train.results.roles import Roles
+from edm_train.results.rules import RULES, SOURCE_VALIDATION
 from edm_train.tables import print_tables, write_tables
 
 
@@ -35,12 +37,19 @@ def command(
             val_accuracy. By default, every score that the targets have.
         baseline: The row to compare all others with, such as erm+double. By default a row is
             compared with its own method without augmentation, or else with erm.
-        select: More settings to select on source validation, such as eta.
+        select: More settings to select on source validation, such as eta. Or another rule:
+            leave-one-domain-out, or oracle, which reads target labels.
         rows: More settings to show as rows, such as lr or dann.alpha.
         json: Print everything as JSON, with scores as fractions.
     """
     check_destination(out, "results.md", "results.csv", "results.tex")
-    found = report(folder, Roles(_names(select), _names(rows)), metric, baseline)
+    rules = {word: word.lower().replace("_", "-") for word in select}
+    rules = {word: rule for word, rule in rules.items() if rule in RULES}
+    rule, *others = {*rules.values()} or [SOURCE_VALIDATION]
+    if others:
+        raise InputError(f"--select takes one rule at a time, not {' and '.join(rules)}.")
+    roles = Roles(_names([word for word in select if word not in rules]), _names(rows))
+    found = report(folder, roles, metric, baseline, rule)
     tables = sheets_of(found)
     if out:
         write_tables(tables, out / "results")

@@ -48,7 +48,8 @@ class Config(Settings):
     """The settings of a run. Whatever is not given comes from `preset`."""
 
     data: Location
-    """A folder, manifest, zip or parquet file, or digits, pacs, office_home or domainnet."""
+    """A folder, manifest, zip or parquet file, or digits, pacs, office_home, domainnet or
+    writers."""
     target: Names = ()
     """The domains to hold out, as names or patterns such as 'w01*', or separate folders of
     images, labelled or not."""
@@ -71,6 +72,8 @@ class Config(Settings):
     """A Python file that defines methods or augmentations of your own."""
     augment: str = "none"
     """The synthetic copy of each batch, such as edm, inter, edm-wide, jitter or double."""
+    target_informed: bool = False
+    """Record that a setting, such as --augment, was chosen by looking at the target's images."""
     seed: NonNegativeInt = 0
     """Seeds the initial weights, batches, augmentation and styles."""
     trial: NonNegativeInt | None = None

@@ -107,6 +107,8 @@ def caveats(checkpoint: Checkpoint, loaded: RunData, pieces: Sequence[Piece]) ->
         yield "The run is unfinished: these are its best weights so far."
     if most := checkpoint.config.max_images:
         yield f"The run's data is a sample of at most {most:,} images a domain (--max-images)."
+    if checkpoint.config.target_informed:
+        yield "The run's settings were chosen with the target's images, so it is no blind test."
     if labelled := len(checkpoint.task.target_labels):
         yield f"The run trained on {counted(labelled, 'labelled target image')}, left out here."
     changed = [

@@ -15,11 +15,16 @@ from edm_train.results.entries import gain_entry, mean_entry
 from edm_train.results.estimates import Estimate
 from edm_train.results.finding import read_results, unfinished_runs
 from edm_train.results.roles import Roles, Settings
+from edm_train.results.rules import LEAVE_ONE_OUT, ORACLE, SOURCE_VALIDATION
 from edm_train.tables import Entry, Table
 
 ByColumn = dict[str, Estimate | None]
 AVERAGE = "average"
 NOT_SCORED = "no score"
+NEEDS = {
+    LEAVE_ONE_OUT: 'It needs a run for every two domains too: target = ["each", "pairs"].',
+    ORACLE: "It needs a labelled target.",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Choice:
     chosen: Settings
     candidates: list[Settings]
     compared_on: list[int]
+    rule: str = SOURCE_VALIDATION
+    by_trial: dict[int, Settings] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,11 @@ class Report:
 
 
 def report(
-    folder: Path, roles: Roles, metrics: Sequence[str] = (), baseline: str | None = None
+    folder: Path,
+    roles: Roles,
+    metrics: Sequence[str] = (),
+    baseline: str | None = None,
+    rule: str = SOURCE_VALIDATION,
 ) -> Report:
     results, unfinished = read_results(folder), unfinished_runs(folder)
     if not (results or unfinished):
@@ -72,7 +83,9 @@ def report(
         raise unknown("metric", metric, wording.METRICS)
     if results:
         roles.check(results)
-    comparisons = compare(results, roles)
+    comparisons = compare(results, roles, rule)
+    if results and not comparisons:
+        raise InputError(f"No run under {folder} can be selected by {rule}. {NEEDS[rule]}")
     names = [row.name for comparison in comparisons for row in comparison.rows]
     if baseline and names and baseline not in names:
         raise unknown("row", baseline, names)
@@ -109,9 +122,15 @@ def _summary(
             if base:
                 gains[metric] = {n: row.gain_over(base, measure, o) for n, o in columns.items()}
         selection = {
-            target: Choice(brief(cell.chosen), list(map(brief, cell.candidates)), cell.compared_on)
+            target: Choice(
+                brief(cell.chosen),
+                list(map(brief, cell.candidates)),
+                cell.compared_on,
+                comparison.rule,
+                {trial: brief(own.chosen) for trial, own in cell.trials.items()},
+            )
             for target, cell in row.cells.items()
-            if brief(cell.chosen)
+            if any(brief(own.chosen) for own in (cell, *cell.trials.values()))
         }
         base_name = base.name if base else None
         lines.append(Line(row.name, row.settings, means, base_name, gains, selection))
@@ -120,6 +139,7 @@ def _summary(
     if len(alike) > 1:
         title += f", protocol {alike.index(comparison) + 1} of {len(alike)}"
     notes = [wording.protocol_note(comparison, every), wording.selection_note(comparison)]
+    notes += wording.hardware_notes(comparison)
     if scored == [VALIDATION] and targets != [NO_TARGET]:
         notes.append(wording.UNSCORED)
     partial = {
@@ -150,9 +170,10 @@ def _tables(table: Summary) -> Iterator[Table]:
     for metric in table.rows[0].means:
         yield from _score_tables(table, metric)
     chosen = [
-        [row.name, target, " ".join(spell(choice.chosen)), _how_chosen(choice)]
+        [row.name, target, " ".join(spell(settings)), _how_chosen(choice, trial)]
         for row in table.rows
         for target, choice in row.selection.items()
+        for trial, settings in [*choice.by_trial.items()] or [(None, choice.chosen)]
     ]
     if chosen:
         yield Table(f"Settings: {table.title}", ["method", "target", "settings", "chosen"], chosen)
@@ -193,9 +214,12 @@ def _score_tables(table: Summary, metric: str) -> Iterator[Table]:
         yield Table(f"Paired differences. {title}", ["method", "against", *head], rows, notes)
 
 
-def _how_chosen(choice: Choice) -> str:
+def _how_chosen(choice: Choice, trial: int | None) -> str:
+    by = wording.SELECTED_BY[choice.rule]
+    if trial is not None:
+        return f"in trial {trial}, by {by} accuracy"
     if len(choice.candidates) == 1:
         return "the only candidate"
     seeds = choice.compared_on
     on = wording.seeds_in_words(seeds) if seeds else "different seeds"
-    return f"best of {len(choice.candidates)} by source validation, on {on}"
+    return f"best of {len(choice.candidates)} by {by}, on {on}"

@@ -19,6 +19,7 @@ ALWAYS_PROTOCOL = (
     *("data", "benchmark", "setting", "source_count", "source_order"),
     *("split", "split_seed", "val_fraction"),
     *("sources", "holdout_domains", "max_sources", "max_images", "frozen", "from_run"),
+    *("target_informed", "labels"),
 )
 UNSELECTABLE = (*ALWAYS_PROTOCOL, "seed", "target", "trial", "searched")
 # The data's fingerprint and `crops_from` record all that the last two can change.

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from edm_train.data.spelling import some
 from edm_train.results.comparison import Comparison, spell, varying
 from edm_train.results.effective import data_name, departures
+from edm_train.results.rules import LEAVE_ONE_OUT, ORACLE, SOURCE_VALIDATION
 
 METRICS = {
     "target_accuracy": "Target accuracy",
@@ -26,6 +28,11 @@ UNSCORED = (
     "No target has labels of the model's classes, so nothing here is a target's score. "
     "`edm-theory forecast` estimates one."
 )
+SELECTED_BY = {
+    SOURCE_VALIDATION: "source validation",
+    LEAVE_ONE_OUT: "leave-one-domain-out",
+    ORACLE: "the oracle's target",
+}
 IN_WORDS = {
     "backbone": "{}",
     "weights": "weights {}",
@@ -39,7 +46,14 @@ IN_WORDS = {
 def heading(comparison: Comparison) -> str:
     config = comparison.runs[0].config
     name = data_name(config) + " (a sample)" * bool(config.get("max_images"))
-    return f"{name}, {config['setting']} set, preset {config['preset']}"
+    marks = {
+        "not blind: chosen with the target's images": config.get("target_informed"),
+        "not blind: trained on target labels": config.get("labels"),
+        "selected by leaving one domain out": comparison.rule == LEAVE_ONE_OUT,
+        "oracle: selected on target labels": comparison.rule == ORACLE,
+    }
+    shown = "".join(f" ({mark})" for mark, applies in marks.items() if applies)
+    return f"{name}, {config['setting']} set, preset {config['preset']}{shown}"
 
 
 def protocol_note(comparison: Comparison, others: Sequence[Comparison] = ()) -> str:
@@ -63,10 +77,23 @@ def selection_note(comparison: Comparison) -> str:
     cells = [cell for row in comparison.rows for cell in row.cells.values()]
     selected = sorted({name for cell in cells for name in varying(cell.candidates)})
     in_rows = varying([row.settings for row in comparison.rows])
+    has_curves = comparison.rule == LEAVE_ONE_OUT and comparison.has_trials
+    chosen = ["each run's checkpoint"] * (comparison.rule == SOURCE_VALIDATION or has_curves)
+    within = " Each trial selects for itself, and then trials are averaged." * comparison.has_trials
     return (
-        f"Varied as rows: {', '.join(in_rows) or 'nothing'}. Selected by source validation "
-        f"accuracy: each run's checkpoint{''.join(f', {name}' for name in selected)}."
+        f"Varied as rows: {', '.join(in_rows) or 'nothing'}. Selected by "
+        f"{SELECTED_BY[comparison.rule]} accuracy: {', '.join(chosen + selected) or 'nothing'}."
+        f"{within}"
     )
+
+
+def hardware_notes(comparison: Comparison) -> list[str]:
+    if len(kinds := sorted({run.hardware for run in comparison.runs})) < 2:
+        return []
+    return [
+        f"These runs mix processors or thread counts: {some(kinds, 3, '; ')}. Rounding alone can "
+        "move a short run by several points, so pairs that differ in this are less closely matched."
+    ]
 
 
 def gaps(comparison: Comparison) -> dict[str, dict[str, list[int]]]:

@@ -19,7 +19,7 @@ from edm_train.runs.checkpoint import Checkpoint, checkpoint_file, read_descript
 NETWORK_SETTINGS = {"backbone", "weights", "image_size", "center_crop", "keep_aspect"}
 DATA_SETTINGS = {
     *("data", "target", "sources", "source_order", "max_images", "labels", "skip_unreadable"),
-    *("holdout_domains", "max_sources"),
+    *("holdout_domains", "max_sources", "target_informed"),
     *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction"),
     *("encoding", "path_column", "label_column", "domain_column", "pixel_range"),
 }

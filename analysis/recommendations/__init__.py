@@ -1,0 +1,1 @@
+"""What is gained by training with the augmentation that `radius --curves all` recommends."""

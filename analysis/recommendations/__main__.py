@@ -1,0 +1,79 @@
+"""`python -m analysis.recommendations`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from analysis import PAPER_FIGS
+from analysis.recommendations.records import SEEDS, VIEWS, follow
+from edm_train.commands.dispatch import run
+from edm_train.data.discover import open_catalog
+from edm_train.files import read_json, write_json
+from edm_train.results.entries import gain_entry, mean_entry
+from edm_train.results.estimates import estimate
+from edm_train.tables import Entry, Table, print_tables, write_tables
+
+FORMAT_VERSION = 1
+
+
+def command(
+    data: str | None = None,
+    target: tuple[str, ...] = (),
+    model: Literal["frozen", "fine-tuned"] = "frozen",
+    runs: Path = Path("runs/recommendations"),
+    out: Path = PAPER_FIGS / "recommendations",
+) -> None:
+    """Tabulate the gain from following the recommendation, from the records in OUT/records.
+
+    Args:
+        data: First make the records of this data set.
+        target: Only of these targets.
+        model: A head on a frozen ResNet-18, or a fine-tuned one.
+        runs: Where to train.
+        out: Where the records are and the table goes.
+    """
+    for name in (target or open_catalog(data).domains) if data else ():
+        record = {"format_version": FORMAT_VERSION} | follow(str(data), name, model, runs)
+        write_json(out / "records" / f"{model}-{record['data']}-{name}.json", record)
+    records = [read_json(path, FORMAT_VERSION) for path in sorted(out.glob("records/*.json"))]
+    columns = [
+        "Model",
+        "Data",
+        "Target",
+        "r",
+        "Best",
+        "Fall",
+        "Followed",
+        "Without",
+        "With",
+        "Gain",
+    ]
+    table = Table(
+        "Accuracy without and with the recommended augmentation (not blind: it saw the target)",
+        columns,
+        [row(record) for record in records],
+        [
+            f"Percent, over {SEEDS} seeds; gains are paired, with 95% intervals. ResNet-18 at 64 px: "
+            f"frozen, on 300 images a domain with {VIEWS} augmented views, or fine-tuned for 100 "
+            "steps on 500. r is the energy radius, and the fall is the best family's share of it."
+        ],
+    )
+    write_tables([table], out / "gains")
+    print_tables([table])
+
+
+def row(record: dict[str, Any]) -> list[Entry | str]:
+    best = record["recommended"] or next(iter(record["falls"]))
+    fall, without, followed = record["falls"][best], record["without"], record["followed"]
+    cells: list[Entry | str] = [record["model"], record["data"], record["target"]]
+    cells += [f"{record['r']:.2f}", best, "–" if fall is None else f"{fall:.0%}"]
+    cells += ["yes" if followed else "no", mean_entry(estimate(without))]
+    if not followed:
+        return [*cells, "–", "–"]
+    gains = np.subtract(followed, without).tolist()
+    return [*cells, mean_entry(estimate(followed)), gain_entry(estimate(gains))]
+
+
+if __name__ == "__main__":
+    run(command, "python -m analysis.recommendations")
