@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# The data and the held-out domain that `make gpu-check` benchmarks on.
-DATA ?= digits
-TARGET ?= faded
+# For `make gpu-check`, which makes pictures of its own unless DATA and TARGET are given.
+DEVICE ?= cuda
+RECORD ?= runs/gpu-check.json
+CHECK_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON))
 
 .PHONY: install demo test lint figures gpu-check slurm-trial
 
@@ -28,17 +29,15 @@ lint: install
 
 figures: install
 	$(BIN)/python -m analysis
+	for study in forecasts recommendations writers; do $(BIN)/python -m analysis.$$study || exit; done
 	for study in paper_figs/frozen/*/; do \
 		$(BIN)/edm-train results $${study}records --out $$study >/dev/null || exit; \
 	done
 
-gpu-check: install
-	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('gpu-check needs a GPU, and torch sees none.')"
-	$(BIN)/pytest -m cuda
-	$(BIN)/edm-train bench --data $(DATA) --target $(TARGET) --device cuda
-	$(BIN)/edm-train bench --data $(DATA) --target $(TARGET) --device cuda --augment edm
-	$(BIN)/edm-train bench --data $(DATA) --target $(TARGET) --device cuda --augment edm \
-		--preset paper --backbone resnet18.a1_in1k
+# Installs and downloads nothing, so it runs offline with any Python that has the dependencies.
+gpu-check:
+	$(CHECK_PYTHON) -m scripts.gpu_check --device $(DEVICE) --record $(RECORD) \
+		$(if $(DATA),--data "$(DATA)") $(if $(TARGET),--target "$(TARGET)")
 
 slurm-trial: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/with-slurm.sh scripts/slurm-trial.sh

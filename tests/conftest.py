@@ -17,7 +17,8 @@ from edm_train.training.trainer import prepare_data, resolve
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+    is_rehearsal = os.environ.get("EDM_TEST_DEVICE") == "cpu"
+    if item.get_closest_marker("cuda") and not (torch.cuda.is_available() or is_rehearsal):
         pytest.skip("needs a GPU")
 
 

@@ -1,5 +1,6 @@
 """The model behind a second opinion: fitted on the run's sources, or loaded."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -13,6 +14,7 @@ from edm_train.cache import digest, features_entry, weights_digest
 from edm_train.config import Config
 from edm_train.config.settings import EXECUTION_SETTINGS
 from edm_train.console import note, progress
+from edm_train.data.cautions import HEAVY_IMBALANCE
 from edm_train.data.spelling import some
 from edm_train.data.store import ImageStore
 from edm_train.errors import InputError
@@ -78,8 +80,10 @@ def _fitted(subject: Extractor, own: Checkpoint, preset: str) -> Path:
         "sources": own.task.sources,
         "device": str(next(own.network.parameters()).device),
     }
-    # Balanced, since a judge that shares the model's taste for common classes would hide it.
-    config = Config(**settings, preset=preset, balance=True)
+    # A judge that shares the model's taste for common classes would hide it.
+    counts = Counter(subject.label[subject.trained_on()].tolist())
+    is_imbalanced = max(counts.values()) >= HEAVY_IMBALANCE * min(counts.values())
+    config = Config(**settings, preset=preset, balance=is_imbalanced)
     sources = {name: own.fingerprints[name] for name in own.task.sources}
     key = config.model_dump(exclude=set(EXECUTION_SETTINGS)), sources, own.task.classes
     folder = features_entry(digest("second opinion", *key))

@@ -3,6 +3,7 @@
 import functools
 import math
 import multiprocessing
+import os
 import statistics
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -16,7 +17,14 @@ from edm_train.augment import find_augmentation
 from edm_train.augment.edm import EDM
 from edm_train.augment.styles import Style, StyleSampler
 from edm_train.bench.baseline import Baseline
-from edm_train.bench.clock import PhaseClock, mean_ms, median_ms, peak_memory_mb
+from edm_train.bench.clock import (
+    PhaseClock,
+    children_paused,
+    forget_peak,
+    mean_ms,
+    median_ms,
+    peak_memory_mb,
+)
 from edm_train.config import Config
 from edm_train.console import note, track
 from edm_train.data.discover import open_catalog
@@ -57,6 +65,8 @@ class Benchmark:
     hardware: str
     torch_version: str
     config: Config
+    compiled: tuple[str, ...] = ()
+    """What really ran compiled, as in a run's result."""
 
 
 def bench(config: Config, rounds: int = ROUNDS) -> Benchmark:
@@ -74,13 +84,20 @@ def bench(config: Config, rounds: int = ROUNDS) -> Benchmark:
         note("Warming up")
         parts, preprocessing = data.sources.train, data.store.preprocessing
         other.submit(_start_baseline, config, task, parts, preprocessing, device).result()
-        warm_up = WARM_UP_STEPS[device.type]
+        warm_up, process = WARM_UP_STEPS[device.type], other.submit(os.getpid).result()
+
+        def our_ms(steps: range) -> float:
+            with children_paused(process):
+                return mean_ms(learner.step, steps, device)
+
         other.submit(_time_baseline, range(warm_up)).result()
-        *_, rough_ms = (mean_ms(learner.step, range(i, i + 1), device) for i in range(warm_up))
+        *_, rough_ms = (our_ms(range(i, i + 1)) for i in range(warm_up))
+        other.submit(forget_peak, device).result()
+        forget_peak(device)
         length = max(min(math.ceil(ROUND_MS / rough_ms), config.steps // rounds), 1)
         spans = [range(warm_up + i * length, warm_up + (i + 1) * length) for i in range(rounds + 1)]
         times = [
-            (mean_ms(learner.step, span, device), other.submit(_time_baseline, span).result())
+            (our_ms(span), other.submit(_time_baseline, span).result())
             for span in track(spans[:-1], "Timing", rounds)
         ]
         baseline_memory = other.submit(_stop_baseline).result()
@@ -103,6 +120,7 @@ def bench(config: Config, rounds: int = ROUNDS) -> Benchmark:
         hardware=describe(device),
         torch_version=torch.__version__,
         config=config,
+        compiled=learner.compiled,
     )
 
 

@@ -1,14 +1,15 @@
 """Measuring time and memory on a device that works asynchronously."""
 
 import re
-import resource
 import statistics
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import torch
 
 
@@ -36,11 +37,33 @@ def peak_memory_mb(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) / 1e6
     # On Linux, getrusage would count the memory of the process that started this one.
-    status = Path("/proc/self/status")
-    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
-    return (
-        1024 * int(peak[1]) if peak else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    ) / 1e6
+    if sys.platform == "linux":
+        (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        return 1024 * int(peak) / 1e6
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e6
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def forget_peak(device: torch.device) -> None:
+    """After a warm-up, in which cuDNN tries kernels with workspaces of any size."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+
+
+@contextmanager
+def children_paused(process: int) -> Iterator[None]:
+    """Stop a process's loaders, which would otherwise work ahead while another is timed."""
+    children = psutil.Process(process).children()
+    try:
+        for child in children:
+            child.suspend()
+        yield
+    finally:
+        for child in children:
+            child.resume()
 
 
 class PhaseClock:

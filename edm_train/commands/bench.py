@@ -41,6 +41,7 @@ def main(argv: Sequence[str]) -> None:
     )
     print_table(["", "ours", "baseline"], rows, title)
     say(f"That is {result.speedup:.2f} times the baseline's speed.")
+    say(f"Compiled: {', '.join(result.compiled) or 'nothing'}.")
     say(f"Input takes {result.input_share:.1%} of a step.")
     copies = result.edm_transform_ms / result.batch_copy_ms
     say(

@@ -10,9 +10,9 @@ HEAD_TRAINING: dict[str, Any] = {
     "steps": 1_000,
     "batch_size": 64,
     "evaluations": 20,
-    "optimizer": "adamw",
-    "lr": 1e-3,
-    "weight_decay": 0.05,
+    "optimizer": "sgd",  # Adam scales up directions of little variance, which transfer badly.
+    "lr": 3e-3,
+    "weight_decay": 0.01,
     "warmup": 0.1,
     "decay_at": (),
     "basic_augment": False,

@@ -24,16 +24,24 @@ class VREx(Method):
 
     name = "vrex"
     min_sources = 2
+    compilable = True
     settings: Settings
+    weight: Tensor
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
         self.warmup_steps = context.steps_or_share(settings.warmup_steps, 500 / 12_000)
+        # A tensor, so that a compiled loss need not know the step.
+        self.register_buffer("weight", torch.ones(()), persistent=False)
+
+    def backward(self, batch: Batch) -> Tensor:
+        is_warm = self.step.index >= self.warmup_steps
+        self.weight.fill_(self.settings.penalty_weight if is_warm else 1.0)
+        return super().backward(batch)
 
     def loss(self, batch: Batch) -> Tensor:
         losses = torch.stack(self.domain_losses(batch))
-        weight = 1.0 if self.step.index < self.warmup_steps else self.settings.penalty_weight
-        return losses.mean() + weight * losses.var(correction=0)
+        return losses.mean() + self.weight * losses.var(correction=0)
 
     def resets_optimizer(self) -> bool:
         return self.step.index == self.warmup_steps

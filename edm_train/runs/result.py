@@ -65,6 +65,8 @@ class Result:
     """Open setting: the share of images of unknown classes that `threshold` rejects."""
     target_labels: int = 0
     """How many target images were labelled and trained on. The scores leave them out."""
+    compiled: tuple[str, ...] | None = None
+    """Which of "input", "loss" and "CUDA graphs" really ran compiled. Format 1 does not say."""
     target_curve: list[CurvePoint] = field(default_factory=list)
     """Of a trial: every checkpoint's accuracy on the labelled targets."""
 

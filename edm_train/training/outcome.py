@@ -53,6 +53,7 @@ def result_of(loop: Loop, data: RunData, hardware: str) -> Result:
         step_ms=1e3 * loop.step_seconds / (config.steps - loop.first_step),
         hardware=hardware,
         config=config.model_dump(mode="json"),
+        compiled=loop.learner.compiled,
         target_labels=len(task.target_labels),
     )
 

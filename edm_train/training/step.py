@@ -93,6 +93,13 @@ class Learner:
             mode = "reduce-overhead" if self.replays_graphs else None
             loss = torch.compile(self.method.loss, dynamic=False, mode=mode)
             self.method.loss = loss  # type: ignore[method-assign]
+        parts = {
+            "input": isinstance(self.batches, Batches),
+            "loss": self.method.compilable,
+            "CUDA graphs": self.replays_graphs,
+        }
+        self.compiled = tuple(name for name, applies in parts.items() if applies and compiled)
+        """What really runs compiled: nothing, once the compiler has failed."""
         self._trial_steps = COMPILER_TRIAL_STEPS if compiled else 0
         self.phase: Callable[[str], AbstractContextManager[Any]] = nullcontext
         """Entered around each part of a step, for a benchmark to time them."""
@@ -102,17 +109,23 @@ class Learner:
         if not self._trial_steps:
             return self._step(index)
         self._trial_steps -= 1
+        skipped = _skipped_graphs()
         before = [(module, snapshot(module)) for module in (self.method, self.edm) if module]
         try:
-            return self._step(index)
+            loss = self._step(index)
+            # Inductor gives up on a graph that it cannot record, and only logs it.
+            if self.replays_graphs and _skipped_graphs() > skipped:
+                self.compiled = tuple(name for name in self.compiled if name != "CUDA graphs")
+            return loss
         except Exception as error:  # Any fault but the compiler's comes again below.
-            warn(f"The compiled step failed ({type(error).__name__}); running without compiling.")
+            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            warn(f"The compiled step failed ({cause}); running without compiling.")
         for module, state in before:
             module.load_state_dict(state)
         vars(self.method).pop("loss", None)
         if isinstance(self.batches, Batches):
             self.batches.use_compiler(False)
-        self.replays_graphs, self._trial_steps = False, 0
+        self.replays_graphs, self._trial_steps, self.compiled = False, 0, ()
         return self._step(index)
 
     def _step(self, index: int) -> Tensor:
@@ -154,6 +167,10 @@ class Learner:
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+
+
+def _skipped_graphs() -> int:
+    return torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
 
 
 def method_context(config: Config, task: Task, bfloat16: bool = False) -> Context:

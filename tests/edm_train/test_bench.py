@@ -1,5 +1,10 @@
 import itertools
+import os
+import subprocess
+import sys
+import time
 
+import psutil
 import pytest
 import torch
 
@@ -20,6 +25,21 @@ def test_bench_reports_both_steps(edm_train, stripes):
 def test_a_baseline_that_would_stall_is_refused(refusal, stripes):
     words = "--preset", "demo", "--augment", "edm", "--eta", 0.99999
     assert "rejection sampling" in refusal("bench", "--data", stripes, *words)
+
+
+def test_the_baselines_loaders_rest_during_our_round():
+    def becomes(stopped):
+        for _ in range(500):
+            if (psutil.Process(child.pid).status() == psutil.STATUS_STOPPED) == stopped:
+                return True
+            time.sleep(0.01)
+        return False
+
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as child:
+        with clock.children_paused(os.getpid()):
+            assert becomes(stopped=True)
+        assert becomes(stopped=False)
+        child.communicate(b"\n")
 
 
 def test_a_nested_phase_is_counted_once(monkeypatch):

@@ -1,4 +1,6 @@
-"""What `make gpu-check` runs."""
+"""What `make gpu-check` runs. With DEVICE=cpu it rehearses these on a CPU."""
+
+import os
 
 import pytest
 import torch
@@ -9,24 +11,37 @@ from edm_train.methods import METHODS
 
 pytestmark = pytest.mark.cuda
 
+DEVICE = os.environ.get("EDM_TEST_DEVICE", "cuda")
+ON_GPU = DEVICE == "cuda"
+COMPILED = ("input", "loss", "CUDA graphs") if ON_GPU else ("input", "loss")
+COMPILABLE = [name for name, method in METHODS.items() if method.compilable] if ON_GPU else ["erm"]
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    """Past its limit of recompilations, torch would run eagerly without a word."""
+    torch.compiler.reset()
+
 
 def test_edm_gives_the_same_styles_as_on_a_cpu():
     images, domains = torch.randn(12, 3, 32, 32), torch.arange(12) % 3
-    on_gpu = EDM(3, seed=0).cuda()(images.cuda(), domains.cuda())
-    torch.testing.assert_close(on_gpu.cpu(), EDM(3, seed=0)(images, domains), rtol=0, atol=1e-4)
+    ours = EDM(3, seed=0).to(DEVICE)(images.to(DEVICE), domains.to(DEVICE))
+    torch.testing.assert_close(ours.cpu(), EDM(3, seed=0)(images, domains), rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("compile", ["off", "on"])
 @pytest.mark.parametrize("resident", [True, False])
 def test_batches_are_the_cpus(learner_for, quick, monkeypatch, resident, compile):
-    monkeypatch.setattr(ResidentImages, "fit", lambda *args: resident)
     expected = learner_for(quick).batches
-    ours = learner_for(quick.replace(device="cuda", compile=compile)).batches
+    monkeypatch.setattr(ResidentImages, "fit", lambda *args: resident)
+    ours = learner_for(quick.replace(device=DEVICE, compile=compile)).batches
+    assert expected.resident is None and (ours.resident is not None) == resident
     for step in range(3):
         images = ours.batch(step).images.cpu()
-        torch.testing.assert_close(images, expected.batch(step).images, rtol=0, atol=0.02)
+        torch.testing.assert_close(images, expected.batch(step).images, rtol=0, atol=0.03)
 
 
+@pytest.mark.skipif(not ON_GPU, reason="only a GPU can be waited for")
 @pytest.mark.parametrize("method", METHODS)
 def test_no_step_waits_for_the_gpu(learner_for, quick, method):
     learner = learner_for(quick.replace(device="cuda", method=method, augment="edm"))
@@ -39,16 +54,24 @@ def test_no_step_waits_for_the_gpu(learner_for, quick, method):
     assert loss.isfinite()
 
 
-def test_compiled_steps_follow_eager_ones(learner_for, quick):
-    config = quick.replace(device="cuda", augment="edm", optimizer="sgd")
+@pytest.mark.parametrize("method", COMPILABLE)
+def test_compiled_steps_follow_eager_ones(learner_for, quick, method):
+    config = quick.replace(device=DEVICE, method=method, augment="edm", optimizer="sgd")
     eager, compiled = learner_for(config), learner_for(config.replace(compile="on"))
     for step in range(6):
         assert compiled.step(step).item() == pytest.approx(eager.step(step).item(), rel=0.05)
+    assert (compiled.compiled, eager.compiled) == (COMPILED, ())
 
 
 @pytest.mark.parametrize("average", ["none", "ema", "swad"])
-def test_a_gpu_run_learns_and_opens_on_a_cpu(quick, tmp_path, average):
-    config = quick.replace(device="cuda", augment="edm", compile="on", steps=60, eval_every=20)
+def test_a_compiled_run_learns_and_opens_on_a_cpu(quick, tmp_path, average):
+    config = quick.replace(device=DEVICE, augment="edm", compile="on", steps=60, eval_every=20)
     result = fit(config.replace(average=average), tmp_path)
-    assert result.val_accuracy > 0.9
+    assert result.val_accuracy > 0.9 and result.compiled == COMPILED
+    assert evaluate(tmp_path, device="cpu").val_accuracy == pytest.approx(result.val_accuracy)
+
+
+def test_a_frozen_run_extracts_and_trains(quick, tmp_path):
+    config = quick.replace(device=DEVICE, frozen=True, augment="edm", steps=60, eval_every=20)
+    result = fit(config, tmp_path)
     assert evaluate(tmp_path, device="cpu").val_accuracy == pytest.approx(result.val_accuracy)

@@ -107,16 +107,33 @@ def test_a_step_in_bfloat16_reads_nothing_back(name):
     assert left_on(method).isfinite().all() and left_on(method.network).any()
 
 
-@pytest.mark.parametrize("name", [n for n in ("erm", "dann", "par") if METHODS[n].distributable])
+def part_of(batch, rows):
+    size = len(batch.images[rows]) // 3
+    return Batch(batch.images[rows], batch.labels[rows], batch.domains[rows], (size,) * 3, 3)
+
+
+@pytest.mark.parametrize("name", [n for n in BUILT_IN if METHODS[n].distributable and n != "mixup"])
 def test_distributable_gradients_are_the_mean_over_slices(name):
-    method, batch = build(name).eval(), make_batch()
-    halves = []
-    for rows in slice(0, None, 2), slice(1, None, 2):
-        tensors = batch.images[rows], batch.labels[rows], batch.domains[rows]
-        take_step(method, Batch(*tensors, (2, 2, 2), 3))
-        halves.append(left_on(method))
-    take_step(method, batch)
-    assert_close(left_on(method), sum(halves) / 2)
+    method, gradients = build(name).eval(), []
+    for rows in slice(0, None, 2), slice(1, None, 2), slice(None):
+        further = part_of(make_batch(seed=1), rows)
+        method.step = replace(method.step, draw_batch=lambda batch=further: batch)
+        take_step(method, part_of(make_batch(), rows))
+        gradients.append(left_on(method))
+    assert_close(gradients[2], sum(gradients[:2]) / 2)
+
+
+def test_mixup_blends_the_same_images_on_average_in_slices():
+    """Each process draws its own pairs, so only the expectation can agree."""
+    method, batch = build("mixup"), make_batch()
+    batch = replace(batch, images=torch.eye(len(batch)))
+
+    def mean_blend(rows):
+        return torch.cat([method.mix(part_of(batch, rows))[0] for _ in range(1500)]).mean(0)
+
+    halves = mean_blend(slice(0, None, 2)), mean_blend(slice(1, None, 2))
+    assert METHODS["mixup"].distributable
+    assert_close(sum(halves) / 2, mean_blend(slice(None)), rtol=0, atol=0.015)
 
 
 def test_claims_about_a_loss_are_not_inherited():

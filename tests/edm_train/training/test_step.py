@@ -77,7 +77,9 @@ def test_a_failed_compilation_falls_back_and_leaves_no_trace(
 
     monkeypatch.setattr(torch, "compile", failing_compile)
     fallen, plain = (learner_for(quick.replace(augment="edm", compile=c)) for c in ("on", "off"))
+    assert (fallen.compiled, plain.compiled) == (("input", "loss"), ())
     assert [fallen.step(i) for i in range(2)] == [plain.step(i) for i in range(2)]
+    assert fallen.compiled == ()
     torch.testing.assert_close(fallen.method.state_dict(), plain.method.state_dict())
     assert capsys.readouterr().err.count("without compiling") == 1
 
