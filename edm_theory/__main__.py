@@ -8,6 +8,7 @@ from edm_train.commands.dispatch import dispatch
 COMMANDS = {
     "demo": "Train on the built-in digits and analyse the run, offline",
     "report": "How well a model will do on a target, with every estimate, as one HTML file",
+    "label": "Pick target images to label, which turns the forecast into a guarantee",
     **ESTIMATES,
 }
 

@@ -7,6 +7,7 @@ print(radius(from_checkpoint("runs/sketch")).verdict)
 
 from edm_theory.bound.certificates import Certificates, certificates
 from edm_theory.bound.estimate import Bound, bound
+from edm_theory.bound.new_domain import new_domain
 from edm_theory.distances.estimate import Distances, distances
 from edm_theory.forecast.estimate import forecast
 from edm_theory.lipschitz.estimate import Lipschitz, lipschitz
@@ -40,6 +41,7 @@ __all__ = [
     "from_features",
     "from_model",
     "lipschitz",
+    "new_domain",
     "radius",
     "style_plane",
     "write_report",

@@ -4,7 +4,7 @@ Each is a folder with its command in `__main__.py` and its `PARTS` of the report
 """
 
 ESTIMATES = {
-    "forecast": "The target's error, predicted without its labels",
+    "forecast": "How well the model will do on the target, with a range",
     "distances": "The distance between every two domains",
     "radius": "How the distance r to the target changes as synthetic domains are added",
     "bound": "Theorem 1 term by term, and two certificates",

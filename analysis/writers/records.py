@@ -30,7 +30,8 @@ class Plan:
     images: int = 200
     """In all. Two writers have no more."""
     held_out: int = 100
-    steps: int = 300
+    steps: int = 200
+    image_size: int = 16
     reference_steps: int = 3_000
     """Of the model on all images of the most writers, which is certified and measures r."""
 
@@ -61,6 +62,7 @@ def study(data: str, runs: Path, plan: Plan) -> dict[str, Any]:
                     augment=augment,
                     seed=seed,
                     basic_augment=False,
+                    image_size=plan.image_size,
                     steps=plan.steps,
                     eval_every=plan.steps,
                     domains_per_batch=min(count, MOST_IN_A_BATCH),

@@ -23,6 +23,7 @@ from edm_theory.maths.distances import (
 from edm_theory.maths.energy import energy_distance
 from edm_theory.maths.heads import HeadFitter
 from edm_theory.maths.transport import Estimator, sinkhorn_divergence, sliced_w1, w1
+from edm_theory.stratification import held_out_bias
 from edm_train.console import track, warn
 from edm_train.data.spelling import some
 from edm_train.errors import InputError, unknown
@@ -175,7 +176,9 @@ def between(
     floors = matrix.mean.diagonal()
     parts = matrix.mean, matrix.low.clip(min=np.minimum(matrix.mean, 0)), matrix.high
     if estimator == "energy":  # Its estimate falls on either side of zero.
-        parts = matrix.mean, matrix.low, matrix.high
+        own = np.array([held_out_bias(subject, name) * (not class_conditional) for name in names])
+        bias = own[:, None] + own - 2 * np.diag(own)
+        parts = matrix.mean + bias, matrix.low + bias, matrix.high + bias
     across = [(part * (1 - np.eye(len(names)))).tolist() for part in parts]
     within = [dict(zip(names, part.diagonal().tolist(), strict=True)) for part in parts]
     with np.errstate(divide="ignore", invalid="ignore"):

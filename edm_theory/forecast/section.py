@@ -1,52 +1,53 @@
 """The forecast in the report."""
 
-from collections.abc import Iterator
 from functools import partial
 
-from edm_theory.forecast.estimate import forecast
+from edm_theory.forecast.estimate import quiet_forecast
 from edm_theory.forecast.figure import plot_forecast
-from edm_theory.forecast.words import forecast_tables
+from edm_theory.forecast.words import accuracy_range, forecast_sentences, forecast_tables
 from edm_theory.maths.forecast import Forecast
 from edm_theory.report.analysis import Analysis
-from edm_theory.report.parts import Part, Section
+from edm_theory.report.parts import Part, Request, Section
 
 
-def findings(result: Forecast, analysis: Analysis) -> Iterator[str]:
-    truth = result.true_error_oracle
-    yield (
-        f"Without labels, the target's error is forecast at {result.predicted_error:.1%} "
-        f"(COT, a proxy); the four methods span {min(result.estimates.values()):.1%} to "
-        f"{max(result.estimates.values()):.1%}."
-    ) + ("" if truth is None else f" The true error is {truth:.1%} (oracle).")
-    yield from result.cautions
+def compute(request: Request) -> Forecast:
+    return quiet_forecast(
+        request.subject, request.target, None, request.second_opinion, request.labels
+    )
 
 
 def section(result: Forecast, analysis: Analysis) -> Section:
+    errors = result.estimates.values()
     return Section(
-        f"Expect an error of about {result.predicted_error:.0%} on {result.target}.",
+        f"The forecast is an error of {result.predicted_error:.0%}. Four published methods, which "
+        f"read only confidence, give {min(errors):.0%} to {max(errors):.0%}.",
         [partial(plot_forecast, result)],
-        "These read the model's confidence on the target and none of its labels.",
+        "The line is the forecast's range.",
         forecast_tables(result),
-        "COT and COTT also notice when predictions pile into too few classes; they assume the "
-        "sources' class shares.",
+        "Without labels or a second opinion, the forecast is the chance of a mistake under the "
+        "estimated class shares, moved toward COT if the model seems to have collapsed.",
     )
 
 
 def cells(result: Forecast, analysis: Analysis) -> dict[str, str]:
-    found = {"Forecast error (proxy)": f"{result.predicted_error:.1%}"}
+    found = {
+        "Expected accuracy": f"{1 - result.predicted_error:.0%}",
+        "Its range": f"{accuracy_range(result)} ({result.range_kind})",
+        "Source validation": f"{1 - result.validation_error:.1%}",
+    }
     if result.true_error_oracle is not None:
-        found["True error (oracle)"] = f"{result.true_error_oracle:.1%}"
+        found["True accuracy (oracle)"] = f"{1 - result.true_error_oracle:.1%}"
     return found
 
 
 PARTS = [
     Part(
         key="forecast",
-        heading="What error to expect",
+        heading="Behind the forecast",
         per_target=True,
-        compute=lambda request: forecast(request.subject, target=request.target),
+        compute=compute,
         section=section,
-        findings=findings,
+        findings=lambda result, _: [*forecast_sentences(result), *result.cautions],
         cells=cells,
     )
 ]

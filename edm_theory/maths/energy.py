@@ -95,3 +95,18 @@ def cross_fitted(chosen_on: np.ndarray, measured_on: np.ndarray, definition: Def
 def _distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     squares = np.einsum("ij,ij->i", x, x)[:, None] + np.einsum("ij,ij->i", y, y) - 2 * (x @ y.T)
     return np.sqrt(squares.clip(min=0, out=squares), out=squares)
+
+
+def stratification_bias(points: np.ndarray, labels: np.ndarray) -> float:
+    """How far the mean distance within a sample overstates E‖X − X′‖, if its class counts are fixed.
+
+    Two independent draws share a class with chance Σp², but two rows of such a sample do so less
+    often, by (1 − Σp²)/(n − 1). Left in, this makes small domains seem closer than they are.
+    """
+    centred = points - points.mean(axis=0, dtype=np.float64)
+    distances, alike = _distances(centred, centred), labels[:, None] == labels
+    pairs = alike & ~np.eye(len(labels), dtype=bool)
+    if not pairs.any() or alike.all():
+        return 0.0
+    gap = distances[~alike].mean() - distances[pairs].mean()
+    return float((alike.mean() - pairs.sum() / (len(labels) * (len(labels) - 1))) * gap)

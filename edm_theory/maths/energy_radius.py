@@ -43,13 +43,18 @@ class Measured:
     spread: float
 
 
+def fold_forms(repeat: Repeat, domains: np.ndarray) -> np.ndarray:
+    """Each fold's `energy_form` of the repeat's sources and any synthetic domains after them."""
+    images = [None, None] if repeat.images is None else repeat.images.swapaxes(0, 1)
+    forms = np.array([*map(energy_form, repeat.target, domains.swapaxes(0, 1), images)])
+    return forms if repeat.bias is None else forms + repeat.bias
+
+
 def measure(repeat: Repeat, definition: Definition) -> Measured:
     counts = [len(repeat.sources) + k for k in doublings(len(repeat.synthetic[CONTROL]))]
     r = {}
     for name, synthetic in repeat.synthetic.items():
-        domains = np.concatenate([repeat.sources, synthetic])
-        images = [None, None] if repeat.images is None else repeat.images.swapaxes(0, 1)
-        first, second = map(energy_form, repeat.target, domains.swapaxes(0, 1), images)
+        first, second = fold_forms(repeat, np.concatenate([repeat.sources, synthetic]))
         r[name] = [cross_fitted(first[:n, :n], second[:n, :n], definition) for n in counts]
     return Measured(counts, r, energy_distance(*repeat.target), spread(repeat.target[1]))
 

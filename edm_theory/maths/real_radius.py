@@ -7,7 +7,8 @@ import numpy as np
 
 from edm_theory.maths.checks import check_repeats
 from edm_theory.maths.curves import Curve, Definition, Radius, RadiusEstimator, doublings
-from edm_theory.maths.energy import cross_fitted, energy_distance, energy_form
+from edm_theory.maths.energy import cross_fitted, energy_distance
+from edm_theory.maths.energy_radius import fold_forms
 from edm_theory.maths.intervals import Interval
 from edm_theory.maths.sample_radius import Reach, Repeat
 from edm_theory.maths.threads import threaded
@@ -74,6 +75,6 @@ def _measure(
     if estimator == "exact":
         r, _ = Reach(repeat.target, repeat.sources).along(counts, definition)
         return counts, r, w1(*repeat.target)
-    first, second = map(energy_form, repeat.target, repeat.sources.swapaxes(0, 1))
+    first, second = fold_forms(repeat, repeat.sources)
     r = [cross_fitted(first[:n, :n], second[:n, :n], definition) for n in counts]
     return counts, r, energy_distance(*repeat.target)

@@ -31,6 +31,8 @@ class Repeat:
     """For each curve, K × 2 × m × d"""
     images: np.ndarray | None = None
     """(N + K) × 2 × m: which image each point is a view of, if any two share one."""
+    bias: np.ndarray | None = None
+    """2 × (N + K) × (N + K): by how much stratified sampling inflates mean distances."""
 
     def __post_init__(self) -> None:
         check_varies("features", self.target, self.sources)

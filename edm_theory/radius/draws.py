@@ -9,6 +9,7 @@ import numpy as np
 from edm_theory.maths.curves import CONTROL
 from edm_theory.maths.heads import HeadFitter
 from edm_theory.maths.sample_radius import Repeat
+from edm_theory.stratification import held_out_bias
 from edm_train.console import track
 from edm_train.features.curves import Curve
 from edm_train.features.errors import UnavailableError
@@ -71,7 +72,14 @@ class Draws:
             if self.control:
                 synthetic[CONTROL] = subject.column("features", folds.synthetic)
         images = np.concatenate([folds.sources, folds.synthetic])
-        return Repeat(subject.column("features", rows), sources, synthetic, images)
+        origins = subject.domain[images].swapaxes(0, 1)[..., None] == subject.sampled_sources
+        shares = origins.mean(axis=2)
+        bias = (shares * self.biases) @ shares.swapaxes(1, 2)
+        return Repeat(subject.column("features", rows), sources, synthetic, images, bias)
+
+    @cached_property
+    def biases(self) -> np.ndarray:
+        return np.array([held_out_bias(self.subject, s) for s in self.subject.sampled_sources])
 
     @cached_property
     def fitter(self) -> HeadFitter:

@@ -30,10 +30,14 @@ def against_real_domains(
         targets = [subject.pick_target(target)]
     order = stream(design.seed, "real targets").permutation(targets)[: design.repeats].tolist()
 
+    draws = Draws(subject, order[0], {}, design.updated(synthetic=0))
+
     def draw(repeat: int) -> Repeat:
-        draws = Draws(subject, order[repeat % len(order)], {}, design.updated(synthetic=0))
-        points, rng = draws.features(repeat), stream(design.seed, "real sources", repeat)
-        return Repeat(points.target, rng.permutation(points.sources), {})
+        draws.target = order[repeat % len(order)]
+        points = draws.features(repeat)
+        at = stream(design.seed, "real sources", repeat).permutation(len(points.sources))
+        bias = None if points.bias is None else points.bias[:, at][:, :, at]
+        return Repeat(points.target, points.sources[at], {}, bias=bias)
 
     smallest = min(len(subject.rows(name)) for name in order)
 
