@@ -80,7 +80,7 @@ def guarantee_table(record: dict[str, Any]) -> Table:
         ["Nine new writers in ten, at most (certified)", f"{found['tail_bound']:.1%}"],
         [f"Theorem 1 as printed, for {theorem['target']} (proxy)", f"{theorem['total']:.2f}"],
     ]
-    heading = f"One model, trained on all the images of {theorem['n']} writers"
+    heading = f"One model, trained on half the images of {theorem['n']} writers"
     return Table(heading, ["", "Value"], rows, [record["real"]["verdict"]])
 
 
@@ -93,7 +93,7 @@ def draw(error: pd.DataFrame, r: pd.DataFrame, plan: dict[str, Any], path: Path)
     row[0].set(title="Error on unseen writers", ylabel="Error, %", ylim=(0, None))
     row[1].set(title="Distance to unseen writers", ylabel="r (energy distance)")
     line = f"{plan['images']} training images at every N. Bands: 95% over {plan['seeds']} seeds."
-    caption(figure, [f"{line} r is in the features of one model, with 16 synthetic domains."])
+    caption(figure, [f"{line} r is in the features of one model, with 8 synthetic domains."])
     save(figure, path)
 
 

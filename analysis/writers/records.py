@@ -21,6 +21,7 @@ from edm_train.randomness import stream
 AUGMENTS = ("none", "edm", "affine")
 BATCH, MOST_IN_A_BATCH = 32, 16
 TARGETS_A_RADIUS = 8
+RADIUS_DRAWS: dict[str, Any] = {"repeats": 2, "max_synthetic": 8, "images": 20}
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ class Plan:
     held_out: int = 100
     steps: int = 200
     image_size: int = 16
-    reference_steps: int = 3_000
-    """Of the model on all images of the most writers, which is certified and measures r."""
+    reference_steps: int = 1_500
+    """Of the model on the most writers, which is certified and in whose features r is measured."""
 
 
 def study(data: str, runs: Path, plan: Plan) -> dict[str, Any]:
@@ -43,6 +44,7 @@ def study(data: str, runs: Path, plan: Plan) -> dict[str, Any]:
         **common,
         holdout_domains=plan.held_out,
         max_sources=max(plan.counts),
+        val_fraction=0.5,  # r is measured on the images that it did not train on.
         domains_per_batch=8,
         batch_size=8,
         steps=plan.reference_steps,
@@ -72,7 +74,7 @@ def study(data: str, runs: Path, plan: Plan) -> dict[str, Any]:
                 assert accuracy is not None
                 cell = {"n": count, "augment": augment, "seed": seed}
                 cells.append(cell | {"error": 1 - accuracy, "r": r[augment]})
-    bounds = bound(subject)
+    bounds = bound(subject, max_synthetic=0, repeats=2)
     terms = ("n", "empirical", "environment", "task", "total")
     return {
         "plan": plan,
@@ -104,7 +106,7 @@ def fixed_budget(
 
 
 def radii(reference: Path, sources: Sequence[str], seed: int) -> dict[str, float]:
-    """The energy radius in one model's features, without and with 16 synthetic domains."""
+    """The energy radius in one model's features, without and with synthetic domains."""
     subject, found = from_checkpoint(reference, sources=sources), []
     for target in at_random(subject.targets, TARGETS_A_RADIUS, seed, "study targets"):
         curves = radius(
@@ -113,7 +115,7 @@ def radii(reference: Path, sources: Sequence[str], seed: int) -> dict[str, float
             space="features",
             estimator="energy",
             curves=AUGMENTS[1:],
-            repeats=2,
+            **RADIUS_DRAWS,
             seed=seed,
         )
         found.append({"none": curves.start} | {a: curves.curves[a].r[-1] for a in AUGMENTS[1:]})

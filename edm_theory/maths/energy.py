@@ -98,7 +98,7 @@ def _distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def stratification_bias(points: np.ndarray, labels: np.ndarray) -> float:
-    """How far the mean distance within a sample overstates E‖X − X′‖, if its class counts are fixed.
+    """How far the mean distance within a sample with fixed class counts overstates E‖X − X′‖.
 
     Two independent draws share a class with chance Σp², but two rows of such a sample do so less
     often, by (1 − Σp²)/(n − 1). Left in, this makes small domains seem closer than they are.

@@ -75,6 +75,8 @@ def _measure(
     if estimator == "exact":
         r, _ = Reach(repeat.target, repeat.sources).along(counts, definition)
         return counts, r, w1(*repeat.target)
-    first, second = fold_forms(repeat, repeat.sources)
-    r = [cross_fitted(first[:n, :n], second[:n, :n], definition) for n in counts]
+    forms, r = fold_forms(repeat, repeat.sources), []
+    for first, second in (forms[:, :n, :n] for n in counts):
+        both = cross_fitted(first, second, definition), cross_fitted(second, first, definition)
+        r.append(sum(both) / 2)
     return counts, r, energy_distance(*repeat.target)

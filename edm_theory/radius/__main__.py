@@ -53,7 +53,7 @@ def command(
         json: Print the result as JSON.
         estimator: In feature space: exact W1, or the energy distance, which has no floor. By
             default, both.
-        real: Count real sources, over 32 random subsets, in place of synthetic domains.
+        real: Count real sources, over 64 random subsets, in place of synthetic domains.
     """
     files = "radius.json", "radius.png"
     check_destination(out, *files)

@@ -63,7 +63,7 @@ def headline(result: Radius) -> str:
     if REAL in result.curves:
         first, *_, last = (result.energy or result).curves[REAL].r
         change = f"from {first:.3g} with one to {last:.3g} with {result.n[-1]}"
-        return f"Real domains take r {change} ({target})"
+        return f"Real domains take r {change}"
     if result.recommended:
         share = next(each.share for each in result.ranking if each.name == result.recommended)
         return f"{title(result.recommended)} takes the sources {share:.0%} of the way to {target}"

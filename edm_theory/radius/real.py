@@ -12,7 +12,8 @@ from edm_train.features.folds import FEWEST_IMAGES, Design
 from edm_train.features.subject import Subject
 from edm_train.randomness import stream
 
-REPEATS = 32
+REPEATS, W1_REPEATS = 64, 8
+"""Among hundreds of domains W1 takes seconds a repeat, so beside the energy distance it has few."""
 
 
 def against_real_domains(
@@ -41,14 +42,16 @@ def against_real_domains(
 
     smallest = min(len(subject.rows(name)) for name in order)
 
-    def by(estimator: RadiusEstimator) -> Radius:
-        repeats = map(draw, track(range(design.repeats), "Radius", design.repeats))
+    def by(estimator: RadiusEstimator, count: int = design.repeats) -> Radius:
+        repeats, used = map(draw, track(range(count), "Radius", count)), min(len(order), count)
         return replace(
             real_radius(repeats, definition, estimator),
-            target=order[0] if len(order) == 1 else f"{len(order)} targets in turn",
+            target=order[0] if used == 1 else f"{used} targets in turn",
             images=subject.folds(design, 0).sources.shape[2],
             target_images=min(TARGET_FACTOR * design.images, smallest // 2),
             set_aside=[name for name in subject.sources if name not in subject.sampled_sources],
         )
 
-    return by(estimator) if estimator else replace(by("exact"), energy=by("energy"))
+    if estimator:
+        return by(estimator)
+    return replace(by("exact", min(design.repeats, W1_REPEATS)), energy=by("energy"))
