@@ -6,6 +6,7 @@ from pathlib import Path
 from edm_theory.flags import record, show, store
 from edm_theory.radius.figure import radius_figure
 from edm_theory.radius.words import radius_tables
+from edm_theory.report.__main__ import print_answers
 from edm_theory.report.build import write_report
 from edm_train.commands.dispatch import print_json, run
 from edm_train.config import Config
@@ -34,7 +35,8 @@ def command(out: Path = Path("runs/demo"), device: str = "auto", json: bool = Fa
         print_json(record(report))
         return
     show(analysis.radius, radius_tables(analysis.radius), json=False)
-    say("\n".join([*analysis.findings, "", f"Open the report: {report.path}"]))
+    print_answers(report)
+    say(f"Open the report: {report.path}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -25,9 +25,7 @@ def compute(request: Request) -> Bound:
         request.subject,
         target=request.target,
         compared=request.compared,
-        max_synthetic=request.max_synthetic,
-        repeats=request.repeats,
-        seed=request.seed,
+        **request.draws,
     )
 
 

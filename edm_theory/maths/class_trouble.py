@@ -25,7 +25,7 @@ class ClassForecast:
     """Of the images that the model or a trusted judge puts in this class."""
     trouble: list[Trouble]
     examples: list[int]
-    """Places in the target of a few images that show the trouble."""
+    """Places in the target of a few images that show any trouble."""
     images_oracle: int | None = None
     right_oracle: int | None = None
 
@@ -68,7 +68,7 @@ def class_forecasts(
             validation_accuracy=float(right.mean()) if len(right) else None,
             disputed_share=None if judged is None else float(disputed.sum() / max(either.sum(), 1)),
             trouble=trouble,
-            examples=np.lexsort((-nearness, ~disputed))[: EXAMPLES * bool(trouble)].tolist(),
+            examples=np.lexsort((-nearness, ~disputed))[:EXAMPLES].tolist(),
         )
 
     return [*map(of, range(probabilities.shape[1]))]

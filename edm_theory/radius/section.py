@@ -14,6 +14,7 @@ from edm_theory.report.parts import Part, Request, Section, Strip
 from edm_train.features.errors import UnavailableError
 from edm_train.features.extractor import Extractor
 
+LARGEST_RANKED = 128
 OPENINGS = {
     "reaches": "Yes: {}'s styles bring the training domains closer to the target.",
     "bunched": "Perhaps: {}'s styles seem closer to the target, but may only bunch the features.",
@@ -22,19 +23,13 @@ OPENINGS = {
 
 
 def compute(request: Request) -> Radius | None:
-    curves = partial(
-        radius,
-        request.subject,
-        target=request.target,
-        max_synthetic=request.max_synthetic,
-        repeats=request.repeats,
-        seed=request.seed,
-    )
+    curves = partial(radius, request.subject, target=request.target, **request.draws)
     return request.attempt(curves, partial(curves, space="style"), partial(curves, max_synthetic=0))
 
 
 def section(result: Radius, analysis: Analysis) -> Section:
-    verdicts = (OPENINGS[c.outcome].format(title(n)) for n, c in result.against_control.items())
+    found = (result.energy or result).against_control
+    verdicts = (OPENINGS[own.outcome].format(title(name)) for name, own in found.items())
     return Section(
         next(verdicts, "Not known: no restyled images were scored by this model."),
         radius_panels(result),
@@ -48,25 +43,23 @@ def section(result: Radius, analysis: Analysis) -> Section:
 
 
 def cells(result: Radius, analysis: Analysis) -> dict[str, str]:
-    found = result.against_control.items()
+    found = (result.energy or result).against_control.items()
     return {f"{title(name)} against the control": SENTENCES[c.outcome] for name, c in found}
+
+
+def is_slow(subject: Extractor) -> bool:
+    is_large = subject.checkpoint is not None and subject.config.image_size > LARGEST_RANKED
+    return subject.slow or (is_large and subject.images(subject.held_out()[:1]).is_cpu)
 
 
 def compute_ranking(request: Request) -> Radius:
     subject = request.subject
-    if isinstance(subject, Extractor) and subject.slow:
+    if isinstance(subject, Extractor) and is_slow(subject):
         raise UnavailableError(
-            "Ranking every augmentation takes this encoder several minutes on a CPU. "
+            "Ranking every augmentation takes this model many minutes on a CPU. "
             "Run `edm-theory radius --curves all`."
         )
-    return radius(
-        subject,
-        target=request.target,
-        curves=["all"],
-        max_synthetic=request.max_synthetic,
-        repeats=request.repeats,
-        seed=request.seed,
-    )
+    return radius(subject, target=request.target, curves=["all"], **request.draws)
 
 
 def ranking_findings(result: Radius, analysis: Analysis) -> list[str]:
@@ -89,7 +82,7 @@ def best_strips(result: Radius, request: Request) -> list[Strip]:
     return sample_strips(request.subject, request.target, request.seed, best) if best else []
 
 
-RANKING = Part(
+RANKING: Part[Radius] = Part(
     key="ranking",
     heading="Which augmentation comes closest?",
     per_target=True,
@@ -111,6 +104,7 @@ def plane_section(plane: StylePlane, analysis: Analysis) -> Section:
 
 
 PARTS = [
+    RANKING,
     Part(
         key="radius",
         heading="Do synthetic domains reach the target?",

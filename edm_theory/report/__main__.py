@@ -5,10 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from edm_theory.flags import Source, record
-from edm_theory.report.build import write_report
+from edm_theory.report.build import Report, write_report
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
 from edm_train.errors import InputError
+from edm_train.tables import print_tables
 
 
 def command(
@@ -24,8 +25,12 @@ def command(
     json: bool = False,
     sources: tuple[str, ...] = (),
     plugin: Path | None = None,
+    second_opinion: str | None = None,
+    labels: Path | None = None,
 ) -> None:
-    """Every estimate for one or several models, as one HTML file that needs no network.
+    """How well each model will do on its target and what to do next, then every estimate.
+
+    The page is one HTML file that needs no network.
 
     Args:
         ckpt: Run folders or checkpoint files.
@@ -40,6 +45,8 @@ def command(
         json: Print every result as JSON.
         sources: Which source domains to analyse. By default, all.
         plugin: A Python file that registers augmentations of your own.
+        second_opinion: A stronger model to check against: frozen, frozen-large or another run.
+        labels: The file from `edm-theory label`, filled in. It makes the range a guarantee.
     """
     source = partial(Source, target=target, device=device, sources=sources, plugin=plugin)
     models = [source(ckpt=path, data=data) for path in ckpt]
@@ -49,13 +56,26 @@ def command(
     subjects = [model.open() for model in models]
     out = out or subjects[0].folder
     path = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
-    report = write_report(subjects, path, max_synthetic=max_synthetic, repeats=repeats, seed=seed)
+    report = write_report(
+        subjects,
+        path,
+        max_synthetic=max_synthetic,
+        repeats=repeats,
+        seed=seed,
+        second_opinion=second_opinion,
+        labels=labels,
+    )
     if json:
         print_json(record(report))
         return
-    for analysis in report.analyses:
-        say("\n".join([analysis.title, *(f"  {line}" for line in analysis.findings), ""]))
+    print_answers(report)
     say(f"Report: {path}")
+
+
+def print_answers(report: Report) -> None:
+    print_tables(report.overviews)
+    for title, lines in report.answers.items():
+        say("\n".join([title, *(f"  {line}" for line in lines), ""]))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

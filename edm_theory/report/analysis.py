@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from edm_theory.bound.certificates import Certificates
@@ -12,7 +12,9 @@ from edm_theory.lipschitz.estimate import Lipschitz
 from edm_theory.maths.curves import Radius
 from edm_theory.maths.forecast import Forecast
 from edm_theory.radius.style_plane import StylePlane
+from edm_theory.report.next_steps import NextStep, next_steps
 from edm_theory.report.parts import Part, Request, all_parts
+from edm_theory.targets import MOST_NAMED
 from edm_train.features.subject import Subject
 
 
@@ -35,38 +37,58 @@ class Analysis:
     findings: list[str] = field(default_factory=list)
     others: dict[str, Any] = field(default_factory=dict)
     """The results of the parts that have no field above."""
+    next_steps: list[NextStep] = field(default_factory=list)
+    in_full: bool = True
+    """Among many targets, all but the worst get only a forecast."""
 
     @property
     def title(self) -> str:
         return self.name if self.target is None else f"{self.name}, target {self.target}"
 
     def results(self) -> Iterator[tuple[Part[Any], Any]]:
-        """Each part with its result, which is None if it was left out."""
+        """Each part that applies, with its result, which is None if it was left out."""
         every = vars(self) | self.others
         for part in all_parts():
-            found = every.get(part.key)
-            yield part, None if found == {} else found
+            if part.key in every:
+                yield part, None if every[part.key] == {} else every[part.key]
 
 
 def analyse(subject: Subject, compared: int, seed: int | None, **flags: Any) -> Iterator[Analysis]:
     """One analysis for each target. `flags` holds the other fields of a `Request`."""
+    parts = {part.key: part for part in all_parts() if part.applies(subject)}
+    named = {each.name for each in fields(Analysis)}
 
-    def compute(part: Part[Any], target: str | None) -> tuple[Any, list[str]]:
+    @cache
+    def compute(key: str, target: str | None) -> tuple[Any, list[str]]:
         request = Request(subject, target, compared, seed, **flags)
-        return request.attempt(partial(part.compute, request)), request.left_out
+        return request.attempt(partial(parts[key].compute, request)), request.left_out
 
-    parts, named = all_parts(), {each.name for each in fields(Analysis)}
-    shared = {part.key: compute(part, None) for part in parts if not part.per_target}
+    def forecast_error(target: str | None) -> float:
+        forecast, _ = compute("forecast", target)
+        return forecast.predicted_error if forecast else -1
+
     targets: list[str | None] = [*subject.targets] or [None]
+    # Forecasts come first, so that a faulty --labels or --second-opinion stops the report at once.
+    worst = max(targets, key=forecast_error)
     for target in targets:
-        found = {part.key: shared.get(part.key) or compute(part, target) for part in parts}
+        in_full = len(targets) <= MOST_NAMED or target == worst
+        found = {
+            key: compute(key, target if part.per_target else None)
+            if in_full or key in ("forecast", "new_domain")
+            else ({} if key == "distances" else None, [])
+            for key, part in parts.items()
+        }
+        results = {key: result for key, (result, _) in found.items()}
+        request = Request(subject, target, **flags)
         yield Analysis(
             name=subject.name,
             sources=subject.sources,
             target=target,
-            **{key: result for key, (result, _) in found.items() if key in named},
-            others={key: result for key, (result, _) in found.items() if key not in named},
+            **{key: result for key, result in results.items() if key in named},
+            others={key: result for key, result in results.items() if key not in named},
             left_out={key: reasons for key, (_, reasons) in found.items() if reasons},
+            next_steps=next_steps(request, results["forecast"], results.get("ranking")),
+            in_full=in_full,
         )
 
 

@@ -14,9 +14,10 @@ def comparison(analyses: Sequence[Analysis]) -> Table:
 
     columns = [column(analysis) for analysis in analyses]
     names = dict.fromkeys(name for cells in columns for name in cells)
+    are_alike = len({analysis.name for analysis in analyses}) == 1
     return Table(
         "Side by side",
-        ["", *(analysis.title for analysis in analyses)],
+        ["", *(str(analysis.target) if are_alike else analysis.title for analysis in analyses)],
         [[name, *(cells.get(name, "–") for cells in columns)] for name in names],
         [
             "Each model's features have their own scale, so distances are in floors. "

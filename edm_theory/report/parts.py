@@ -18,6 +18,19 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+@dataclass
+class Attempts:
+    reasons: dict[str, list[str]] = field(default_factory=dict)
+
+    def first(self, name: str, *ways: Callable[[], T]) -> T | None:
+        for way in ways:
+            try:
+                return way()
+            except UnavailableError as error:
+                self.reasons[name] = [*dict.fromkeys([*self.reasons.get(name, ()), str(error)])]
+        return None
+
+
 @dataclass(frozen=True)
 class Request:
     """The model and target to report on, and the report's flags."""
@@ -33,17 +46,25 @@ class Request:
     left_out: list[str] = field(default_factory=list)
     """Why all or some of the part in hand could not be computed."""
 
+    @property
+    def draws(self) -> dict[str, Any]:
+        return {"max_synthetic": self.max_synthetic, "repeats": self.repeats, "seed": self.seed}
+
     def attempt(self, *ways: Callable[[], T]) -> T | None:
         """The result of the first way that has what it needs. Bad input still stops the report."""
-        for way in ways:
-            try:
-                return way()
-            except UnavailableError as error:
-                self.leave_out(str(error))
-        return None
+        attempts = Attempts()
+        result = attempts.first("", *ways)
+        self.leave_out(*attempts.reasons.get("", ()))
+        return result
 
     def leave_out(self, *reasons: str) -> None:
         self.left_out[:] = dict.fromkeys([*self.left_out, *reasons])
+
+
+@dataclass(frozen=True)
+class Picture:
+    description: str
+    svg: bytes
 
 
 @dataclass(frozen=True)
@@ -56,6 +77,8 @@ class Section:
     tables: Sequence[Table] = ()
     method: str = ""
     """How the numbers were obtained, shown with the tables."""
+    pictures: Sequence[Picture] = ()
+    """The panels, once the page has drawn them."""
 
 
 @dataclass(frozen=True)

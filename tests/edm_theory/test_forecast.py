@@ -9,7 +9,8 @@ from edm_train import evaluate, fit
 
 def test_the_truth_stands_beside_the_forecast(edm_theory, run, features_file):
     result = edm_theory("forecast", "--ckpt", run, "--json")
-    assert result["predicted_error"] == result["estimates"]["cot"]
+    assert result["low"] < result["predicted_error"] < result["high"]
+    assert result["range_kind"] == "empirical"
     assert result["true_error_oracle"] == pytest.approx(1 - evaluate(run).target_accuracy)
     assert forecast(from_features(features_file)).estimates == pytest.approx(result["estimates"])
 
@@ -51,7 +52,8 @@ def perfect(npz):
 def test_class_shares_set_what_cot_expects(edm_theory, perfect, shares, error):
     flags = ("--class-shares", *shares) if shares else ()
     result = edm_theory("forecast", "--features", perfect, "--target", "b", *flags, "--json")
-    assert result["predicted_error"] == pytest.approx(error, abs=1e-6)
+    assert result["estimates"]["cot"] == pytest.approx(error, abs=1e-6)
+    assert result["predicted_error"] == pytest.approx(error if shares else 0, abs=1e-6)
     assert result["share_mismatch_oracle"] == pytest.approx(error)
 
 

@@ -64,12 +64,13 @@ def test_names_stay_text_in_the_page_and_its_figures(hostile):
     check_names_are_text(hostile.path.read_text())
 
 
-def test_findings_open_the_page_and_every_part_is_there(hostile):
+def test_the_answer_opens_the_page_and_every_part_is_there(hostile):
     (analysis,), page = hostile.analyses, Page(hostile.path.read_text())
-    assert analysis.left_out == {} and len(page.figures()) == 11
-    assert page.text.index(analysis.findings[-1]) < page.text.index("Do synthetic domains reach")
-    assert f"{analysis.forecast.predicted_error:.1%} (COT, a proxy)" in page.text
-    assert "chance alone can move a forecast" in page.text
+    assert analysis.left_out == {} and len(page.figures()) == 12
+    opening = page.text.partition("In detail")[0]
+    assert f"Expect about {1 - analysis.forecast.predicted_error:.0%} accuracy" in opening
+    assert "To this model" in opening and "--second-opinion frozen" in opening
+    assert "chance alone can move a forecast" in opening and "Theorem" not in opening
 
 
 def test_a_new_estimate_is_one_folder_and_one_line(edm_theory, npz, tmp_path, monkeypatch):

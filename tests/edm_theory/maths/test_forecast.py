@@ -38,7 +38,10 @@ def test_thresholds_reproduce_the_validation_error():
 def test_wrong_shares_inflate_cot_for_a_perfect_model_by_their_total_variation():
     labels, truth = np.repeat([0, 1], 50), np.repeat([0, 1], [80, 20])
     source, target = 30 * np.eye(2)[labels], 30 * np.eye(2)[truth]
-    assert forecast_error(source, labels, target).predicted_error == pytest.approx(0.3, abs=1e-6)
+    result = forecast_error(source, labels, target)
+    assert result.estimates["cot"] == pytest.approx(0.3, abs=1e-6)
+    assert result.predicted_error < 1e-6
+    assert result.estimated_shares == pytest.approx([0.8, 0.2], abs=1e-4)
     assert forecast_error(source, labels, target, [4, 1]).predicted_error < 1e-6
 
 
@@ -59,3 +62,46 @@ def test_bad_input_is_refused():
         forecast_error(logits, labels - 1, logits)
     with pytest.raises(InputError, match="3 finite weights"):
         forecast_error(logits, labels, logits, [0.5, 0.5])
+
+
+def gaussian_logits(rng, labels, separation, shares=(0.25,) * 4):
+    """Those of the best classifier of four unit Gaussians, under `shares`."""
+    points = separation * np.eye(4)[labels] + rng.normal(size=(len(labels), 4))
+    return separation * points + np.log(shares)
+
+
+def test_a_site_with_few_of_the_classes_is_forecast_by_its_own_shares():
+    rng = np.random.default_rng(0)
+    labels, truth = rng.integers(4, size=2000), rng.integers(2, size=2000)
+    source, target = (gaussian_logits(rng, own, 3) for own in (labels, truth))
+    result, error = forecast_error(source, labels, target), np.mean(target.argmax(1) != truth)
+    assert result.estimates["cot"] > error + 0.4
+    assert result.predicted_error == pytest.approx(error, abs=0.02)
+    assert result.share_shift == pytest.approx(0.5, abs=0.03)
+    assert [own.trouble for own in result.classes.values()][2:] == [["rarely predicted"]] * 2
+
+
+def test_a_balanced_target_of_imbalanced_sources_is_not_flattered():
+    rng, shares = np.random.default_rng(0), np.array([100, 100, 1, 1]) / 202
+    labels, truth = rng.choice(4, 4000, p=shares), rng.integers(4, size=2000)
+    source, target = (gaussian_logits(rng, own, 2, shares) for own in (labels, truth))
+    result, error = forecast_error(source, labels, target), np.mean(target.argmax(1) != truth)
+    assert result.estimates["cot"] < error - 0.15
+    assert result.predicted_error == pytest.approx(error, abs=0.06)
+    assert result.low < error < result.high
+    assert "weak on the sources" in result.classes["3"].trouble
+
+
+def test_a_judge_is_heeded_only_if_the_sources_show_it_to_be_stronger():
+    rng = np.random.default_rng(0)
+    labels, truth = rng.integers(4, size=(2, 600))
+    strong = [gaussian_logits(rng, own, 5) for own in (labels, truth)]
+    # Confidently wrong on the target, which no measure of confidence can see.
+    weak = [gaussian_logits(rng, own, 2) for own in (labels, np.where(truth == 3, 0, truth))]
+    error = np.mean(weak[1].argmax(1) != truth)
+    assert forecast_error(weak[0], labels, weak[1]).predicted_error < error - 0.1
+    judged = forecast_error(weak[0], labels, weak[1], judge=strong)
+    assert judged.predicted_error == pytest.approx(error, abs=0.01)
+    assert judged.basis == "second opinion" and "disputed" in judged.classes["3"].trouble
+    reverse = forecast_error(strong[0], labels, strong[1], judge=weak)
+    assert reverse.second_opinion.trust == 0 and reverse.predicted_error < 0.01
