@@ -102,8 +102,7 @@ def distances(
     if estimator == "energy":
         return result
     if adds_energy:
-        energy = between(subject, rows, space, "energy", *options[2:])
-        result = replace(result, energy=replace(energy, set_aside=set_aside))
+        result = replace(result, energy=between(subject, rows, space, "energy", *options[2:]))
     if uniform := [name for name, floor in result.floor.items() if not floor]:
         warn(f"Nothing varies within {some(uniform)}, so distances in floors mean little.")
     apart = {}

@@ -47,7 +47,7 @@ def against_real_domains(
         return replace(
             real_radius(repeats, definition, estimator),
             target=order[0] if used == 1 else f"{used} targets in turn",
-            images=subject.folds(design, 0).sources.shape[2],
+            images=subject.folds(draws.design, 0).sources.shape[2],
             target_images=min(TARGET_FACTOR * design.images, smallest // 2),
             set_aside=[name for name in subject.sources if name not in subject.sampled_sources],
         )

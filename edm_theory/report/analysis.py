@@ -37,6 +37,8 @@ class Analysis:
     findings: list[str] = field(default_factory=list)
     others: dict[str, Any] = field(default_factory=dict)
     """The results of the parts that have no field above."""
+    ranking: Radius | None = None
+    """Every augmentation, by how far it shortens r."""
     next_steps: list[NextStep] = field(default_factory=list)
     in_full: bool = True
     """Among many targets, all but the worst get only a forecast."""

@@ -80,7 +80,18 @@ def test_output_stays_short(edm_theory, many, monkeypatch):
 
 
 def test_the_energy_distance_stands_beside_w1(edm_theory, many):
-    flags = "--features", many(), "--sources", "d00", "d01", "--target", "d20", "--json"
+    flags = (
+        "--features",
+        many(),
+        "--sources",
+        "d00",
+        "d01",
+        "--target",
+        "d20",
+        "--repeats",
+        40,
+        "--json",
+    )
     both, alone = (edm_theory("distances", *flags, *f) for f in ((), ("--estimator", "energy")))
     assert both["energy"]["distance"] == alone["distance"]
     assert 0 < alone["distance"][0][2] / 2 < both["distance"][0][2]

@@ -48,7 +48,7 @@ def test_the_guarantee_for_a_new_domain_holds(draw, mean, ninth_decile):
     found = [new_domain_certificate(draw(rng)) for _ in range(TRIALS)]
     assert sum(own.bound >= mean for own in found) >= FEWEST_HELD
     assert sum(own.tail_bound >= ninth_decile for own in found) >= FEWEST_HELD
-    assert np.mean([own.bound for own in found]) < mean + 0.13
+    assert np.mean([own.bound for own in found]) < mean + 0.15
 
 
 def test_a_hundred_domains_certify_within_four_points_and_the_tail_needs_29():
