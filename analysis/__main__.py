@@ -14,6 +14,7 @@ from edm_train.commands.dispatch import run
 from edm_train.console import say, track
 from edm_train.destination import check_destination
 from edm_train.errors import InputError, unknown
+from edm_train.files import write_text
 from edm_train.tables import write_tables
 
 
@@ -51,6 +52,8 @@ def command(
             for suffix, figure in script.build(evidence):
                 for ending in ("png", "pdf"):
                     save(figure, out / f"{name}{suffix}.{ending}")
+                notes = [f"![{name}]({name}{suffix}.png)", str(figure.get_label())]
+                write_text(out / f"{name}{suffix}.md", "\n\n".join(filter(None, notes)) + "\n")
     say(f"The tables and figures are in {out}")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
-from analysis.evidence import CITATION, Evidence, data_title, label, records, row_label
+from analysis.evidence import CITATION, Evidence, data_title, label, plain_row, records, row_label
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.results import wording
 from edm_train.results.comparison import Comparison
@@ -78,6 +78,9 @@ class Block:
                     base = own.base_of(row)
                     gain = row.gain_over(base, attrgetter(metric), over) if base else None
                     cells[row_label(row)] = gain_entry(gain)
+                elif row.settings["method"] != "erm" and (erm := plain_row(own, "erm", "none")):
+                    gain = row.gain_over(erm, attrgetter(metric), over)
+                    cells[f"{row_label(row)} against ERM"] = gain_entry(gain)
             columns.append(Column(self._title(own, title or target), cells))
         return columns or [Column(f"Ours {title or target}", {})]
 
@@ -124,7 +127,8 @@ def ranked(column: Column) -> Column:
 def sheet(
     title: str, columns: Sequence[Column], notes: Sequence[str], corner: str = "Method"
 ) -> Table:
-    """Rows come in the order in which the columns first name them."""
+    """Rows come in the order in which the columns first name them. Empty columns are left out."""
+    columns = [c for c in columns if any(cell != NOT_RUN for cell in c.cells.values())]
     names = dict.fromkeys(name for column in columns for name in column.cells)
     rows: list[list[Entry | str]] = [
         [name, *(column.cells.get(name, column.absent) for column in columns)] for name in names

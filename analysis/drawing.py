@@ -20,10 +20,14 @@ Figures = Iterator[tuple[str, Figure]]
 def for_each_protocol(
     evidence: Evidence, draw: Callable[[Comparison], tuple[Figure, Sequence[str]]]
 ) -> Figures:
-    """`draw` returns a figure of one closed-set protocol, and the paragraphs of its caption."""
+    """`draw` returns a figure of one closed-set protocol, and paragraphs on it.
+
+    The figure shows their first line or two. Its label holds them all, and the protocol.
+    """
     for comparison in evidence.on(None, "closed"):
         figure, paragraphs = draw(comparison)
-        caption(figure, [*paragraphs, evidence.protocol(comparison)])
+        caption(figure, re.findall(r"^.{70,}?\.(?=\s|$)", paragraphs[0]) or paragraphs[:1])
+        figure.set_label("\n\n".join([*paragraphs, evidence.protocol(comparison)]))
         name = f"_{records(comparison)[0].data}_{evidence.name(comparison)}"
         yield re.sub(r"\W", "_", name), figure
 

@@ -10,21 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
-from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from edm_train.features.errors import UnavailableError
+from edm_theory.tsne.estimate import FEWEST_OF_A_CLASS, IMAGES, balanced_sample, tsne
+from edm_theory.tsne.estimate import Embedding as Embedding
 from edm_train.features.subject import Subject
-from edm_train.randomness import stream
 
-PROBED_IMAGES, EMBEDDED_IMAGES, EMBEDDED_CLASSES = 1_200, 560, 10
-FOLDS = 4
-"""Also the fewest images of a class that each domain must have."""
+PROBED_IMAGES, EMBEDDED_IMAGES = 1_200, IMAGES
+FOLDS = FEWEST_OF_A_CLASS
 NEIGHBOURS = 10
-GRID = 999
 
 
 @dataclass(frozen=True)
@@ -37,18 +34,6 @@ class Probes:
     """The same with the target as one more domain."""
     class_tightness_oracle: float
     domain_mixing_oracle: float
-
-
-@dataclass(frozen=True)
-class Embedding:
-    """t-SNE coordinates on a grid of 0 to 999. Labels and domains index the two lists of names."""
-
-    classes: list[str]
-    domains: list[str]
-    x: list[int]
-    y: list[int]
-    label: list[int]
-    domain: list[int]
 
 
 def probe(subject: Subject) -> Probes:
@@ -66,15 +51,7 @@ def probe(subject: Subject) -> Probes:
 
 
 def embed(subject: Subject) -> Embedding:
-    rows = balanced_sample(subject, EMBEDDED_IMAGES, EMBEDDED_CLASSES)
-    tsne = TSNE(perplexity=min(30, (len(rows) - 1) / 3), random_state=0)
-    points = tsne.fit_transform(subject.column("features", rows))
-    points -= points.min(axis=0)
-    x, y = np.rint(points * (GRID / points.max())).astype(int).T.tolist()
-    labels, label = np.unique(subject.label[rows], return_inverse=True)
-    domains = [*subject.sources, *subject.targets]
-    domain = [domains.index(name) for name in subject.domain[rows]]
-    return Embedding([subject.classes[i] for i in labels], domains, x, y, label.tolist(), domain)
+    return tsne(subject, images=EMBEDDED_IMAGES)
 
 
 def domain_identity(features: np.ndarray, labels: np.ndarray, domains: Sequence[str]) -> float:
@@ -98,22 +75,3 @@ def domain_mixing(features: np.ndarray, labels: np.ndarray, domains: np.ndarray)
         count = min(NEIGHBOURS, (~foreign).sum(axis=1).min())
         ratios.append(foreign[:, :count].mean(axis=1) / foreign.mean(axis=1))
     return float(np.concatenate(ratios).mean())
-
-
-def balanced_sample(subject: Subject, images: int, classes: int | None = None) -> np.ndarray:
-    """About `images` held-out rows, the same for every run on this data and target."""
-    held_out = [subject.held_out(domain) for domain in (*subject.sources, *subject.targets)]
-    by_class = [
-        [rows[subject.label[rows] == label] for rows in held_out]
-        for label in range(len(subject.classes))
-    ]
-    shared = [cells for cells in by_class if min(map(len, cells)) >= FOLDS][:classes]
-    if len(shared) < 2 or len(subject.sources) < 2:
-        raise UnavailableError(
-            f"It takes two sources, and two classes with {FOLDS} held-out, labelled images in "
-            "every domain."
-        )
-    most, rng = max(images // (len(shared) * len(held_out)), FOLDS), stream(0, "probes")
-    return np.concatenate(
-        [rng.permutation(rows)[: min(most, *map(len, cells))] for cells in shared for rows in cells]
-    )

@@ -10,6 +10,7 @@ COMMANDS = {
     "report": "How well a model will do on a target, with every estimate, as one HTML file",
     "label": "Pick target images to label, which turns the forecast into a guarantee",
     **ESTIMATES,
+    "tsne": "t-SNE of one or several models' features",
 }
 
 

@@ -16,6 +16,7 @@ from edm_theory.maths.forecast import Forecast
 from edm_theory.radius.estimate import radius
 from edm_theory.radius.style_plane import StylePlane, style_plane
 from edm_theory.report.build import write_report
+from edm_theory.tsne.estimate import tsne
 from edm_train.augment.styles import Style
 from edm_train.features.file import from_features
 from edm_train.features.models import from_model
@@ -44,5 +45,6 @@ __all__ = [
     "new_domain",
     "radius",
     "style_plane",
+    "tsne",
     "write_report",
 ]

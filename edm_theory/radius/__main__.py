@@ -34,7 +34,7 @@ def command(
 ) -> None:
     """How the distance r from the target to the training domains changes as domains are added.
 
-    `--curves all`, and a frozen run on a CPU, draw less than the defaults below, and say how much.
+    `--curves all`, and a large frozen encoder on a CPU, draw less than the defaults below.
 
     Args:
         space: Where distances are measured. By default, both style and features.

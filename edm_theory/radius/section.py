@@ -13,8 +13,8 @@ from edm_theory.report.analysis import Analysis
 from edm_theory.report.parts import Part, Request, Section, Strip
 from edm_train.features.errors import UnavailableError
 from edm_train.features.extractor import Extractor
+from edm_train.features.runs import LARGEST_QUICK
 
-LARGEST_RANKED = 128
 OPENINGS = {
     "reaches": "Yes: {}'s styles bring the training domains closer to the target.",
     "bunched": "Perhaps: {}'s styles seem closer to the target, but may only bunch the features.",
@@ -48,7 +48,7 @@ def cells(result: Radius, analysis: Analysis) -> dict[str, str]:
 
 
 def is_slow(subject: Extractor) -> bool:
-    is_large = subject.checkpoint is not None and subject.config.image_size > LARGEST_RANKED
+    is_large = subject.checkpoint is not None and subject.config.image_size > LARGEST_QUICK
     return subject.slow or (is_large and subject.images(subject.held_out()[:1]).is_cpu)
 
 

@@ -35,6 +35,8 @@ from edm_train.runs.checkpoint import Checkpoint, load_checkpoint
 
 Piece = tuple[ImageStore, Part]
 
+LARGEST_QUICK = 128
+"""The side of the largest images that a CPU can restyle by the thousand."""
 SLOW_DRAWS = {"synthetic": 4, "repeats": 4, "images": 8}
 """256 restyled images a curve: a minute or two for a transformer on a CPU."""
 
@@ -80,7 +82,8 @@ def from_checkpoint(
     members = network.members if isinstance(network, Ensemble) else [network]
     open_targets = tuple(part.domain for _, part in pieces if part.unknown.any())
     design = Design(eta=config.eta, alpha_inter=config.alpha_inter, alpha_extra=config.alpha_extra)
-    slow = where.type == "cpu" and (config.frozen or config.preset.startswith("frozen"))
+    is_encoder = config.frozen or config.preset.startswith("frozen")
+    slow = where.type == "cpu" and is_encoder and config.image_size > LARGEST_QUICK
     return replace(
         gather(pieces, chosen, where, str(ckpt)),
         classes=task.classes,

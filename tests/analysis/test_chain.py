@@ -29,7 +29,7 @@ def test_from_a_sweep_on_digits_to_every_table_and_figure(edm_train, tmp_path, c
     for name in scripts_in(tables):
         assert {path.suffix for path in out.glob(f"{name}.*")} == {".md", ".csv", ".tex"}
     for name in scripts_in(figures):
-        assert {path.suffix for path in out.glob(f"{name}*")} == {".png", ".pdf"}
+        assert {path.suffix for path in out.glob(f"{name}*")} == {".png", ".pdf", ".md"}
     texts = [path.read_text() for path in sorted(out.glob("records/**/*.json"))]
     assert not any(str(tmp_path) in text for text in texts)
     edm, plain = map(json.loads, texts)

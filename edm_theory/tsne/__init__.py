@@ -1,0 +1,1 @@
+"""t-SNE of the features of images that were not trained on."""
