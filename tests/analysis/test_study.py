@@ -42,10 +42,8 @@ def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evid
     assert on_sources["ERM + EDM against ERM", "sketch"] == "−5.00 (3)"
     assert accuracies["ERM", "sketch"] == "50.00 ± 5.77 (3)"
     assert seeds["Deviation of a paired difference, points", "sketch"] == "1.00"
-    assert (seeds["Seeds for 1 point", "sketch"], seeds["Seeds for 1 point", "avg"]) == (
-        "10",
-        "not run",
-    )
+    assert seeds["Seeds for 1 point", "sketch"] == "10"
+    assert ("Seeds for 1 point", "avg") not in seeds
 
     ((_, figure),) = paired_gains.build(evidence())
     (bar,) = panel(figure, "sketch").collections[0].get_segments()
@@ -60,7 +58,7 @@ def test_a_change_in_r_is_against_the_control_and_in_floors(add, evidence, cells
     correlations, changes = map(cells, radius_within_target.build(evidence()))
     assert changes["ERM + EDM against ERM", "sketch"] == "−20.00 (1)"
     assert correlations["Style space", "sketch"] == "undefined"
-    assert correlations["Style space", "photo"] == "not run"
+    assert ("Style space", "photo") not in correlations
 
     ((_, figure),) = radius_against_accuracy.build(evidence())
     for space, change in {"styles": 0.8 - 1.0, "features": 8 / 5 - 18 / 10}.items():

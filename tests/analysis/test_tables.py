@@ -30,7 +30,14 @@ def test_means_gains_and_gaps_match_hand_values(add, evidence, cells):
 
 def test_one_target_gives_no_average(add, evidence, cells):
     add(0.5)
-    assert cells(table_1.build(evidence())[0])["ERM", "Ours (small) avg"] == "not run"
+    columns = table_1.build(evidence())[0].columns
+    assert [name for name in columns if "Ours" in name] == ["Ours (small) sketch"]
+
+
+def test_a_method_of_ones_own_is_in_the_gain_table(add, evidence, cells):
+    add(0.5), add(0.6, method="mine")
+    gains = cells(table_5.build(evidence())[1])
+    assert gains["MINE against ERM", "Ours (small) sketch"] == "+10.00 (1)"
 
 
 def test_a_copys_own_spelling_of_a_domain_finds_its_column(add, evidence, cells):
@@ -69,7 +76,7 @@ def test_the_published_h_score_stands_only_beside_our_oracle(add, evidence, cell
     assert cells(oracle)["ERM", "Ours (small) avg"] == "40.00 (1)"
     assert cells(oracle)["ERM", "Published avg"] == "44.78"
     assert cells(table_2.build(evidence())[0])["ERM", "Ours (small) H-score"] == "20.00 (1)"
-    assert cells(table_5.build(evidence())[0])["ERM", "Ours sketch"] == "not run"
+    assert not any("Ours" in name for name in table_5.build(evidence())[0].columns)
 
 
 def test_class_splits(evidence, cells):
@@ -80,7 +87,7 @@ def test_class_splits(evidence, cells):
 
 def test_step_times_come_from_benchmarks_and_never_from_runs(add, evidence, tmp_path, cells):
     add(0.5)
-    assert cells(table_4.build(evidence())[0])["ERM", "Ours ms"] == "not run"
+    assert not any("Ours" in name for name in table_4.build(evidence())[0].columns)
     for augment, ms in {"none": 10.0, "edm": 25.0}.items():
         timing = Timing(
             step_ms=ms,
