@@ -20,6 +20,7 @@ from edm_theory.maths.outlook import (
 )
 from edm_theory.maths.second_opinion import SecondOpinion, pooling_weights, trust_in
 from edm_theory.maths.transport import masses, solve
+from edm_train.data.cautions import HEAVY_IMBALANCE
 from edm_train.errors import InputError
 
 TEMPERATURES = (0.05, 20.0)
@@ -133,8 +134,11 @@ def forecast_error(
         "atc": float(np.mean(doubt > doubt_limit)),
         "mean_confidence": float(doubt.mean()),
     }
-    offsets = fit_offsets(validation / temperature, labels)
-    prior = softmax(validation / temperature + offsets, axis=1).mean(axis=0) + 1e-6
+    offsets, prior = np.zeros(classes), source_shares
+    # Only then can training have balanced the classes. Otherwise offsets just add noise.
+    if source_shares.max() >= HEAVY_IMBALANCE * source_shares.min():
+        offsets = fit_offsets(validation / temperature, labels)
+        prior = softmax(validation / temperature + offsets, axis=1).mean(axis=0) + 1e-6
     adapted = adapt_to_shares(target / temperature + offsets, prior)
     predicted, right = target.argmax(axis=1), validation.argmax(axis=1) == labels
     risk = 1 - adapted[np.arange(len(target)), predicted]

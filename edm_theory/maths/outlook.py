@@ -15,7 +15,7 @@ Basis = Literal["confidence", "class shares", "second opinion", "labels"]
 
 PILING = 15.0
 ALONE_MARGIN = 0.06
-JUDGE_MARGIN, UNSEEN = 0.02, 0.25
+JUDGE_MARGIN, UNSEEN = 0.03, 0.15
 """Margins are on the scale of arcsin √error, where sampling noise is the same at every error."""
 
 
@@ -45,7 +45,7 @@ def from_confidence(
     shifted, collapsed = float(risk.mean()), max(estimates["cot"], float(risk.mean()))
     suspicion = min(PILING * validation_error * max(fading, 0), 1)
     error = shifted + suspicion * (collapsed - shifted)
-    worst = shifted + min(2 * suspicion, 1) * (collapsed - shifted)
+    worst = shifted + min(3 * suspicion, 1) * (collapsed - shifted)
     views = shifted, worst, estimates["atc"], estimates["mean_confidence"]
     margin = ALONE_MARGIN + np.sqrt(1 / len(risk) + 1 / validation_images) / 2
     return Outlook(
@@ -62,7 +62,7 @@ def with_known_shares(alone: Outlook, cot: float, images: int) -> Outlook:
 def with_judge(alone: Outlook, overruled: np.ndarray, opinion: SecondOpinion) -> Outlook:
     """The share of overruled images, give or take some of the judge's own mistakes."""
     share, unseen = opinion.overruled, UNSEEN * opinion.predicted_error
-    margin = JUDGE_MARGIN + np.sqrt(opinion.predicted_error / len(overruled))
+    margin = JUDGE_MARGIN + np.sqrt(opinion.predicted_error / len(overruled)) / 2
     low, high = _moved(share - unseen, -margin), _moved(share + unseen, margin)
     trust = opinion.trust
 
