@@ -29,8 +29,8 @@ def expectation(result: Forecast) -> str:
 def forecast_sentences(result: Forecast) -> Iterator[str]:
     yield expectation(result)
     truth = result.true_error_oracle
-    yield f"On source validation it is {1 - result.validation_error:.0%}." + (
-        "" if truth is None else f" By all the target's labels it is {1 - truth:.1%} (oracle)."
+    yield f"Source validation accuracy is {1 - result.validation_error:.0%}." + (
+        "" if truth is None else f" The target's own labels give {1 - truth:.1%} (oracle)."
     )
     yield evidence(result)
 
@@ -60,7 +60,7 @@ def at_risk(result: Forecast) -> dict[str, ClassForecast]:
 
     def gravity(item: tuple[str, ClassForecast]) -> tuple[bool, bool, float, float]:
         own = item[1]
-        shift = abs(own.predicted_share - own.source_share)
+        shift = abs(own.predicted_share - own.expected_share)
         return "never predicted" in own.trouble, fails_oracle(own), own.disputed_share or 0, shift
 
     flagged = (item for item in result.classes.items() if item[1].trouble or fails_oracle(item[1]))
@@ -72,9 +72,8 @@ def fails_oracle(own: ClassForecast) -> bool:
 
 
 def trouble_words(own: ClassForecast) -> str:
-    shares = (
-        f"{own.predicted_share:.0%} of the images, against {own.source_share:.0%} in the sources"
-    )
+    by = "in the sources" if own.disputed_share is None else "by the second opinion"
+    shares = f"{own.predicted_share:.0%} of the images, against {own.expected_share:.0%} {by}"
     words = {
         "never predicted": "never predicted",
         "disputed": f"disputed on {own.disputed_share or 0:.0%} of its images",

@@ -20,6 +20,8 @@ class ClassForecast:
     predicted_share: float
     estimated_share: float
     source_share: float
+    expected_share: float
+    """By a trusted judge, or else the sources'."""
     validation_accuracy: float | None
     disputed_share: float | None
     """Of the images that the model or a trusted judge puts in this class."""
@@ -65,6 +67,7 @@ def class_forecasts(
             predicted_share=count / images,
             estimated_share=float(estimated_shares[label]),
             source_share=share,
+            expected_share=expected,
             validation_accuracy=float(right.mean()) if len(right) else None,
             disputed_share=None if judged is None else float(disputed.sum() / max(either.sum(), 1)),
             trouble=trouble,

@@ -152,7 +152,7 @@ def plot_radius(result: Radius, axes: Axes) -> None:
     axes.set_title(f"{SPACES[result.space].capitalize()} ({result.kind})")
     axes.set_ylabel(f"r ({UNITS[result.space]})")
     if result.estimator == "energy":
-        axes.set(title=f"Energy distance ({result.kind})", ylabel="r (energy distance on features)")
+        axes.set(title=f"Energy distance ({result.kind})", ylabel="r (energy distance)")
         axes.axhline(0, color=INK, linewidth=1, linestyle=(0, (6, 3)), label="like domains")
         if REAL in result.exponents:
             rate = [result.start / n for n in result.n]
