@@ -56,7 +56,7 @@ class Source:
             return from_features(self.features, **domains)
         if not self.data:
             raise InputError("Say what to analyse: --ckpt RUN, or --features F.npz.")
-        size = {} if image_size is None else {"image_size": image_size}
+        size: dict[str, Any] = {} if image_size is None else {"image_size": image_size}
         return from_data(self.data, **domains, **size)
 
 

@@ -49,7 +49,7 @@ def error_interval(
         for part in (suspect, ~suspect)
     ]
     mirrored = [own._replace(wrong=own.labelled - own.wrong) for own in strata]
-    fewest_wrong, fewest_right = (_fewest(*both, delta / 2) for both in (strata, mirrored))
+    fewest_wrong, fewest_right = (_fewest(a, b, delta / 2) for a, b in (strata, mirrored))
     return fewest_wrong / len(suspect), 1 - fewest_right / len(suspect)
 
 

@@ -74,7 +74,7 @@ def analyse(subject: Subject, compared: int, seed: int | None, **flags: Any) -> 
     worst = max(targets, key=forecast_error)
     for target in targets:
         in_full = len(targets) <= MOST_NAMED or target == worst
-        found = {
+        found: dict[str, tuple[Any, list[str]]] = {
             key: compute(key, target if part.per_target else None)
             if in_full or key in ("forecast", "new_domain")
             else ({} if key == "distances" else None, [])

@@ -1,5 +1,7 @@
 """Augmentations that only change each channel's mean and deviation, as EDM does."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -41,7 +43,7 @@ class ExtrapolatedStyles(Restyling):
 
     name = "edm"
     min_sources = 2
-    settings = ("eta", "alpha_extra", "alpha_inter", "edm_momentum")
+    settings: ClassVar[tuple[str, ...]] = ("eta", "alpha_extra", "alpha_inter", "edm_momentum")
     state: EDM
 
     def __init__(self, config: Config, sources: SourceImages) -> None:

@@ -111,7 +111,8 @@ def csv_sheet(text: str, name: str, expected: Collection[str] = ()) -> Sheet:
 
 def json_sheet(text: str, name: str) -> Sheet:
     """One object on each line, or one list of objects."""
-    is_list, records = text.lstrip().startswith("["), []
+    is_list = text.lstrip().startswith("[")
+    records: list[tuple[int, Any]] = []
     for number, line in [(1, text)] if is_list else enumerate(text.split("\n"), 1):
         try:
             if line.strip():

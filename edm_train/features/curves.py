@@ -34,7 +34,8 @@ def augmentation_class(curve: Curve) -> type[Augmentation]:
         return AUGMENTATIONS[curve]
     if isinstance(curve, type) and issubclass(curve, Augmentation):
         return curve
-    called = curve.forward if isinstance(curve, nn.Module) else curve
+    function: Callable[..., Any] = curve
+    called = curve.forward if isinstance(curve, nn.Module) else function
     parameters = list(inspect.signature(called).parameters.values())
     # A style generator takes two arguments too, so the first has to say that it is images.
     takes_images = any(
@@ -44,8 +45,8 @@ def augmentation_class(curve: Curve) -> type[Augmentation]:
     takes_two = len(parameters) > 1 or any(p.kind is p.VAR_POSITIONAL for p in parameters)
     takes_rng = len(parameters) > 1 and parameters[1].default is inspect.Parameter.empty
     if takes_images or not takes_two or (isinstance(curve, nn.Module) and not takes_rng):
-        return _of_image_function(curve, takes_rng)
-    return _of_style_generator(curve)
+        return _of_image_function(function, takes_rng)
+    return _of_style_generator(function)
 
 
 def _of_image_function(function: Callable[..., Tensor], takes_rng: bool) -> type[Augmentation]:

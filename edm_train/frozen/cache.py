@@ -50,8 +50,8 @@ class FeatureCache:
         missing, first_bytes = {}, keys[rows, 0]
         for byte in np.unique(first_bytes):
             path = self._file(byte)
-            if len(absent := take(rows[first_bytes == byte], _read(path))):
-                missing[path] = absent
+            if len(lacking := take(rows[first_bytes == byte], _read(path))):
+                missing[path] = lacking
         if not missing:
             return
 

@@ -1,6 +1,7 @@
 """From a decoded picture to a network's input, without augmentation."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -28,7 +29,7 @@ class Preprocessing:
         size, side = self.image_size, round(self.image_size / self.center_crop)
         if not self.keep_aspect:
             return side, side, (side - size) // 2, (side - size) // 2
-        shorter = torch.sym_min(height, width)
+        shorter = cast(int, torch.sym_min(height, width))
         height, width = side * height // shorter, side * width // shorter
         return height, width, _half(height - size), _half(width - size)
 

@@ -82,8 +82,9 @@ def build(
             "hf_hub_id": f"{config['hf_hub_id'].partition('@')[0]}@{revision}",
             "custom_load": config["custom_load"],
         }
+    options["num_classes"] = 0
     try:
-        return timm.create_model(source, pretrained=pretrained, **options | {"num_classes": 0})
+        return timm.create_model(source, pretrained=pretrained, **options)
     except Exception as error:  # The hub's client raises its HTTP library's errors unwrapped.
         if pretrained and not isinstance(error, AssertionError | TypeError | ValueError):
             raise _download_error(name, error) from error

@@ -118,11 +118,11 @@ def _encoder_config(name: str, settings: dict[str, Any]) -> Any:
             f"transformers does not know the model type of {name} ({kind}), and code that comes "
             "with a model is never run. Give another --backbone, or upgrade transformers."
         )
-    config = CONFIG_MAPPING[kind].from_dict(dict(settings))
+    config = CONFIG_MAPPING[str(kind)].from_dict(dict(settings))
     takes_images = hasattr(config, "vision_config") or (
         type(config) in MODEL_MAPPING
         and not config.is_encoder_decoder
-        and MODEL_MAPPING[type(config)].main_input_name == "pixel_values"
+        and getattr(MODEL_MAPPING[type(config)], "main_input_name", None) == "pixel_values"
     )
     if not takes_images:
         raise InputError(f"{name} is a {kind} model, not an image encoder. Change --backbone.")

@@ -173,7 +173,7 @@ def _tables(table: Summary) -> Iterator[Table]:
         [row.name, target, " ".join(spell(settings)), _how_chosen(choice, trial)]
         for row in table.rows
         for target, choice in row.selection.items()
-        for trial, settings in [*choice.by_trial.items()] or [(None, choice.chosen)]
+        for trial, settings in _winners(choice)
     ]
     if chosen:
         yield Table(f"Settings: {table.title}", ["method", "target", "settings", "chosen"], chosen)
@@ -212,6 +212,10 @@ def _score_tables(table: Summary, metric: str) -> Iterator[Table]:
         equal = any(gain.seeds > 1 and gain.low is None for gain in every)
         notes = [*notes, wording.GAINS, *[wording.EQUAL_GAINS] * equal]
         yield Table(f"Paired differences. {title}", ["method", "against", *head], rows, notes)
+
+
+def _winners(choice: Choice) -> Sequence[tuple[int | None, Settings]]:
+    return [*choice.by_trial.items()] if choice.by_trial else [(None, choice.chosen)]
 
 
 def _how_chosen(choice: Choice, trial: int | None) -> str:

@@ -1,7 +1,7 @@
 """Tables that lie beside the images. They outrank the folders' names, or `passed_over` says why."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
 from edm_train.data.assemble import Entry, Found
@@ -96,7 +96,7 @@ def _must_stop(source: Source, path: str, columns: Columns | None, error: InputE
     return _is_metadata(path) or not _folders_suffice(source)
 
 
-def _one_data_set(source: Source, tables: Mapping[str, list[Entry]]) -> Mapping[str, list[Entry]]:
+def _one_data_set(source: Source, tables: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
     labelled = {p: own for p, own in tables.items() if len({e.label for e in own}) > 1} or tables
     chosen = {path: own for path, own in labelled.items() if _is_metadata(path)} or labelled
     places = {(posixpath.dirname(path), split_of_table(path)) for path in chosen}

@@ -129,7 +129,8 @@ def split_word(cell: str) -> str | None:
 
 def choose_columns(sheet: Sheet, options: ReadOptions) -> Columns:
     """By the user's word, a column's usual name, a known convention, or one-hot values."""
-    places, template = {}, "{0}"
+    places: dict[str, list[int]] = {}
+    template = "{0}"
     known = (c for c in CONVENTIONS if all(sheet.find(name) is not None for name in c.signature))
     convention = next(known, None)
     for role in (*ROLES, "split"):

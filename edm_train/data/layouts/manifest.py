@@ -23,8 +23,9 @@ def read(source: Source) -> Found | None:
     """Accepts a table that was named."""
     if not source.file or not source.paths(FILES):
         return None
-    columns = open_table(source, source.file)
-    return columns and found_in(source, {source.file: table_entries(source, source.file, columns)})
+    if (columns := open_table(source, source.file)) is None:
+        return None
+    return found_in(source, {source.file: table_entries(source, source.file, columns)})
 
 
 def is_manifest(tree: Tree, path: str) -> bool:
@@ -46,7 +47,7 @@ def open_table(source: Source, path: str) -> Columns | None:
         from edm_train.data.layouts import parquet  # pyarrow is slow to import.
 
         sheet = parquet.plain_sheet(source.tree, path)
-        return sheet and choose_columns(sheet, options)
+        return choose_columns(sheet, options) if sheet else None
     text = text_of(source.tree, path, options.encoding)
     is_json = path.lower().endswith(JSON)
     sheet = json_sheet(text, name) if is_json else csv_sheet(text, name, options.columns)

@@ -12,7 +12,8 @@ from edm_train import InputError, evaluate, fit, load_checkpoint, predict
 from edm_train.config.settings import configure, read_config_file
 from edm_train.runs.result import read_result
 
-VERSION_1 = Path(__file__).parents[2] / "fixtures" / "format-1"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+DATA = FIXTURES / "format-1" / "data"
 
 
 @pytest.fixture(scope="module")
@@ -94,18 +95,30 @@ def test_missing_foreign_and_newer_files_say_so(run, refusal, tmp_path):
     assert "newer release" in refusal("evaluate", "--ckpt", file)
 
 
-def test_a_finished_run_of_format_1_opens():
-    result = read_result(VERSION_1 / "finished")
-    scores = evaluate(VERSION_1 / "finished", VERSION_1 / "data", "cpu")
+@pytest.mark.parametrize("run", ["format-1/finished", "format-2/finished", "format-2/frozen"])
+def test_a_finished_run_of_every_format_opens(run, monkeypatch):
+    # The frozen run names its encoder's weights by a path relative to this folder.
+    monkeypatch.chdir(FIXTURES)
+    result, scores = read_result(run), evaluate(run, DATA, "cpu")
     assert scores.val_accuracy == result.val_accuracy
-    assert scores.domains["night"].loss == pytest.approx(
-        result.target_scores["night"].loss, rel=1e-3
-    )
+    stored = result.target_scores["night"].loss
+    assert scores.domains["night"].loss == pytest.approx(stored, rel=1e-3)
 
 
-def test_an_interrupted_run_of_format_1_resumes(tmp_path, metrics_of, capsys):
-    run = shutil.copytree(VERSION_1 / "interrupted", tmp_path / "run")
-    fit(configure(read_config_file(run / "config.json"), {"data": VERSION_1 / "data"}), run)
+@pytest.mark.parametrize("version", ["format-1", "format-2"])
+def test_an_interrupted_run_of_every_format_resumes(version, tmp_path, metrics_of, capsys):
+    run = shutil.copytree(FIXTURES / version / "interrupted", tmp_path / "run")
+    fit(configure(read_config_file(run / "config.json"), {"data": DATA}), run)
     assert "Resuming from step 2" in capsys.readouterr().err
-    for ours, stored in zip(metrics_of(run), metrics_of(VERSION_1 / "finished"), strict=True):
+    finished = metrics_of(FIXTURES / version / "finished")
+    for ours, stored in zip(metrics_of(run), finished, strict=True):
         assert ours["train_loss"] == pytest.approx(stored["train_loss"], rel=0.02)
+
+
+def test_a_run_of_format_1_still_goes_by_the_folders_beside_a_table(tmp_path):
+    data = shutil.copytree(DATA, tmp_path / "data")
+    images = sorted(path.relative_to(data) for path in data.rglob("*.png"))
+    rows = [f"{path},{index % 2},{path.parts[0]}" for index, path in enumerate(images)]
+    (data / "metadata.csv").write_text("\n".join(["path,label,domain", *rows]))
+    run = FIXTURES / "format-1/finished"
+    assert evaluate(run, data, "cpu").val_accuracy == read_result(run).val_accuracy
