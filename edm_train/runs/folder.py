@@ -23,6 +23,8 @@ from edm_train.runs.checkpoint import BEST
 from edm_train.runs.tensor_files import DamagedFile, read_tensors, write_tensors
 
 KEPT_STATES = 2
+LOCK_SECONDS = 2
+"""A process that was just killed takes a moment to let go."""
 
 
 class RunFolder:
@@ -54,7 +56,7 @@ class RunFolder:
         self.require_writable()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self.path / ".lock").acquire(timeout=0)
+            held = FileLock(self.path / ".lock").acquire(timeout=LOCK_SECONDS)
         except Timeout:
             raise InputError(
                 f"Another process is writing {self.path}. Wait for it, or choose another --out."

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -181,7 +182,9 @@ def _template(sheet: Sheet, word: str) -> tuple[str, list[int]]:
 
 
 def _is_hot(cell: str) -> bool | None:
-    return HOT.get(as_name(cell).lower())
+    with suppress(ValueError):
+        cell = f"{float(cell.replace(',', '.')):g}"
+    return HOT.get(cell.lower())
 
 
 def _one_hot(sheet: Sheet, taken: Mapping[str, Sequence[int]]) -> list[int]:

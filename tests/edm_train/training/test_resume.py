@@ -5,6 +5,8 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -160,3 +162,14 @@ def test_someone_elses_results_are_not_overwritten(quick, tmp_path):
     with pytest.raises(InputError, match="Nothing was changed"):
         fit(quick, tmp_path)
     assert (tmp_path / "result.json").read_text() == "mine"
+
+
+def test_a_dead_owners_lock_does_not_block_though_its_child_lives(quick, tmp_path):
+    program = (
+        "import filelock, os, sys; lock = filelock.FileLock(sys.argv[1]); lock.acquire()\n"
+        "os.kill(os.getpid(), 9) if os.fork() else sys.stdin.read()"
+    )
+    command = [sys.executable, "-c", program, tmp_path / ".lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as owner:
+        assert owner.wait() == -9
+        assert fit(quick, tmp_path).selected_step
