@@ -43,12 +43,10 @@ def command(
 
 
 def worth(error: float, real: pd.Series) -> str:
-    """How many real writers give that error, by a line through the errors against log N."""
-    slope, start = np.polyfit(np.log(real.index), real, 1)
-    count = np.exp((error - start) / slope) if slope < 0 else np.nan
-    if count > real.index.max():
+    """How many real writers give that error, read off the measured curve against log N."""
+    if error < real.min():
         return f"over {real.index.max()}"
-    return f"{count:.0f}" if count >= 1 else "–"
+    return f"{np.exp(np.interp(-error, -real.cummin(), np.log(real.index))):.0f}"
 
 
 def error_table(error: pd.DataFrame, record: dict[str, Any]) -> Table:
@@ -56,8 +54,10 @@ def error_table(error: pd.DataFrame, record: dict[str, Any]) -> Table:
     for n in plan["counts"]:
         row: list[Entry | str] = [str(n), mean_entry(estimate(error["none", n]))]
         for augment in AUGMENTS[1:]:
-            change = gain_entry(estimate(error[augment, n] - error["none", n]))
-            row += [change, worth(error[augment, n].mean(), error["none"].mean())]
+            change = estimate(error[augment, n] - error["none", n])
+            is_clear = change is not None and (change.high or 0) < 0
+            writers = worth(error[augment, n].mean(), error["none"].mean())
+            row += [gain_entry(change), writers if is_clear else "no clear gain"]
         rows.append(row)
     columns = [
         name for a in AUGMENTS[1:] for name in (f"Change with {title(a)}", f"{title(a)} is worth")
@@ -66,7 +66,7 @@ def error_table(error: pd.DataFrame, record: dict[str, Any]) -> Table:
         f"Percent, over {plan['seeds']} seeds; changes are paired, with 95% intervals. The tiny "
         f"network at {plan['image_size']} px, {plan['steps']} steps on {plan['images']} images, "
         f"with no other augmentation, on {record['hardware']}. Worth is the number of real writers "
-        "with the same error, from a line against log N."
+        "with the same error, where the gain is clear."
     )
     heading = f"Error on {plan['held_out']} unseen writers"
     return Table(heading, ["Writers", "Error", *columns], rows, [note])
