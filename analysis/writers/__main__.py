@@ -93,7 +93,7 @@ def draw(error: pd.DataFrame, r: pd.DataFrame, plan: dict[str, Any], path: Path)
     row[0].set(title="Error on unseen writers", ylabel="Error, %", ylim=(0, None))
     row[1].set(title="Distance to unseen writers", ylabel="r (energy distance)")
     line = f"{plan['images']} training images at every N. Bands: 95% over {plan['seeds']} seeds."
-    caption(figure, [f"{line} r is in the features of one model, with 8 synthetic domains."])
+    caption(figure, [f"{line} r: in one model, with 8 synthetic domains."])
     save(figure, path)
 
 
