@@ -55,8 +55,8 @@ def command(
         [row(record) for record in records],
         [
             f"Percent, over {SEEDS} seeds; paired gains, with 95% intervals. ResNet-18 at 64 px: "
-            f"frozen, on 300 images a domain with {VIEWS} augmented views, or fine-tuned for 100 "
-            "steps on 500. r is the energy radius, and the fall is the best family's share of it."
+            f"frozen, with {VIEWS} augmented views, or fine-tuned for 50 steps; 300 images a "
+            "domain. r is the energy radius, and the fall is the best family's share of it."
         ],
     )
     write_tables([table], out / "gains")

@@ -9,7 +9,7 @@ from edm_train import Config, fit
 SEEDS = 3
 MODELS: dict[str, dict[str, Any]] = {
     "frozen": {"backbone": "resnet18.tv_in1k", "frozen": True, "image_size": 64, "max_images": 300},
-    "fine-tuned": {"preset": "small", "steps": 100, "eval_every": 50, "max_images": 500},
+    "fine-tuned": {"preset": "small", "steps": 50, "eval_every": 50, "max_images": 300},
 }
 VIEWS = 2
 

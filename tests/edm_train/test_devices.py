@@ -55,8 +55,12 @@ class OneDevice(TorchDispatchMode):
 def meta_as_a_gpu(monkeypatch, tmp_path):
     """Neither autocast nor the fused optimisers know the meta device."""
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: nullcontext())
-    adam = sys.modules[torch.optim.Adam.__module__]
-    monkeypatch.setattr(adam, "_device_dtype_check_for_fused", lambda *args: None)
+    for optimizer in torch.optim.Adam, torch.optim.SGD:
+        module = sys.modules[optimizer.__module__]
+        monkeypatch.setattr(module, "_device_dtype_check_for_fused", lambda *args: None)
+    monkeypatch.setattr(
+        torch, "_fused_sgd_", lambda own, grads, *a, **k: torch._foreach_add_(own, grads)
+    )
     monkeypatch.setitem(run_data.PIXELS_PER_BATCH, "meta", run_data.PIXELS_PER_BATCH["cuda"])
     monkeypatch.setenv("EDM_CACHE", str(tmp_path))  # Made-up features must reach no other test.
 
