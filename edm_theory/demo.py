@@ -6,8 +6,7 @@ from pathlib import Path
 from edm_theory.flags import record, show, store
 from edm_theory.radius.figure import radius_figure
 from edm_theory.radius.words import radius_tables
-from edm_theory.report.__main__ import print_answers
-from edm_theory.report.build import write_report
+from edm_theory.report.build import print_answers, write_report
 from edm_train.commands.dispatch import print_json, run
 from edm_train.config import Config
 from edm_train.console import note, say

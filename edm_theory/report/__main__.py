@@ -5,11 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from edm_theory.flags import Source, record
-from edm_theory.report.build import Report, write_report
+from edm_theory.report.build import print_answers, write_report
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
 from edm_train.errors import InputError
-from edm_train.tables import print_tables
 
 
 def command(
@@ -70,12 +69,6 @@ def command(
         return
     print_answers(report)
     say(f"Report: {path}")
-
-
-def print_answers(report: Report) -> None:
-    print_tables(report.overviews)
-    for title, lines in report.answers.items():
-        say("\n".join([title, *(f"  {line}" for line in lines), ""]))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -14,11 +14,12 @@ from edm_theory.report.findings import comparison
 from edm_theory.report.parts import Picture, Request, Section
 from edm_theory.targets import MOST_NAMED
 from edm_theory.theme import Panel, panels, render, theme
+from edm_train.console import say
 from edm_train.data.spelling import some
 from edm_train.destination import check_destination
 from edm_train.features.subject import Subject
 from edm_train.files import write_text
-from edm_train.tables import Table
+from edm_train.tables import Table, print_tables
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,12 @@ def write_report(
     answers = {analysis.title: own.lines() for analysis, _, own in analysed}
     every = [analysis for _, own in by_model for analysis in own]
     return Report(path, every, answers, [table for _, table in overviews])
+
+
+def print_answers(report: Report) -> None:
+    print_tables(report.overviews)
+    for title, lines in report.answers.items():
+        say("\n".join([title, *(f"  {line}" for line in lines), ""]))
 
 
 def sections(analysis: Analysis) -> dict[str, Section]:

@@ -82,7 +82,7 @@ def test_output_stays_short(edm_theory, many, monkeypatch):
 def test_the_energy_distance_stands_beside_w1(edm_theory, many):
     flags = (
         "--features",
-        many(),
+        many(spread=4),
         "--sources",
         "d00",
         "d01",

@@ -166,7 +166,7 @@ def test_runs_that_start_together_decode_once_between_them(data):
 def test_a_failed_write_says_what_to_do_and_frees_its_space(data):
     def run_out_of_space():
         resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
-        with pytest.raises(InputError, match="Free some space, set EDM_CACHE"):
+        with pytest.raises(InputError, match="Free some space, or set EDM_CACHE"):
             reads_to_open(data)
 
     assert exit_codes(run_out_of_space) == [0]

@@ -174,6 +174,7 @@ def test_only_the_target_with_an_unknown_class_is_open_set(quick, tmp_path):
 
 
 def test_a_frozen_run_encodes_no_real_image_again_and_few_restyled(quick, tmp_path, monkeypatch):
+    monkeypatch.setattr("edm_train.features.runs.LARGEST_QUICK", 8)
     fit(quick.replace(frozen=True, val_fraction=0.6), tmp_path)
     encoded, forward = [], FrozenEncoder.forward
 
