@@ -31,7 +31,7 @@ RED, SKY, GREY, INK = "#D55E00", "#56B4E9", "#707070", "#222222"
 PALETTE = BLUE, ORANGE, GREEN, PINK, RED, SKY
 BACKING = {"facecolor": "white", "alpha": 0.85, "pad": 1, "linewidth": 0}
 """Behind a label that may lie over marks."""
-FONT = "DejaVu Sans"
+FONT, BOXES = "DejaVu Sans", "Last Resort High-Efficiency"
 PANEL = 4.1, 3.4
 """Inches."""
 
@@ -166,7 +166,7 @@ def add_fonts(figure: Figure) -> set[str]:
     """Give the figure's text whichever installed fonts it needs; return the letters none has."""
     texts, families = figure.findobj(Text), []
     missing = {letter for text in texts for letter in text.get_text() if not letter.isspace()}
-    installed = sorted(set(font_manager.get_font_names()) - {"Last Resort High-Efficiency"})
+    installed = sorted(set(font_manager.get_font_names()) - {BOXES})
     for family in (FONT, *installed):
         if not missing:
             break
@@ -174,6 +174,8 @@ def add_fonts(figure: Figure) -> set[str]:
         if found := {letter for letter in missing if font.get_char_index(ord(letter))}:
             families.append(family)
             missing -= found
+    if missing and BOXES in font_manager.get_font_names():
+        families.append(BOXES)
     if families and families != [FONT]:
         for text in texts:
             text.set_fontfamily(families)

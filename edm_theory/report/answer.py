@@ -1,5 +1,6 @@
 """The report's first screen: the answer in plain words, before any theory."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -7,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from edm_theory.bound.words import new_domain_sentence
+from edm_theory.distances.section import findings as distance_findings
 from edm_theory.forecast.words import (
     MOST_AT_RISK,
     accuracy_range,
@@ -25,7 +27,7 @@ from edm_train.features.subject import Subject
 from edm_train.tables import Table
 
 MOST_TARGETS = 10
-UNUSUAL, VERY_UNUSUAL = 1.25, 2.5
+UNUSUAL_FROM = 1.25, 2.5
 
 
 @dataclass(frozen=True)
@@ -85,39 +87,26 @@ def risk_strips(analysis: Analysis, subject: Subject) -> list[Strip]:
 
 
 def novelty(analysis: Analysis) -> str | None:
-    """The target's distance from its nearest source, in distances between two sources."""
+    """The target's distance from its nearest source, in distances between two sources.
+
+    That takes the energy distance, since W1's floor would make every target look ordinary.
+    Where it does not apply, the distance is in floors.
+    """
+    in_floors = next(distance_findings(analysis.distances, analysis), None)
     matrix, target = analysis.distances.get("features"), analysis.target
-    if matrix is None or target is None or target not in matrix.domains:
-        return None
-    # W1 between samples has a floor, which would make every target look ordinary.
-    if matrix.energy:
-        distance = np.array(matrix.energy.distance)
-        low = np.array(matrix.energy.low)
-    else:
-        distance = low = np.array(matrix.in_floors) - 1
+    if not (matrix := matrix and matrix.energy) or target not in matrix.domains:
+        return in_floors
     sources = [at for at, name in enumerate(matrix.domains) if name in analysis.sources]
-    if not sources or not np.isfinite(distance).all():
-        return None
-    own = matrix.domains.index(target)
-    nearest = min(sources, key=lambda at: distance[own, at])
-    name = matrix.domains[nearest]
-    if low[own, nearest] <= 0:
-        return f"To this model, {target} is ordinary: it cannot be told from the source {name}."
-    usual = np.mean([distance[pair] for pair in combinations(sources, 2)] or [0])
-    if usual * 20 <= distance[own, nearest]:
-        apart = "which are all alike" if sources[1:] else "of which there is only one"
-        return f"To this model, {target} differs from the sources, {apart}."
-    ratio = distance[own, nearest] / usual
-    word = (
-        "very unusual"
-        if ratio >= VERY_UNUSUAL
-        else "unusual"
-        if ratio >= UNUSUAL
-        else "not unusual"
-    )
+    own, pairs = matrix.domains.index(target), list(combinations(sources, 2))
+    if not pairs or np.mean([matrix.low[a][b] for a, b in pairs]) <= 0:
+        return in_floors
+    nearest = min(sources, key=matrix.distance[own].__getitem__)
+    usual = np.mean([matrix.distance[a][b] for a, b in pairs])
+    ratio = max(matrix.distance[own][nearest], 0) / usual
+    word = ("not unusual", "unusual", "very unusual")[bisect(UNUSUAL_FROM, ratio)]
     return (
-        f"To this model, {target} is {word}: {ratio:.1f} times as far from its nearest source, "
-        f"{name}, as the sources are from each other."
+        f"To this model, {target} is {word}: it lies {ratio:.1f} times as far from its nearest "
+        f"source, {matrix.domains[nearest]}, as the sources lie from each other."
     )
 
 
