@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from edm_train.errors import InputError
 
@@ -133,7 +134,8 @@ def jacobian_norms(network: Callable[[Tensor], Tensor], inputs: Tensor) -> np.nd
 
     The network must treat the rows of a batch independently.
     """
-    with torch.enable_grad():
+    # The fused kernels of attention have no second derivative.
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
         inputs = inputs.clone().requires_grad_()
         outputs = network(inputs)
         start = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0))

@@ -1,10 +1,24 @@
 """What an analysis found, as sentences and as one column of a comparison."""
 
 from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import PurePath
 
 from edm_theory.report.analysis import Analysis
 from edm_theory.report.analysis import findings as findings
 from edm_train.tables import Table
+
+
+def headings(analyses: Sequence[Analysis]) -> list[str]:
+    """Only what tells them apart, since a run's whole path would fill the page."""
+    paths = [PurePath(analysis.name).parts for analysis in analyses]
+    shared = len([*takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))])
+    has_one_target = len({analysis.target for analysis in analyses}) == 1
+    words = (
+        ("/".join(path[shared:]), None if has_one_target else analysis.target)
+        for path, analysis in zip(paths, analyses, strict=True)
+    )
+    return [", ".join(filter(None, own)) or a.title for own, a in zip(words, analyses, strict=True)]
 
 
 def comparison(analyses: Sequence[Analysis]) -> Table:
@@ -14,10 +28,9 @@ def comparison(analyses: Sequence[Analysis]) -> Table:
 
     columns = [column(analysis) for analysis in analyses]
     names = dict.fromkeys(name for cells in columns for name in cells)
-    are_alike = len({analysis.name for analysis in analyses}) == 1
     return Table(
         "Side by side",
-        ["", *(str(analysis.target) if are_alike else analysis.title for analysis in analyses)],
+        ["", *headings(analyses)],
         [[name, *(cells.get(name, "–") for cells in columns)] for name in names],
         [
             "Each model's features have their own scale, so distances are in floors. "

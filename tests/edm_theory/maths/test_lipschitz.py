@@ -98,6 +98,16 @@ def test_power_iteration_finds_a_linear_maps_norm():
     assert jacobian_norms(layer, torch.ones(2, 3)) == pytest.approx([5, 5], rel=1e-3)
 
 
+def test_power_iteration_passes_through_attention():
+    def attend(x):
+        return nn.functional.scaled_dot_product_attention(x, x, x).flatten(1)
+
+    one = IMAGES[:1]
+    jacobian = torch.autograd.functional.jacobian(attend, one).view(64, 64)
+    exact = torch.linalg.matrix_norm(jacobian, 2)
+    assert 0.8 * exact < jacobian_norms(attend, one)[0] <= exact + 1e-4
+
+
 def test_lower_stays_under_upper_on_a_resnet():
     network = ResNet(BasicBlock, [1, 1, 1, 1], num_classes=3).eval()
     images = IMAGES.expand(-1, 3, -1, -1)
