@@ -15,6 +15,7 @@ from edm_train.devices import upload
 from edm_train.errors import InputError
 from edm_train.frozen.cache import FeatureCache
 from edm_train.frozen.encoder import Encoder
+from edm_train.frozen.onednn import OneDnnLinear
 from edm_train.models.preprocessing import Preprocessing
 
 FEATURES_PER_BATCH = 4_096
@@ -69,7 +70,9 @@ def cache_of(encoder: Encoder, preprocessing: Preprocessing, *variant: object) -
 @torch.no_grad()
 def encode(encoder: Encoder, batches: Iterable[Tensor]) -> Iterator[np.ndarray]:
     for images in batches:
-        features = encoder.module(images.device)(images).cpu().numpy()
+        module = encoder.module(images.device)
+        with OneDnnLinear():
+            features = module(images).cpu().numpy()
         if not np.isfinite(features).all():
             raise InputError(
                 f"{encoder.backbone} gives NaN or infinite features. Check its weights."
