@@ -166,7 +166,7 @@ def _named(sheet: Sheet, name: str, role: str) -> int:
 
 def _template(sheet: Sheet, word: str) -> tuple[str, list[int]]:
     """`images/{site}/{id}.png` with numbers for its fields, and their columns."""
-    template, places = "", []
+    template, places = "", list[int]()
     try:
         for text, name, form, _ in string.Formatter().parse(word):
             template += text.replace("{", "{{").replace("}", "}}")
