@@ -9,9 +9,10 @@ import pandas as pd
 from analysis import PAPER_FIGS
 from analysis.stored import Record, Timing, read_stored
 from edm_theory.maths.curves import title
+from edm_train.config import configure
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.results import wording
-from edm_train.results.comparison import Comparison, Row, compare, spell
+from edm_train.results.comparison import Comparison, Row, compare, spell, target_of
 
 CITATION = "Cao and Chen (AAAI 2024)"
 METHOD_TITLES = {
@@ -42,11 +43,15 @@ class Evidence:
         return [c for c, r in firsts if r.config["setting"] == setting and data in (None, r.data)]
 
     def name(self, comparison: Comparison) -> str:
-        """The preset, numbered if other protocols on this data have it too."""
+        """The preset. Protocols that share it are told apart by image size, or else numbered."""
         first = records(comparison)[0]
         others = self.on(first.data, first.config["setting"])
         alike = [other for other in others if records(other)[0].preset == first.preset]
-        return first.preset + f" {alike.index(comparison) + 1}" * (len(alike) > 1)
+        if len({records(other)[0].config["image_size"] for other in alike}) < len(alike):
+            return f"{first.preset} {alike.index(comparison) + 1}"
+        size = first.config["image_size"]
+        usual = configure({"data": first.data, "preset": first.preset}).image_size
+        return first.preset + f" {size} px" * (len(alike) > 1 and size != usual)
 
     def protocol(self, comparison: Comparison) -> str:
         copies = sorted({record.data_copy for record in records(comparison)})
@@ -62,6 +67,12 @@ def load_evidence(folder: Path) -> Evidence:
 
 def records(comparison: Comparison) -> list[Record]:
     return cast(list[Record], comparison.runs)
+
+
+def targets_with(comparison: Comparison, part: str) -> list[str]:
+    """The targets that have a record with this measurement, or all if none has."""
+    measured = {target_of(run) for run in records(comparison) if getattr(run, part)}
+    return [name for name in comparison.targets if name in measured] or comparison.targets
 
 
 def by_seed(row: Row | None, target: str) -> dict[int, Record]:

@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run
-from analysis.evidence import Evidence, records
+from analysis.evidence import Evidence, records, targets_with
 from edm_theory.bound.figure import plot_terms
 from edm_theory.theme import short
 from edm_train.results.comparison import Comparison
@@ -21,9 +21,10 @@ def build(evidence: Evidence) -> Figures:
 
 
 def draw(comparison: Comparison) -> tuple[Figure, list[str]]:
-    figure, panels = grid(len(comparison.targets), 2, (5.0, 3.4))
+    targets = targets_with(comparison, "bound")
+    figure, panels = grid(len(targets), 2, (5.0, 3.4))
     bounds = {run.targets[0]: run.bound for run in records(comparison) if run.bound}
-    for target, row in zip(comparison.targets, panels, strict=True):
+    for target, row in zip(targets, panels, strict=True):
         versions = list(bounds.get(target, {}).items())
         for (name, terms), axes in zip(versions, row, strict=False):
             plot_terms(f"{short(target)}: {name.lower()}", terms, axes)

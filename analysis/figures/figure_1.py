@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
-from analysis.evidence import Evidence, by_seed, label, plain_row
+from analysis.evidence import Evidence, by_seed, label, plain_row, targets_with
 from analysis.probes import FOLDS, Probes
 from edm_theory.theme import BLUE, INK, short
 from edm_train.results.comparison import Comparison
@@ -28,9 +28,10 @@ def build(evidence: Evidence) -> Figures:
 
 
 def draw(comparison: Comparison) -> tuple[Figure, list[str]]:
-    figure, panels = grid(len(comparison.targets), 2, (4.6, 3.2))
+    targets = targets_with(comparison, "probes")
+    figure, panels = grid(len(targets), 2, (4.6, 3.2))
     sources = comparison.protocol["source_count"]
-    for target, (left, right) in zip(comparison.targets, panels, strict=True):
+    for target, (left, right) in zip(targets, panels, strict=True):
         found, name = probe_pairs(comparison, target), short(target)
         plot(left, f"Among the sources (target {name})", found, "source_identity", sources)
         plot(right, f"With {name} too (oracle)", found, "domain_identity_oracle", sources + 1)

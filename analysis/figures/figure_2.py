@@ -10,7 +10,7 @@ from matplotlib.patches import Polygon
 from sklearn.decomposition import PCA
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
-from analysis.evidence import Evidence, records
+from analysis.evidence import Evidence, records, targets_with
 from edm_theory.maths.hull import convex_hull
 from edm_theory.radius.estimate import STYLE_SYNTHETIC
 from edm_theory.radius.style_plane import corners
@@ -36,7 +36,7 @@ def build(evidence: Evidence) -> Figures:
 
 
 def draw(comparison: Comparison) -> tuple[Figure, list[str]]:
-    targets = comparison.targets
+    targets = targets_with(comparison, "styles")
     columns = min(len(targets), 2)
     figure, panels = grid(math.ceil(len(targets) / columns), columns, (5.6, 4.4))
     styles = {run.targets[0]: run.styles for run in records(comparison) if run.styles}

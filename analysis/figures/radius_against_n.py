@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
-from analysis.evidence import Evidence, by_seed, plain_row
+from analysis.evidence import Evidence, by_seed, plain_row, targets_with
 from edm_theory.maths.curves import Curve, Radius
 from edm_theory.radius.figure import DOMAINS, MEANINGS, plot_curves, plot_radius
 from edm_theory.theme import INK, count_axis, short
@@ -25,8 +25,9 @@ def build(evidence: Evidence) -> Figures:
 
 
 def draw(comparison: Comparison) -> tuple[Figure, list[str]]:
-    figure, panels = grid(len(comparison.targets), 3)
-    for target, (left, middle, right) in zip(comparison.targets, panels, strict=True):
+    targets = targets_with(comparison, "radius")
+    figure, panels = grid(len(targets), 3)
+    for target, (left, middle, right) in zip(targets, panels, strict=True):
         radii = {}
         for augment in ("none", *RESTYLING):
             runs = by_seed(plain_row(comparison, "erm", augment), target).values()

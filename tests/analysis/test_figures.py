@@ -11,3 +11,8 @@ def test_a_line_against_eta_uses_only_the_seeds_that_every_eta_has(add, evidence
     assert list(line.get_xdata()) == [0.6, 0.9]
     assert list(line.get_ydata()) == pytest.approx([56, 52])
     assert list(base.get_ydata()) == [50, 50]
+
+
+def test_a_protocol_with_nothing_to_show_gets_no_figure_beside_one_that_has(add, evidence):
+    add(0.52, augment="edm"), add(0.56, augment="edm", eta=0.6), add(0.7, image_size=96)
+    assert [suffix for suffix, _ in figure_5.build(evidence())] == ["_pacs_small"]

@@ -45,11 +45,17 @@ def test_a_copys_own_spelling_of_a_domain_finds_its_column(add, evidence, cells)
     assert cells(table_5.build(evidence())[0])["ERM", "Ours (small) art_painting"] == "50.00 (1)"
 
 
+def test_protocols_of_one_preset_and_size_are_numbered(add, evidence, cells):
+    add(0.5), add(0.7, steps=7)
+    found = cells(table_5.build(evidence())[0])
+    assert {found["ERM", f"Ours (small {n}) sketch"] for n in (1, 2)} == {"50.00 (1)", "70.00 (1)"}
+
+
 def test_each_protocol_has_its_own_columns_and_note(add, evidence, cells):
     add(0.5), add(0.7, seed=1, image_size=96), add(0.8, preset="paper")
     sheet = table_5.build(evidence())[0]
-    found = {cells(sheet)["ERM", f"Ours ({n}) sketch"] for n in ("small 1", "small 2", "paper")}
-    assert found == {"50.00 (1)", "70.00 (1)", "80.00 (1)"}
+    found = [cells(sheet)["ERM", f"Ours ({n}) sketch"] for n in ("small", "small 96 px", "paper")]
+    assert found == ["50.00 (1)", "70.00 (1)", "80.00 (1)"]
     (note,) = (note for note in sheet.notes if "96 px" in note)
     for fact in ("preset small", "resnet18.a1_in1k", "(w1)", "(d1)", "a test copy", "seed 1"):
         assert fact in note
