@@ -9,7 +9,7 @@ import pandas as pd
 from analysis import PAPER_FIGS
 from analysis.stored import Record, Timing, read_stored
 from edm_theory.maths.curves import title
-from edm_train.config import configure
+from edm_train.config.settings import configure
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.results import wording
 from edm_train.results.comparison import Comparison, Row, compare, spell, target_of

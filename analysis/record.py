@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import tyro
 
@@ -32,6 +32,8 @@ from edm_train.runs.result import Result, read_result
 REPEATS = 3
 DIGITS = 5
 
+Part = Literal["styles", "radius", "bound", "forecast", "probes", "embedding"]
+
 
 def record_runs(
     runs: tyro.conf.Positional[Path],
@@ -40,6 +42,7 @@ def record_runs(
     data_copy: str | None = None,
     device: str = "auto",
     scores_only: bool = False,
+    without: tuple[Part, ...] = (),
 ) -> None:
     """Reduce each finished run to a record: its result, r, forecast, probes and a t-SNE.
 
@@ -52,6 +55,7 @@ def record_runs(
         data_copy: Which copy of the data it is, for the tables. By default its folder's name.
         device: auto, cpu, cuda or cuda:INDEX.
         scores_only: Keep only each run's result, which needs neither checkpoint nor data.
+        without: Measurements to leave out, to save their time.
     """
     folders = finished_runs(runs)
     if not folders:
@@ -65,12 +69,14 @@ def record_runs(
             continue
         note(f"[{number}/{len(folders)}] Recording {folder}")
         subject = None if scores_only else from_checkpoint(folder, data=data, device=device)
-        write_text(path, to_json(reduce_run(result, subject, data_copy)) + "\n")
+        write_text(path, to_json(reduce_run(result, subject, data_copy, without)) + "\n")
         written += 1
     say(f"{out} has the records of these {len(folders)} runs, {written} of them new.")
 
 
-def reduce_run(result: Result, subject: Subject | None, data_copy: str | None) -> dict[str, Any]:
+def reduce_run(
+    result: Result, subject: Subject | None, data_copy: str | None, without: Sequence[Part] = ()
+) -> dict[str, Any]:
     config = result.config
     own_name = "built in, simulated" if config["data"] == "digits" else file_name(config["data"])
     # Confusions would be most of a record, and no table reads them.
@@ -82,17 +88,17 @@ def reduce_run(result: Result, subject: Subject | None, data_copy: str | None) -
         "data": data_name(config),
         "data_copy": data_copy or own_name,
         **{name: config[name] for name in ("preset", "method", "augment", "seed")},
-        **(_measurements(result, subject) if subject else {}),
+        **(_measurements(result, subject, without) if subject else {}),
     }
 
 
-def _measurements(result: Result, subject: Subject) -> dict[str, Any]:
+def _measurements(result: Result, subject: Subject, without: Sequence[Part]) -> dict[str, Any]:
     config = result.config
     subject.name = "The run"  # Its path must not reach the record by way of a message.
     restyles = issubclass(AUGMENTATIONS.get(config["augment"], object), Restyling)
     curve = config["augment"] if restyles else "edm"
     domains = (*subject.sources, *subject.targets)
-    parts: dict[str, Callable[[], Any]] = {
+    parts: dict[Part, Callable[[], Any]] = {
         "styles": lambda: {name: subject.style(subject.rows(name)) for name in domains},
         "radius": lambda: _radius(subject, curve),
         "bound": lambda: _bound(subject, config),
@@ -100,9 +106,12 @@ def _measurements(result: Result, subject: Subject) -> dict[str, Any]:
         "probes": lambda: probe(subject),
         "embedding": lambda: embed(subject),
     }
-    measured, left_out = {}, {}
+    measured: dict[str, Any] = {}
+    left_out = {}
     for name, measure in parts.items():
         try:
+            if name in without:
+                raise UnavailableError("It was left out to save time.")
             if len(result.targets) != 1:
                 raise UnavailableError("It is measured on runs with exactly one target.")
             measured[name] = _rounded(measure())
