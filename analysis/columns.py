@@ -67,7 +67,7 @@ class Block:
             over = self.own_names(own, target)
             cells = {row_label(r): mean_entry(r.mean(attrgetter(metric), over)) for r in own.rows}
             columns.append(ranked(Column(self._title(own, title or target), cells)))
-        return columns or [Column(f"Ours {title or target}", {})]
+        return _with_dashes(columns) or [Column(f"Ours {title or target}", {})]
 
     def measured_gain(self, metric: str, target: str, title: str = "") -> list[Column]:
         columns = []
@@ -82,7 +82,7 @@ class Block:
                     gain = row.gain_over(erm, attrgetter(metric), over)
                     cells[f"{row_label(row)} against ERM"] = gain_entry(gain)
             columns.append(Column(self._title(own, title or target), cells))
-        return columns or [Column(f"Ours {title or target}", {})]
+        return _with_dashes(columns) or [Column(f"Ours {title or target}", {})]
 
     def notes(self) -> list[str]:
         return [
@@ -108,6 +108,12 @@ class Block:
         return f"Ours ({self.evidence.name(comparison)}) {title}"
 
 
+def _with_dashes(columns: list[Column]) -> list[Column]:
+    """A row that another protocol has is no gap in this one."""
+    rows = {name: UNPUBLISHED for column in columns for name in column.cells}
+    return [replace(column, cells=rows | column.cells) for column in columns]
+
+
 def published_note(blocks: Iterable[Block]) -> str:
     presets = {records(own)[0].preset for block in blocks for own in block.comparisons}
     note = f"Published: {CITATION}, ResNet-18 at 224 px, with no spread or seeds stated."
@@ -128,7 +134,8 @@ def sheet(
     title: str, columns: Sequence[Column], notes: Sequence[str], corner: str = "Method"
 ) -> Table:
     """Rows come in the order in which the columns first name them. Empty columns are left out."""
-    columns = [c for c in columns if any(cell != NOT_RUN for cell in c.cells.values())]
+    empty = NOT_RUN, UNPUBLISHED
+    columns = [c for c in columns if any(cell not in empty for cell in c.cells.values())]
     names = dict.fromkeys(name for column in columns for name in column.cells)
     rows: list[list[Entry | str]] = [
         [name, *(column.cells.get(name, column.absent) for column in columns)] for name in names

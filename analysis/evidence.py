@@ -1,6 +1,6 @@
 """All that the tables and figures are drawn from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -56,13 +56,32 @@ class Evidence:
     def protocol(self, comparison: Comparison) -> str:
         copies = sorted({record.data_copy for record in records(comparison)})
         note = wording.protocol_note(comparison, self.comparisons)
+        if average := shared_averaging(comparison):
+            note += f" Every run has --average {average}."
         return f"{note} Copy of the data: {'; '.join(copies)}."
 
 
 def load_evidence(folder: Path) -> Evidence:
     found = [read_stored(path, Record) for path in sorted(folder.glob("records/**/*.json"))]
     timings = [read_stored(path, Timing) for path in sorted(folder.glob("timings/*.json"))]
-    return Evidence(compare(found), timings, pd.read_csv(PAPER_FIGS / "published.csv"))
+    comparisons = [_with_plain_rows(own) for own in compare(found)]
+    return Evidence(comparisons, timings, pd.read_csv(PAPER_FIGS / "published.csv"))
+
+
+def shared_averaging(comparison: Comparison) -> str | None:
+    kinds = {run.config["average"] for run in comparison.runs}
+    return kinds.pop() if len(kinds) == 1 and "none" not in kinds else None
+
+
+def _with_plain_rows(comparison: Comparison) -> Comparison:
+    """Weight averaging that every run has is part of the protocol, and so names no row."""
+    if not shared_averaging(comparison):
+        return comparison
+    rows = [
+        replace(row, variant={k: v for k, v in row.variant.items() if k != "average"})
+        for row in comparison.rows
+    ]
+    return replace(comparison, rows=rows)
 
 
 def records(comparison: Comparison) -> list[Record]:

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from analysis import PAPER_FIGS, figures, tables
+from analysis import PAPER_FIGS, figures, record, tables
 from analysis.__main__ import main, scripts_in
 from analysis.evidence import label, load_evidence
 from edm_train.methods import find_method
@@ -43,6 +43,11 @@ def test_from_a_sweep_on_digits_to_every_table_and_figure(edm_train, tmp_path, c
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
     capsys.readouterr()
     assert edm_train("results", out / "records", "--json") == edm_train("results", runs, "--json")
+
+    slow = ["radius", "bound", "forecast", "probes", "embedding"]
+    record.main([str(runs), "--out", str(tmp_path / "quick"), "--without", *slow])
+    quick = [json.loads(path.read_text()) for path in tmp_path.glob("quick/**/*.json")]
+    assert [(list(own["left_out"]), "styles" in own) for own in quick] == [(slow, True)] * 2
 
 
 def test_the_committed_tables_are_those_of_the_committed_records(tmp_path):

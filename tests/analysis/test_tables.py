@@ -51,6 +51,14 @@ def test_protocols_of_one_preset_and_size_are_numbered(add, evidence, cells):
     assert {found["ERM", f"Ours (small {n}) sketch"] for n in (1, 2)} == {"50.00 (1)", "70.00 (1)"}
 
 
+def test_averaging_that_every_run_has_is_protocol_and_names_no_row(add, evidence, cells):
+    add(0.5), add(0.6, method="dann"), add(0.7, image_size=96, average="ema")
+    sheet = table_5.build(evidence())[0]
+    found = [cells(sheet)[row, "Ours (small 96 px) sketch"] for row in ("ERM", "DANN", "RSC")]
+    assert found == ["70.00 (1)", "–", "not run"]
+    assert ["96 px" in note for note in sheet.notes if "--average ema" in note] == [True]
+
+
 def test_each_protocol_has_its_own_columns_and_note(add, evidence, cells):
     add(0.5), add(0.7, seed=1, image_size=96), add(0.8, preset="paper")
     sheet = table_5.build(evidence())[0]
