@@ -46,7 +46,7 @@ def command(
         script = importlib.import_module(scripts[name])
         if script.__package__ == tables.__name__:
             if sheets := script.build(evidence):
-                write_tables(sheets, out / name)
+                write_tables([own for own in sheets if own.rows] or sheets, out / name)
             continue
         with theme():
             for suffix, figure in script.build(evidence):

@@ -23,11 +23,12 @@ def for_each_protocol(
     """`draw` returns a figure of one closed-set protocol, and paragraphs on it.
 
     The figure shows their first line or two. Its label holds them all, and the protocol. A protocol
-    with nothing to show is left out, unless all are so.
+    with nothing to show is left out; if all are so, the largest stands for them.
     """
     drawn = [(comparison, *draw(comparison)) for comparison in evidence.on(None, "closed")]
     shown = [own for own in drawn if any(axes.has_data() for axes in own[1].axes)]
-    for comparison, figure, paragraphs in shown or drawn:
+    largest = sorted(drawn, key=lambda own: len(own[0].runs))[-1:]
+    for comparison, figure, paragraphs in shown or largest:
         caption(figure, re.findall(r"^.{70,}?\.(?=\s|$)", paragraphs[0]) or paragraphs[:1])
         figure.set_label("\n\n".join([*paragraphs, evidence.protocol(comparison)]))
         name = f"_{records(comparison)[0].data}_{evidence.name(comparison)}"

@@ -24,9 +24,10 @@ def build(evidence: Evidence) -> Figures:
 
 
 def draw(study: Study) -> tuple[Figure, list[str]]:
-    figure, panels = grid(len(SPACES), len(study.targets), (3.3, 3.1))
+    targets = [t for t in study.targets if study.points(style_r, accuracy, t)] or study.targets
+    figure, panels = grid(len(SPACES), len(targets), (3.3, 3.1))
     for (space, r_of, xlabel), row in zip(SPACES, panels, strict=True):
-        for target, axes in zip(study.targets, row, strict=True):
+        for target, axes in zip(targets, row, strict=True):
             plot(axes, f"{short(target)}: {space}", study, target, r_of, xlabel)
     shared_legend(figure)
     return figure, [CAPTION, f"Under each panel: {CORRELATIONS}"]
