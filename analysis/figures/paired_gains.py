@@ -27,7 +27,10 @@ def draw(study: Study) -> tuple[Figure, list[str]]:
     for column, axes in zip(columns, panels.flat, strict=True):
         plot(axes, study, column)
     names = [f"{title(augment)} − {title(control)}" for augment, control in CONTRASTS]
+    # One scale, or a tiny gain would look as large as any other.
+    limits = [end for axes in panels.flat if axes.has_data() for end in axes.get_xlim()] or [0, 1]
     for axes in panels.flat:
+        axes.set_xlim(min(limits), max(limits))
         axes.set_yticks(range(len(names)), names)
         axes.set_ylim(len(names) - 0.5, -0.5)
         axes.tick_params(labelleft=axes is panels.flat[0])
