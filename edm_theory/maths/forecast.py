@@ -143,6 +143,8 @@ def forecast_error(
     predicted, right = target.argmax(axis=1), validation.argmax(axis=1) == labels
     risk = 1 - adapted[np.arange(len(target)), predicted]
     fading = 1 - _lead(target) / (_lead(validation) or 1)
+    if np.ptp(predicted) == 0:  # One answer for every image suggests a collapse, however confident.
+        fading = 1.0
     outlook = from_confidence(risk, estimates, error, fading, len(labels))
     balanced = float(np.mean([1 - right[labels == own].mean() for own in np.unique(labels)]))
     if class_shares is not None:

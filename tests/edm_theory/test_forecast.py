@@ -92,3 +92,13 @@ def test_a_temperature_at_its_limit_is_warned_of(npz, capsys, right, warned):
     file = npz(features=logits, logits=logits, label=label, domain=np.repeat(["a", "b"], 100))
     forecast(from_features(file, target="b"))
     assert ("at a limit" in capsys.readouterr().err) == warned
+
+
+def test_a_weak_model_that_confidently_gives_one_answer_is_not_forecast_to_be_right(npz):
+    label = np.tile([0, 1], 100)
+    answer = np.concatenate([1 - label[:20], label[20:100], np.zeros(100, int)])
+    lead = np.repeat([1.4, 9], 100)[:, None]
+    file = npz(logits=lead * np.eye(2)[answer], label=label, domain=np.repeat(["a", "b"], 100))
+    result = forecast(from_features(file, target="b"))
+    assert result.predicted_error == pytest.approx(0.5, abs=0.02)
+    assert result.low < 0.5 < result.high
