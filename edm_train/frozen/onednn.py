@@ -1,4 +1,4 @@
-"""Linear layers through oneDNN, which is twice as fast as torch's default BLAS on AMD's CPUs."""
+"""Linear layers through oneDNN, which is twice as fast as torch's default BLAS on a Zen 5."""
 
 from collections.abc import Callable
 from typing import Any
