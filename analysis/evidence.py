@@ -13,6 +13,8 @@ from edm_train.config.settings import configure
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.results import wording
 from edm_train.results.comparison import Comparison, Row, compare, spell, target_of
+from edm_train.results.effective import departures
+from edm_train.results.roles import Settings
 
 CITATION = "Cao and Chen (AAAI 2024)"
 METHOD_TITLES = {
@@ -58,7 +60,10 @@ class Evidence:
         note = wording.protocol_note(comparison, self.comparisons)
         if average := shared_averaging(comparison):
             note += f" Every run has --average {average}."
-        return f"{note} Copy of the data: {'; '.join(copies)}."
+        if settings := shared_method_settings(comparison):
+            note += f" In place of the methods' defaults: {', '.join(spell(settings))}."
+        note += f" Copy of the data: {'; '.join(copies)}."
+        return " ".join([note, *wording.hardware_notes(comparison)])
 
 
 def load_evidence(folder: Path) -> Evidence:
@@ -73,12 +78,22 @@ def shared_averaging(comparison: Comparison) -> str | None:
     return kinds.pop() if len(kinds) == 1 and "none" not in kinds else None
 
 
+def shared_method_settings(comparison: Comparison) -> Settings:
+    """The departures from a method's defaults that every one of its runs has."""
+    shared: dict[str, Settings] = {}
+    for run in comparison.runs:
+        own = {name: value for name, value in departures(run.config).items() if "." in name}
+        so_far = shared.get(run.config["method"], own)
+        shared[run.config["method"]] = {k: v for k, v in so_far.items() if (k, v) in own.items()}
+    return {name: value for own in shared.values() for name, value in own.items()}
+
+
 def _with_plain_rows(comparison: Comparison) -> Comparison:
-    """Weight averaging that every run has is part of the protocol, and so names no row."""
-    if not shared_averaging(comparison):
-        return comparison
+    """Averaging that all runs share, or BatchNorm that all of a method's do, is protocol."""
+    stated = [name for name in shared_method_settings(comparison) if name.endswith(".batch_norm")]
+    stated += ["average"] * bool(shared_averaging(comparison))
     rows = [
-        replace(row, variant={k: v for k, v in row.variant.items() if k != "average"})
+        replace(row, variant={k: v for k, v in row.variant.items() if k not in stated})
         for row in comparison.rows
     ]
     return replace(comparison, rows=rows)

@@ -59,6 +59,32 @@ def test_averaging_that_every_run_has_is_protocol_and_names_no_row(add, evidence
     assert ["96 px" in note for note in sheet.notes if "--average ema" in note] == [True]
 
 
+def test_settings_that_all_of_a_methods_runs_share_are_stated(add, evidence, cells):
+    for target in ("sketch", "photo"):
+        add(0.5, target, method="coral", method_settings={"batch_norm": "pooled"})
+        add(0.6, target, method="dann", method_settings={"alpha": 0.1, "domain_loss": "entropy"})
+    sheet = table_5.build(evidence())[0]
+    rows = "CORAL", "DANN", "DANN, dann.domain_loss=entropy"
+    found = [cells(sheet)[row, "Ours (small) sketch"] for row in rows]
+    assert found == ["50.00 (1)", "not run", "60.00 (1)"]
+    stated = "defaults: coral.batch_norm=pooled, dann.alpha=0.1, dann.domain_loss=entropy."
+    assert stated in sheet.notes[0]
+
+
+def test_two_batch_norms_of_one_method_are_two_rows(add, evidence, cells):
+    add(0.4, method="coral"), add(0.5, method="coral", method_settings={"batch_norm": "pooled"})
+    sheet = table_5.build(evidence())[0]
+    rows = "CORAL", "CORAL, coral.batch_norm=pooled"
+    assert [cells(sheet)[row, "Ours (small) sketch"] for row in rows] == ["40.00 (1)", "50.00 (1)"]
+    assert "defaults" not in sheet.notes[0]
+
+
+@pytest.mark.parametrize(("other", "is_said"), [("A CPU", False), ("B CPU", True)])
+def test_a_table_says_when_its_runs_mix_processors(add, evidence, other, is_said):
+    add(0.5, facts={"hardware": "A CPU"}), add(0.6, method="rsc", facts={"hardware": other})
+    assert ("mix processors" in table_5.build(evidence())[0].notes[0]) == is_said
+
+
 def test_each_protocol_has_its_own_columns_and_note(add, evidence, cells):
     add(0.5), add(0.7, seed=1, image_size=96), add(0.8, preset="paper")
     sheet = table_5.build(evidence())[0]
