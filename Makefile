@@ -30,6 +30,8 @@ lint: install
 figures: install
 	$(BIN)/python -m analysis
 	for study in forecasts recommendations writers; do $(BIN)/python -m analysis.$$study || exit; done
+	$(BIN)/edm-train results paper_figs/settings/records --out paper_figs/settings \
+		--metric val_accuracy --rows dann.alpha mixstyle.stages >/dev/null
 	for study in paper_figs/frozen/*/; do \
 		$(BIN)/edm-train results $${study}records --out $$study >/dev/null || exit; \
 	done
