@@ -2,11 +2,13 @@
 
 from typing import Annotated, Literal
 
+import numpy as np
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from edm_train.devices import upload
 from edm_train.methods.base import Method
 from edm_train.methods.batch import Batch
 from edm_train.methods.batchnorm import FROZEN_HELP
@@ -27,6 +29,8 @@ class Mixup(Method):
         batch_norm: BatchNormByRound = "per-round"
         alpha: PositiveFloat = 0.2
         """Each round blends in a proportion drawn from Beta(alpha, alpha)."""
+        pairs: Literal["drawn", "every-image"] = "drawn"
+        """Draw them with replacement, or make each image the larger part of one blend."""
 
     name = "mixup"
     needs_images = "blends images"
@@ -35,7 +39,11 @@ class Mixup(Method):
     settings: Settings
 
     def loss(self, batch: Batch) -> Tensor:
-        rounds = [self.mix(pool) for pool in with_synthetic_parts(batch, self.step.rng)]
+        if self.settings.pairs == "drawn":
+            rounds = [self.mix(pool) for pool in with_synthetic_parts(batch, self.step.rng)]
+        else:
+            parts = np.array_split(self.step.rng.permutation(len(batch)), batch.num_sources)
+            rounds = [self.mix_rows(batch, rows) for rows in parts]
         images, labels = zip(*rounds, strict=True)
         if self.batch_norm != "per-round":
             images = (torch.cat(images),)
@@ -43,10 +51,25 @@ class Mixup(Method):
 
     def mix(self, pool: Batch) -> tuple[Tensor, Tensor]:
         """One round: as many blended images as a source has, and their blended labels."""
-        rng, pairs, num_domains = self.step.rng, pool.sizes[0], len(pool.sizes)
+        rng = self.step.rng
         share = rng.beta(self.settings.alpha, self.settings.alpha)
-        domains = rng.integers(num_domains, size=pairs)
-        other_domains = (domains + rng.integers(1, num_domains, size=pairs)) % num_domains
-        own, other = random_rows(pool, domains, rng), random_rows(pool, other_domains, rng)
+        domains = rng.integers(len(pool.sizes), size=pool.sizes[0])
+        others = self.other_domains(pool, domains)
+        own, other = random_rows(pool, domains, rng), random_rows(pool, others, rng)
+        return self.blend(pool, own, other, share)
+
+    def mix_rows(self, pool: Batch, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """One round, in which each of `rows` is the larger part of one blend."""
+        rng = self.step.rng
+        share = rng.beta(self.settings.alpha, self.settings.alpha)
+        domains = np.repeat(np.arange(len(pool.sizes)), pool.sizes)[rows]
+        other = random_rows(pool, self.other_domains(pool, domains), rng)
+        return self.blend(pool, upload(rows, other.device), other, max(share, 1 - share))
+
+    def other_domains(self, pool: Batch, domains: np.ndarray) -> np.ndarray:
+        count = len(pool.sizes)
+        return (domains + self.step.rng.integers(1, count, size=len(domains))) % count
+
+    def blend(self, pool: Batch, own: Tensor, other: Tensor, share: float) -> tuple[Tensor, Tensor]:
         images, labels = pool.images, soft_labels(pool, self.context.num_classes)
         return images[other].lerp(images[own], share), labels[other].lerp(labels[own], share)

@@ -40,11 +40,15 @@ def departures(config: Mapping[str, Any]) -> dict[str, Any]:
     ignored = EXECUTION_SETTINGS | unused_settings(config)
     found = {k: v for k, v in config.items() if k not in ignored and v != preset.get(k)}
     found.pop("method_settings", None)
-    # A plugin is never run just to read a result, so its defaults may be unknown.
-    method = METHODS.get(config["method"])
-    defaults = method.Settings().model_dump(mode="json") if method else {}
+    defaults = method_defaults(config["method"])
     own = {k: v for k, v in config["method_settings"].items() if v != defaults.get(k)}
     return found | dotted(config["method"], own)
+
+
+def method_defaults(name: str) -> dict[str, Any]:
+    """A plugin is never run just to read a result, so its defaults may be unknown."""
+    method = METHODS.get(name)
+    return method.Settings.model_construct().model_dump(mode="json") if method else {}
 
 
 def dotted(method: str, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,13 @@ from typing import Any, Literal
 
 from edm_train.config.settings import EXECUTION_SETTINGS, Config
 from edm_train.errors import InputError, unknown
-from edm_train.results.effective import EDM_SETTINGS, dotted, file_name, unused_settings
+from edm_train.results.effective import (
+    EDM_SETTINGS,
+    dotted,
+    file_name,
+    method_defaults,
+    unused_settings,
+)
 from edm_train.runs.result import Result
 
 Role = Literal["protocol", "row", "candidate"]
@@ -34,7 +40,8 @@ def settings_of(result: Result) -> Settings:
     config = DEFAULTS | result.config  # An older run lacks the settings added since.
     ignored = IGNORED | unused_settings(config)
     settings = {name: value for name, value in config.items() if name not in ignored}
-    settings |= dotted(config["method"], config["method_settings"])
+    own = method_defaults(config["method"]) | config["method_settings"]
+    settings |= dotted(config["method"], own)
     if settings.pop("trial") is not None:  # It stands in for the seed, and fixes the split.
         settings["split_seed"] = PER_TRIAL
     if not settings["searched"]:

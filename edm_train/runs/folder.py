@@ -19,6 +19,7 @@ from edm_train.files import PARTIAL_SUFFIX, read_json, to_json, write_json, writ
 from edm_train.frozen.encoder import Encoder
 from edm_train.models.backbones import tagged_name
 from edm_train.models.preprocessing import Preprocessing
+from edm_train.results.effective import method_defaults
 from edm_train.runs.checkpoint import BEST
 from edm_train.runs.tensor_files import DamagedFile, read_tensors, write_tensors
 
@@ -88,6 +89,9 @@ class RunFolder:
         stored, config = Config(**self.read_config()["config"]), self.with_stored_view(config)
         if stored.backbone != config.backbone:  # timm may have renamed it since.
             stored = stored.replace(backbone=tagged_name(stored.backbone))
+        # An older run lacks the method's settings that were added since.
+        own = method_defaults(stored.method) | stored.method_settings
+        stored = stored.replace(method_settings=own)
         before, now = (c.model_dump(exclude=set(EXECUTION_SETTINGS)) for c in (stored, config))
         self._refuse("settings", _differences(before, now))
 

@@ -79,6 +79,19 @@ def test_mixup_blends_images_and_losses_of_different_domains(synthetic):
     assert_close(loss, sum(losses) / 3)
 
 
+@pytest.mark.parametrize("synthetic", [False, True])
+def test_mixup_can_make_every_image_the_larger_part_of_one_blend(synthetic):
+    method = with_fixed_share(build("mixup", synthetic, pairs="every-image"))
+    batch, seen = make_batch(synthetic), inputs_to(method.network.backbone)
+    loss = take_step(method, batch)
+    rounds = list(seen)
+    smaller, larger = ingredients(torch.cat(rounds), batch.images)
+    assert sorted(larger.tolist()) == list(range(len(batch)))
+    assert (batch.domains[smaller] != batch.domains[larger]).all()
+    logits = torch.cat([method.network(images) for images in rounds])
+    assert_close(loss, mixed_loss(logits, batch.labels, smaller, larger))
+
+
 @pytest.mark.parametrize("steps", [30, 3_030])
 @pytest.mark.parametrize(
     ("epoch", "concentration", "crossing"),

@@ -142,6 +142,12 @@ def test_a_run_from_before_a_setting_existed_had_its_default(add, rows):
     assert accuracy(rows()["erm"])["seeds"] == 2
 
 
+def test_a_run_from_before_a_methods_setting_existed_had_its_default(add, rows):
+    add(0.5, method="mixup", method_settings={"alpha": 0.2})
+    add(0.7, method="mixup", method_settings={"alpha": 0.2, "pairs": "drawn"}, seed=1)
+    assert accuracy(rows()["mixup"])["mean"] == pytest.approx(0.6)
+
+
 def test_a_named_baseline(add, rows):
     add(0.2), add(0.3, augment="double"), add(0.7, augment="edm")
     assert accuracy(rows()["erm+edm"], kind="gains")["mean"] == pytest.approx(0.5)

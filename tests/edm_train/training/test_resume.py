@@ -1,5 +1,6 @@
 """Runs are really killed here. A fork server that has imported torch keeps that cheap."""
 
+import json
 import multiprocessing
 import os
 import resource
@@ -110,6 +111,17 @@ def test_ctrl_c_loses_no_step(quick, whole, tmp_path, capsys, at):
     interrupt(quick, tmp_path, at)
     fit(quick, tmp_path)
     assert f"Resuming from step {at + 1}." in capsys.readouterr().err
+    assert_same_run(whole, tmp_path)
+
+
+def test_a_run_from_before_a_methods_setting_existed_resumes(quick, whole, tmp_path):
+    interrupt(quick, tmp_path, 5)
+    stored = json.loads((tmp_path / "config.json").read_text())
+    del stored["config"]["method_settings"]["synthetic_loss"]
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    with pytest.raises(InputError, match="synthetic_loss"):
+        fit(quick.replace(method_settings={"synthetic_loss": "add"}), tmp_path)
+    fit(quick, tmp_path)
     assert_same_run(whole, tmp_path)
 
 
