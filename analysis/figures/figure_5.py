@@ -14,8 +14,8 @@ from edm_train.results.estimates import estimate
 from edm_train.results.wording import seeds_in_words
 
 CAPTION = (
-    "Lower η extrapolates further. A line uses only the seeds that it has at every η; bars are "
-    "standard errors, which one seed lacks. Dotted: the method without EDM, on the same seeds. "
+    "Lower η extrapolates further. Bars are standard errors; one seed has none, and ranks nothing. "
+    "A line uses only the seeds that it has at every η, and so does the dotted one without EDM. "
     "Choosing η from this figure would be selecting on target labels."
 )
 
@@ -38,8 +38,17 @@ def draw(comparison: Comparison) -> tuple[Figure, list[str]]:
             axes.set(title=short(target), xlabel="η", ylabel="Target accuracy, %")
         else:
             not_run(axes, short(target))
+    share_scale([axes for axes in panels.flat if axes.has_data()])
     shared_legend(figure, 4)
     return figure, [CAPTION]
+
+
+def share_scale(panels: list[Axes]) -> None:
+    """A point is as tall in every panel, so that a small change does not look like a large one."""
+    limits = [axes.get_ylim() for axes in panels]
+    for axes, own in zip(panels, limits, strict=True):
+        half = max(high - low for low, high in limits) / 2
+        axes.set_ylim(fmean(own) - half, fmean(own) + half)
 
 
 def accuracies(row: Row | None, target: str) -> dict[int, float]:
@@ -55,9 +64,11 @@ def plot(
     means = [m for eta in sorted(along) if (m := estimate(along[eta][seed] for seed in seeds))]
     if not means:
         return
-    name = f"{label(rows[0].settings['method'], 'edm')}, {seeds_in_words(seeds)}"
+    method = rows[0].settings["method"]
+    name = f"{label(method, 'edm')}, {seeds_in_words(seeds)}"
     y, errors = [m.mean for m in means], [m.standard_error or 0 for m in means]
     axes.errorbar(sorted(along), y, errors, color=color, marker=marker, label=name)
     plain = accuracies(base, target)
     if plain.keys() >= set(seeds):
-        axes.axhline(fmean(plain[seed] for seed in seeds), color=color, linestyle=":")
+        level = fmean(plain[seed] for seed in seeds)
+        axes.axhline(level, color=color, linestyle=":", label=label(method, "none"))
