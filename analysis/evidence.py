@@ -17,6 +17,8 @@ from edm_train.results.effective import departures
 from edm_train.results.roles import Settings
 
 CITATION = "Cao and Chen (AAAI 2024)"
+BATCHING = (".batch_norm", "mixup.pairs")
+"""Switches that leave a method's loss alone, so that it still fills the paper's row."""
 METHOD_TITLES = {
     "crossgrad": "CrossGrad",
     "cumix": "CuMix",
@@ -89,8 +91,8 @@ def shared_method_settings(comparison: Comparison) -> Settings:
 
 
 def _with_plain_rows(comparison: Comparison) -> Comparison:
-    """Averaging that all runs share, or BatchNorm that all of a method's do, is protocol."""
-    stated = [name for name in shared_method_settings(comparison) if name.endswith(".batch_norm")]
+    """Averaging that all runs share, or batching that all of a method's do, is protocol."""
+    stated = [name for name in shared_method_settings(comparison) if name.endswith(BATCHING)]
     stated += ["average"] * bool(shared_averaging(comparison))
     rows = [
         replace(row, variant={k: v for k, v in row.variant.items() if k not in stated})

@@ -63,11 +63,12 @@ def test_settings_that_all_of_a_methods_runs_share_are_stated(add, evidence, cel
     for target in ("sketch", "photo"):
         add(0.5, target, method="coral", method_settings={"batch_norm": "pooled"})
         add(0.6, target, method="dann", method_settings={"alpha": 0.1, "domain_loss": "entropy"})
+        add(0.7, target, method="mixup", method_settings={"pairs": "every-image"})
     sheet = table_5.build(evidence())[0]
-    rows = "CORAL", "DANN", "DANN, dann.domain_loss=entropy"
+    rows = "CORAL", "DANN", "DANN, dann.domain_loss=entropy", "Mixup"
     found = [cells(sheet)[row, "Ours (small) sketch"] for row in rows]
-    assert found == ["50.00 (1)", "not run", "60.00 (1)"]
-    stated = "defaults: coral.batch_norm=pooled, dann.alpha=0.1, dann.domain_loss=entropy."
+    assert found == ["50.00 (1)", "not run", "60.00 (1)", "70.00 (1)"]
+    stated = "defaults: coral.batch_norm=pooled, dann.alpha=0.1, dann.domain_loss=entropy, mixup."
     assert stated in sheet.notes[0]
 
 
