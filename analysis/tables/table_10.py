@@ -1,4 +1,4 @@
-"""Table 10: open-set H-score on PACS."""
+"""Table 10: open-set H-score on PACS, and the AUROC that needs no threshold."""
 
 from analysis.columns import Block
 from analysis.evidence import Evidence
@@ -8,5 +8,5 @@ from edm_train.tables import Table
 
 def build(evidence: Evidence) -> list[Table]:
     return scores_and_gains(
-        "Table 10", Block(evidence, "pacs", "open"), "h_score", "h_score_oracle"
+        "Table 10", Block(evidence, "pacs", "open"), "h_score", "h_score_oracle", "auroc"
     )

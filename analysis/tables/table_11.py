@@ -1,4 +1,4 @@
-"""Table 11: open-set H-score on Office-Home."""
+"""Table 11: open-set H-score on Office-Home, and the AUROC that needs no threshold."""
 
 from analysis.columns import Block
 from analysis.evidence import Evidence
@@ -8,5 +8,5 @@ from edm_train.tables import Table
 
 def build(evidence: Evidence) -> list[Table]:
     return scores_and_gains(
-        "Table 11", Block(evidence, "office_home", "open"), "h_score", "h_score_oracle"
+        "Table 11", Block(evidence, "office_home", "open"), "h_score", "h_score_oracle", "auroc"
     )

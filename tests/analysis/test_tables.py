@@ -120,6 +120,15 @@ def test_the_published_h_score_stands_only_beside_our_oracle(add, evidence, cell
     assert not any("Ours" in name for name in table_5.build(evidence())[0].columns)
 
 
+def test_table_10_has_the_auroc_of_each_target(add, evidence, cells):
+    for target, auroc in zip(PACS.domains, [0.48, 0.55, 0.38, 0.35], strict=True):
+        add(0.5, target, {"auroc": auroc}, setting="open")
+    (table,) = (own for own in table_10.build(evidence()) if own.title.startswith("AUROC"))
+    assert cells(table)["ERM", "Ours (small) photo"] == "38.00 (1)"
+    assert cells(table)["ERM", "Ours (small) avg"] == "44.00 (1)"
+    assert not any("Published" in column for column in table.columns)
+
+
 def test_class_splits(evidence, cells):
     found = cells(table_3.build(evidence())[0])
     assert found["Source 2", "PACS"] == "0, 2, 4"
