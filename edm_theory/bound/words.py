@@ -123,7 +123,7 @@ def certificate_tables(
     caveat = "These do not bound the target's error."
     if bound:
         caveat += (
-            f" The target lies at r = {bound.r:.4g} from the sources in feature space, "
+            f" The target lies at r = {bound.r:.4g} from the sources, by W1 in feature space, "
             f"where its floor is {bound.floor:.4g}."
         )
     return [
