@@ -19,6 +19,7 @@ from edm_theory.radius.estimate import STYLE_CURVES
 from edm_train.augment import AUGMENTATIONS, Restyling
 from edm_train.commands.dispatch import run
 from edm_train.console import note, say
+from edm_train.data.spelling import counted
 from edm_train.destination import check_destination
 from edm_train.errors import InputError
 from edm_train.features.errors import UnavailableError
@@ -71,7 +72,7 @@ def record_runs(
         subject = None if scores_only else from_checkpoint(folder, data=data, device=device)
         write_text(path, to_json(reduce_run(result, subject, data_copy, without)) + "\n")
         written += 1
-    say(f"{out} has the records of these {len(folders)} runs, {written} of them new.")
+    say(f"{out} has the records of the {counted(len(folders), 'run')} given ({written} new).")
 
 
 def reduce_run(
