@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from edm_train.frozen.encoder import Encoder, FrozenEncoder
 from edm_train.models.backbones import create_backbone, feature_width
+from edm_train.models.bfloat16 import in_bfloat16
 
 INITIAL_HEAD_SCALE = 0.01
 
@@ -57,9 +58,7 @@ class Classifier(nn.Module):
     def features(self, images: Tensor) -> Tensor:
         # Only the backbone is rounded, and only in training: losses and scores stay in float32.
         rounded = self.trains_in_bfloat16 and self.training
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=rounded):
-            features = self.backbone(images)
-        features = features.to(images.dtype)
+        features = in_bfloat16(self.backbone, images, rounded).to(images.dtype)
         return features if self.neck is None else self.neck(features)
 
     def logits(self, features: Tensor) -> Tensor:

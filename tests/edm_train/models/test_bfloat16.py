@@ -1,0 +1,28 @@
+import pytest
+import torch
+from torch import nn
+
+from edm_train.models import bfloat16
+
+
+def output_and_gradients(layer, images, enabled):
+    output = bfloat16.in_bfloat16(layer, images, enabled)
+    direction = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+    gradients = torch.autograd.grad((output * direction).sum(), [images, layer.weight])
+    return output, *gradients
+
+
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.Linear])
+def test_emulation_rounds_as_torchs_own_bfloat16(monkeypatch, kind):
+    torch.manual_seed(0)
+    layer = kind(16, 16, 1, bias=False) if kind is nn.Conv2d else kind(16, 16, bias=False)
+    images = torch.randn(1, 16, 16, 16, requires_grad=True)
+    exact = output_and_gradients(layer, images, enabled=False)
+    monkeypatch.setattr(bfloat16, "SLOW_ON_THIS_CPU", False)
+    expected = output_and_gradients(layer, images, enabled=True)
+    monkeypatch.setattr(bfloat16, "SLOW_ON_THIS_CPU", True)
+    emulated = output_and_gradients(layer, images, enabled=True)
+    for ours, torchs, unrounded in zip(emulated, expected, exact, strict=True):
+        assert ours.dtype == torchs.dtype
+        # The order of a sum can tip the last bit of a few values.
+        assert (ours == torchs).float().mean() > 0.98 > (unrounded == torchs).float().mean()
