@@ -42,6 +42,15 @@ class Study:
         return {name: row for name, row in found.items() if row}
 
     @property
+    def contrasts(self) -> list[tuple[str, str]]:
+        """Those whose two augmentations were both run."""
+        return [pair for pair in CONTRASTS if set(pair) <= set(self.rows)]
+
+    @property
+    def caveats(self) -> list[str]:
+        return [WIDE_CAVEAT] * ("edm-wide" in self.rows)
+
+    @property
     def targets(self) -> list[str]:
         """The columns, without the average."""
         return self.block.targets[:-1] or self.block.targets

@@ -5,8 +5,8 @@ from operator import attrgetter
 
 from analysis.evidence import Evidence, label
 from analysis.inference import POWER, paired_deviation, seeds_needed
-from analysis.study import CONTRASTS, WIDE_CAVEAT, Study, accuracy, against, studies
-from edm_train.results.comparison import AUGMENT_ORDER, Measure
+from analysis.study import Study, accuracy, against, studies
+from edm_train.results.comparison import Measure
 from edm_train.results.entries import NOT_RUN, gain_entry, mean_entry
 from edm_train.results.estimates import estimate
 from edm_train.results.wording import GAINS, MEANS
@@ -27,13 +27,13 @@ ON_SOURCES = (
 def build(evidence: Evidence) -> list[Table]:
     on_sources = partial(contrasts, measure=attrgetter("val_accuracy"))
     parts = (
-        ("Controls. Target accuracy", contrasts, [GAINS, WIDE_CAVEAT], "Method"),
-        ("Target accuracy of each augmentation", accuracies, [MEANS, WIDE_CAVEAT], "Method"),
+        ("Controls. Target accuracy", contrasts, [GAINS], "Method"),
+        ("Target accuracy of each augmentation", accuracies, [MEANS], "Method"),
         ("Seeds that a difference takes", seeds, [SEEDS], "Quantity"),
         ("Controls. Source validation accuracy", on_sources, [GAINS, ON_SOURCES], "Method"),
     )
     return [
-        study.sheet(title, partial(cells, study), notes, corner=corner)
+        study.sheet(title, partial(cells, study), [*notes, *study.caveats], corner=corner)
         for study in studies(evidence)
         for title, cells, notes, corner in parts
     ]
@@ -42,14 +42,14 @@ def build(evidence: Evidence) -> list[Table]:
 def contrasts(study: Study, column: str, measure: Measure = accuracy) -> dict[str, Entry | str]:
     return {
         against(*pair): gain_entry(estimate(study.differences(*pair, measure, column)))
-        for pair in CONTRASTS
+        for pair in study.contrasts
     }
 
 
 def accuracies(study: Study, column: str) -> dict[str, Entry | str]:
     return {
         label("erm", name): mean_entry(estimate(study.per_seed(name, accuracy, column).values()))
-        for name in AUGMENT_ORDER
+        for name in study.rows
     }
 
 

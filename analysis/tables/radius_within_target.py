@@ -4,9 +4,7 @@ from functools import partial
 
 from analysis.evidence import Evidence
 from analysis.study import (
-    CONTRASTS,
     CORRELATIONS,
-    WIDE_CAVEAT,
     Study,
     accuracy,
     against,
@@ -48,7 +46,7 @@ def sheets(study: Study) -> list[Table]:
             average=False,
         ),
         study.sheet(
-            "Change in feature-space r", partial(changes, study), [CHANGES, WHICH_R, WIDE_CAVEAT]
+            "Change in feature-space r", partial(changes, study), [CHANGES, WHICH_R, *study.caveats]
         ),
     ]
 
@@ -60,5 +58,5 @@ def correlations(study: Study, target: str) -> dict[str, Entry | str]:
 def changes(study: Study, column: str) -> dict[str, Entry | str]:
     return {
         against(*pair): gain_entry(estimate(study.differences(*pair, feature_r, column)))
-        for pair in CONTRASTS
+        for pair in study.contrasts
     }

@@ -38,7 +38,8 @@ def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evid
     add(0.9, seed=3, augment="edm"), add(0.9, augment="edm", eta=0.6), add(0.9, method="rsc")
     contrasts, accuracies, seeds, on_sources = map(cells, controls.build(evidence()))
     assert contrasts["ERM + EDM against ERM", "sketch"] == "+2.00 [−0.48, +4.48] (3)"
-    assert contrasts["ERM + EDM against ERM + jitter", "sketch"] == "not run"
+    assert {row for row, _ in contrasts} == {"ERM + EDM against ERM"}
+    assert {row for row, _ in accuracies} == {"ERM", "ERM + EDM"}
     assert on_sources["ERM + EDM against ERM", "sketch"] == "−5.00 (3)"
     assert accuracies["ERM", "sketch"] == "50.00 ± 5.77 (3)"
     assert seeds["Deviation of a paired difference, points", "sketch"] == "1.00"
@@ -48,6 +49,7 @@ def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evid
     ((_, figure),) = paired_gains.build(evidence())
     (bar,) = panel(figure, "sketch").collections[0].get_segments()
     assert bar[:, 0] == pytest.approx([-0.48, 4.48], abs=0.01)
+    assert len(panel(figure, "sketch").get_yticks()) == 1
 
 
 def test_a_change_in_r_is_against_the_control_and_in_floors(add, evidence, cells):
