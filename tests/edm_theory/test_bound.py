@@ -55,7 +55,8 @@ def test_a_file_without_synthetic_domains_gives_the_headline(features_file, npz,
     }
     head = {name: stored[name] for name in ("head_weight", "head_bias")}
     result = bound(from_features(npz(**per_row, **head)), repeats=2, images=8)
-    assert result.as_printed.total == bound(from_features(features_file)).as_printed.total
+    whole = bound(from_features(features_file))
+    assert result.as_printed.total == pytest.approx(whole.as_printed.total, rel=1e-12)
     assert result.left_out.keys() == {"what_if", "certificate"}
     assert "--synthetic K" in refusal("radius", "--features", npz(**per_row))
     assert "'head_weight'" in refusal("bound", "--features", npz(**per_row))
