@@ -13,9 +13,9 @@ from analysis import PAPER_FIGS
 from analysis.probes import embed, probe
 from analysis.stored import Record, read_stored, short_digest, without_paths
 from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
-from edm_theory.bound.words import versions
+from edm_theory.estimates.bound import versions
+from edm_theory.estimates.radius import STYLE_CURVES
 from edm_theory.maths.theorem import Terms
-from edm_theory.radius.estimate import STYLE_CURVES
 from edm_train.augment import AUGMENTATIONS, Restyling
 from edm_train.commands.dispatch import run
 from edm_train.console import note, say

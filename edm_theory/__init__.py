@@ -2,5 +2,3 @@
 
 No command is imported here, because `python -m` must be the first to load it.
 """
-
-import edm_train.moves  # noqa: F401  Makes the released import paths work.

@@ -5,18 +5,15 @@ from edm_theory.api import from_checkpoint, radius
 print(radius(from_checkpoint("runs/sketch")).verdict)
 """
 
-from edm_theory.bound.certificates import Certificates, certificates
-from edm_theory.bound.estimate import Bound, bound
-from edm_theory.bound.new_domain import new_domain
-from edm_theory.distances.estimate import Distances, distances
-from edm_theory.forecast.estimate import forecast
-from edm_theory.lipschitz.estimate import Lipschitz, lipschitz
+from edm_theory.estimates.bound import Bound, Certificates, bound, certificates, new_domain
+from edm_theory.estimates.distances import Distances, distances
+from edm_theory.estimates.forecast import forecast
+from edm_theory.estimates.lipschitz import Lipschitz, lipschitz
+from edm_theory.estimates.radius import StylePlane, radius, style_plane
+from edm_theory.estimates.tsne import tsne
 from edm_theory.maths.curves import Radius
 from edm_theory.maths.forecast import Forecast
-from edm_theory.radius.estimate import radius
-from edm_theory.radius.style_plane import StylePlane, style_plane
-from edm_theory.report.build import write_report
-from edm_theory.tsne.estimate import tsne
+from edm_theory.reporting.build import write_report
 from edm_train.augment.styles import Style
 from edm_train.features.file import from_features
 from edm_train.features.models import from_model

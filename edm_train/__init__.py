@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from edm_train import moves  # noqa: F401  Makes the released import paths work.
-
 if TYPE_CHECKING:
     from edm_train.augment.edm import EDM as EDM
     from edm_train.config import Config as Config

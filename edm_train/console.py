@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich import box
 from rich.console import Console
@@ -16,6 +16,11 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 from rich.table import Table
+
+from edm_train.display import as_text
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 T = TypeVar("T")
 
@@ -49,6 +54,10 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: st
     # Rich would cut the numbers of a wide table short to fit the terminal.
     table.width = stdout.measure(table, options=stdout.options.update_width(10_000)).maximum
     stdout.print(table, crop=False)
+
+
+def print_frame(frame: "DataFrame", title: str = "") -> None:
+    print_table([*map(str, frame.columns)], as_text(frame).to_numpy(), title)
 
 
 @contextmanager

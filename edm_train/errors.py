@@ -1,8 +1,15 @@
-"""Errors that the command line shows as a message instead of a traceback."""
+"""Errors and warnings, which the command line shows as a message instead of a traceback.
+
+A message names an argument as Python does, in backticks: `data`, or `weights="none"`. A command
+shows those as its flags.
+"""
 
 import difflib
 import errno
+import importlib
+import warnings
 from collections.abc import Iterable
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -11,6 +18,24 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Valid input, but the work could not be finished: a diverged loss, say."""
+
+
+class InputWarning(UserWarning):
+    """The result is right, but the user should know something about the input."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """A package that only one of our extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs {error.name}. Install it with: pip install 'edm-dg[{extra}]'"
+        ) from error
 
 
 def is_out_of_memory(error: BaseException) -> bool:

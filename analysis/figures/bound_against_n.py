@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run
 from analysis.evidence import Evidence, records, targets_with
-from edm_theory.bound.figure import plot_terms
+from edm_theory.estimates.bound import plot_terms
 from edm_theory.theme import short
 from edm_train.results.comparison import Comparison
 

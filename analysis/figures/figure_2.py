@@ -11,9 +11,8 @@ from sklearn.decomposition import PCA
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
 from analysis.evidence import Evidence, records, targets_with
+from edm_theory.estimates.radius import STYLE_SYNTHETIC, corners
 from edm_theory.maths.hull import convex_hull
-from edm_theory.radius.estimate import STYLE_SYNTHETIC
-from edm_theory.radius.style_plane import corners
 from edm_theory.theme import BLUE, GREEN, INK, ORANGE, RED, short
 from edm_train.augment.styles import StyleSampler, extrapolation_weights
 from edm_train.features.folds import draw_styles

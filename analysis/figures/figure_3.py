@@ -7,9 +7,9 @@ from analysis.drawing import Figures, for_each_protocol, grid, not_run
 from analysis.evidence import Evidence, by_seed, label, row_label
 from analysis.probes import NEIGHBOURS, Embedding, Probes
 from analysis.stored import Record
+from edm_theory.estimates.tsne import COLUMNS, add_legend, plot_embedding
+from edm_theory.estimates.tsne import domain_looks as domain_looks
 from edm_theory.theme import short
-from edm_theory.tsne.figure import COLUMNS, add_legend, plot_embedding
-from edm_theory.tsne.figure import domain_looks as domain_looks
 from edm_train.results.comparison import Comparison
 
 PANELS = [(m, augment) for augment in ("none", "edm") for m in ("erm", "dann", "mixup", "sagm")]

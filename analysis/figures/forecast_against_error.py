@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
 from analysis.evidence import Evidence, records
-from edm_theory.forecast.words import FORECASTS
+from edm_theory.estimates.forecast import FORECASTS
 from edm_theory.maths.forecast import Forecast
 from edm_theory.theme import INK, PALETTE, short
 from edm_train.results.comparison import Comparison

@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 
 from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
 from analysis.evidence import Evidence, by_seed, plain_row, targets_with
+from edm_theory.estimates.radius_figures import DOMAINS, MEANINGS, plot_curves, plot_radius
 from edm_theory.maths.curves import Curve, Radius
-from edm_theory.radius.figure import DOMAINS, MEANINGS, plot_curves, plot_radius
 from edm_theory.theme import INK, count_axis, short
 from edm_train.results.comparison import Comparison
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edm_theory.forecast.judge import PRESETS, open_judge
+from edm_theory.estimates.forecast import PRESETS, open_judge
 from edm_train import Config, fit, from_checkpoint
 from edm_train.data.discover import open_catalog
 from edm_train.files import read_json, write_text

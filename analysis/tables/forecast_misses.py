@@ -5,7 +5,7 @@ from functools import partial
 from analysis.evidence import Evidence
 from analysis.stored import Record
 from analysis.study import CORRELATIONS, Study, studies
-from edm_theory.forecast.words import FORECASTS
+from edm_theory.estimates.forecast import FORECASTS
 from edm_train.results.entries import gain_entry
 from edm_train.tables import Entry, Table
 

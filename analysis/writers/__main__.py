@@ -8,8 +8,8 @@ import pandas as pd
 
 from analysis import PAPER_FIGS
 from analysis.writers.records import AUGMENTS, Plan, study
+from edm_theory.estimates.radius_figures import plot_curves
 from edm_theory.maths.curves import Curve, title
-from edm_theory.radius.figure import plot_curves
 from edm_theory.theme import caption, count_axis, panels, save, theme
 from edm_train.commands.dispatch import run
 from edm_train.files import read_json, write_json

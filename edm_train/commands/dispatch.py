@@ -1,36 +1,81 @@
 """What the commands of `edm-train` and `edm-theory` share: parsing, exit statuses and --json."""
 
 import importlib
+import inspect
 import io
+import logging
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import tyro
 
 from edm_train.commands.allocator import keep_freed_memory
-from edm_train.console import note, say
-from edm_train.errors import InputError, RunError, is_out_of_memory, unknown
+from edm_train.console import note, say, warn
+from edm_train.errors import InputError, InputWarning, RunError, is_out_of_memory, unknown
 from edm_train.files import to_json
 
 PARSER_STYLE = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
 
 
+def with_flags(message: object, flags: Collection[str] = ()) -> str:
+    """The library's `some_name` and `some_name=value`, as the command line spells them."""
+    from edm_train.config import Config
+
+    def spell(match: re.Match[str]) -> str:
+        name, value = match[1], (match[2] or "True").strip("\"'")
+        if name not in {*flags, *Config.model_fields, "out", "ckpt", "features"}:
+            return match[0]
+        flag = name.removesuffix("_run").replace("_", "-")
+        return {"True": f"--{flag}", "False": f"--no-{flag}"}.get(value, f"--{flag} {value}")
+
+    return re.sub(r"`(\w+)(?:=([^`]+))?`", spell, str(message))
+
+
+class _Notes(logging.Handler):
+    def __init__(self, flags: Collection[str]) -> None:
+        super().__init__()
+        self.flags = flags
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(with_flags(record.getMessage(), self.flags))
+
+
 @contextmanager
-def exit_statuses() -> Iterator[None]:
+def _messages_shown(flags: Collection[str]) -> Iterator[None]:
+    """Show what the library logs and warns of, as plain lines on standard error."""
+    loggers = [logging.getLogger(name) for name in ("edm_train", "edm_theory", "analysis")]
+    for logger in loggers:
+        logger.handlers, logger.propagate = [_Notes(flags)], False
+        logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings(action="default", category=InputWarning):
+            warnings.showwarning = lambda message, *_, **__: warn(with_flags(message, flags))
+            yield
+    finally:
+        for logger in loggers:
+            logger.handlers, logger.propagate = [], True
+            logger.setLevel(logging.NOTSET)
+
+
+@contextmanager
+def exit_statuses(flags: Collection[str] = ()) -> Iterator[None]:
     """Exit with 2 on bad input, 1 on failed work and 130 on Ctrl-C, without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit its encoding.
     try:
-        yield
+        with _messages_shown(flags):
+            yield
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         sys.exit(141)
     except InputError as error:
-        note(f"Error: {error}")
+        note(f"Error: {with_flags(error, flags)}")
         sys.exit(2)
     except RunError as error:
-        note(f"Error: {error}")
+        note(f"Error: {with_flags(error, flags)}")
         sys.exit(1)
     except (MemoryError, OSError, RuntimeError) as error:
         if is_out_of_memory(error):
@@ -38,7 +83,7 @@ def exit_statuses() -> Iterator[None]:
             sys.exit(1)
         if not isinstance(error, OSError):
             raise
-        note(f"Error: {error}")
+        note(f"Error: {with_flags(error, flags)}")
         sys.exit(2)
     except KeyboardInterrupt:
         note("Interrupted.")
@@ -48,14 +93,14 @@ def exit_statuses() -> Iterator[None]:
 def run(command: Callable[..., None], prog: str, argv: Sequence[str] | None = None) -> None:
     """Call `command` with flags taken from its signature, and help from its docstring."""
     keep_freed_memory()
-    with exit_statuses():
+    with exit_statuses(inspect.signature(command).parameters):
         tyro.cli(command, prog=prog, args=argv, config=PARSER_STYLE)
 
 
 def dispatch(
     prog: str, package: str, commands: Mapping[str, str], argv: Sequence[str] | None
 ) -> None:
-    """Run `main(argv)` of the module or package that the first argument names, and no other."""
+    """Run `main(argv)` of the module that the first argument names, and no other."""
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help"):
         say(f"usage: {prog} COMMAND [--help]\n")
@@ -66,10 +111,7 @@ def dispatch(
     with exit_statuses():
         if name not in commands:
             raise unknown("command", name, commands)
-        module = importlib.import_module(f"{package}.{name}")
-        if hasattr(module, "__path__"):
-            module = importlib.import_module(f"{package}.{name}.__main__")
-        module.main(arguments)
+        importlib.import_module(f"{package}.{name}").main(arguments)
 
 
 def print_json(result: Any) -> None:

@@ -97,6 +97,14 @@ class Subject(ABC):
         A style is an image's channel means and then deviations, after normalisation.
         """
 
+    @cached_property
+    def features(self) -> np.ndarray:
+        return self.column("features", np.arange(len(self.domain)))
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        return self.column("logits", np.arange(len(self.domain)))
+
     @abstractmethod
     def restyled_folds(self, curve: Curve, design: Design, repeat: int) -> np.ndarray:
         """The features of `folds(design, repeat).synthetic` once restyled: K × 2 × m × d."""

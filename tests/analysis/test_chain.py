@@ -16,7 +16,7 @@ SWEEPS = PAPER_FIGS.parent / "sweeps"
 
 def test_from_a_sweep_on_digits_to_every_table_and_figure(edm_train, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("analysis.record.REPEATS", 2)
-    monkeypatch.setattr("edm_theory.radius.estimate.STYLE_REPEATS", 2)
+    monkeypatch.setattr("edm_theory.estimates.radius.STYLE_REPEATS", 2)
     monkeypatch.setattr("analysis.probes.EMBEDDED_IMAGES", 160)
     file, runs, out = tmp_path / "s.toml", tmp_path / "runs", tmp_path / "runs/figures"
     file.write_text(

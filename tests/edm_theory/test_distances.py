@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edm_theory.api import distances, from_checkpoint, from_features
-from edm_theory.distances.figure import distances_figure
+from edm_theory.estimates.distances import distances_figure
 from edm_theory.maths.transport import w1
 from edm_theory.theme import render
 

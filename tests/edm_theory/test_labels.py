@@ -9,8 +9,8 @@ import pytest
 
 from edm_theory.api import forecast, from_checkpoint, from_features
 from edm_theory.forecast import judge
-from edm_theory.report.next_steps import next_steps
-from edm_theory.report.parts import Request
+from edm_theory.reporting.next_steps import next_steps
+from edm_theory.reporting.parts import Request
 from edm_train import fit
 from edm_train.__main__ import main as edm_train
 from edm_train.config.presets import PRESETS

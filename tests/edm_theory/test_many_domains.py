@@ -73,7 +73,7 @@ def test_the_bound_certifies_a_new_domain(edm_theory, many):
 
 
 def test_output_stays_short(edm_theory, many, monkeypatch):
-    monkeypatch.setattr("edm_theory.report.build.draw", lambda *panels: [])
+    monkeypatch.setattr("edm_theory.reporting.build.draw", lambda *panels: [])
     assert len(edm_theory("distances", "--features", many(), "--repeats", 2).splitlines()) < 25
     printed = edm_theory("report", "--features", many(), "--repeats", 2)
     assert "on average over 30 targets" in printed and len(printed.splitlines()) < 35

@@ -76,7 +76,7 @@ def test_the_answer_opens_the_page_and_every_part_is_there(hostile):
 def test_a_new_estimate_is_one_folder_and_one_line(edm_theory, npz, tmp_path, monkeypatch):
     (folder := tmp_path / "rows").mkdir()
     (folder / "section.py").write_text(
-        "from edm_theory.report.parts import Part, Section\n"
+        "from edm_theory.reporting.parts import Part, Section\n"
         "PARTS = [Part(key='rows', heading='How many rows', compute=lambda r: len(r.subject.label),"
         " section=lambda count, _: Section(f'There are {count}.'))]"
     )
@@ -133,7 +133,7 @@ def test_several_models_share_one_page_and_one_count_of_checkpoints(
 
 
 def test_an_open_set_ensemble_gets_all_but_a_forecast(tmp_path, monkeypatch):
-    monkeypatch.setattr("edm_theory.report.build.draw", lambda *panels: [])
+    monkeypatch.setattr("edm_theory.reporting.build.draw", lambda *panels: [])
     small = {"preset": "demo", "steps": 4, "eval_every": 4, "image_size": 8, "device": "cpu"}
     fit(Config(data="digits", target="faded", method="daml", setting="open", **small), tmp_path)
     subjects = [from_checkpoint(tmp_path)]

@@ -1,0 +1,77 @@
+"""`edm-theory bound`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edm_theory.estimates.bound import (
+    bound,
+    bound_figure,
+    bound_tables,
+    certificate_tables,
+    new_domain_table,
+)
+from edm_theory.flags import Source, check_destination, show, store
+from edm_train.augment.styles import Mode
+from edm_train.commands.dispatch import run
+
+
+def command(
+    source: Source,
+    delta: float = 0.05,
+    epsilon: float = 0.1,
+    compared: int | None = None,
+    curve: Mode = "edm",
+    max_synthetic: int | None = None,
+    repeats: int | None = None,
+    images: int | None = None,
+    eta: float | None = None,
+    seed: int | None = None,
+    out: Path | None = None,
+    json: bool = False,
+) -> None:
+    """The paper's Theorem 1, as printed and as proved, and certificates that do hold.
+
+    With many labelled targets, it also bounds the error in one more domain like them.
+
+    Args:
+        delta: The chance that a bound is allowed to fail.
+        epsilon: The share of styles, or of new domains, that a tail certificate may miss.
+        compared: How many checkpoints you compared on the validation images, if more than this
+            run's own evaluations.
+        curve: Whose styles the certificates cover and the what-if counts.
+        max_synthetic: The most synthetic domains in the what-if, 16 by default.
+        repeats: Draws of folds and samples for the distances, 8 by default.
+        images: Images per domain and fold, 48 by default.
+        eta: EDM's threshold. By default, the run's.
+        seed: Seeds every draw. By default 0, or a features file's own.
+        out: A folder for bound.json and bound.png.
+        json: Print the result as JSON.
+    """
+    check_destination(out, "bound.json", "bound.png")
+    subject = source.open()
+    result = bound(
+        subject,
+        curve=curve,
+        delta=delta,
+        epsilon=epsilon,
+        compared=compared,
+        max_synthetic=max_synthetic,
+        repeats=repeats,
+        images=images,
+        eta=eta,
+        seed=seed,
+    )
+    tables = [new_domain_table(result.new_domain)] if result.new_domain else []
+    tables += bound_tables(result)
+    if result.certificate:
+        tables += certificate_tables(result.certificate, result.tail_certificate, result)
+    show(result, tables, json, subject.caveats)
+    store(result, bound_figure, out, "bound", subject.caveats)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run(command, "edm-theory bound", argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""`edm-theory distances`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edm_theory.estimates.distances import (
+    MAX_SAMPLES,
+    distances,
+    distances_figure,
+    distances_tables,
+)
+from edm_theory.flags import Source, check_destination, show, store
+from edm_theory.maths.curves import Space
+from edm_theory.maths.transport import Estimator
+from edm_train.commands.dispatch import run
+
+
+def command(
+    source: Source,
+    space: Space = "features",
+    estimator: Estimator | None = None,
+    class_conditional: bool = False,
+    max_samples: int = MAX_SAMPLES,
+    repeats: int | None = None,
+    seed: int = 0,
+    image_size: int | None = None,
+    out: Path | None = None,
+    json: bool = False,
+) -> None:
+    """The distance between every two domains, beside each domain's distance from itself.
+
+    Args:
+        space: What a domain is: its colour statistics, its features, or heads fitted to those.
+        estimator: Exact W1, one of two stand-ins for large samples, or the energy distance, which
+            has no floor. By default, the first and the last.
+        class_conditional: Compare class with class, which takes label shift out. Reads labels.
+        max_samples: The most rows per domain. Memory grows with its square.
+        repeats: How many samples are drawn. By default 5, and 100 in style space.
+        seed: Seeds the samples.
+        image_size: With --data alone: the side that images are resized to, 64 by default.
+        out: A folder for distances.json and distances.png.
+        json: Print the result as JSON.
+    """
+    check_destination(out, "distances.json", "distances.png")
+    subject = source.open(image_size)
+    result = distances(
+        subject,
+        space=space,
+        estimator=estimator,
+        class_conditional=class_conditional,
+        max_samples=max_samples,
+        repeats=repeats,
+        seed=seed,
+    )
+    show(result, distances_tables(result), json, subject.caveats)
+    store(result, distances_figure, out, "distances", subject.caveats)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run(command, "edm-theory distances", argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,1 +1,0 @@
-"""The distance between every two domains."""

@@ -1,1 +1,0 @@
-"""A target's error, forecast without its labels."""

@@ -1,1 +1,0 @@
-"""How fast a model's logits and loss can change."""

@@ -1,1 +1,0 @@
-"""t-SNE of the features of images that were not trained on."""
