@@ -6,7 +6,7 @@ from pathlib import Path
 from edm_theory.estimates.radius import radius_tables
 from edm_theory.estimates.radius_figures import radius_figure
 from edm_theory.flags import record, show, store
-from edm_theory.reporting.build import print_answers, write_report
+from edm_theory.reporting.old import print_answers, write_report
 from edm_train.commands.dispatch import print_json, run
 from edm_train.config import Config
 from edm_train.console import note, say

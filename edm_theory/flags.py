@@ -1,26 +1,44 @@
-"""The flags that the commands share, and how a result leaves them."""
+"""The flags that the commands share, and how a result leaves them.
 
-from collections.abc import Callable, Iterable, Sequence
+Every `--help` imports this, so anything heavy is imported where it is used.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from matplotlib.figure import Figure
 from pydantic_core import to_jsonable_python
 
-from edm_theory.theme import save, with_caveats
-from edm_train.commands.dispatch import print_json
-from edm_train.console import note, say
-from edm_train.destination import check_destination as check_destination
+from edm_train.commands.dispatch import print_json, with_flags
+from edm_train.console import print_frame, say
+from edm_train.destination import check_destination as check_destination  # FORWARD
 from edm_train.errors import InputError
-from edm_train.features.file import from_features
-from edm_train.features.runs import from_checkpoint, from_data
-from edm_train.features.subject import Subject
 from edm_train.files import write_json
-from edm_train.plugins import load_plugin
-from edm_train.tables import Table, print_tables
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from edm_train.display import Result
+    from edm_train.features.subject import Subject
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+FLAGS = [
+    "class_shares",
+    "compared",
+    "curves",
+    "images",
+    "max_synthetic",
+    "repeats",
+    "second_opinion",
+    "space",
+]
+"""Arguments that a result's sentences may name, besides those of `fit`."""
 
 
 @dataclass(frozen=True)
@@ -45,47 +63,80 @@ class Source:
     def open(self, image_size: int | None = None) -> Subject:
         if self.features and (self.ckpt or self.data):
             raise InputError("--features stands in for both --ckpt and --data. Give it alone.")
+        if not (self.features or self.ckpt or self.data):
+            raise InputError("Say what to analyse: --ckpt RUN, or --features F.npz.")
         if image_size is not None and (self.ckpt or self.features):
             raise InputError("The model fixes the image size. Drop --image-size.")
         if self.plugin:
+            from edm_train.plugins import load_plugin
+
             load_plugin(self.plugin)
         domains: dict[str, Any] = {"target": self.target, "sources": self.sources}
+        if self.features:
+            from edm_train.features.file import from_features
+
+            return from_features(self.features, **domains)
+        from edm_train.features.runs import from_checkpoint, from_data
+
         if self.ckpt:
             return from_checkpoint(self.ckpt, data=self.data, device=self.device, **domains)
-        if self.features:
-            return from_features(self.features, **domains)
-        if not self.data:
-            raise InputError("Say what to analyse: --ckpt RUN, or --features F.npz.")
         size: dict[str, Any] = {} if image_size is None else {"image_size": image_size}
-        return from_data(self.data, **domains, **size)
+        return from_data(str(self.data), **domains, **size)
 
 
 def record(result: Any, caveats: Sequence[str] = ()) -> dict[str, Any]:
+    """What --json prints and a result's file holds."""
+    fields = to_jsonable_python(result, fallback=lambda array: array.tolist())
     covers = {"caveats": [*caveats]} if caveats else {}
-    return {"format_version": FORMAT_VERSION} | to_jsonable_python(result) | covers
+    return {"format_version": FORMAT_VERSION} | fields | covers
 
 
-def show(result: Any, tables: Iterable[Table], json: bool, caveats: Sequence[str] = ()) -> None:
-    """The subject's `caveats` go to standard output, so that they stay with the numbers."""
+def tables(result: Result) -> dict[str, DataFrame]:
+    """By title. A result with more than its one `table()` to show defines `tables()`."""
+    return result.tables() if hasattr(result, "tables") else {"": result.table()}
+
+
+def present(result: Result, json: bool, caveats: Sequence[str] = ()) -> None:
+    """Print the answer and its tables. Caveats go to standard output too, to stay with them."""
     if json:
-        print_json(record(result, caveats))
+        return print_json(record(result, caveats))
+    for line in (result, *caveats):
+        say(with_flags(line, FLAGS))
+    for title, frame in tables(result).items():
+        if len(frame):
+            say("")
+            print_frame(frame, title)
+        for note in frame.attrs.get("notes", ()):
+            say(with_flags(note, FLAGS))
+
+
+def write(result: Result, out: Path | None, name: str, caveats: Sequence[str] = ()) -> None:
+    """Write NAME.json, and NAME.png if the result has a figure, into `out` if there is one."""
+    if out is None:
         return
+    write_json(written := out / f"{name}.json", record(result, caveats))
+    if not hasattr(result, "plot"):
+        return log.info("Wrote %s", written)
+    from edm_theory.theme import save, with_caveats
+
+    save(with_caveats(result.plot(), caveats), figure := written.with_suffix(".png"))
+    log.info("Wrote %s and %s", written, figure)
+
+
+def show(result, tables, json, caveats=()):  # FORWARD
+    from edm_train.tables import print_tables
+
+    if json:
+        return print_json(record(result, caveats))
     for caveat in caveats:
         say(caveat)
     print_tables(list(tables))
 
 
-def store(
-    result: Any,
-    figure: Callable[[Any], Figure] | None,
-    out: Path | None,
-    name: str,
-    caveats: Sequence[str] = (),
-) -> None:
-    """Write NAME.json and NAME.png into the folder `out`, if there is one."""
-    if out is None:
-        return
-    write_json(out / f"{name}.json", record(result, caveats))
-    if figure is not None:
-        save(with_caveats(figure(result), caveats), out / f"{name}.png")
-    note(f"Wrote {out / name}.json" + (f" and {out / name}.png" if figure else ""))
+def store(result, figure, out, name, caveats=()):  # FORWARD
+    from edm_theory.theme import save, with_caveats
+
+    if out is not None:
+        write_json(out / f"{name}.json", record(result, caveats))
+        if figure is not None:
+            save(with_caveats(figure(result), caveats), out / f"{name}.png")

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from edm_theory.flags import Source, record
-from edm_theory.reporting.build import print_answers, write_report
+from edm_theory.reporting.old import print_answers, write_report
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
 from edm_train.errors import InputError

@@ -1,6 +1,7 @@
 """One look for every figure: legible in print, in grey and with colour blindness.
 
-Build a figure inside `with theme():`, or in a function under `@theme()`, and write it with `save`.
+Build a figure inside `with theme():`, and write it with `save`. This module imports matplotlib, so
+a result imports it inside its `plot`.
 """
 
 import io
@@ -13,8 +14,7 @@ from itertools import cycle
 from pathlib import Path
 
 import matplotlib
-import seaborn as sns
-from matplotlib import font_manager
+from matplotlib import font_manager, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
@@ -22,7 +22,7 @@ from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from edm_train.console import warn
+from edm_train.errors import warn
 from edm_train.files import atomic
 
 # Okabe and Ito's palette.
@@ -67,8 +67,13 @@ def looks(curves: Iterable[str]) -> dict[str, Look]:
 @contextmanager
 def theme() -> Iterator[None]:
     settings = {
-        **sns.axes_style("whitegrid"),
-        **sns.plotting_context("paper", font_scale=1.15),
+        "axes.labelsize": 11,
+        "axes.titlesize": 11,
+        "axes.linewidth": 1,
+        "font.size": 11,
+        "grid.linewidth": 0.8,
+        "xtick.labelsize": 10,
+        "ytick.labelsize": 10,
         "axes.prop_cycle": cycler(color=PALETTE),
         "axes.spines.top": False,
         "axes.spines.right": False,
@@ -90,7 +95,7 @@ def theme() -> Iterator[None]:
         "text.parse_math": False,
         "text.usetex": False,
     }
-    with matplotlib.rc_context(settings):
+    with style.context(["seaborn-v0_8-whitegrid", settings]):
         yield
 
 
@@ -111,7 +116,7 @@ def count_axis(axes: Axes, counts: Sequence[int], label: str) -> None:
     axes.set_xlabel(label)
 
 
-def plot_errors(axes: Axes, bars: Mapping[str, tuple[float, str]]) -> None:
+def plot_errors(axes: Axes, bars: Mapping[str, tuple[float, str]]) -> None:  # FORWARD
     """Horizontal bars, each given as a name with its error and colour."""
     errors, colors = zip(*bars.values(), strict=True)
     drawn = axes.barh(list(bars), errors, color=colors, height=0.65)
