@@ -1,0 +1,122 @@
+"""A linear head on features: logistic regression, its penalty and its temperature. No torch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import log_softmax, softmax
+
+USUAL_PENALTY = 1.0
+BIAS_STEP = 0.3
+"""Centred rows of unit length vary about this much along their first axis. Scaling the bias alike
+halves the solver's iterations, and leaves the solution as it is."""
+
+
+@dataclass(frozen=True)
+class Head:
+    weight: np.ndarray
+    """Classes × features."""
+    bias: np.ndarray
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.weight.T + self.bias
+
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        return softmax(self.logits(features), axis=1)
+
+    def calibrated(self, temperature: float) -> "Head":
+        """The head whose logits are these divided by `temperature`."""
+        return Head(self.weight / temperature, self.bias / temperature)
+
+
+def fit_head(
+    features: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    weights: np.ndarray | None = None,
+    penalty: float = USUAL_PENALTY,
+    start: Head | None = None,
+) -> Head:
+    """Minimise Σᵢ weightᵢ · cross-entropyᵢ + penalty/2 · (‖W‖² + ‖b‖²), by L-BFGS.
+
+    The penalty applies to features that are centred and scaled to a mean squared length of 1, so
+    it is scikit-learn's 1/C on those, whatever the encoder. The head takes the features as given.
+    Penalising the bias too gives a class with no image a finite, low logit. `start` saves time.
+    """
+    weights = np.ones(len(labels), np.float32) if weights is None else weights.astype(np.float32)
+    total, rows = float(weights.sum()), np.arange(len(labels))
+    features = np.asarray(features, np.float32)
+    centre = weights @ features / total
+    centred = features - centre
+    scale = float(np.sqrt(weights @ np.einsum("ij,ij->i", centred, centred) / total)) or 1.0
+    steps = np.append(np.ones(features.shape[1]), BIAS_STEP)
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        both = flat.reshape(classes, -1) * steps
+        logits = (both[:, :-1] / scale).astype(np.float32) @ centred.T
+        log_p = log_softmax(logits + both[:, -1:].astype(np.float32), axis=0)
+        loss = -(weights * log_p[labels, rows]).sum(dtype=float) + penalty / 2 * (both**2).sum()
+        residual = np.exp(log_p.clip(min=-60)) * weights  # Denormal numbers are slow.
+        residual[labels, rows] -= weights
+        gradient = np.column_stack([residual @ centred / scale, residual.sum(1)]) + penalty * both
+        return loss, (gradient * steps).ravel()
+
+    first = np.zeros((classes, len(steps)))
+    if start:
+        first = np.column_stack([start.weight * scale, start.logits(centre)]) / steps
+    found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options={"ftol": 1e-6})
+    both = found.x.reshape(classes, -1) * steps
+    weight = both[:, :-1] / scale
+    return Head(weight.astype(np.float32), (both[:, -1] - weight @ centre).astype(np.float32))
+
+
+def held_out_logits(
+    features: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    folds: np.ndarray,
+    weights: np.ndarray | None = None,
+    penalty: float = USUAL_PENALTY,
+) -> np.ndarray:
+    """Each row's logits under a head fitted without its fold.
+
+    A row whose fold is negative is always trained on, and its logits are NaN.
+    """
+    weights = np.ones(len(labels)) if weights is None else weights
+    logits = np.full((len(labels), classes), np.nan, np.float32)
+    for fold in np.unique(folds[folds >= 0]):
+        kept = folds != fold
+        head = fit_head(features[kept], labels[kept], classes, weights[kept], penalty)
+        logits[~kept] = head.logits(features[~kept])
+    return logits
+
+
+def class_folds(labels: np.ndarray, count: int = 5, seed: int = 0) -> np.ndarray:
+    """A random fold for each row, such that each class is spread evenly over the folds."""
+    order = np.lexsort([np.random.default_rng(seed).random(len(labels)), labels])
+    return np.argsort(order) % count
+
+
+def fit_temperature(
+    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
+) -> float:
+    """What to divide held-out logits by, so that confidence is the chance of being right.
+
+    It minimises cross-entropy. As in Platt (1999), each of n labels counts as only (n+1)/(n+2)
+    certain, so a sample with no mistake supports that much confidence, and no more.
+    """
+    count, classes = logits.shape
+    spread = float(logits.std(axis=1).mean())
+    if not spread > 0:
+        return 1.0
+    weights = np.ones(count) if weights is None else weights
+    doubt = 1 / (weights.sum() ** 2 / (weights**2).sum() + 2)
+    targets = np.full(logits.shape, doubt / (classes - 1))
+    targets[np.arange(count), labels] = 1 - doubt
+
+    def cross_entropy(log_temperature: float) -> float:
+        log_p = log_softmax(logits / np.exp(log_temperature), axis=1)
+        return -weights @ (targets * log_p).sum(axis=1)
+
+    bounds = np.log(spread) + np.array([-7, 7])
+    return float(np.exp(minimize_scalar(cross_entropy, bounds=bounds, options={"xatol": 1e-3}).x))
