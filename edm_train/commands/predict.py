@@ -6,9 +6,9 @@ from pathlib import Path
 
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
+from edm_train.destination import check_output
 from edm_train.errors import InputError
 from edm_train.files import write_text
-from edm_train.inference.destination import check_output
 from edm_train.inference.predict import Prediction, predict
 from edm_train.text import csv_text
 

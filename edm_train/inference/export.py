@@ -17,10 +17,10 @@ from torch.export import Dim
 from torch.nn.functional import interpolate
 
 from edm_train.console import note
+from edm_train.destination import check_output
 from edm_train.errors import InputError, RunError
 from edm_train.files import atomic
 from edm_train.frozen.encoder import FrozenEncoder
-from edm_train.inference.destination import check_output
 from edm_train.models.networks import Network
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.runs.checkpoint import Checkpoint, load_checkpoint

@@ -1,7 +1,7 @@
-"""Accuracy, and the open setting's scores, from logits."""
+"""Accuracy and the open setting's scores: from logits, and in words."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,10 +9,12 @@ from scipy.special import betaincinv, log_softmax, softmax
 
 from edm_train.data.catalog import UNLABELLED
 from edm_train.data.partition import Part
+from edm_train.data.spelling import counted, some
 
 REJECTED_VALIDATION_SHARE = 0.05
 ORACLE_THRESHOLDS = 10
 NEAR_CHANCE_GAP = 0.15
+MOST_DOMAINS_IN_WORDS = 4
 
 
 @dataclass(frozen=True)
@@ -43,19 +45,29 @@ class Score:
     """One half of the H-score: the share of known images that are accepted and right."""
     unknown_accuracy: float | None = None
     """The other half: the share of unknown images that are rejected."""
+    copies: int = 0
+    """Images that the model was trained on, or near copies of them. No other field counts them."""
 
 
 def score(
-    logits: np.ndarray, part: Part, classes: Sequence[str], threshold: float | None = None
+    logits: np.ndarray,
+    part: Part,
+    classes: Sequence[str],
+    threshold: float | None = None,
+    familiarity: np.ndarray | None = None,
 ) -> Score:
-    """With a `threshold`, also how well images of unknown classes are rejected."""
+    """With a `threshold`, also how well images of unknown classes are rejected.
+
+    An image is rejected if its `familiarity`, by default its confidence, is below the threshold.
+    """
     known = part.labels != UNLABELLED
     result = Score(len(part), int(known.sum()), unknown_images=int(part.unknown.sum()))
     if known.any():
         result = _with_accuracy(result, logits[known], part.labels[known], classes)
     if threshold is None or not part.unknown.any():
         return result
-    of_known, of_unknown = confidence(logits[known]), confidence(logits[part.unknown])
+    familiarity = confidence(logits) if familiarity is None else familiarity
+    of_known, of_unknown = familiarity[known], familiarity[part.unknown]
     result = replace(result, unknown_accuracy=float((of_unknown < threshold).mean()))
     if not known.any():
         return result
@@ -132,7 +144,7 @@ def h_score(correct: np.ndarray, known: np.ndarray, unknown: np.ndarray, thresho
 
 
 def auroc(known: np.ndarray, unknown: np.ndarray) -> float:
-    """The chance that a known image is more confident than an unknown one; ties count half."""
+    """The chance that a known image is more familiar than an unknown one; ties count half."""
     from sklearn.metrics import roc_auc_score  # Slow to import, and only the open setting needs it.
 
     is_known = np.repeat([True, False], [len(known), len(unknown)])
@@ -159,3 +171,67 @@ def mean_over_domains(scores: Iterable[Score], name: str) -> float | None:
 def left_out_of_mean(scores: Mapping[str, Score], name: str) -> list[str]:
     """The domains that make `mean_over_domains` partial, because they lack the value."""
     return [domain for domain, score in scores.items() if getattr(score, name) is None]
+
+
+def describe(
+    scores: Mapping[str, Score], threshold: float | None = None, role: str = "Target"
+) -> list[str]:
+    """Lines on held-out domains: their mean, then each of them, or the lowest of many."""
+    kind = "accuracy" if threshold is None else "known-class accuracy"
+    lines, shown = [], list(scores)
+    for label, value in ((kind, "accuracy"), ("H-score", "h_score")):
+        if len(scores) > 1 and (mean := mean_over_domains(scores.values(), value)) is not None:
+            covers = f"the mean of {len(scores):,} domains"
+            if gaps := left_out_of_mean(scores, value):
+                had = len(scores) - len(gaps)
+                covers = f"partial: {had:,} of {len(scores):,} domains, without {some(gaps)}"
+            lines.append(f"{role} {label}: {mean:.1%} ({covers})")
+    if len(scores) > MOST_DOMAINS_IN_WORDS:
+        shown = lowest_first(scores)[:MOST_DOMAINS_IN_WORDS]
+        lines.append(f"The lowest {len(shown)} of {len(scores):,}; `json` gives all:")
+    for domain in shown:
+        lines.append(f"{role} {domain}: {_accuracy_in_words(scores[domain], kind)}")
+        lines += (f"  {detail}" for detail in _details(scores[domain]))
+    return lines
+
+
+def lowest_first(scores: Mapping[str, Score]) -> list[str]:
+    """The domains by accuracy, with the unscored ones last."""
+    return sorted(scores, key=lambda d: (scores[d].accuracy is None, scores[d].accuracy or 0))
+
+
+def _accuracy_in_words(score: Score, kind: str) -> str:
+    if not score.images:
+        return "no images to score"
+    if score.accuracy is None and score.unknown_images:
+        return "no accuracy, since none of its labels is a class that the model knows"
+    if score.accuracy is None:
+        return "no labels to score against"
+    right = round(score.accuracy * score.scored_images)
+    low, high = exact_interval(right, score.scored_images)
+    text = (
+        f"{kind} {score.accuracy:.1%} ({right:,} of {score.scored_images:,} right; "
+        f"95% interval {100 * low:.1f}–{high:.1%})"
+    )
+    if score.balanced_accuracy is not None:
+        text += f", balanced over classes {score.balanced_accuracy:.1%}"
+    return text
+
+
+def _details(score: Score) -> Iterator[str]:
+    if score.copies:
+        yield f"Left out, as trained on or nearly the same: {counted(score.copies, 'image')}"
+    if score.scored_images and (others := score.images - score.scored_images):
+        yield f"That leaves out {counted(others, 'image')} without a label the model knows"
+    if score.h_score is not None:
+        yield (
+            f"H-score {score.h_score:.1%}, with the threshold fixed on the sources; "
+            f"AUROC {score.auroc:.1%}"
+        )
+    if score.unknown_accuracy is not None:
+        line = f"Unknown images rejected: {score.unknown_accuracy:.1%}"
+        if score.known_accuracy is not None:
+            line += f"; known images accepted and right: {score.known_accuracy:.1%}"
+        yield line
+    if score.h_score_oracle is not None:
+        yield f"Oracle H-score {score.h_score_oracle:.1%}, with the threshold tuned on its labels"
