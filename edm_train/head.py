@@ -17,6 +17,8 @@ class Head:
     weight: np.ndarray
     """Classes × features."""
     bias: np.ndarray
+    penalty: float = USUAL_PENALTY
+    """What it was fitted with, so that it can be fitted again in the same way."""
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         return features @ self.weight.T + self.bias
@@ -26,7 +28,7 @@ class Head:
 
     def calibrated(self, temperature: float) -> "Head":
         """The head whose logits are these divided by `temperature`."""
-        return Head(self.weight / temperature, self.bias / temperature)
+        return Head(self.weight / temperature, self.bias / temperature, self.penalty)
 
 
 def fit_head(
@@ -67,7 +69,8 @@ def fit_head(
     found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options={"ftol": 1e-6})
     both = found.x.reshape(classes, -1) * steps
     weight = both[:, :-1] / scale
-    return Head(weight.astype(np.float32), (both[:, -1] - weight @ centre).astype(np.float32))
+    bias = both[:, -1] - weight @ centre
+    return Head(weight.astype(np.float32), bias.astype(np.float32), penalty)
 
 
 def held_out_logits(
