@@ -8,7 +8,7 @@ from analysis.evidence import CITATION, Evidence, data_title, label, plain_row, 
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.results import wording
 from edm_train.results.comparison import Comparison
-from edm_train.results.entries import NOT_RUN, gain_entry, mean_entry, signed
+from edm_train.results.estimates import NOT_RUN, gain_entry, mean_entry, signed
 from edm_train.tables import Entry, Table
 
 AVERAGE = "avg"

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from analysis.evidence import Evidence, records
 from edm_theory.theme import GREY, PANEL, caption
 from edm_train.results.comparison import Comparison
-from edm_train.results.entries import NOT_RUN
+from edm_train.results.estimates import NOT_RUN
 
 Figures = Iterator[tuple[str, Figure]]
 """Each with the ending of its file's name."""

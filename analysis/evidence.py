@@ -13,8 +13,7 @@ from edm_train.config.settings import configure
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.results import wording
 from edm_train.results.comparison import Comparison, Row, compare, spell, target_of
-from edm_train.results.effective import departures
-from edm_train.results.roles import Settings
+from edm_train.results.settings import Settings, departures
 
 CITATION = "Cao and Chen (AAAI 2024)"
 BATCHING = (".batch_norm", "mixup.pairs")

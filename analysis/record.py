@@ -25,9 +25,8 @@ from edm_train.errors import InputError
 from edm_train.features.errors import UnavailableError
 from edm_train.files import to_json, write_text
 from edm_train.results.comparison import target_of
-from edm_train.results.effective import data_name, file_name
 from edm_train.results.finding import finished_runs
-from edm_train.results.roles import DEFAULTS, settings_of
+from edm_train.results.settings import DEFAULTS, data_name, file_name, settings_of
 from edm_train.runs.result import Result, read_result
 
 REPEATS = 3

@@ -16,7 +16,7 @@ from edm_theory.maths.theorem import Terms
 from edm_train.config.settings import FORMAT_VERSION
 from edm_train.errors import InputError
 from edm_train.files import read_json
-from edm_train.results.effective import file_name
+from edm_train.results.settings import file_name
 from edm_train.runs.result import Result
 
 T = TypeVar("T")

@@ -10,8 +10,7 @@ from analysis.inference import Correlation, correlation_within
 from analysis.stored import Record
 from edm_theory.maths.curves import CONTROL
 from edm_train.results.comparison import AUGMENT_ORDER, Comparison, Measure, Row
-from edm_train.results.entries import NOT_RUN, signed
-from edm_train.results.estimates import Estimate, estimate
+from edm_train.results.estimates import NOT_RUN, Estimate, estimate, signed
 from edm_train.tables import Entry, Table
 
 CONTRASTS = [

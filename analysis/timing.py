@@ -11,7 +11,7 @@ from edm_train.bench.benchmark import bench
 from edm_train.commands.dispatch import run
 from edm_train.console import say
 from edm_train.files import write_json
-from edm_train.results.effective import data_name
+from edm_train.results.settings import data_name
 from edm_train.sweeps.plan import plan_runs
 from edm_train.sweeps.sweep_file import read_sweep_file
 

@@ -19,7 +19,7 @@ def load_plugin(path: str | Path) -> None:
     path = Path(path)
     spec = importlib.util.spec_from_file_location(f"edm_plugin_{path.stem}", path)
     if not path.is_file() or spec is None or spec.loader is None:
-        raise InputError(f"--plugin needs a Python file, and {path} is not one.")
+        raise InputError(f"`plugin` needs a Python file, and {path} is not one.")
     version = path.resolve(), path.read_bytes()
     if _loaded.get(spec.name) != version:
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

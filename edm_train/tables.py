@@ -4,9 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pandas import DataFrame
 
 from edm_train.console import print_table, say
+from edm_train.display import as_text
 from edm_train.files import write_text
 from edm_train.text import csv_text
 
@@ -46,6 +49,18 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Entry | str]]
     notes: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, title: str, frame: DataFrame, notes: Sequence[str] = ()) -> Self:
+        """People see the frame's formats, and a spreadsheet gets its numbers."""
+        pairs = (
+            zip(texts, values, strict=True)
+            for texts, values in zip(
+                as_text(frame).values, frame.astype(object).values, strict=True
+            )
+        )
+        rows = [[t if isinstance(v, str) else Entry(t, {"": v}) for t, v in row] for row in pairs]
+        return cls(title, [*map(str, frame.columns)], rows, notes)
 
 
 def print_tables(tables: Sequence[Table]) -> None:

@@ -10,8 +10,7 @@ from analysis.recommendations.records import SEEDS, VIEWS, follow
 from edm_train.commands.dispatch import run
 from edm_train.data.discover import open_catalog
 from edm_train.files import read_json, write_json
-from edm_train.results.entries import gain_entry, mean_entry
-from edm_train.results.estimates import estimate
+from edm_train.results.estimates import estimate, gain_entry, mean_entry
 from edm_train.tables import Entry, Table, print_tables, write_tables
 
 FORMAT_VERSION = 1

@@ -7,8 +7,7 @@ from analysis.evidence import Evidence, label
 from analysis.inference import POWER, paired_deviation, seeds_needed
 from analysis.study import Study, accuracy, against, studies
 from edm_train.results.comparison import Measure
-from edm_train.results.entries import NOT_RUN, gain_entry, mean_entry
-from edm_train.results.estimates import estimate
+from edm_train.results.estimates import NOT_RUN, estimate, gain_entry, mean_entry
 from edm_train.results.wording import GAINS, MEANS
 from edm_train.tables import Entry, Table
 

@@ -6,7 +6,7 @@ from analysis.evidence import Evidence
 from analysis.stored import Record
 from analysis.study import CORRELATIONS, Study, studies
 from edm_theory.estimates.forecast import FORECASTS
-from edm_train.results.entries import gain_entry
+from edm_train.results.estimates import gain_entry
 from edm_train.tables import Entry, Table
 
 VALIDATION = "validation"

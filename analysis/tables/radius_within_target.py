@@ -12,8 +12,7 @@ from analysis.study import (
     studies,
     style_r,
 )
-from edm_train.results.entries import gain_entry
-from edm_train.results.estimates import estimate
+from edm_train.results.estimates import estimate, gain_entry
 from edm_train.tables import Entry, Table
 
 SPACES = {"Style space": style_r, "Feature space": feature_r}

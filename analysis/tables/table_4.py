@@ -8,8 +8,8 @@ from analysis.columns import AVERAGE, UNPUBLISHED, Block, Column, sheet
 from analysis.evidence import CITATION, Evidence, label
 from analysis.stored import Timing
 from edm_train.results.comparison import spell
-from edm_train.results.effective import data_name, departures
-from edm_train.results.entries import NOT_RUN
+from edm_train.results.estimates import NOT_RUN
+from edm_train.results.settings import data_name, departures
 from edm_train.tables import Entry, Table
 
 NOTES = (

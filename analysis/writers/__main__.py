@@ -13,8 +13,7 @@ from edm_theory.maths.curves import Curve, title
 from edm_theory.theme import caption, count_axis, panels, save, theme
 from edm_train.commands.dispatch import run
 from edm_train.files import read_json, write_json
-from edm_train.results.entries import gain_entry, mean_entry
-from edm_train.results.estimates import estimate
+from edm_train.results.estimates import estimate, gain_entry, mean_entry
 from edm_train.tables import Entry, Table, print_tables, write_tables
 
 FORMAT_VERSION = 1

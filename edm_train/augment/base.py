@@ -1,16 +1,72 @@
 """What every augmentation is: a random transform of images, one draw of which is one domain."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edm_train.augment.sources import SourceImages
+from edm_train.augment.styles import image_styles, pooled_style
 from edm_train.config import Config
-from edm_train.errors import InputError
+from edm_train.data.run_data import Sources, view_batches
+from edm_train.devices import upload
+from edm_train.errors import InputError, unknown
+from edm_train.models.preprocessing import Preprocessing
+from edm_train.plugins import add_to_registry, load_plugin
+
+STYLE_IMAGES, STYLE_BATCH = 512, 64
+
+
+@dataclass(eq=False)
+class SourceImages:
+    """The sources' training images. Nothing is read until it is asked for."""
+
+    rows: Sequence[np.ndarray]
+    """Each source's rows."""
+    read: Callable[[np.ndarray], Tensor]
+    """The normalised, un-augmented images of some rows."""
+    preprocessing: Preprocessing
+    targets: Sequence[np.ndarray] = ()
+    """Each target's rows, only for an augmentation that `reads_target`."""
+
+    @classmethod
+    def of(cls, sources: Sources, device: torch.device) -> Self:
+        def read(rows: np.ndarray) -> Tensor:
+            return torch.cat(list(view_batches(sources.store, rows, device)))
+
+        return cls([part.rows for part in sources.train], read, sources.store.preprocessing)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        """`count` images in [0, 1], each from a random source."""
+        rows = [rng.choice(self.rows[source]) for source in rng.integers(len(self), size=count)]
+        return self.to_unit_range(self.read(np.array(rows)))
+
+    @cached_property
+    def styles(self) -> np.ndarray:
+        """N × 2C: each source's channel means and then deviations, after normalisation."""
+        return np.stack([pooled_style(self._image_styles(rows)) for rows in self.rows])
+
+    @cached_property
+    def target_styles(self) -> list[np.ndarray]:
+        """For each target, the styles of a sample of its images."""
+        return [self._image_styles(rows) for rows in self.targets]
+
+    def _image_styles(self, rows: np.ndarray) -> np.ndarray:
+        rows = rows[:: -(-len(rows) // STYLE_IMAGES)]
+        batches = np.split(rows, range(STYLE_BATCH, len(rows), STYLE_BATCH))
+        return torch.cat([image_styles(self.read(batch)) for batch in batches]).cpu().numpy()
+
+    def to_unit_range(self, normalised: Tensor) -> Tensor:
+        statistics = torch.tensor([self.preprocessing.mean, self.preprocessing.std])
+        mean, std = upload(statistics[..., None, None], normalised.device)
+        return (normalised * std + mean).clamp_(0, 1)
 
 
 @dataclass(frozen=True)
@@ -36,6 +92,8 @@ class Augmentation:
     """In training, it is given the batch's images with fresh crops and colours."""
     reads_sources: ClassVar[bool] = True
     """If not, runs with other sources share a frozen encoder's features of its copies."""
+    reads_target: ClassVar[bool] = False
+    """Whether it looks at the target's images, so that a run with it is not blind."""
 
     state: nn.Module | None = None
     """Whatever changes during training, which is saved with the run."""
@@ -94,3 +152,26 @@ class Augmentation:
     def in_training(self, images: Tensor, domains: Tensor, rng: np.random.Generator) -> Tensor:
         """The synthetic copy of one training batch."""
         return self.apply(images, domains, self.new_domain(rng))
+
+
+A = TypeVar("A", bound=type[Augmentation])
+
+AUGMENTATIONS: dict[str, type[Augmentation]] = {}
+CONTROL, ALL = "control", "all"
+"""Words of --curves that name no augmentation."""
+
+
+def register(augmentation: A) -> A:
+    """A class decorator that offers an augmentation to --augment and --curves under its `name`."""
+    if (name := vars(augmentation).get("name")) in (CONTROL, ALL):
+        raise InputError(f"The augmentation name '{name}' is taken. Give yours another `name`.")
+    add_to_registry(AUGMENTATIONS, augmentation, "augmentation")
+    return augmentation
+
+
+def find_augmentation(name: str, plugin: str | Path | None = None) -> type[Augmentation]:
+    if plugin:
+        load_plugin(plugin)
+    if name not in AUGMENTATIONS:
+        raise unknown("augmentation", name, AUGMENTATIONS)
+    return AUGMENTATIONS[name]

@@ -6,11 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edm_train.augment.base import Augmentation, SyntheticDomain
+from edm_train.augment.base import Augmentation, SourceImages, SyntheticDomain, register
 from edm_train.augment.edm import EDM, restyle
-from edm_train.augment.registry import register
-from edm_train.augment.sources import SourceImages
-from edm_train.augment.styles import Style, draw_styles
+from edm_train.augment.styles import Style, draw_styles, pooled_style
 from edm_train.config import Config
 from edm_train.devices import upload
 from edm_train.errors import InputError
@@ -18,6 +16,7 @@ from edm_train.randomness import derived_seed
 
 LEAST_CONTRAST = 0.5
 FEW_DOMAINS = 4
+AIMED_IMAGES = 8
 
 
 class Restyling(Augmentation):
@@ -69,10 +68,10 @@ class ExtrapolatedStyles(Restyling):
         sampler, mixed = self.state.sampler, self.config.batch_domains(len(self.sources))
         if (kept := sampler.contrast_kept(mixed)) >= LEAST_CONTRAST:
             return None
-        remedy = "Lower --alpha-inter."
+        remedy = "Lower `alpha_inter`."
         if mixed > FEW_DOMAINS:
             remedy = (
-                f"With --domains-per-batch {FEW_DOMAINS} in training they keep "
+                f"With `domains_per_batch={FEW_DOMAINS}` in training they keep "
                 f"{sampler.contrast_kept(FEW_DOMAINS):.2f}."
             )
         return (
@@ -102,3 +101,20 @@ class JitteredStyles(ExtrapolatedStyles):
     """Random colour statistics with EDM's spread."""
 
     name = "jitter"
+
+
+@register
+class AimedStyles(Restyling):
+    """The colour statistics of a few of the target's images. It reads no label, but is not blind.
+
+    A small sample's style scatters about the target's own, as widely as the target varies.
+    """
+
+    name = "aimed"
+    reads_target = True
+
+    def draw_style(self, sources: Style, rng: np.random.Generator) -> Style:
+        if not (targets := self.sources.target_styles):
+            raise InputError("aimed takes its styles from the target's images. Give a `target`.")
+        images = targets[rng.integers(len(targets))]
+        return Style(*np.split(pooled_style(rng.choice(images, AIMED_IMAGES)), 2))

@@ -140,7 +140,7 @@ def require_two_domains(count: int) -> None:
     if count < 2:
         raise InputError(
             f"EDM needs at least two source domains to mix, but has {count}. "
-            "Add a source, or train with --augment none or double."
+            "Add a source, or train with `augment='double'`."
         )
 
 

@@ -1,9 +1,11 @@
 """What the commands of `edm-train` and `edm-theory` share: parsing, exit statuses and --json."""
 
+import ctypes
 import importlib
 import inspect
 import io
 import logging
+import platform
 import re
 import sys
 import warnings
@@ -13,12 +15,27 @@ from typing import Any
 
 import tyro
 
-from edm_train.commands.allocator import keep_freed_memory
 from edm_train.console import note, say, warn
 from edm_train.errors import InputError, InputWarning, RunError, is_out_of_memory, unknown
 from edm_train.files import to_json
 
 PARSER_STYLE = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
+
+# Parameter numbers from glibc's malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+LARGEST_KEPT = 32 * 2**20
+"""Larger blocks leave holes that nothing else fits, which cost gigabytes at 224 px."""
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so each step would fault them in again.
+
+    This cannot be undone, so only a process that is our own may ask for it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def with_flags(message: object, flags: Collection[str] = ()) -> str:
@@ -45,7 +62,7 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def _messages_shown(flags: Collection[str]) -> Iterator[None]:
+def messages_shown(flags: Collection[str] = ()) -> Iterator[None]:
     """Show what the library logs and warns of, as plain lines on standard error."""
     loggers = [logging.getLogger(name) for name in ("edm_train", "edm_theory", "analysis")]
     for logger in loggers:
@@ -67,7 +84,7 @@ def exit_statuses(flags: Collection[str] = ()) -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit its encoding.
     try:
-        with _messages_shown(flags):
+        with messages_shown(flags):
             yield
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         sys.exit(141)

@@ -1,8 +1,7 @@
-"""The flags of `fit`, built from `Config` and from each method's settings."""
+"""The flags of `fit` and `bench`, built from `Config` and from each method's settings."""
 
-import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, TypedDict
 
@@ -14,49 +13,51 @@ from edm_train.config.settings import Config, configure, read_config_file
 from edm_train.errors import InputError, unknown
 from edm_train.plugins import load_plugin
 
+FIRST = (
+    *("data", "target", "preset", "from_run", "labels", "group_column"),
+    *("method", "augment", "max_images", "seed", "device"),
+)
+"""What --help shows, with the command's own flags."""
+REPEATABLE = ("target", "sources", "labels")
+"""Given twice, a flag would keep its last value, and so train on the first --target."""
+
 
 def parse_run_flags(
     argv: Sequence[str], prog: str, description: str, **own: Any
 ) -> tuple[Config, dict[str, Any]]:
     """The configuration, and the values given for the command's `own` flags (see `flag`)."""
-    early = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
-    early.add_argument("--config", type=Path)
-    early.add_argument("--plugin")
-    early.add_argument("--target", nargs="*", action="extend")
-    early.add_argument("--sources", nargs="*", action="extend")
     argv = [re.sub(r"^--from(?==|$)", "--from-run", word) for word in argv]
-    known, _ = early.parse_known_args(argv)
-    from_file = read_config_file(known.config) if known.config else {}
-
-    fields = _flags(Config, PRESETS)
+    fields = _flags(Config, PRESETS) | own
     del fields["method_settings"]
-    fields |= own | {"config": flag(Path, "A TOML or JSON file of settings. Flags override it.")}
-    names = [word.partition("=")[0].replace("_", "-") for word in argv if word.startswith("--")]
-    # Methods import torch, which takes seconds, so only when their flags are wanted.
-    if "-h" in argv or any(name == "--help" or "." in name for name in names):
-        if plugin := known.plugin or from_file.get("plugin"):
-            load_plugin(plugin)
-        fields |= _registered_flags()
-    valid = [f"--{name}".replace("_", "-") for name in (*fields, "help")]
-    for name in names:
-        if name not in valid and name.replace("--no-", "--", 1) not in valid:
-            raise unknown("flag", name, valid)
+    fields["config"] = flag(Path, "A TOML or JSON file of settings. Flags override it.")
+    fields["help_all"] = flag(bool, "Show every flag, with each method's own settings.")
+    if {"-h", "--help"} & {*argv}:
+        shown = {name: fields[name] for name in (*FIRST, *own, "config", "help_all")}
+        _parse(shown, prog, description, ["--help"])
 
-    options = TypedDict("options", fields)  # type: ignore[misc]
-    given: dict[str, Any] = dict(tyro.cli(options, prog=prog, description=description, args=argv))
-    given.pop("config", None)
+    given, rest = _parse(fields, prog, description, argv)
+    path = given.pop("config", None)
+    from_file = read_config_file(path) if path else {}
+    if given.get("help_all") or any("." in word for word in rest if word.startswith("--")):
+        # Methods import torch, which takes seconds, so only when their flags are wanted.
+        of_methods = _method_flags(given.get("plugin") or from_file.get("plugin"))
+        fields |= of_methods
+        if given.get("help_all"):
+            _parse(fields, prog, description, ["--help"])
+        settings, rest = _parse(of_methods, prog, description, rest)
+        for name, value in settings.items():
+            method, setting = name.split(".")
+            given.setdefault(method, {})[setting] = value
+    _refuse(rest, fields)
+
     values = {name: given.pop(name) for name in own if name in given}
-    # Given twice, tyro would keep the last --target and so train on the first.
-    given |= {name: listed for name in ("target", "sources") if (listed := getattr(known, name))}
+    given |= {name: sum(given[name], ()) for name in REPEATABLE if name in given}
     pinned = {name for values in PRESETS.values() for name in values} - {"evaluations", "frozen"}
     pins_everything = from_file.keys() >= {"preset", *pinned}
     if pins_everything and given.get("preset", from_file["preset"]) != from_file["preset"]:
-        raise InputError(f"{known.config} fixes every setting, so --preset would change nothing.")
+        raise InputError(f"{path} fixes every setting, so --preset would change nothing.")
     if "out" in from_file:
         values.setdefault("out", Path(str(from_file.pop("out"))))
-    for name in [name for name in given if "." in name]:
-        method, setting = name.split(".")
-        given.setdefault(method, {})[setting] = given.pop(name)
     if "from" in from_file:
         from_file["from_run"] = from_file.pop("from")
     taken = {}
@@ -72,27 +73,44 @@ def flag(kind: Any, text: str, hint: str = "") -> Any:
     return NotRequired[Annotated[kind, tyro.conf.arg(help=text, help_behavior_hint=hint)]]
 
 
+def _parse(
+    fields: dict[str, Any], prog: str, description: str, argv: Sequence[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """The flags that were given, and the words that are none of them."""
+    options = TypedDict("options", fields)  # type: ignore[misc]
+    given, rest = tyro.cli(
+        options, prog=prog, description=description, args=argv, return_unknown_args=True
+    )
+    return {name: value for name, value in dict(given).items() if value != []}, rest
+
+
+def _refuse(words: Sequence[str], fields: Collection[str]) -> None:
+    if words and words[0].startswith("--"):
+        valid = [f"--{name}".replace("_", "-") for name in fields]
+        raise unknown("flag", words[0].partition("=")[0], valid)
+    if words:
+        raise InputError(f"'{words[0]}' belongs to no flag. Put quotes around a name with spaces.")
+
+
 def _flags(model: type[BaseModel], presets: dict[str, dict[str, Any]]) -> dict[str, Any]:
     flags = {}
     for name, field in model.model_fields.items():
-        defaults = [
-            f"{preset}: {values[name]}" for preset, values in presets.items() if name in values
-        ]
-        if not field.is_required() and field.default not in (None, ()):
+        defaults = [f"{preset}: {own[name]}" for preset, own in presets.items() if name in own]
+        if not field.is_required() and field.default not in (None, (), ""):
             defaults.insert(0, f"default: {field.default}")
         hint = f"({'; '.join(defaults)})" if defaults else ""
-        flags[name] = flag(field.annotation, " ".join((field.description or "").split()), hint)
+        repeated = tyro.conf.UseAppendAction[list[tuple[str, ...]]]
+        kind = repeated if name in REPEATABLE else field.annotation
+        flags[name] = flag(kind, " ".join((field.description or "").split()), hint)
     return flags
 
 
-def _registered_flags() -> dict[str, Any]:
-    """Each method's settings, and --augment with the names that it takes."""
-    from edm_train.augment import AUGMENTATIONS
+def _method_flags(plugin: str | None) -> dict[str, Any]:
     from edm_train.methods import METHODS
 
-    augment = Config.model_fields["augment"]
-    text = f"The synthetic copy of each batch: {', '.join(AUGMENTATIONS)}."
-    return {"augment": flag(str, text, f"(default: {augment.default})")} | {
+    if plugin:
+        load_plugin(plugin)
+    return {
         f"{name}.{setting}": annotation
         for name, method in METHODS.items()
         for setting, annotation in _flags(method.Settings, {}).items()

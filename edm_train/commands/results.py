@@ -9,10 +9,6 @@ from edm_train.commands.dispatch import print_json, run
 from edm_train.console import note
 from edm_train.destination import check_destination
 from edm_train.errors import InputError
-from edm_train.results.report import report, sheets_of
-from edm_train.results.roles import Roles
-from edm_train.results.rules import RULES, SOURCE_VALIDATION
-from edm_train.tables import print_tables, write_tables
 
 
 def command(
@@ -42,6 +38,11 @@ def command(
         rows: More settings to show as rows, such as lr or dann.alpha.
         json: Print everything as JSON, with scores as fractions.
     """
+    from edm_train.results.comparison import RULES, SOURCE_VALIDATION
+    from edm_train.results.report import report, sheets_of
+    from edm_train.results.settings import Roles
+    from edm_train.tables import print_tables, write_tables
+
     check_destination(out, "results.md", "results.csv", "results.tex")
     rules = {word: word.lower().replace("_", "-") for word in select}
     rules = {word: rule for word, rule in rules.items() if rule in RULES}

@@ -1,23 +1,19 @@
 """`edm-train sweep`."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import note, print_table, say
-from edm_train.errors import InputError, RunError
-from edm_train.results.comparison import spell, varying
-from edm_train.results.effective import dotted
-from edm_train.sweeps import slurm as cluster
-from edm_train.sweeps.local import run_locally
-from edm_train.sweeps.plan import PlannedRun, State, plan_runs, write_plan
-from edm_train.sweeps.sweep_file import parse_overrides, read_sweep_file
+from edm_train.errors import InputError, RunError, import_extra
 
-TO_DO = ("new", "interrupted", "failed")
+if TYPE_CHECKING:
+    from edm_train.sweeps.plan import PlannedRun
 
 
 def command(
@@ -44,12 +40,20 @@ def command(
         slurm: Submit the runs as a job array, with the file's [slurm] table, and return.
         json: Print each run's folder, state and settings as JSON.
     """
+    from edm_train.sweeps.local import run_locally
+    from edm_train.sweeps.plan import TO_DO, plan_runs, states_of, write_plan
+    from edm_train.sweeps.sweep_file import parse_overrides, read_sweep_file
+
     if slurm and (devices or jobs):
         raise InputError("--devices and --jobs are for this machine. With --slurm, use [slurm].")
     sweep = read_sweep_file(file, parse_overrides(settings) | ({"data": data} if data else {}))
-    cluster.check_parameters(sweep.slurm)
+    if slurm:
+        import_extra("submitit", "slurm")
+        from edm_train.sweeps import slurm as cluster
+
+        cluster.check_parameters(sweep.slurm)
     runs = plan_runs(sweep.grids, out)
-    states = _states(runs)
+    states = states_of(runs)
     to_do = [run for run, state in zip(runs, states, strict=True) if state in TO_DO]
     if not dry_run:
         write_plan(runs, out, file.stem)
@@ -60,7 +64,7 @@ def command(
             note(f"Submitted as job {', '.join(arrays)}, with logs in {out / 'slurm'}")
         else:
             run_locally(to_do, devices, jobs)
-        states = _states(runs)
+        states = states_of(runs)
 
     if json:
         listed = zip(runs, states, strict=True)
@@ -68,7 +72,7 @@ def command(
     elif dry_run:
         _print_runs(runs, states, out)
     else:
-        say(f"{_tally(states)} For their table: edm-train results {out}")
+        say(f"{_tally(states)} For their table: edm-train results {shlex.quote(str(out))}")
     if "failed" in states and not dry_run:
         raise RunError(
             f"{states.count('failed')} of the runs failed; error.txt in each one's folder says "
@@ -76,19 +80,15 @@ def command(
         )
 
 
-def _states(runs: Sequence[PlannedRun]) -> list[State]:
-    states = [run.state() for run in runs]
-    idle = [run for run, state in zip(runs, states, strict=True) if state in TO_DO]
-    queued = {run.folder for run in cluster.queued(idle)}
-    return ["queued" if r.folder in queued else s for r, s in zip(runs, states, strict=True)]
-
-
-def _tally(states: Sequence[State]) -> str:
+def _tally(states: Sequence[str]) -> str:
     counts = ", ".join(f"{count:,} {state}" for state, count in Counter(states).items())
     return f"{len(states):,} run{'s' * (len(states) > 1)}: {counts}."
 
 
-def _print_runs(runs: Sequence[PlannedRun], states: Sequence[State], out: Path) -> None:
+def _print_runs(runs: Sequence["PlannedRun"], states: Sequence[str], out: Path) -> None:
+    from edm_train.results.comparison import spell, varying
+    from edm_train.results.settings import dotted
+
     given = [
         run.config.model_dump(mode="json", exclude_unset=True, exclude={"method_settings"})
         | dotted(run.config.method, run.config.method_settings)

@@ -1,9 +1,9 @@
-"""What the training loop asks of a method."""
+"""What the training loop asks of a method, and finding methods by name."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from edm_train.config import Config, schema
-from edm_train.errors import InputError
+from edm_train.errors import InputError, unknown
 from edm_train.frozen.encoder import find_encoder
 from edm_train.methods.batch import Batch
-from edm_train.methods.batchnorm import freeze_statistics, passes
+from edm_train.methods.layers import freeze_statistics, passes
 from edm_train.models.backbones import backbone_config, has_pretrained_weights
 from edm_train.models.networks import Architecture, Classifier, Network
+from edm_train.plugins import add_to_registry, load_plugin
 
 
 @dataclass(frozen=True)
@@ -178,10 +179,29 @@ class Method(nn.Module):
         if size < self.min_batch_size:
             raise InputError(
                 f"{self.name} needs at least {self.min_batch_size} images from each domain. "
-                "Raise --batch-size."
+                "Raise `batch_size`."
             )
         if size == 1 and self.batch_norm not in ("pooled", "frozen"):
             raise InputError(
-                f"With {self.batch_norm} BatchNorm, {self.name} needs a --batch-size of 2 or more. "
-                f"Raise it, or use --{self.name}.batch-norm pooled."
+                f"With {self.batch_norm} BatchNorm, {self.name} needs a `batch_size` of 2 or more. "
+                "Raise it, or choose pooled BatchNorm."
             )
+
+
+M = TypeVar("M", bound=type[Method])
+
+METHODS: dict[str, type[Method]] = {}
+
+
+def register(method: M) -> M:
+    """A class decorator that makes a method available under its `name`."""
+    add_to_registry(METHODS, method, "method")
+    return method
+
+
+def find_method(name: str, plugin: str | None = None) -> type[Method]:
+    if plugin:
+        load_plugin(plugin)
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
+    return METHODS[name]

@@ -1,4 +1,4 @@
-"""Means over seeds, with their spread."""
+"""Means over seeds, with their spread, and how a table shows them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from scipy.stats import sem
 
 from edm_train.intervals import t_bounds
+from edm_train.tables import Entry
 
 ROUNDING = 1e-12
 
@@ -31,3 +32,35 @@ def estimate(per_seed: Iterable[float]) -> Estimate | None:
     if max(values) - min(values) < ROUNDING:
         return Estimate(mean, len(values), error)
     return Estimate(mean, len(values), error, low, high)
+
+
+NOT_RUN = "not run"
+
+
+def mean_entry(value: Estimate | None, scale: float = 100, digits: int = 2) -> Entry | str:
+    """Mean ± standard error (seeds)."""
+    if value is None:
+        return NOT_RUN
+    error = value.standard_error
+    spread = "" if error is None else f" ± {scale * error:.{digits}f}"
+    text = f"{scale * value.mean:.{digits}f}{spread} ({value.seeds})"
+    numbers = _scaled({"": value.mean, " standard error": error}, scale)
+    return Entry(text, numbers | {" seeds": value.seeds})
+
+
+def gain_entry(value: Estimate | None, scale: float = 100, digits: int = 2) -> Entry | str:
+    """Mean difference [95% interval] (pairs of runs)."""
+    if value is None:
+        return NOT_RUN
+    numbers = _scaled({"": value.mean, " low": value.low, " high": value.high}, scale)
+    mean, *ends = (signed(number, digits) for number in numbers.values() if number is not None)
+    interval = f" [{', '.join(ends)}]" if ends else ""
+    return Entry(f"{mean}{interval} ({value.seeds})", numbers | {" seeds": value.seeds})
+
+
+def signed(number: float, digits: int = 2) -> str:
+    return f"{number:+z.{digits}f}".replace("-", "−")
+
+
+def _scaled(numbers: dict[str, float | None], scale: float) -> dict[str, float | None]:
+    return {k: None if v is None else round(scale * v, 6) for k, v in numbers.items()}

@@ -15,7 +15,7 @@ PLAN_SUFFIX = ".plan.json"
 
 def finished_runs(folder: Path) -> list[Path]:
     if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Give the --out folder of a sweep.")
+        raise InputError(f"{folder} is not a folder. Give the folder of a sweep.")
     return sorted(path.parent for path in _find(folder, "result.json"))
 
 
@@ -39,7 +39,7 @@ def read_results(folder: Path) -> list[Result]:
     except ValidationError as error:
         raise InputError(
             f"{folder} holds no runs, and JSON files that are not records of runs. "
-            "Give the --out folder of a sweep."
+            "Give the folder of a sweep."
         ) from error
 
 

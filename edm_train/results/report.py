@@ -5,17 +5,23 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
-from edm_train.console import warn
-from edm_train.errors import InputError, unknown
+from edm_train.errors import InputError, unknown, warn
 from edm_train.results import wording
-from edm_train.results.comparison import NO_TARGET, Comparison, Row, compare, spell, varying
-from edm_train.results.coverage import VALIDATION, column_heading, coverage_notes, omissions
-from edm_train.results.effective import departures
-from edm_train.results.entries import gain_entry, mean_entry
-from edm_train.results.estimates import Estimate
+from edm_train.results.comparison import (
+    LEAVE_ONE_OUT,
+    NO_TARGET,
+    ORACLE,
+    SOURCE_VALIDATION,
+    Comparison,
+    Row,
+    compare,
+    spell,
+    varying,
+)
+from edm_train.results.estimates import Estimate, gain_entry, mean_entry
 from edm_train.results.finding import read_results, unfinished_runs
-from edm_train.results.roles import Roles, Settings
-from edm_train.results.rules import LEAVE_ONE_OUT, ORACLE, SOURCE_VALIDATION
+from edm_train.results.settings import Roles, Settings, departures
+from edm_train.results.wording import VALIDATION, column_heading, coverage_notes, omissions
 from edm_train.tables import Entry, Table
 
 ByColumn = dict[str, Estimate | None]
@@ -78,7 +84,7 @@ def report(
 ) -> Report:
     results, unfinished = read_results(folder), unfinished_runs(folder)
     if not (results or unfinished):
-        raise InputError(f"There are no runs under {folder}. Give the --out folder of a sweep.")
+        raise InputError(f"There are no runs under {folder}. Give the folder of a sweep.")
     for metric in set(metrics) - wording.METRICS.keys():
         raise unknown("metric", metric, wording.METRICS)
     if results:

@@ -1,5 +1,6 @@
 """Training a sweep's runs on this machine, each in a process of its own."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -13,19 +14,20 @@ from typing import Any
 
 import torch
 
-from edm_train.console import note, warn
 from edm_train.devices import resolve_device
-from edm_train.errors import InputError
+from edm_train.errors import InputError, warn
 from edm_train.files import write_text
 from edm_train.results.finding import ERROR, failure_of
-from edm_train.sweeps.plan import PlannedRun
-from edm_train.sweeps.worker import LOG, train
+from edm_train.sweeps.plan import PlannedRun, train
+
+log = logging.getLogger(__name__)
+LOG = "log.txt"
 
 
 def run_locally(runs: Sequence[PlannedRun], devices: Sequence[str], jobs: int | None) -> None:
     """Keep `jobs` runs going, spread over `devices`. A failure stops no other run."""
     if jobs is not None and jobs < 1:
-        raise InputError(f"--jobs must be at least 1, not {jobs}.")
+        raise InputError(f"`jobs` must be at least 1, not {jobs}.")
     devices = devices or _devices_for(runs)
     for device in devices:
         resolve_device(device)
@@ -42,7 +44,7 @@ def run_locally(runs: Sequence[PlannedRun], devices: Sequence[str], jobs: int | 
                     if run.state() in ("finished", "running"):  # Another sweep came first.
                         continue
                     device = free.popleft()
-                    note(f"[{number}/{len(runs)}] Training {run.folder} on {device}")
+                    log.info(f"[{number}/{len(runs)}] Training {run.folder} on {device}")
                     process = _start(run, device, threads)
                     busy[process.sentinel] = process, run, device
                 for sentinel in wait(list(busy)) if busy else ():
@@ -78,9 +80,9 @@ def _start(run: PlannedRun, device: str, threads: int) -> BaseProcess:
 
 
 def _work(run: PlannedRun, threads: int) -> None:
-    with (run.folder / LOG).open("a") as log:
+    with (run.folder / LOG).open("a") as file:
         for stream in (sys.stdout, sys.stderr):
-            os.dup2(log.fileno(), stream.fileno())
+            os.dup2(file.fileno(), stream.fileno())
     torch.set_num_threads(threads)
     with suppress(KeyboardInterrupt):
         train(run)

@@ -1,9 +1,12 @@
-"""From a sweep's grids to its runs: checked, each with a folder named after its settings."""
+"""A sweep's runs: checked, each with a folder named after its settings."""
 
 import functools
+import getpass
 import hashlib
 import itertools
 import json
+import shutil
+import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -11,23 +14,27 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
+from edm_train.commands.dispatch import keep_freed_memory, messages_shown
 from edm_train.config.settings import FORMAT_VERSION, Config
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.options import ReadOptions
 from edm_train.data.partition import Task
-from edm_train.errors import InputError
-from edm_train.files import read_json, to_json, write_json
-from edm_train.results.effective import data_name, departures, folder_part, unused_settings
+from edm_train.errors import InputError, RunError
+from edm_train.files import read_json, to_json, write_json, write_text
 from edm_train.results.finding import ERROR, PLAN_SUFFIX
+from edm_train.results.settings import data_name, departures, folder_part, unused_settings
 from edm_train.runs.folder import RunFolder
 from edm_train.sweeps.sweep_file import Grid, choices, expand
 from edm_train.training.processes import Processes
-from edm_train.training.trainer import prepare_data, resolve
+from edm_train.training.trainer import fit, prepare_data, resolve
 
 LONGEST_FOLDER_NAME = 255
 EACH, PAIRS = "each", "pairs"
 """As targets: hold out every domain in turn, and every two."""
+
+JOB_ID = "slurm-job.txt"
+TO_DO = ("new", "interrupted", "failed")
 
 State = Literal["finished", "running", "queued", "failed", "interrupted", "new"]
 
@@ -62,9 +69,24 @@ def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
         elif first.config.data != config.data:
             raise InputError(
                 f"{first.config.data} and {config.data} go by the same name, so their runs would "
-                "share folders. Sweep each into its own --out."
+                "share folders. Sweep each into its own `out`."
             )
     return list(runs.values())
+
+
+def states_of(runs: Sequence[PlannedRun]) -> list[State]:
+    """A run whose Slurm job is still waiting or running is queued, and must not start again."""
+    states = {run.folder: run.state() for run in runs}
+    submitted = [run for run, state in states.items() if state in TO_DO and (run / JOB_ID).exists()]
+    if submitted and shutil.which("squeue"):
+        words = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
+        answer = subprocess.run(words, capture_output=True, text=True, check=False)
+        if answer.returncode:
+            raise RunError(f"Cannot tell which runs are queued, as squeue failed: {answer.stderr}")
+        for run in submitted:
+            if (run / JOB_ID).read_text().strip() in answer.stdout.split():
+                states[run] = "queued"
+    return list(states.values())
 
 
 def write_plan(runs: Sequence[PlannedRun], out: Path, name: str) -> None:
@@ -131,3 +153,16 @@ def _is_held(lock: Path) -> bool:
             return False
     except Timeout:
         return True
+
+
+def train(run: PlannedRun) -> None:
+    """Train or resume. The cause of a failure is left in the folder, for `results` to quote."""
+    keep_freed_memory()
+    (run.folder / ERROR).unlink(missing_ok=True)
+    try:
+        with messages_shown():
+            fit(run.config, run.folder)
+    except Exception as error:
+        expected = isinstance(error, InputError | RunError)
+        write_text(run.folder / ERROR, f"{error if expected else repr(error)}\n")
+        raise

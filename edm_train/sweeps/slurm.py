@@ -1,8 +1,6 @@
 """Submitting a sweep's runs to Slurm as job arrays, through submitit."""
 
-import getpass
 import signal
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,13 +9,11 @@ import submitit
 from submitit.core.utils import FailedJobError
 from submitit.slurm.slurm import SlurmJobEnvironment
 
-from edm_train.errors import InputError, RunError, unknown
+from edm_train.errors import InputError, unknown
 from edm_train.files import write_text
 from edm_train.results.finding import ERROR
-from edm_train.sweeps.plan import PlannedRun
-from edm_train.sweeps.worker import train
+from edm_train.sweeps.plan import JOB_ID, PlannedRun, train
 
-JOB_ID = "slurm-job.txt"
 LARGEST_ARRAY = 1_000  # Slurm's default MaxArraySize is 1,001.
 REQUEUES_AT_TIME_LIMIT = 20
 DEFAULTS = {"job_name": "edm", "time": 240, "stderr_to_stdout": True}
@@ -65,7 +61,7 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
 def submit(runs: Sequence[PlannedRun], logs: Path, parameters: Mapping[str, Any]) -> list[str]:
     """Queue one array task for each run, and return the arrays' job numbers."""
     if submitit.SlurmExecutor.affinity() < 0:
-        raise InputError("Slurm's commands are not on this machine. Leave out --slurm to run here.")
+        raise InputError("Slurm's commands are not on this machine. Leave out `slurm` to run here.")
     executor = submitit.SlurmExecutor(logs, max_num_timeout=REQUEUES_AT_TIME_LIMIT)
     extra = {"requeue": True} | parameters.get("additional_parameters", {})
     executor.update_parameters(**{**DEFAULTS, **parameters, "additional_parameters": extra})
@@ -81,16 +77,3 @@ def submit(runs: Sequence[PlannedRun], logs: Path, parameters: Mapping[str, Any]
             write_text(run.folder / JOB_ID, f"{job.job_id}\n")
         arrays.append(jobs[0].job_id.partition("_")[0])
     return arrays
-
-
-def queued(runs: Sequence[PlannedRun]) -> list[PlannedRun]:
-    """Those whose job is still waiting or running, and so must not start again."""
-    submitted = [run for run in runs if (run.folder / JOB_ID).exists()]
-    if not submitted or submitit.SlurmExecutor.affinity() < 0:
-        return []
-    command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
-    if answer.returncode:
-        raise RunError(f"Cannot tell which runs are queued, since squeue failed: {answer.stderr}")
-    live = set(answer.stdout.split())
-    return [run for run in submitted if (run.folder / JOB_ID).read_text().strip() in live]

@@ -1,6 +1,7 @@
-"""Reading a sweep file: settings as for `fit`, in which a list stands for one run per value."""
+"""Reading a sweep file: `fit`'s settings, each one value, a list or a distribution."""
 
 import itertools
+import math
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,64 @@ from typing import Any
 from edm_train.config.schema import read_table
 from edm_train.config.settings import Config, configure
 from edm_train.errors import InputError, unknown
-from edm_train.methods.registry import METHODS, find_method, load_plugin
-from edm_train.results.roles import UNSELECTABLE
-from edm_train.sweeps.search import KINDS, Distribution, read_distribution
+from edm_train.methods.base import METHODS, find_method, load_plugin
+from edm_train.randomness import stream
+from edm_train.results.settings import UNSELECTABLE
+
+KINDS = ("uniform", "loguniform", "int_uniform", "int_loguniform", "choice")
+DIGITS = 4
+"""Few enough to read, and to keep a run's name from depending on a machine's last bit."""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    kind: str
+    values: list[Any]
+    """The two ends, or the choices."""
+    default: Any = None
+    """If there is one, it is the first draw."""
+
+    def draw(self, name: str, trial: int, number: int) -> Any:
+        """It depends on nothing else, so methods try the same values and a search can grow."""
+        if number == 0 and self.default is not None:
+            return self.default
+        # NumPy promises raw bits never to change, and runs are named by their values.
+        share = (stream(trial, "search", name, number).bit_generator.random_raw() >> 11) / 2**53
+        if self.kind == "choice":
+            return self.values[int(share * len(self.values))]
+        is_whole = self.kind.startswith("int_")
+        low, high = self.values[0], self.values[1] + is_whole
+        value = low * (high / low) ** share if "log" in self.kind else low + (high - low) * share
+        return math.floor(value) if is_whole else min(max(float(f"{value:.{DIGITS}g}"), low), high)
+
+
+def read_distribution(name: str, table: Mapping[str, Any]) -> Distribution:
+    """From a table such as {loguniform = [1e-5, 1e-3], default = 5e-5}."""
+    given = {key.replace("-", "_"): value for key, value in table.items()}
+    default = given.pop("default", None)
+    for kind in given.keys() - KINDS:
+        raise unknown(f"distribution for {name}", kind, KINDS)
+    if len(given) != 1:
+        raise InputError(f"Give {name} one distribution, as in {{loguniform = [1e-5, 1e-3]}}.")
+    ((kind, values),) = given.items()
+    if kind == "choice":
+        if not (isinstance(values, list) and values):
+            raise InputError(f"In {name}, choice takes a list of one value or more.")
+    elif not _is_range(values, (int,) if kind.startswith("int_") else (int, float)):
+        numbers = "whole numbers" if kind.startswith("int_") else "numbers"
+        raise InputError(f"In {name}, {kind} takes two {numbers}, the lower first, not {values}.")
+    elif "log" in kind and values[0] <= 0:
+        raise InputError(
+            f"In {name}, {kind} takes positive values themselves, not their exponents."
+        )
+    return Distribution(kind, values, default)
+
+
+def _is_range(values: Any, types: tuple[type, ...]) -> bool:
+    is_pair = isinstance(values, list) and len(values) == 2
+    are_numbers = is_pair and all(type(end) in types and math.isfinite(end) for end in values)
+    return are_numbers and values[0] < values[1]
+
 
 Grid = dict[str, Any]
 """Settings by name. A method's own have a dot, as in `dann.alpha`."""
@@ -133,7 +189,7 @@ def _check_names(grids: Sequence[Grid]) -> None:
             if not dot and name not in (*Config.model_fields, DRAWS):
                 raise unknown("setting", name, [*Config.model_fields, DRAWS])
         if "data" not in grid:
-            raise InputError('The sweep names no data. Add a line data = "...", or give --data.')
+            raise InputError('The sweep names no data. Add a line data = "...", or give `data`.')
 
 
 def _check_search(grids: Sequence[Grid]) -> None:

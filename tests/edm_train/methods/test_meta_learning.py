@@ -152,7 +152,7 @@ def test_daml_mixes_in_classes_that_a_network_s_source_lacks(synthetic, monkeypa
             blended.append(labels)
         return cross_entropy(logits, labels)
 
-    monkeypatch.setattr("edm_train.methods.daml.cross_entropy", recording)
+    monkeypatch.setattr("edm_train.methods.meta.cross_entropy", recording)
     take_step(method, batch)
     assert len(blended) == 6
     for number, labels in enumerate(blended):

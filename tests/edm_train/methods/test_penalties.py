@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import cross_entropy, mse_loss
 from torch.testing import assert_close
 
-from edm_train.methods.alignment import coral, mmd
+from edm_train.methods.penalties import coral, mmd
 from tests.edm_train.methods.workbench import (
     at_step,
     build,

@@ -10,7 +10,7 @@ from edm_train.files import write_json
 from edm_train.methods import find_method
 from edm_train.results.comparison import compare
 from edm_train.results.report import report
-from edm_train.results.roles import Roles
+from edm_train.results.settings import Roles
 from edm_train.results.wording import heading
 from edm_train.runs.result import CurvePoint, TargetAccuracy
 from edm_train.sweeps.sweep_file import expand, read_sweep_file
