@@ -1,6 +1,5 @@
 """The flags of `fit` and `bench`, built from `Config` and from each method's settings."""
 
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, TypedDict
@@ -18,21 +17,22 @@ FIRST = (
     *("method", "augment", "max_images", "seed", "device"),
 )
 """What --help shows, with the command's own flags."""
-REPEATABLE = ("target", "sources", "labels")
-"""Given twice, a flag would keep its last value, and so train on the first --target."""
+REPEATABLE = ("--target", "--sources", "--labels")
 
 
 def parse_run_flags(
     argv: Sequence[str], prog: str, description: str, **own: Any
 ) -> tuple[Config, dict[str, Any]]:
     """The configuration, and the values given for the command's `own` flags (see `flag`)."""
-    argv = [re.sub(r"^--from(?==|$)", "--from-run", word) for word in argv]
+    argv = _gathered(argv)
     fields = _flags(Config, PRESETS) | own
     del fields["method_settings"]
     fields["config"] = flag(Path, "A TOML or JSON file of settings. Flags override it.")
     fields["help_all"] = flag(bool, "Show every flag, with each method's own settings.")
     if {"-h", "--help"} & {*argv}:
-        shown = {name: fields[name] for name in (*FIRST, *own, "config", "help_all")}
+        shown = {
+            name: fields[name] for name in (*FIRST, *own, "config", "help_all") if name in fields
+        }
         _parse(shown, prog, description, ["--help"])
 
     given, rest = _parse(fields, prog, description, argv)
@@ -51,7 +51,6 @@ def parse_run_flags(
     _refuse(rest, fields)
 
     values = {name: given.pop(name) for name in own if name in given}
-    given |= {name: sum(given[name], ()) for name in REPEATABLE if name in given}
     pinned = {name for values in PRESETS.values() for name in values} - {"evaluations", "frozen"}
     pins_everything = from_file.keys() >= {"preset", *pinned}
     if pins_everything and given.get("preset", from_file["preset"]) != from_file["preset"]:
@@ -74,14 +73,30 @@ def flag(kind: Any, text: str, hint: str = "") -> Any:
 
 
 def _parse(
-    fields: dict[str, Any], prog: str, description: str, argv: Sequence[str]
+    fields: dict[str, Any], prog: str, text: str, argv: Sequence[str]
 ) -> tuple[dict[str, Any], list[str]]:
     """The flags that were given, and the words that are none of them."""
     options = TypedDict("options", fields)  # type: ignore[misc]
+    style = (tyro.conf.DisallowNone,)
     given, rest = tyro.cli(
-        options, prog=prog, description=description, args=argv, return_unknown_args=True
+        options, prog=prog, description=text, args=argv, config=style, return_unknown_args=True
     )
-    return {name: value for name, value in dict(given).items() if value != []}, rest
+    return dict(given), rest
+
+
+def _gathered(argv: Sequence[str]) -> list[str]:
+    """Each flag once. Given two --target, tyro would keep the last, and so train on the first."""
+    flags: dict[str, list[str]] = {"": []}
+    name = ""
+    for word in argv:
+        if not word.startswith("--"):
+            flags[name].append(word)
+            continue
+        name, has_value, value = word.partition("=")
+        name = {"--from": "--from-run"}.get(name, name)
+        earlier = flags.pop(name, []) if name in REPEATABLE else []
+        flags[name] = [*earlier, *[value] * bool(has_value)]
+    return [*flags.pop(""), *(word for name, values in flags.items() for word in (name, *values))]
 
 
 def _refuse(words: Sequence[str], fields: Collection[str]) -> None:
@@ -99,9 +114,7 @@ def _flags(model: type[BaseModel], presets: dict[str, dict[str, Any]]) -> dict[s
         if not field.is_required() and field.default not in (None, (), ""):
             defaults.insert(0, f"default: {field.default}")
         hint = f"({'; '.join(defaults)})" if defaults else ""
-        repeated = tyro.conf.UseAppendAction[list[tuple[str, ...]]]
-        kind = repeated if name in REPEATABLE else field.annotation
-        flags[name] = flag(kind, " ".join((field.description or "").split()), hint)
+        flags[name] = flag(field.annotation, " ".join((field.description or "").split()), hint)
     return flags
 
 
