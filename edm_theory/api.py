@@ -14,11 +14,11 @@ from edm_theory.estimates.tsne import tsne
 from edm_theory.maths.curves import Radius
 from edm_theory.maths.forecast import Forecast
 from edm_theory.reporting.build import write_report
-from edm_train.augment.styles import Style
 from edm_train.features.file import from_features
 from edm_train.features.models import from_model
 from edm_train.features.runs import from_checkpoint, from_data
 from edm_train.features.subject import Subject
+from edm_train.styles import Style
 
 __all__ = [
     "Bound",

@@ -14,10 +14,10 @@ from analysis.evidence import Evidence, records, targets_with
 from edm_theory.estimates.radius import STYLE_SYNTHETIC, corners
 from edm_theory.maths.hull import convex_hull
 from edm_theory.theme import BLUE, GREEN, INK, ORANGE, RED, short
-from edm_train.augment.styles import StyleSampler, extrapolation_weights
 from edm_train.features.folds import draw_styles
 from edm_train.randomness import stream
 from edm_train.results.comparison import Comparison
+from edm_train.styles import StyleSampler, extrapolation_weights
 
 EDM = StyleSampler()
 CAPTION = (

@@ -9,7 +9,7 @@ from edm_train.augment.base import (
     register,
 )
 from edm_train.augment.restyling import Restyling
-from edm_train.augment.styles import Style
+from edm_train.styles import Style
 
 __all__ = [
     "AUGMENTATIONS",

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edm_train.augment.styles import image_styles, pooled_style
+from edm_train.augment.edm import image_styles
 from edm_train.config import Config
 from edm_train.data.run_data import Sources, view_batches
 from edm_train.devices import upload
 from edm_train.errors import InputError, unknown
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.plugins import add_to_registry, load_plugin
+from edm_train.styles import pooled_style
 
 STYLE_IMAGES, STYLE_BATCH = 512, 64
 

@@ -6,9 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from edm_train.augment.styles import SMALLEST_VARIANCE, Mode, StyleSampler, require_two_domains
+from edm_train.devices import upload
 from edm_train.errors import InputError
 from edm_train.randomness import stream
+from edm_train.styles import (
+    SMALLEST_VARIANCE,
+    Mode,
+    StyleSampler,
+    reference_weights,
+    require_two_domains,
+)
 
 CACHED_VALUES = 2_000_000
 
@@ -84,7 +91,9 @@ class EDM(nn.Module):
                 sources = sources[0][known], sources[1][known]
             if len(sources[0]) < 2:
                 return images.clone()  # A lone domain spans only its own style.
-            new_mean, new_std = self.sampler.draw_on_device(*sources, self._next_rng(images.device))
+            new_mean, new_std = draw_on_device(
+                self.sampler, *sources, self._next_rng(images.device)
+            )
         own_mean, own_std = means.index_select(0, domains), stds.index_select(0, domains)
         return restyle(images, own_mean, own_std, new_mean, new_std)
 
@@ -190,3 +199,34 @@ def restyle(images: Tensor, mean: Tensor, std: Tensor, new_mean: Tensor, new_std
 
 def _is_distributed() -> bool:
     return distributed.is_available() and distributed.is_initialized()
+
+
+def image_styles(images: Tensor) -> Tensor:
+    """B × 2C: each image's channel means and then deviations."""
+    pixels = images.flatten(2).contiguous()
+    mean = pixels.mean(dim=2)
+    return torch.cat([mean, (pixels - mean[..., None]).square().mean(dim=2).sqrt()], dim=1)
+
+
+def draw_on_device(
+    sampler: StyleSampler, means: Tensor, stds: Tensor, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """`sampler.draw` for tensors, which stay where they are."""
+    count, channels = means.shape
+    if sampler.mode != "jitter":
+        return _combine(sampler.weights(count, rng), means, stds)
+    edm_means, edm_stds = _combine(reference_weights(sampler, count), means, stds)
+    spread, centre = torch.std_mean(torch.stack([edm_means, edm_stds.log()]), dim=1)
+    noise = _beside(means, rng.standard_normal((2, channels)))
+    mean, log_std = centre + spread * noise
+    return mean, log_std.exp()
+
+
+def _combine(weights: np.ndarray, means: Tensor, stds: Tensor) -> tuple[Tensor, Tensor]:
+    # Not matrix products, which autocast and TF32 would round.
+    m, v = _beside(means, weights).unsqueeze(-1)
+    return (m * means).sum(-2), (v * stds**2).sum(-2).sqrt()
+
+
+def _beside(tensor: Tensor, array: np.ndarray) -> Tensor:
+    return upload(torch.as_tensor(array, dtype=tensor.dtype), tensor.device)

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from edm_train.augment.base import Augmentation, SourceImages, SyntheticDomain, register
 from edm_train.augment.edm import EDM, restyle
-from edm_train.augment.styles import Style, draw_styles, pooled_style
 from edm_train.config import Config
 from edm_train.devices import upload
 from edm_train.errors import InputError
 from edm_train.randomness import derived_seed
+from edm_train.styles import Style, draw_styles, pooled_style
 
 LEAST_CONTRAST = 0.5
 FEW_DOMAINS = 4

@@ -11,8 +11,9 @@ from edm_train.augment import (
     find_augmentation,
     register,
 )
-from edm_train.augment.styles import image_styles, pooled_style
+from edm_train.augment.edm import image_styles
 from edm_train.randomness import stream
+from edm_train.styles import pooled_style
 
 TRANSFORMS = [name for name, cls in AUGMENTATIONS.items() if cls.adds_domain]
 

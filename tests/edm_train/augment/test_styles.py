@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import torch
 from scipy import integrate, stats
 
-from edm_train.augment.styles import Style, StyleSampler, dominant_dirichlet, extrapolation_weights
+from edm_train.augment.edm import draw_on_device
 from edm_train.bench.literal_edm import draw_by_rejection
 from edm_train.errors import InputError
+from edm_train.styles import Style, StyleSampler, dominant_dirichlet, extrapolation_weights
 
 SOURCES = Style(
     np.array([[0.0, 1.0], [0.5, -1.0], [2.0, 0.3]]), np.array([[1.0, 0.5], [1.4, 0.8], [0.7, 1.1]])
@@ -85,3 +87,11 @@ def test_jitter_has_edms_spread_and_none_of_its_geometry():
 def test_impossible_settings_are_named(bad):
     with pytest.raises(InputError, match=next(iter(bad))):
         StyleSampler(**bad)
+
+
+@pytest.mark.parametrize("mode", ["edm", "inter", "edm-wide", "jitter"])
+def test_the_trainer_and_the_estimates_draw_the_same_styles(mode):
+    sampler, (means, stds) = StyleSampler(mode), np.random.default_rng(0).uniform(0.2, 1, (2, 4, 3))
+    style = sampler.draw(Style(means, stds), np.random.default_rng(1))
+    mean, std = draw_on_device(sampler, *map(torch.tensor, (means, stds)), np.random.default_rng(1))
+    assert [*style.mean, *style.std] == pytest.approx([*mean.tolist(), *std.tolist()])
