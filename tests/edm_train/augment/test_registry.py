@@ -15,7 +15,7 @@ from edm_train.augment.edm import image_styles
 from edm_train.randomness import stream
 from edm_train.styles import pooled_style
 
-TRANSFORMS = [name for name, cls in AUGMENTATIONS.items() if cls.adds_domain]
+TRANSFORMS = [n for n, cls in AUGMENTATIONS.items() if cls.adds_domain and not cls.reads_target]
 
 
 def test_the_example_pixelates_the_copy_and_leaves_the_real_batch(learner_for, quick, example):
