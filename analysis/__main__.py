@@ -1,21 +1,14 @@
 """`python -m analysis`."""
 
-import importlib
-import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 
-from analysis import PAPER_FIGS, figures, tables
-from analysis.evidence import load_evidence
-from analysis.record import record_runs
-from edm_theory.theme import save, theme
+from analysis import PAPER_FIGS
 from edm_train.commands.dispatch import run
 from edm_train.console import say, track
 from edm_train.destination import check_destination
 from edm_train.errors import InputError, unknown
 from edm_train.files import write_text
-from edm_train.tables import write_tables
 
 
 def command(
@@ -32,35 +25,37 @@ def command(
         data: Where the data of --runs has moved.
         only: Some of the tables and figures, such as table_1 figure_3.
     """
-    scripts = scripts_in(tables) | scripts_in(figures)
-    for name in set(only) - scripts.keys():
-        raise unknown("table or figure", name, scripts)
+    from analysis import paper_figures, paper_tables, study_figures, study_tables
+    from analysis.evidence import load_evidence
+    from edm_theory.theme import save, theme
+    from edm_train.tables import write_tables
+
+    tables = paper_tables.TABLES | study_tables.TABLES
+    figures = paper_figures.FIGURES | study_figures.FIGURES
+    for name in set(only) - {*tables, *figures}:
+        raise unknown("table or figure", name, [*tables, *figures])
     out = out or (runs / "figures" if runs else PAPER_FIGS)
     check_destination(out)
     if runs:
+        from analysis.record import record_runs
+
         record_runs(runs, out / "records", data)
     elif not (out / "records").is_dir():
         raise InputError(f"{out} has no folder named records. Give --runs to make them.")
-    evidence = load_evidence(out)
-    for name in track(only or scripts, "Drawing", len(only or scripts)):
-        script = importlib.import_module(scripts[name])
-        if script.__package__ == tables.__name__:
-            if sheets := script.build(evidence):
-                write_tables([own for own in sheets if own.rows] or sheets, out / name)
+    evidence, names = load_evidence(out), only or [*tables, *figures]
+    for name in track(names, "Drawing", len(names)):
+        if name in tables:
+            if sheets := [own for own in tables[name](evidence) if own.rows]:
+                write_tables(sheets, out / "tables" / name)
             continue
         with theme():
-            for suffix, figure in script.build(evidence):
-                for ending in ("png", "pdf"):
-                    save(figure, out / f"{name}{suffix}.{ending}")
-                notes = [f"![{name}]({name}{suffix}.png)", str(figure.get_label())]
-                write_text(out / f"{name}{suffix}.md", "\n\n".join(filter(None, notes)) + "\n")
-    say(f"The tables and figures are in {out}")
-
-
-def scripts_in(package: ModuleType) -> dict[str, str]:
-    """Each module's full name, by the name of its output."""
-    names = (module.name for module in pkgutil.iter_modules(package.__path__))
-    return {name: f"{package.__name__}.{name}" for name in names}
+            for suffix, figure in figures[name](evidence):
+                stem = out / "figures" / f"{name}{suffix}"
+                for ending in (".png", ".pdf"):
+                    save(figure, stem.with_suffix(ending))
+                notes = [f"![{name}]({stem.name}.png)", str(figure.get_label())]
+                write_text(stem.with_suffix(".md"), "\n\n".join(filter(None, notes)) + "\n")
+    say(f"The tables are in {out / 'tables'}, and the figures in {out / 'figures'}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

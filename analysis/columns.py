@@ -48,9 +48,9 @@ class Block:
     def published(self, metric: str, target: str, title: str = "") -> Column:
         values = self._published(metric, target)
         cells = {label(*key): Entry(f"{v:.2f}", {"": v}) for key, v in values.items()}
-        return ranked(Column(f"Published {title or target}", {**cells}, UNPUBLISHED))
+        return ranked(Column(title or target, {**cells}, UNPUBLISHED))
 
-    def published_gain(self, metric: str, target: str, title: str = "") -> Column:
+    def published_gain(self, metric: str, target: str) -> Column:
         values = self._published(metric, target)
         gains = {
             label(method, augment): round(value - values[method, "none"], 2)
@@ -58,38 +58,36 @@ class Block:
             if augment != "none"
         }
         cells = {name: Entry(signed(gain), {"": gain}) for name, gain in gains.items()}
-        return Column(f"Published {title or target}", {**cells}, UNPUBLISHED)
+        return Column(target, {**cells}, UNPUBLISHED)
 
-    def measured(self, metric: str, target: str, title: str = "") -> list[Column]:
-        """One column for each protocol, and an empty one if there is none."""
-        columns = []
-        for own in self.comparisons:
-            over = self.own_names(own, target)
-            cells = {row_label(r): mean_entry(r.mean(attrgetter(metric), over)) for r in own.rows}
-            columns.append(ranked(Column(self._title(own, title or target), cells)))
-        return _with_dashes(columns) or [Column(f"Ours {title or target}", {})]
+    def scores(self, comparison: Comparison, metric: str, target: str) -> Column:
+        over, measure = self.own_names(comparison, target), attrgetter(metric)
+        cells = {row_label(row): mean_entry(row.mean(measure, over)) for row in comparison.rows}
+        return ranked(Column(target, cells))
 
-    def measured_gain(self, metric: str, target: str, title: str = "") -> list[Column]:
-        columns = []
-        for own in self.comparisons:
-            over, cells = self.own_names(own, target), {}
-            for row in own.rows:
-                if row.settings["augment"] != "none":
-                    base = own.base_of(row)
-                    gain = row.gain_over(base, attrgetter(metric), over) if base else None
-                    cells[row_label(row)] = gain_entry(gain)
-                elif row.settings["method"] != "erm" and (erm := plain_row(own, "erm", "none")):
-                    gain = row.gain_over(erm, attrgetter(metric), over)
-                    cells[f"{row_label(row)} against ERM"] = gain_entry(gain)
-            columns.append(Column(self._title(own, title or target), cells))
-        return _with_dashes(columns) or [Column(f"Ours {title or target}", {})]
+    def gains(self, comparison: Comparison, metric: str, target: str) -> Column:
+        over, measure, cells = self.own_names(comparison, target), attrgetter(metric), {}
+        for row in comparison.rows:
+            if row.settings["augment"] != "none":
+                base = comparison.base_of(row)
+                cells[row_label(row)] = gain_entry(base and row.gain_over(base, measure, over))
+            elif row.settings["method"] != "erm" and (erm := plain_row(comparison, "erm", "none")):
+                gain = row.gain_over(erm, measure, over)
+                cells[f"{row_label(row)} against ERM"] = gain_entry(gain)
+        return Column(target, cells)
+
+    def measured(self, metric: str, target: str, title: str) -> list[Column]:
+        """A column for each protocol. A row that only another protocol has is no gap in it."""
+        columns = {self.evidence.name(c): self.scores(c, metric, target) for c in self.comparisons}
+        rows = {name: UNPUBLISHED for column in columns.values() for name in column.cells}
+        return [Column(f"Ours ({name}), {title}", rows | c.cells) for name, c in columns.items()]
+
+    def note(self, comparison: Comparison) -> str:
+        return f"{self.evidence.protocol(comparison)} {wording.selection_note(comparison)}"
 
     def notes(self) -> list[str]:
-        return [
-            f"Ours ({self.evidence.name(own)}). {self.evidence.protocol(own)} "
-            + wording.selection_note(own)
-            for own in self.comparisons
-        ] or [f"Ours: {data_title(self.data)} was not run."]
+        notes = [f"Ours ({self.evidence.name(own)}). {self.note(own)}" for own in self.comparisons]
+        return notes or [f"Ours: {data_title(self.data)} was not run."]
 
     def _published(self, metric: str, target: str) -> dict[tuple[str, str], float]:
         every = self.evidence.published
@@ -103,15 +101,6 @@ class Block:
         own = {benchmark.domain_named(t): t for t in comparison.targets} if benchmark else {}
         names = self.targets[:-1] if target == AVERAGE else [target]
         return [own.get(name, name) for name in names]
-
-    def _title(self, comparison: Comparison, title: str) -> str:
-        return f"Ours ({self.evidence.name(comparison)}) {title}"
-
-
-def _with_dashes(columns: list[Column]) -> list[Column]:
-    """A row that another protocol has is no gap in this one."""
-    rows = {name: UNPUBLISHED for column in columns for name in column.cells}
-    return [replace(column, cells=rows | column.cells) for column in columns]
 
 
 def published_note(blocks: Iterable[Block]) -> str:

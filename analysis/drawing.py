@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from analysis.evidence import Evidence, records
+from analysis.study import Study, studies
 from edm_theory.theme import GREY, PANEL, caption
-from edm_train.results.comparison import Comparison
 from edm_train.results.estimates import NOT_RUN
 
 Figures = Iterator[tuple[str, Figure]]
@@ -18,21 +18,25 @@ Figures = Iterator[tuple[str, Figure]]
 
 
 def for_each_protocol(
-    evidence: Evidence, draw: Callable[[Comparison], tuple[Figure, Sequence[str]]]
-) -> Figures:
+    draw: Callable[[Study], tuple[Figure, Sequence[str]]],
+) -> Callable[[Evidence], Figures]:
     """`draw` returns a figure of one closed-set protocol, and paragraphs on it.
 
     The figure shows their first line or two. Its label holds them all, and the protocol. A protocol
     with nothing to show is left out; if all are so, the largest stands for them.
     """
-    drawn = [(comparison, *draw(comparison)) for comparison in evidence.on(None, "closed")]
-    shown = [own for own in drawn if any(axes.has_data() for axes in own[1].axes)]
-    largest = sorted(drawn, key=lambda own: len(own[0].runs))[-1:]
-    for comparison, figure, paragraphs in shown or largest:
-        caption(figure, re.findall(r"^.{70,}?\.(?=\s|$)", paragraphs[0]) or paragraphs[:1])
-        figure.set_label("\n\n".join([*paragraphs, evidence.protocol(comparison)]))
-        name = f"_{records(comparison)[0].data}_{evidence.name(comparison)}"
-        yield re.sub(r"\W", "_", name), figure
+
+    def figures(evidence: Evidence) -> Figures:
+        drawn = [(study.comparison, *draw(study)) for study in studies(evidence)]
+        shown = [own for own in drawn if any(axes.has_data() for axes in own[1].axes)]
+        largest = sorted(drawn, key=lambda own: len(own[0].runs))[-1:]
+        for comparison, figure, paragraphs in shown or largest:
+            caption(figure, re.findall(r"^.{70,}?\.(?=\s|$)", paragraphs[0]) or paragraphs[:1])
+            figure.set_label("\n\n".join([*paragraphs, evidence.protocol(comparison)]))
+            name = f"_{records(comparison)[0].data}_{evidence.name(comparison)}"
+            yield re.sub(r"\W", "_", name), figure
+
+    return figures
 
 
 def grid(rows: int, columns: int, panel: tuple[float, float] = PANEL) -> tuple[Figure, np.ndarray]:

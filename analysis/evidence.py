@@ -1,19 +1,97 @@
-"""All that the tables and figures are drawn from."""
+"""What the tables and figures are drawn from: small records without images, weights or paths."""
 
-from dataclasses import dataclass, replace
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, TypeVar, cast
 
 import pandas as pd
+from pydantic import TypeAdapter, ValidationError
 
 from analysis import PAPER_FIGS
-from analysis.stored import Record, Timing, read_stored
-from edm_theory.maths.curves import title
-from edm_train.config.settings import configure
+from analysis.probes import Embedding, Probes
+from edm_theory.maths.curves import Radius, title
+from edm_theory.maths.theorem import Terms
+from edm_train.config.settings import FORMAT_VERSION, configure
 from edm_train.data.benchmarks import BENCHMARKS
+from edm_train.errors import InputError
+from edm_train.files import read_json
 from edm_train.results import wording
 from edm_train.results.comparison import Comparison, Row, compare, spell, target_of
-from edm_train.results.settings import Settings, departures
+from edm_train.results.settings import Settings, departures, file_name
+from edm_train.runs.result import Result
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedForecast:
+    """The part of `edm-theory forecast`'s result that the tables compare."""
+
+    predicted_error: float
+    estimates: dict[str, float]
+    validation_error: float
+    true_error_oracle: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Result):
+    """A run's result, and what was measured on its checkpoint."""
+
+    data: str
+    data_copy: str
+    """Which copy of the data, in words. `data_fingerprint` tells copies apart."""
+    preset: str
+    method: str
+    augment: str
+    seed: int
+    styles: dict[str, list[float]] | None = None
+    """Each domain's channel means and then deviations."""
+    radius: Radius | None = None
+    """Under the run's own augmentation, or under EDM if that restyles nothing."""
+    bound: dict[str, Terms] | None = None
+    forecast: RecordedForecast | None = None
+    probes: Probes | None = None
+    embedding: Embedding | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each part that is None does not apply to this run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """The part of `edm-train bench`'s result that Table 4 shows."""
+
+    format_version: int = FORMAT_VERSION
+    step_ms: float
+    baseline_step_ms: float
+    rounds_ms: list[tuple[float, float]]
+    hardware: str
+    torch_version: str
+    config: dict[str, Any]
+
+
+def read_stored(path: Path, kind: type[T]) -> T:
+    try:
+        return TypeAdapter(kind).validate_python(read_json(path, FORMAT_VERSION))
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(
+            f"{path} is not a whole {kind.__name__.lower()} (at {place}). Delete it, and make it "
+            "again."
+        ) from error
+
+
+def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
+    places = ("data", "weights", "plugin", "class_split", "from_run", "labels")
+    named = {k: file_name(v) if k in places and v else v for k, v in config.items()}
+    return named | {"target": [file_name(target) for target in config["target"]]}
+
+
+def short_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+
 
 CITATION = "Cao and Chen (AAAI 2024)"
 BATCHING = (".batch_norm", "mixup.pairs")

@@ -15,8 +15,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from edm_theory.estimates.tsne import FEWEST_OF_A_CLASS, IMAGES, balanced_sample, tsne
-from edm_theory.estimates.tsne import Embedding as Embedding
+from edm_theory.estimates.tsne import FEWEST_OF_A_CLASS, IMAGES, Embedding, balanced_sample, tsne
 from edm_train.features.subject import Subject
 
 PROBED_IMAGES, EMBEDDED_IMAGES = 1_200, IMAGES

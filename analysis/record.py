@@ -10,8 +10,8 @@ from typing import Any, Literal
 import tyro
 
 from analysis import PAPER_FIGS
+from analysis.evidence import Record, read_stored, short_digest, without_paths
 from analysis.probes import embed, probe
-from analysis.stored import Record, read_stored, short_digest, without_paths
 from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
 from edm_theory.estimates.bound import versions
 from edm_theory.estimates.radius import STYLE_CURVES

@@ -6,7 +6,7 @@ from pathlib import Path
 import tyro
 
 from analysis import PAPER_FIGS
-from analysis.stored import Timing, short_digest, without_paths
+from analysis.evidence import Timing, short_digest, without_paths
 from edm_train.bench.benchmark import bench
 from edm_train.commands.dispatch import run
 from edm_train.console import say

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from analysis.evidence import load_evidence
-from analysis.stored import Record
+from analysis.evidence import Record
 from edm_train import Config
 from edm_train.data.benchmarks import PACS
 from edm_train.files import write_json

@@ -1,7 +1,7 @@
 import pytest
 
 from analysis.__main__ import main
-from analysis.stored import Timing
+from analysis.evidence import Timing
 from analysis.tables import controls, table_1, table_2, table_3, table_4, table_5, table_10
 from edm_train import Config
 from edm_train.data.benchmarks import PACS

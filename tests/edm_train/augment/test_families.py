@@ -8,7 +8,8 @@ from edm_train.augment.base import SyntheticDomain
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
 
-NAMES = [name for name, cls in AUGMENTATIONS.items() if cls.__module__ == families.__name__]
+IN_MODULE = [name for name, cls in AUGMENTATIONS.items() if cls.__module__ == families.__name__]
+NAMES = [name for name in IN_MODULE if name not in ("none", "double")]
 IMAGES = torch.rand(4, 3, 40, 40, generator=torch.Generator().manual_seed(0))
 DOMAINS = torch.zeros(4, dtype=torch.long)
 

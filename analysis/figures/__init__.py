@@ -1,1 +1,0 @@
-"""One script for each figure. Its `build(evidence)` yields the figures."""

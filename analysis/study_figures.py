@@ -1,0 +1,223 @@
+"""Figures that the paper lacks: paired gains, r, Theorem 1's terms and the forecasts."""
+
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from analysis.drawing import for_each_protocol, grid, not_run, shared_legend
+from analysis.evidence import (
+    RecordedForecast,
+    by_seed,
+    label,
+    plain_row,
+    records,
+    targets_with,
+)
+from analysis.study import CORRELATIONS, Study, accuracy, centred, feature_r, in_words, style_r
+from edm_theory.estimates.bound import plot_terms
+from edm_theory.estimates.forecast import FORECASTS
+from edm_theory.estimates.radius_figures import DOMAINS, MEANINGS, plot_curves, plot_radius
+from edm_theory.maths.curves import Curve, Radius, title
+from edm_theory.theme import GREY, INK, LOOKS, PALETTE, count_axis, looks, short
+from edm_train.results.comparison import AUGMENT_ORDER, Measure
+from edm_train.results.estimates import estimate
+
+GAINS_CAPTION = (
+    "ERM's target accuracy under the first augmentation, minus that under the second. Grey ticks "
+    "are single seeds. Marks are their means, and bars 95% t intervals, which one seed lacks and "
+    "which are not corrected for their number. The panels share one scale."
+)
+
+
+@for_each_protocol
+def paired_gains(study: Study) -> tuple[Figure, list[str]]:
+    """EDM and edm-wide against each control, seed by seed."""
+    columns = study.block.targets
+    names = [f"{title(augment)} − {title(control)}" for augment, control in study.contrasts]
+    figure, panels = grid(1, len(columns), (2.5, 1.1 + 0.3 * len(names)))
+    for column, axes in zip(columns, panels.flat, strict=True):
+        plot_gains(axes, study, column)
+    # One scale, or a tiny gain would look as large as any other.
+    limits = [end for axes in panels.flat if axes.has_data() for end in axes.get_xlim()] or [0, 1]
+    for axes in panels.flat:
+        axes.set_xlim(min(limits), max(limits))
+        axes.set_yticks(range(len(names)), names)
+        axes.set_ylim(max(len(names), 1) - 0.5, -0.5)
+        axes.tick_params(labelleft=axes is panels.flat[0])
+    return figure, [GAINS_CAPTION, *study.caveats]
+
+
+def plot_gains(axes: Axes, study: Study, column: str) -> None:
+    for place, pair in enumerate(study.contrasts):
+        points = [100 * gain for gain in study.differences(*pair, accuracy, column)]
+        if gain := estimate(points):
+            look = LOOKS[pair[0]]
+            margin = None if gain.high is None else gain.high - gain.mean
+            axes.errorbar(gain.mean, place, xerr=margin, color=look.color, marker=look.marker)
+            axes.plot(points, [place + 0.28] * len(points), "|", color=GREY, markeredgewidth=1.2)
+    if not axes.has_data():
+        return not_run(axes, short(column))
+    axes.axvline(0, color=INK, linewidth=1, zorder=1)
+    axes.locator_params("x", nbins=4)
+    axes.set(title=short(column), xlabel="Points")
+
+
+RESTYLING = ("edm", "inter", "edm-wide", "jitter")
+RADIUS_CAPTION = (
+    f"r is {MEANINGS['hull']}. Left: in style space, which depends on no network. Middle: in the "
+    "features of plain ERM; the control adds unchanged source images, and the floor is the "
+    "distance between two samples of the target. Right: each ERM network under the augmentation "
+    "that it was trained with, as a share of its own floor. Bands are 95% intervals over repeated "
+    "samples, for the network of the lowest seed."
+)
+
+
+@for_each_protocol
+def radius_against_n(study: Study) -> tuple[Figure, list[str]]:
+    """r against N for each target: in style space, and in the features of ERM's networks."""
+    comparison = study.comparison
+    targets = targets_with(comparison, "radius")
+    figure, panels = grid(len(targets), 3)
+    for target, (left, middle, right) in zip(targets, panels, strict=True):
+        radii = {}
+        for augment in ("none", *RESTYLING):
+            runs = by_seed(plain_row(comparison, "erm", augment), target).values()
+            if found := [run.radius for run in runs if run.radius]:
+                radii[augment] = found[0]
+        style = next((radius.style for radius in radii.values()), None)
+        for axes, radius, title in ((left, style, "styles"), (middle, radii.get("none"), "ERM")):
+            if radius:
+                plot_radius(radius, axes)
+                axes.set_title(f"{short(target)}: {title}")
+            else:
+                not_run(axes, f"{short(target)}: {title}")
+        radii.pop("none", None)
+        plot_own(right, f"{short(target)}: trained with each", radii)
+    shared_legend(figure)
+    return figure, [RADIUS_CAPTION]
+
+
+def plot_own(axes: Axes, title: str, radii: dict[str, Radius]) -> None:
+    if not radii:
+        return not_run(axes, title)
+    curves = {}
+    for name, radius in radii.items():
+        lists = vars(radius.against_control[name].difference).values()
+        curves[name] = Curve(*([r / (radius.floor or 1) for r in values] for values in lists))
+    plot_curves(axes, radius.n, curves)
+    axes.axhline(0, color=INK, linewidth=1)
+    count_axis(axes, radius.n, DOMAINS)
+    axes.set(title=title, ylabel="(r − the control's r) / floor")
+
+
+SPACES = (("styles", style_r, "r"), ("features", feature_r, "r / floor"))
+R_AND_ACCURACY_CAPTION = (
+    "Each point is a run of ERM, less the mean of the runs with its target and seed. r is taken at "
+    "the largest N under the run's own augmentation; a run that restyles nothing adds unchanged "
+    "source images instead. In feature space it is a multiple of the network's own floor. If a "
+    "shorter r helped, points would lie from upper left to lower right."
+)
+
+
+@for_each_protocol
+def radius_against_accuracy(study: Study) -> tuple[Figure, list[str]]:
+    """Within a target, does a shorter r go with a higher accuracy?"""
+    targets = [t for t in study.targets if study.points(style_r, accuracy, t)] or study.targets
+    figure, panels = grid(len(SPACES), len(targets), (3.3, 3.1))
+    for (space, r_of, xlabel), row in zip(SPACES, panels, strict=True):
+        for target, axes in zip(targets, row, strict=True):
+            plot_r_and_accuracy(axes, f"{short(target)}: {space}", study, target, r_of, xlabel)
+    shared_legend(figure)
+    return figure, [R_AND_ACCURACY_CAPTION, f"Under each panel: {CORRELATIONS}"]
+
+
+def plot_r_and_accuracy(
+    axes: Axes, name: str, study: Study, target: str, r_of: Measure, xlabel: str
+) -> None:
+    styles = looks(AUGMENT_ORDER)
+    for seed in study.points(r_of, accuracy, target):
+        if len(seed) < 2:
+            continue
+        for augment, (x, y) in zip(seed, centred(list(seed.values())), strict=True):
+            look = styles[augment]
+            axes.plot(x, 100 * y, look.marker, color=look.color, label=label("erm", augment))
+    if not axes.has_data():
+        return not_run(axes, name)
+    if found := study.correlation(r_of, accuracy, target):
+        xlabel += f"\n{in_words(found)} ({found.runs})"
+    for line in (axes.axhline, axes.axvline):
+        line(0, color=INK, linewidth=1, zorder=1)
+    axes.locator_params(axis="x", nbins=4)
+    axes.set(title=name, xlabel=f"Change in {xlabel}", ylabel="Change in accuracy, points")
+
+
+BOUND_CAPTION = (
+    "Theorem 1 for plain ERM at seed 0, as the paper prints it and as its appendix proves it. The "
+    "inputs are estimates, so each total is a proxy and no guarantee. A total of 1 or more says "
+    "nothing. Only the first bar counts real domains; the others treat EDM's synthetic domains as "
+    "independent real ones, which they are not."
+)
+
+
+@for_each_protocol
+def bound_against_n(study: Study) -> tuple[Figure, list[str]]:
+    """Theorem 1's terms against N, for plain ERM on each target."""
+    comparison = study.comparison
+    targets = targets_with(comparison, "bound")
+    figure, panels = grid(len(targets), 2, (5.0, 3.4))
+    bounds = {run.targets[0]: run.bound for run in records(comparison) if run.bound}
+    for target, row in zip(targets, panels, strict=True):
+        versions = list(bounds.get(target, {}).items())
+        for (name, terms), axes in zip(versions, row, strict=False):
+            plot_terms(f"{short(target)}: {name.lower()}", terms, axes)
+        for axes in row[len(versions) :]:
+            not_run(axes, short(target))
+    return figure, [BOUND_CAPTION]
+
+
+FORECAST_CAPTION = (
+    "Each point is a run. A forecast reads no target label, and is a proxy; on the dashed line it "
+    "is right. The titles give the mean absolute miss over these runs, in points. COT and COTT "
+    "assume that the target has the sources' class shares."
+)
+
+
+@for_each_protocol
+def forecast_against_error(study: Study) -> tuple[Figure, list[str]]:
+    """Each forecast of the target's error against the true error."""
+    comparison = study.comparison
+    figure, panels = grid(1, len(FORECASTS), (3.1, 3.4))
+    by_target: dict[str, list[RecordedForecast]] = {}
+    for run in records(comparison):
+        if run.forecast and run.forecast.true_error_oracle is not None:
+            by_target.setdefault(run.targets[0], []).append(run.forecast)
+    for key, axes in zip(FORECASTS, panels.flat, strict=True):
+        plot_forecast(axes, key, dict(sorted(by_target.items())))
+    shared_legend(figure)
+    return figure, [FORECAST_CAPTION]
+
+
+def plot_forecast(axes: Axes, key: str, by_target: dict[str, list[RecordedForecast]]) -> None:
+    if not by_target:
+        return not_run(axes, FORECASTS[key])
+    misses, top = [], 0.0
+    for (target, own), color, marker in zip(by_target.items(), cycle(PALETTE), cycle("os^DvP")):
+        true, told = 100 * np.array([(f.true_error_oracle, f.estimates[key]) for f in own]).T
+        axes.plot(true, told, marker, color=color, alpha=0.8, label=short(target))
+        misses += list(np.abs(told - true))
+        top = max(top, *true, *(100 * max(f.estimates.values()) for f in own))
+    axes.axline((0, 0), slope=1, color=INK, linestyle="--", linewidth=1)
+    axes.set(xlim=(0, top + 5), ylim=(0, top + 5))
+    axes.set(xlabel="True error, % (oracle)", ylabel="Forecast, %")
+    axes.set_title(f"{FORECASTS[key]}\noff by {np.mean(misses):.1f}")
+
+
+FIGURES = {
+    "paired_gains": paired_gains,
+    "radius_against_n": radius_against_n,
+    "radius_against_accuracy": radius_against_accuracy,
+    "bound_against_n": bound_against_n,
+    "forecast_against_error": forecast_against_error,
+}

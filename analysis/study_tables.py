@@ -1,0 +1,189 @@
+"""Tables that the paper lacks: fair controls, r within a target, and how far forecasts miss."""
+
+from functools import partial
+from operator import attrgetter
+
+from analysis.evidence import Evidence, Record, label
+from analysis.study import (
+    CORRELATIONS,
+    POWER,
+    Study,
+    accuracy,
+    against,
+    feature_r,
+    paired_deviation,
+    seeds_needed,
+    studies,
+    style_r,
+)
+from edm_theory.estimates.forecast import FORECASTS
+from edm_train.results.comparison import Measure
+from edm_train.results.estimates import NOT_RUN, estimate, gain_entry, mean_entry
+from edm_train.results.wording import GAINS, MEANS
+from edm_train.tables import Entry, Table
+
+EFFECTS = {"2 points": 0.02, "1 point": 0.01, "half a point": 0.005}
+SEEDS = (
+    "The deviation is over seeds, and pooled over all pairs of ERM's augmentations. With that many "
+    f"seeds, a paired 95% t interval leaves out zero {POWER:.0%} of the time. The counts grow with "
+    "the square of a deviation that is itself estimated, so they are rough."
+)
+ON_SOURCES = (
+    "A column names the target that was left out. These images also chose each run's checkpoint, "
+    "on both sides of a difference."
+)
+
+
+def controls(evidence: Evidence) -> list[Table]:
+    """Is EDM more than a larger batch or a random change of colour? ERM + EDM against each control."""
+    on_sources = partial(contrasts, measure=attrgetter("val_accuracy"))
+    parts = (
+        ("Controls. Target accuracy", contrasts, [GAINS], "Method"),
+        ("Target accuracy of each augmentation", accuracies, [MEANS], "Method"),
+        ("Seeds that a difference takes", seeds, [SEEDS], "Quantity"),
+        ("Controls. Source validation accuracy", on_sources, [GAINS, ON_SOURCES], "Method"),
+    )
+    return [
+        study.sheet(title, partial(cells, study), [*notes, *study.caveats], corner=corner)
+        for study in studies(evidence)
+        for title, cells, notes, corner in parts
+    ]
+
+
+def contrasts(study: Study, column: str, measure: Measure = accuracy) -> dict[str, Entry | str]:
+    return {
+        against(*pair): gain_entry(estimate(study.differences(*pair, measure, column)))
+        for pair in study.contrasts
+    }
+
+
+def accuracies(study: Study, column: str) -> dict[str, Entry | str]:
+    return {
+        label("erm", name): mean_entry(estimate(study.per_seed(name, accuracy, column).values()))
+        for name in study.rows
+    }
+
+
+def seeds(study: Study, column: str) -> dict[str, Entry | str]:
+    names = ["Deviation of a paired difference, points", *(f"Seeds for {x}" for x in EFFECTS)]
+    deviation = paired_deviation([study.per_seed(name, accuracy, column) for name in study.rows])
+    if deviation is None:
+        return dict.fromkeys(names, NOT_RUN)
+    values = [round(100 * deviation, 2), *(seeds_needed(deviation, x) for x in EFFECTS.values())]
+    texts = [f"{values[0]:.2f}", *map(str, values[1:])]
+    return {n: Entry(text, {"": v}) for n, text, v in zip(names, texts, values, strict=True)}
+
+
+R_IN = {"Style space": style_r, "Feature space": feature_r}
+WHICH_R = (
+    "r is taken at the largest N under the run's own augmentation; a run that restyles nothing "
+    "adds unchanged source images instead. In feature space it is divided by the network's own "
+    "floor, to put networks on one scale."
+)
+SIGN = (
+    "If a shorter r went with a higher accuracy, these would be negative. In style space r has "
+    "one value for each augmentation, so the correlation rests on the few that move it."
+)
+CHANGES = (
+    "Percent of the floor: mean difference [95% t interval] (seeds), paired by seed. The intervals "
+    "are not corrected for their number."
+)
+
+
+def radius_within_target(evidence: Evidence) -> list[Table]:
+    """Within a target, what does each augmentation do to r, and does accuracy follow?"""
+    return [
+        sheet
+        for study in studies(evidence)
+        for sheet in (
+            study.sheet(
+                "Correlation of r with target accuracy",
+                partial(r_correlations, study),
+                [CORRELATIONS, WHICH_R, SIGN],
+                corner="r in",
+                average=False,
+            ),
+            study.sheet(
+                "Change in feature-space r",
+                partial(changes, study),
+                [CHANGES, WHICH_R, *study.caveats],
+            ),
+        )
+    ]
+
+
+def r_correlations(study: Study, target: str) -> dict[str, Entry | str]:
+    return {space: study.correlation_entry(r, accuracy, target) for space, r in R_IN.items()}
+
+
+def changes(study: Study, column: str) -> dict[str, Entry | str]:
+    return {
+        against(*pair): gain_entry(estimate(study.differences(*pair, feature_r, column)))
+        for pair in study.contrasts
+    }
+
+
+VALIDATION = "validation"
+GUESSES = FORECASTS | {VALIDATION: "Source validation error"}
+MISSES = (
+    "Points: mean [95% t interval] (seeds), each seed being the mean over ERM's augmentations. "
+    "Below zero, the forecast is too hopeful."
+)
+VALIDATION_CONTROL = (
+    "Source validation error is the control: it is what one would guess without a forecast."
+)
+
+
+def forecast_misses(evidence: Evidence) -> list[Table]:
+    """Does a forecast give the target's error, and does it tell a better run from a worse?"""
+    parts = (
+        ("Forecast minus true error (oracle)", misses, MISSES),
+        ("Correlation of forecast with true error (oracle)", forecast_correlations, CORRELATIONS),
+    )
+    return [
+        study.sheet(
+            title,
+            partial(cells, study),
+            [note, VALIDATION_CONTROL],
+            corner="Forecast",
+            average=False,
+        )
+        for study in studies(evidence)
+        for title, cells, note in parts
+    ]
+
+
+def misses(study: Study, target: str) -> dict[str, Entry | str]:
+    return {
+        name: gain_entry(study.mean(partial(miss, key), target), digits=1)
+        for key, name in GUESSES.items()
+    }
+
+
+def forecast_correlations(study: Study, target: str) -> dict[str, Entry | str]:
+    return {
+        name: study.correlation_entry(partial(guess, key), true_error, target)
+        for key, name in GUESSES.items()
+    }
+
+
+def guess(key: str, run: Record) -> float | None:
+    if not run.forecast:
+        return None
+    return run.forecast.validation_error if key == VALIDATION else run.forecast.estimates[key]
+
+
+def true_error(run: Record) -> float | None:
+    return run.forecast.true_error_oracle if run.forecast else None
+
+
+def miss(key: str, run: Record) -> float | None:
+    told, true = guess(key, run), true_error(run)
+    return None if told is None or true is None else told - true
+
+
+TABLES = {
+    "controls": controls,
+    "radius_within_target": radius_within_target,
+    "forecast_misses": forecast_misses,
+}

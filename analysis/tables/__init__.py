@@ -1,1 +1,0 @@
-"""One script for each table. Its `build(evidence)` returns the sheets."""
