@@ -1,4 +1,4 @@
-"""`python -m analysis.recommendations`: what `radius --curves all` gains for those who follow it."""
+"""`python -m analysis.recommendations`: what is gained by following `radius --curves all`."""
 
 from pathlib import Path
 from typing import Any, Literal

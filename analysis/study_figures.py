@@ -87,12 +87,12 @@ def radius_against_n(study: Study) -> tuple[Figure, list[str]]:
             if found := [run.radius for run in runs if run.radius]:
                 radii[augment] = found[0]
         style = next((radius.style for radius in radii.values()), None)
-        for axes, radius, title in ((left, style, "styles"), (middle, radii.get("none"), "ERM")):
+        for axes, radius, what in ((left, style, "styles"), (middle, radii.get("none"), "ERM")):
             if radius:
                 plot_radius(radius, axes)
-                axes.set_title(f"{short(target)}: {title}")
+                axes.set_title(f"{short(target)}: {what}")
             else:
-                not_run(axes, f"{short(target)}: {title}")
+                not_run(axes, f"{short(target)}: {what}")
         radii.pop("none", None)
         plot_own(right, f"{short(target)}: trained with each", radii)
     shared_legend(figure)

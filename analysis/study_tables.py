@@ -35,7 +35,7 @@ ON_SOURCES = (
 
 
 def controls(evidence: Evidence) -> list[Table]:
-    """Is EDM more than a larger batch or a random change of colour? ERM + EDM against each control."""
+    """Is EDM more than a larger batch, or a random change of colour?"""
     on_sources = partial(contrasts, measure=attrgetter("val_accuracy"))
     parts = (
         ("Controls. Target accuracy", contrasts, [GAINS], "Method"),

@@ -2,8 +2,7 @@ import itertools
 
 import pytest
 
-from analysis.evidence import load_evidence
-from analysis.evidence import Record
+from analysis.evidence import Record, load_evidence
 from edm_train import Config
 from edm_train.data.benchmarks import PACS
 from edm_train.files import write_json

@@ -5,13 +5,14 @@ import shutil
 
 import pytest
 
-from analysis import PAPER_FIGS, figures, record, tables
-from analysis.__main__ import main, scripts_in
+from analysis import PAPER_FIGS, paper_figures, paper_tables, record, study_figures, study_tables
+from analysis.__main__ import main
 from analysis.evidence import label, load_evidence
 from edm_train.methods import find_method
 from edm_train.sweeps.sweep_file import expand, read_sweep_file
 
 SWEEPS = PAPER_FIGS.parent / "sweeps"
+TABLES = paper_tables.TABLES | study_tables.TABLES
 
 
 def test_from_a_sweep_on_digits_to_every_table_and_figure(edm_train, tmp_path, capsys, monkeypatch):
@@ -26,17 +27,17 @@ def test_from_a_sweep_on_digits_to_every_table_and_figure(edm_train, tmp_path, c
     edm_train("sweep", file, "--out", runs)
     main(["--runs", str(runs)])
 
-    for name in scripts_in(tables):
-        assert {path.suffix for path in out.glob(f"{name}.*")} == {".md", ".csv", ".tex"}
-    for name in scripts_in(figures):
-        assert {path.suffix for path in out.glob(f"{name}*")} == {".png", ".pdf", ".md"}
+    for name in TABLES:
+        assert {path.suffix for path in out.glob(f"tables/{name}.*")} == {".md", ".csv", ".tex"}
+    for name in paper_figures.FIGURES | study_figures.FIGURES:
+        assert {path.suffix for path in out.glob(f"figures/{name}*")} == {".png", ".pdf", ".md"}
     texts = [path.read_text() for path in sorted(out.glob("records/**/*.json"))]
     assert not any(str(tmp_path) in text for text in texts)
     edm, plain = map(json.loads, texts)
     assert (plain["left_out"], list(edm["left_out"])) == ({}, ["bound"])
     assert edm["forecast"]["true_error_oracle"] == pytest.approx(1 - edm["target_accuracy"], 1e-3)
     gain = 100 * (edm["target_accuracy"] - plain["target_accuracy"])
-    assert f"{abs(gain):.2f} (1)" in (out / "other_data.md").read_text()
+    assert f"{abs(gain):.2f} (1)" in (out / "tables/other_data.md").read_text()
 
     stamps = {path: path.stat().st_mtime_ns for path in out.glob("records/**/*.json")}
     main(["--runs", str(runs), "--only", "table_3"])
@@ -53,11 +54,11 @@ def test_from_a_sweep_on_digits_to_every_table_and_figure(edm_train, tmp_path, c
 def test_the_committed_tables_are_those_of_the_committed_records(tmp_path):
     for folder in ("records", "timings"):
         shutil.copytree(PAPER_FIGS / folder, tmp_path / folder)
-    main(["--out", str(tmp_path), "--only", *scripts_in(tables)])
-    redrawn = sorted(tmp_path.glob("*.md"))
+    main(["--out", str(tmp_path), "--only", *TABLES])
+    redrawn = sorted(tmp_path.glob("tables/*.md"))
     assert len(redrawn) >= 11
     for table in redrawn:
-        assert table.read_text() == (PAPER_FIGS / table.name).read_text(), "Run `make figures`."
+        assert table.read_text() == (PAPER_FIGS / "tables" / table.name).read_text()
     assert sum(path.stat().st_size for path in tmp_path.glob("records/**/*.json")) < 5e6
 
 

@@ -1,12 +1,12 @@
 import pytest
 
-from analysis.figures import figure_5
+from analysis.paper_figures import figure_5
 
 
 def test_a_line_against_eta_uses_only_the_seeds_that_every_eta_has(add, evidence):
     add(0.50), add(0.1, seed=1)
     add(0.52, augment="edm"), add(0.99, augment="edm", seed=1), add(0.56, augment="edm", eta=0.6)
-    ((_, figure),) = figure_5.build(evidence())
+    ((_, figure),) = figure_5(evidence())
     line, *_, base = figure.axes[0].lines
     assert list(line.get_xdata()) == [0.6, 0.9]
     assert list(line.get_ydata()) == pytest.approx([56, 52])
@@ -16,7 +16,7 @@ def test_a_line_against_eta_uses_only_the_seeds_that_every_eta_has(add, evidence
 def test_a_point_of_accuracy_is_as_tall_on_every_target(add, evidence):
     for target, low, high in (("photo", 0.70, 0.71), ("sketch", 0.40, 0.60)):
         add(low, augment="edm", target=target), add(high, augment="edm", eta=0.6, target=target)
-    ((_, figure),) = figure_5.build(evidence())
+    ((_, figure),) = figure_5(evidence())
     (low, high), (other_low, other_high) = (axes.get_ylim() for axes in figure.axes)
     assert high - low == pytest.approx(other_high - other_low)
     assert low < 70 < 71 < high
@@ -25,4 +25,4 @@ def test_a_point_of_accuracy_is_as_tall_on_every_target(add, evidence):
 
 def test_a_protocol_with_nothing_to_show_gets_no_figure_beside_one_that_has(add, evidence):
     add(0.52, augment="edm"), add(0.56, augment="edm", eta=0.6), add(0.7, image_size=96)
-    assert [suffix for suffix, _ in figure_5.build(evidence())] == ["_pacs_small"]
+    assert [suffix for suffix, _ in figure_5(evidence())] == ["_pacs_small"]

@@ -2,10 +2,10 @@
 
 import pytest
 
-from analysis.figures import paired_gains, radius_against_accuracy
-from analysis.tables import controls, forecast_misses, radius_within_target
+from analysis.evidence import RecordedForecast
+from analysis.study_figures import paired_gains, radius_against_accuracy
+from analysis.study_tables import TABLES
 from edm_theory.maths.curves import Curve, Radius
-from edm_theory.maths.forecast import Forecast
 
 
 def radius(space="features", floor=None, style=None, **values):
@@ -15,14 +15,10 @@ def radius(space="features", floor=None, style=None, **values):
 
 
 def forecast(told, true):
-    return Forecast(
+    return RecordedForecast(
         predicted_error=told,
         estimates={"cot": told, "cott": 1 - told, "atc": true, "mean_confidence": 0.5},
         validation_error=0.1,
-        temperature=1,
-        class_shares=[1],
-        images=9,
-        transported=9,
         true_error_oracle=true,
     )
 
@@ -36,7 +32,7 @@ def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evid
         add(plain, seed=seed)
         add(edm, facts={"val_accuracy": 0.85}, seed=seed, augment="edm")
     add(0.9, seed=3, augment="edm"), add(0.9, augment="edm", eta=0.6), add(0.9, method="rsc")
-    contrasts, accuracies, seeds, on_sources = map(cells, controls.build(evidence()))
+    contrasts, accuracies, seeds, on_sources = map(cells, TABLES["controls"](evidence()))
     assert contrasts["ERM + EDM against ERM", "sketch"] == "+2.00 [−0.48, +4.48] (3)"
     assert {row for row, _ in contrasts} == {"ERM + EDM against ERM"}
     assert {row for row, _ in accuracies} == {"ERM", "ERM + EDM"}
@@ -46,7 +42,7 @@ def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evid
     assert seeds["Seeds for 1 point", "sketch"] == "10"
     assert ("Seeds for 1 point", "avg") not in seeds
 
-    ((_, figure),) = paired_gains.build(evidence())
+    ((_, figure),) = paired_gains(evidence())
     (bar,) = panel(figure, "sketch").collections[0].get_segments()
     assert bar[:, 0] == pytest.approx([-0.48, 4.48], abs=0.01)
     assert len(panel(figure, "sketch").get_yticks()) == 1
@@ -57,12 +53,12 @@ def test_a_change_in_r_is_against_the_control_and_in_floors(add, evidence, cells
     add(0.50, facts={"radius": radius(edm=[20, 12], control=[20, 18], floor=10, style=style)})
     trained = radius(edm=[9, 8], control=[9, 9], floor=5, style=style)
     add(0.53, facts={"radius": trained}, augment="edm")
-    correlations, changes = map(cells, radius_within_target.build(evidence()))
+    correlations, changes = map(cells, TABLES["radius_within_target"](evidence()))
     assert changes["ERM + EDM against ERM", "sketch"] == "−20.00 (1)"
     assert correlations["Style space", "sketch"] == "undefined"
     assert ("Style space", "photo") not in correlations
 
-    ((_, figure),) = radius_against_accuracy.build(evidence())
+    ((_, figure),) = radius_against_accuracy(evidence())
     for space, change in {"styles": 0.8 - 1.0, "features": 8 / 5 - 18 / 10}.items():
         plain, edm = (line.get_xydata()[0] for line in panel(figure, f"sketch: {space}").lines[:2])
         assert edm - plain == pytest.approx([change, 3])
@@ -75,7 +71,7 @@ def test_correlations_stay_within_a_target_and_a_seed(add, evidence, cells):
                 r = [9, 10 + step + 5 * seed]
                 facts = {"radius": radius(control=r, floor=10)}
                 add(0.5 + slope * step + 0.2 * seed, target, facts, augment=augment, seed=seed)
-    found = cells(radius_within_target.build(evidence())[0])
+    found = cells(TABLES["radius_within_target"](evidence())[0])
     assert found["Feature space", "sketch"] == "−1.00 [−1.00, −1.00] (6)"
     assert found["Feature space", "photo"] == "+1.00 [+1.00, +1.00] (6)"
     assert ("Feature space", "avg") not in found
@@ -86,7 +82,7 @@ def test_a_forecasts_miss_counts_each_seed_once(add, evidence, cells):
         for augment, error in {"none": 0.40, "inter": 0.42, "edm": 0.47}.items():
             facts = {"forecast": forecast(error + high, error)}
             add(1 - error, facts=facts, augment=augment, seed=seed)
-    misses, correlations = map(cells, forecast_misses.build(evidence()))
+    misses, correlations = map(cells, TABLES["forecast_misses"](evidence()))
     assert misses["COT", "sketch"] == "+2.0 [−10.7, +14.7] (2)"
     assert misses["Source validation error", "sketch"] == "−33.0 (2)"
     assert correlations["COT", "sketch"].startswith("+1.00")

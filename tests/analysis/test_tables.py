@@ -2,96 +2,108 @@ import pytest
 
 from analysis.__main__ import main
 from analysis.evidence import Timing
-from analysis.tables import controls, table_1, table_2, table_3, table_4, table_5, table_10
+from analysis.paper_tables import TABLES
+from analysis.study_tables import controls
 from edm_train import Config
 from edm_train.data.benchmarks import PACS
 from edm_train.files import write_json
 
 
-def test_means_gains_and_gaps_match_hand_values(add, evidence, cells):
+@pytest.fixture
+def sheet(evidence):
+    """The first sheet of a table whose title holds all these words."""
+
+    def find(*words, table=5):
+        sheets = TABLES[f"table_{table}"](evidence())
+        return next((own for own in sheets if all(word in own.title for word in words)), None)
+
+    return find
+
+
+def test_means_gains_and_gaps_match_hand_values(add, evidence, sheet, cells):
     for seed, shift in enumerate([0.0, 0.02]):
         for target, accuracy in zip(PACS.domains, [0.5, 0.6, 0.9, 0.4], strict=True):
             add(accuracy + shift, target, seed=seed)
             add(accuracy + 2 * shift + 0.01, target, seed=seed, augment="edm")
     add(0.3, method="dann", augment="edm")
-    scores, gains = map(cells, table_5.build(evidence()))
-    assert scores["ERM", "Ours (small) sketch"] == "41.00 ± 1.00 (2)"
-    assert scores["ERM + EDM", "Ours (small) avg"] == "63.00 ± 2.00 (2)"
-    assert scores["DANN + EDM", "Ours (small) sketch"] == "30.00 (1)"
-    assert scores["DANN + EDM", "Ours (small) avg"] == "not run"
-    assert scores["RSC", "Ours (small) photo"] == "not run"
+    scores, gains = cells(sheet("Ours")), cells(sheet("Ours", "Gain"))
+    assert scores["ERM", "sketch"] == "41.00 ± 1.00 (2)"
+    assert scores["ERM + EDM", "avg"] == "63.00 ± 2.00 (2)"
+    assert scores["DANN + EDM", "sketch"] == "30.00 (1)"
+    assert scores["DANN + EDM", "avg"] == "not run"
+    assert scores["DANN + EDM", "photo"] == "not run"
     # Gains of 1 and 3 points, with t = 12.706.
-    assert gains["ERM + EDM", "Ours (small) avg"] == "+2.00 [−10.71, +14.71] (2)"
-    assert gains["DANN + EDM", "Ours (small) sketch"] == "not run"
-    assert scores["ERM + EDM", "Published avg"] == "84.84"
-    assert gains["DANN + EDM", "Published sketch"] == "+5.73"
-    assert cells(controls.build(evidence())[0])["ERM + EDM against ERM", "avg"].startswith("+2.00")
+    assert gains["ERM + EDM", "avg"] == "+2.00 [−10.71, +14.71] (2)"
+    assert gains["DANN + EDM", "sketch"] == "not run"
+    assert cells(sheet("Published"))["ERM + EDM", "avg"] == "84.84"
+    assert cells(sheet("Published", "Gain"))["DANN + EDM", "sketch"] == "+5.73"
+    averages = cells(sheet(table=1))
+    assert averages["ERM + EDM", "Published, PACS"] == "84.84"
+    assert averages["ERM + EDM", "Ours (small), PACS"] == "63.00 ± 2.00 (2)"
+    assert cells(controls(evidence())[0])["ERM + EDM against ERM", "avg"].startswith("+2.00")
 
 
-def test_one_target_gives_no_average(add, evidence, cells):
+def test_one_target_gives_no_average(add, sheet, cells):
     add(0.5)
-    columns = table_1.build(evidence())[0].columns
-    assert [name for name in columns if "Ours" in name] == ["Ours (small) sketch"]
+    assert sheet("Ours", table=1).columns == ["Method", "sketch"]
+    assert not any("Ours" in name for name in sheet(table=1).columns)
 
 
-def test_a_method_of_ones_own_is_in_the_gain_table(add, evidence, cells):
+def test_a_method_of_ones_own_is_in_the_gain_table(add, sheet, cells):
     add(0.5), add(0.6, method="mine")
-    gains = cells(table_5.build(evidence())[1])
-    assert gains["MINE against ERM", "Ours (small) sketch"] == "+10.00 (1)"
+    gains = cells(sheet("Ours", "Gain"))
+    assert gains["MINE against ERM", "sketch"] == "+10.00 (1)"
 
 
-def test_a_copys_own_spelling_of_a_domain_finds_its_column(add, evidence, cells):
+def test_a_copys_own_spelling_of_a_domain_finds_its_column(add, sheet, cells):
     add(0.5, "Art Painting")
-    assert cells(table_5.build(evidence())[0])["ERM", "Ours (small) art_painting"] == "50.00 (1)"
+    assert cells(sheet("Ours"))["ERM", "art_painting"] == "50.00 (1)"
 
 
-def test_protocols_of_one_preset_and_size_are_numbered(add, evidence, cells):
+def test_protocols_of_one_preset_and_size_are_numbered(add, sheet, cells):
     add(0.5), add(0.7, steps=7)
-    found = cells(table_5.build(evidence())[0])
-    assert {found["ERM", f"Ours (small {n}) sketch"] for n in (1, 2)} == {"50.00 (1)", "70.00 (1)"}
+    assert {cells(sheet(f"small {n}"))["ERM", "sketch"] for n in "12"} == {"50.00 (1)", "70.00 (1)"}
 
 
-def test_averaging_that_every_run_has_is_protocol_and_names_no_row(add, evidence, cells):
+def test_averaging_that_every_run_has_is_protocol_and_names_no_row(add, sheet, cells):
     add(0.5), add(0.6, method="dann"), add(0.7, image_size=96, average="ema")
-    sheet = table_5.build(evidence())[0]
-    found = [cells(sheet)[row, "Ours (small 96 px) sketch"] for row in ("ERM", "DANN", "RSC")]
-    assert found == ["70.00 (1)", "–", "not run"]
-    assert ["96 px" in note for note in sheet.notes if "--average ema" in note] == [True]
+    own = sheet("small 96 px")
+    assert cells(own) == {("ERM", "Method"): "ERM", ("ERM", "sketch"): "70.00 (1)"}
+    assert ["96 px" in note for note in own.notes if "--average ema" in note] == [True]
 
 
-def test_settings_that_all_of_a_methods_runs_share_are_stated(add, evidence, cells):
+def test_settings_that_all_of_a_methods_runs_share_are_stated(add, sheet, cells):
     for target in ("sketch", "photo"):
         add(0.5, target, method="coral", method_settings={"batch_norm": "pooled"})
         add(0.6, target, method="dann", method_settings={"alpha": 0.1, "domain_loss": "entropy"})
         add(0.7, target, method="mixup", method_settings={"pairs": "every-image"})
-    sheet = table_5.build(evidence())[0]
-    rows = "CORAL", "DANN", "DANN, dann.domain_loss=entropy", "Mixup"
-    found = [cells(sheet)[row, "Ours (small) sketch"] for row in rows]
-    assert found == ["50.00 (1)", "not run", "60.00 (1)", "70.00 (1)"]
+    own = sheet("Ours")
+    rows = "CORAL", "DANN, dann.domain_loss=entropy", "Mixup"
+    found = [cells(own)[row, "sketch"] for row in rows]
+    assert found == ["50.00 (1)", "60.00 (1)", "70.00 (1)"]
     stated = "defaults: coral.batch_norm=pooled, dann.alpha=0.1, dann.domain_loss=entropy, mixup."
-    assert stated in sheet.notes[0]
+    assert stated in own.notes[0]
 
 
-def test_two_batch_norms_of_one_method_are_two_rows(add, evidence, cells):
+def test_two_batch_norms_of_one_method_are_two_rows(add, sheet, cells):
     add(0.4, method="coral"), add(0.5, method="coral", method_settings={"batch_norm": "pooled"})
-    sheet = table_5.build(evidence())[0]
+    own = sheet("Ours")
     rows = "CORAL", "CORAL, coral.batch_norm=pooled"
-    assert [cells(sheet)[row, "Ours (small) sketch"] for row in rows] == ["40.00 (1)", "50.00 (1)"]
-    assert "defaults" not in sheet.notes[0]
+    assert [cells(own)[row, "sketch"] for row in rows] == ["40.00 (1)", "50.00 (1)"]
+    assert "defaults" not in own.notes[0]
 
 
 @pytest.mark.parametrize(("other", "is_said"), [("A CPU", False), ("B CPU", True)])
-def test_a_table_says_when_its_runs_mix_processors(add, evidence, other, is_said):
+def test_a_table_says_when_its_runs_mix_processors(add, sheet, other, is_said):
     add(0.5, facts={"hardware": "A CPU"}), add(0.6, method="rsc", facts={"hardware": other})
-    assert ("mix processors" in table_5.build(evidence())[0].notes[0]) == is_said
+    assert ("mix processors" in sheet("Ours").notes[0]) == is_said
 
 
-def test_each_protocol_has_its_own_columns_and_note(add, evidence, cells):
+def test_each_protocol_has_its_own_sheet_and_note(add, sheet, cells):
     add(0.5), add(0.7, seed=1, image_size=96), add(0.8, preset="paper")
-    sheet = table_5.build(evidence())[0]
-    found = [cells(sheet)["ERM", f"Ours ({n}) sketch"] for n in ("small", "small 96 px", "paper")]
+    found = [cells(sheet(f"({n})"))["ERM", "sketch"] for n in ("small", "small 96 px", "paper")]
     assert found == ["50.00 (1)", "70.00 (1)", "80.00 (1)"]
-    (note,) = (note for note in sheet.notes if "96 px" in note)
+    note = sheet("96 px").notes[0]
     for fact in ("preset small", "resnet18.a1_in1k", "(w1)", "(d1)", "a test copy", "seed 1"):
         assert fact in note
 
@@ -99,7 +111,7 @@ def test_each_protocol_has_its_own_columns_and_note(add, evidence, cells):
 def test_best_and_second_best_are_marked_in_every_format(add, tmp_path):
     add(0.5), add(0.7, method="rsc"), add(0.6, method="mmd"), add(0.7, method="vrex")
     main(["--out", str(tmp_path), "--only", "table_5"])
-    markdown, latex = ((tmp_path / f"table_5.{end}").read_text() for end in ("md", "tex"))
+    markdown, latex = ((tmp_path / f"tables/table_5.{end}").read_text() for end in ("md", "tex"))
     assert markdown.count("**70.00 (1)**") == latex.count(r"\textbf{70.00 (1)}") == 2
     assert "<ins>60.00 (1)</ins>" in markdown
     assert r"\underline{60.00 (1)}" in latex
@@ -108,36 +120,36 @@ def test_best_and_second_best_are_marked_in_every_format(add, tmp_path):
     assert "ranks nothing" in markdown
 
 
-def test_the_published_h_score_stands_only_beside_our_oracle(add, evidence, cells):
+def test_the_published_h_score_stands_only_beside_our_oracle(add, sheet, cells):
     for target in PACS.domains:
         add(0.5, target, {"h_score": 0.2, "h_score_oracle": 0.4}, setting="open")
-    fixed, oracle, _ = table_10.build(evidence())
-    assert not any("Published" in column for column in fixed.columns)
-    assert cells(fixed)["ERM", "Ours (small) avg"] == "20.00 (1)"
-    assert cells(oracle)["ERM", "Ours (small) avg"] == "40.00 (1)"
-    assert cells(oracle)["ERM", "Published avg"] == "44.78"
-    assert cells(table_2.build(evidence())[0])["ERM", "Ours (small) H-score"] == "20.00 (1)"
-    assert not any("Ours" in name for name in table_5.build(evidence())[0].columns)
+    fixed, oracle = sheet("Ours", "fixed", table=10), sheet("Ours", "Oracle", table=10)
+    assert sheet("Published", "fixed", table=10) is None
+    assert cells(fixed)["ERM", "avg"] == "20.00 (1)"
+    assert cells(oracle)["ERM", "avg"] == "40.00 (1)"
+    assert cells(sheet("Published", "Oracle", table=10))["ERM", "avg"] == "44.78"
+    assert cells(sheet(table=2))["ERM", "Ours (small), H-score"] == "20.00 (1)"
+    assert sheet("Ours") is None
 
 
-def test_table_10_has_the_auroc_of_each_target(add, evidence, cells):
+def test_table_10_has_the_auroc_of_each_target(add, sheet, cells):
     for target, auroc in zip(PACS.domains, [0.48, 0.55, 0.38, 0.35], strict=True):
         add(0.5, target, {"auroc": auroc}, setting="open")
-    (table,) = (own for own in table_10.build(evidence()) if own.title.startswith("AUROC"))
-    assert cells(table)["ERM", "Ours (small) photo"] == "38.00 (1)"
-    assert cells(table)["ERM", "Ours (small) avg"] == "44.00 (1)"
-    assert not any("Published" in column for column in table.columns)
+    table = sheet("AUROC", table=10)
+    assert cells(table)["ERM", "photo"] == "38.00 (1)"
+    assert cells(table)["ERM", "avg"] == "44.00 (1)"
+    assert sheet("Published", "AUROC", table=10) is None
 
 
 def test_class_splits(evidence, cells):
-    found = cells(table_3.build(evidence())[0])
+    found = cells(TABLES["table_3"](evidence())[0])
     assert found["Source 2", "PACS"] == "0, 2, 4"
     assert found["Source 2", "Office-Home"] == "0–8, 15–20, 32–42"
 
 
 def test_step_times_come_from_benchmarks_and_never_from_runs(add, evidence, tmp_path, cells):
     add(0.5)
-    assert not any("Ours" in name for name in table_4.build(evidence())[0].columns)
+    assert not any("Ours" in name for name in TABLES["table_4"](evidence())[0].columns)
     for augment, ms in {"none": 10.0, "edm": 25.0}.items():
         timing = Timing(
             step_ms=ms,
@@ -148,7 +160,7 @@ def test_step_times_come_from_benchmarks_and_never_from_runs(add, evidence, tmp_
             config=Config(data="pacs", augment=augment).model_dump(mode="json"),
         )
         write_json(tmp_path / f"timings/{augment}.json", timing)
-    found = cells(table_4.build(evidence())[0])
+    found = cells(TABLES["table_4"](evidence())[0])
     assert found["ERM + EDM", "Ours ms"] == "25.0 (24.0–27.0)"
     assert found["ERM + EDM", "Ours ratio"] == "2.50×"
     assert found["ERM", "Baseline ms"] == "40.0 (39.0–41.0)"
