@@ -24,7 +24,9 @@ HIDDEN = 256
 class DANN(ERM):
     """A discriminator learns each image's domain from features that learn to hide it.
 
-    Domain-adversarial training (Ganin et al. 2016).
+    Domain-adversarial training (Ganin et al. 2016). The synthetic images have a domain label of
+    their own. The reference's `alpha` of 1 is for pretrained networks: from scratch it drowns the
+    class gradient, so it is then 0.01.
     """
 
     class Settings(ERM.Settings):
@@ -87,6 +89,7 @@ class CrossGrad(Method):
     """A class network and a domain network each also train on images that trouble the other.
 
     Shankar et al. 2018, in Dassl's form: two networks, each trained on the other's perturbation.
+    The EDM authors' code instead shares one backbone, and trains each head on its own perturbation.
     """
 
     class Settings(Method.Settings):
@@ -138,7 +141,9 @@ STEM = "act1"
 class PAR(Method):
     """An adversary reads the class from each position of the stem, which learns to hide it.
 
-    Patch-wise adversarial regularisation (Wang et al. 2019).
+    Patch-wise adversarial regularisation (Wang et al. 2019). The reference has AlexNet, two
+    alternating optimisers, and a ReLU on the adversary's logits. Ours has a reversed gradient and
+    no ReLU.
     """
 
     class Settings(Method.Settings):

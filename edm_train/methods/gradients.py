@@ -102,7 +102,8 @@ class ANDMask(Method):
 class SAGM(Method):
     """The mean of g = ∇L(θ) and the gradient at θ + (ρ/‖g‖ − α)·g, on one batch.
 
-    Sharpness-aware gradient matching (Wang et al. 2023).
+    Sharpness-aware gradient matching (Wang et al. 2023). The run's schedule applies, although the
+    EDM authors' code never lowers the learning rate.
     """
 
     class Settings(Method.Settings):
@@ -132,7 +133,8 @@ class SAGM(Method):
 class RSC(Method):
     """Cross-entropy after hiding the features that support the true class most.
 
-    Representation self-challenging (Huang et al. 2020), in DeepDG's form: on pooled features.
+    Representation self-challenging (Huang et al. 2020), in DeepDG's form: on pooled features. The
+    mask therefore depends only on the class. The original code masks the last map.
     """
 
     class Settings(Method.Settings):

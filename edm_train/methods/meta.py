@@ -25,7 +25,9 @@ from edm_train.models.networks import Classifier
 class MLDG(Method):
     """The mean of ∇L_i(θ) + β·∇L_j(θ − α∇L_i) over neighbours i, j in a random ring of domains.
 
-    Meta-learning for domain generalization (Li et al. 2018), to first order.
+    Meta-learning for domain generalization (Li et al. 2018), to first order. The reference runs
+    every pass on a copy, with a fresh optimiser. Ours takes a plain gradient step, and the first
+    pass of each pair updates BatchNorm's statistics.
     """
 
     class Settings(Method.Settings):
@@ -66,7 +68,9 @@ HIDDEN = 100
 class FeatureCritic(Method):
     """A critic of features adds to the loss, and learns to make that help a held-out domain.
 
-    Feature-Critic networks (Li et al. 2019).
+    Feature-Critic networks (Li et al. 2019). In the reference, one of PACS's three sources sits out
+    each step. Here every domain but the held-out one trains, and the critic uses the run's
+    optimiser at its own rate.
     """
 
     class Settings(Method.Settings):
@@ -148,8 +152,10 @@ def _joined(groups: list[Batch]) -> Batch:
 class EpiFCR(Method):
     """Backbone and head each learn to work with a partner that was not trained for the domain.
 
-    Episodic training of the feature extractor and classifier (Li et al. 2019).
-    The partners are the halves of one specialist network per source, and a random head.
+    Episodic training of the feature extractor and classifier (Li et al. 2019). The partners are the
+    halves of one specialist network per source, and a random head. The specialists' heads cover all
+    classes, for the open setting, and the synthetic domain has no specialist. The logged loss
+    leaves out the episodic terms.
     """
 
     class Settings(Method.Settings):
@@ -234,7 +240,9 @@ class View:
 class DAML(EnsembleMethod):
     """Each source's network takes a trial step on it, and must then do well on the others.
 
-    Domain-augmented meta-learning (Shu et al. 2021), to first order.
+    Domain-augmented meta-learning (Shu et al. 2021), to first order. The synthetic images are dealt
+    out to the networks, and enter only the feature blends. As in the reference, passes at trial
+    weights update BatchNorm's statistics.
     """
 
     class Settings(Method.Settings):

@@ -64,7 +64,8 @@ BatchNormByRound = Annotated[
 class Mixup(Method):
     """Cross-entropy on blends of two images from different domains, in one round per source.
 
-    Zhang et al. 2017.
+    Zhang et al. 2017. The synthetic images are dealt out to the rounds, so the number of blends
+    stays the same, unless `pairs` is every-image.
     """
 
     class Settings(Method.Settings):
@@ -125,7 +126,8 @@ LEAST_ALPHA = 0.1
 class CuMix(Method):
     """Mixup of images and of features, first within each domain and later across domains.
 
-    Curriculum Mixup (Mancini et al. 2020).
+    Curriculum Mixup (Mancini et al. 2020). Its curriculum counts a run as 30 epochs, whatever its
+    length. The synthetic images are cut down to the size of one source.
     """
 
     class Settings(Method.Settings):
@@ -210,7 +212,7 @@ def mix_styles(maps: Tensor, partners: np.ndarray, own_share: np.ndarray) -> Ten
 class MixStyle(Method):
     """Cross-entropy while images trade feature statistics after the first residual stages.
 
-    Zhou et al. 2021.
+    Zhou et al. 2021. Cao and Chen do not say which stages mix, so by default the first three do.
     """
 
     class Settings(Method.Settings):

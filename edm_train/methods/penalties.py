@@ -94,7 +94,8 @@ class CORAL(Alignment):
 class GroupDRO(Method):
     """A weighted sum of the domains' losses, in which weight drifts to the hardest.
 
-    Group distributionally robust optimisation (Sagawa et al. 2020).
+    Group distributionally robust optimisation (Sagawa et al. 2020). DeepDG's default `eta` of 1 is
+    a hundred times its largest tuned value, so ours is 0.01.
     """
 
     class Settings(Method.Settings):
@@ -179,8 +180,11 @@ def fourier_phase(batch: Batch) -> Batch:
 class DIFEX(Method):
     """Half the features copy a teacher that sees only Fourier phase; half align across domains.
 
-    Domain-invariant feature exploration (Lu et al. 2022).
-    The teacher trains first. A reward for the distance between the halves keeps them different.
+    Domain-invariant feature exploration (Lu et al. 2022). The teacher trains first. A reward for
+    the distance between the halves keeps them different. DeepDG's optimiser omits the student's
+    last hidden layer. Here it trains, and its BatchNorm has no scale or shift, or the reward for
+    distance could grow without limit. The default weights are the middles of DeepDG's grids,
+    rounded down. The teacher sees only real images.
     """
 
     class Settings(Method.Settings):
