@@ -1,40 +1,48 @@
-"""The one cache, of decoded images and of features: shared between processes, and evicted.
+"""The cache of features and of decoded images, which processes share. It needs no torch.
+
+Features are rows of one SQLite file, found by a digest of all that decides them, so none is stale.
+Work goes on without that file if it cannot be read or written.
 
 An entry of images/ is a folder named <slot>-<stamp>. The slot says what it caches and the stamp in
 which state, so a new stamp supersedes the rest of its slot. The slot's lock is held to build, open
-or remove one. An entry of features/ is named by a digest of all that decides it, so none is stale.
+or remove one.
 """
 
-import functools
 import hashlib
+import io
+import logging
 import os
 import shutil
+import sqlite3
 import sys
 import time
 import zipfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from edm_train.console import note, warn
+from edm_train.console import progress
 from edm_train.errors import InputError
-from edm_train.files import atomic, cache_folder
+from edm_train.files import cache_folder
 
 if TYPE_CHECKING:
     from torch import nn
 
+KEPT_BYTES = 32_000_000_000
+"""Of features, and of images, unless $EDM_CACHE_GB says otherwise."""
+KEPT_DAYS = 30
+ROWS_PER_PIECE = 32
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS pieces (id INTEGER PRIMARY KEY, key TEXT, images BLOB, array BLOB);
+CREATE INDEX IF NOT EXISTS by_key ON pieces (key);
+"""
+"""Pieces are only appended, so a write costs the same however much is stored."""
 INDEX = "index.npz"
 """Written last: an entry without it is what a killed build left behind."""
-KEPT_DAYS = 30
-KEPT_BYTES = 64_000_000_000
-FEATURES_VERSION = 1
-"""Part of every key: raise it when the same weights and images would give other arrays."""
-DAMAGE = OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile
-"""What reading an absent or damaged entry raises."""
 
 
 def digest(*parts: object) -> str:
@@ -53,27 +61,101 @@ def weights_digest(network: "nn.Module") -> str:
     return digest(*state, *(tensor.cpu().numpy() for tensor in state.values()))
 
 
-def features_entry(key: str, suffix: str = "") -> Path:
-    """Where the features under `key` belong. Asking counts as using them."""
-    entry = cache_folder() / "features" / f"{digest(FEATURES_VERSION, key)}{suffix}"
-    with suppress(OSError):  # Absent, or another user's.
-        os.utime(entry)
-    _evict_once(cache_folder())
-    return entry
+def features_entry(key: str) -> Path:  # FORWARD
+    return cache_folder() / "features" / key
 
 
 def cached(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-    """The stored array, or else `compute()`, which is then stored. Damage counts as absence."""
-    path = features_entry(key, ".npz")
-    with suppress(*DAMAGE), path.open("rb") as file, np.load(file) as stored:
-        return stored["array"]
-    array = compute()
+    """The stored array, or else `compute()`, which is then stored."""
+    with _database() as database:
+        for (array,) in database.execute("SELECT array FROM pieces WHERE key = ?", [key]):
+            return np.load(io.BytesIO(array))
+    _store(key, b"", computed := compute())
+    return computed
+
+
+def cached_rows(
+    key: str, digests: np.ndarray, width: int, compute: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """A row of `width` numbers for each image, found by its row of `digests` (n×16 bytes).
+
+    `compute` gets the places of a few images that are not stored. What it returns is stored at
+    once, so an interruption loses little, and processes that want the same images share the work.
+    """
+    names = np.ascontiguousarray(digests).view("V16").ravel().tolist()
+    missing = {name: place for place, name in enumerate(names)}
+    places = [missing[name] for name in names]
+    table, newest = np.zeros((len(names), width), np.float32), 0
+
+    def take(images: bytes, array: np.ndarray) -> None:
+        for name, row in zip(np.frombuffer(images, "V16").tolist(), array, strict=True):
+            if name in missing:
+                table[missing.pop(name)] = row
+
+    def take_stored() -> None:
+        nonlocal newest
+        with _database() as database:
+            query = "SELECT id, images FROM pieces WHERE key = ? AND id > ? ORDER BY id"
+            for newest, images in database.execute(query, [key, newest]):  # noqa: B020
+                if not missing.keys().isdisjoint(np.frombuffer(images, "V16").tolist()):
+                    with database.blobopen("pieces", "array", newest, readonly=True) as array:
+                        take(images, np.load(io.BytesIO(array.read())))
+
+    take_stored()
+    wanted = list(missing)
+    with progress("Extracting features", len(wanted)) as advance:
+        # In a random order, so that two processes seldom take the same piece at once.
+        for start in np.random.default_rng().permutation(range(0, len(wanted), ROWS_PER_PIECE)):
+            piece = wanted[start : start + ROWS_PER_PIECE]
+            if absent := [name for name in piece if name in missing]:
+                array = compute(np.array([missing[name] for name in absent]))
+                take(b"".join(absent), array)
+                _store(key, b"".join(absent), array)
+                take_stored()
+            advance(len(piece))
+    return table[places]
+
+
+@contextmanager
+def _database() -> Iterator[sqlite3.Connection]:
+    """One transaction, which is abandoned if the cache fails. SQLite undoes a killed one."""
+    file = cache_folder() / "features.sqlite"
     try:
-        with atomic(path) as partial, partial.open("wb") as output:
-            np.savez(output, format_version=FEATURES_VERSION, array=array)
-    except InputError as error:
-        warn(f"Going on without the feature cache. {error}")
-    return array
+        file.parent.mkdir(parents=True, exist_ok=True)
+        database = sqlite3.connect(file)
+    except (OSError, sqlite3.Error):
+        database = sqlite3.connect(":memory:")
+    try:
+        with closing(database), database:
+            with suppress(sqlite3.Error):  # Whatever failed will fail again in the block.
+                database.executescript(SCHEMA)
+            yield database
+    except (sqlite3.Error, OverflowError, ValueError) as error:
+        logging.getLogger(__name__).debug("Going on without %s: %s", file, error)
+        if type(error) in (sqlite3.DatabaseError, ValueError):  # Damaged, not just unavailable.
+            with suppress(OSError):
+                file.unlink()
+
+
+def _store(key: str, images: bytes, array: np.ndarray) -> None:
+    """Append a piece, and drop the oldest while there are too many."""
+    np.save(file := io.BytesIO(), array)
+    limit = _kept_bytes()
+    size = """SELECT (page_count - freelist_count) * page_size
+        FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+    oldest = "DELETE FROM pieces WHERE id = (SELECT min(id) FROM pieces)"
+    with _database() as database:
+        database.execute("INSERT INTO pieces VALUES (NULL,?,?,?)", [key, images, file.getvalue()])
+        while database.execute(size).fetchone()[0] > limit and database.execute(oldest).rowcount:
+            pass
+
+
+def _kept_bytes() -> float:
+    given = os.environ.get("EDM_CACHE_GB")
+    try:
+        return 1e9 * float(given) if given else KEPT_BYTES
+    except ValueError:
+        raise InputError(f"EDM_CACHE_GB must be a number, such as 8, not '{given}'.") from None
 
 
 def open_entry(
@@ -85,24 +167,16 @@ def open_entry(
 ) -> None:
     """`load` the entry, building it first if it is absent, damaged, or once loaded not current."""
     root = cache_folder() / "images"
-    entry = root / f"{_key(slot)}-{_key(stamp)}"
+    entry = root / f"{digest(slot)[:16]}-{digest(stamp)[:16]}"
     try:
         root.mkdir(parents=True, exist_ok=True)
-        lock = _lock(entry)
-        try:
-            lock.acquire(timeout=2)
-        except Timeout:
-            note("Waiting for another run that is decoding the same images")
-            lock.acquire()
-        try:
+        with _lock(entry):
             if not (_loads(entry, load) and is_current()):
-                _evict(cache_folder(), superseded=_slot(entry))
+                _evict(root, superseded=_slot(entry))
                 _build(entry, build)
                 load(entry)
             with suppress(PermissionError):  # Another user's entry.
                 os.utime(entry)
-        finally:
-            lock.release()
     except OSError as error:
         raise InputError(
             f"Cannot use the image cache in {root}: {error.strerror or error}. Free some "
@@ -118,10 +192,6 @@ def mapped(path: Path, shape: tuple[int, ...]) -> np.ndarray:
         return np.asarray(np.memmap(file, np.uint8, mode="r")).reshape(shape)
 
 
-def _key(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
-
-
 def _slot(entry: Path) -> str:
     return entry.name.partition("-")[0]
 
@@ -133,7 +203,7 @@ def _lock(entry: Path) -> FileLock:
 def _loads(entry: Path, load: Callable[[Path], None]) -> bool:
     try:
         load(entry)
-    except DAMAGE:
+    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
         return False
     return True
 
@@ -148,33 +218,25 @@ def _build(entry: Path, build: Callable[[Path], None]) -> None:
         raise
 
 
-def _evict(cache: Path, superseded: str | None = None) -> None:
+def _evict(root: Path, superseded: str) -> None:
     """Remove the `superseded` slot's entries, and those unfinished, long unused or too many."""
     entries = []
-    for entry in (*cache.glob("images/*-*"), *cache.glob("features/*")):
+    for entry in root.glob("*-*"):
         with suppress(OSError):  # Another process has just removed it.
-            files = entry.iterdir() if entry.is_dir() else [entry]
-            entries.append((entry.stat().st_mtime, sum(f.stat().st_size for f in files), entry))
-    kept_bytes = 0
+            size = sum(file.stat().st_size for file in entry.iterdir())
+            entries.append((entry.stat().st_mtime, size, entry))
+    room = _kept_bytes()
     for used, size, entry in sorted(entries, reverse=True):
-        is_expired = time.time() - used > KEPT_DAYS * 86_400 or kept_bytes + size > KEPT_BYTES
-        holds_images = entry.parent.name == "images"
+        is_expired = time.time() - used > KEPT_DAYS * 86_400 or size > room
         # Timeout, an OSError, means that someone is building or opening it.
         with suppress(OSError):
-            if holds_images and _slot(entry) == superseded:
+            if _slot(entry) == superseded:
                 _remove_unless_in_use(entry)
-            elif holds_images and (is_expired or not (entry / INDEX).exists()):
+            elif is_expired or not (entry / INDEX).exists():
                 with _lock(entry).acquire(timeout=0):
                     _remove_unless_in_use(entry)
-            elif not is_expired:
-                kept_bytes += size
-            elif entry.is_dir():
-                shutil.rmtree(entry)
             else:
-                entry.unlink()
-
-
-_evict_once = functools.cache(_evict)
+                room -= size
 
 
 def _remove_unless_in_use(entry: Path) -> None:

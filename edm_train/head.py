@@ -1,10 +1,10 @@
 """A linear head on features: logistic regression, its penalty and its temperature. No torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax, logsumexp, softmax
 
 USUAL_PENALTY = 1.0
 BIAS_STEP = 0.3
@@ -15,20 +15,26 @@ halves the solver's iterations, and leaves the solution as it is."""
 @dataclass(frozen=True)
 class Head:
     weight: np.ndarray
-    """Classes × features."""
+    """Classes × features. An ensemble's weight and bias have a first axis of members."""
     bias: np.ndarray
     penalty: float = USUAL_PENALTY
     """What it was fitted with, so that it can be fitted again in the same way."""
+    temperature: float = 1.0
+    """An ensemble's, which divides the log of its mean softmax. One head's is in its weights."""
 
     def logits(self, features: np.ndarray) -> np.ndarray:
-        return features @ self.weight.T + self.bias
+        if self.weight.ndim == 2:
+            return features @ self.weight.T + self.bias
+        shares = features.reshape(len(features), len(self.weight), -1).swapaxes(0, 1)
+        votes = log_softmax(shares @ self.weight.swapaxes(1, 2) + self.bias[:, None], axis=2)
+        return logsumexp(votes, axis=0, b=1 / len(votes)) / self.temperature
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         return softmax(self.logits(features), axis=1)
 
     def calibrated(self, temperature: float) -> "Head":
         """The head whose logits are these divided by `temperature`."""
-        return Head(self.weight / temperature, self.bias / temperature, self.penalty)
+        return replace(self, weight=self.weight / temperature, bias=self.bias / temperature)
 
 
 def fit_head(

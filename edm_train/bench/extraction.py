@@ -3,10 +3,8 @@
 import functools
 import multiprocessing
 import statistics
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,12 +15,12 @@ from edm_train.bench.clock import now_ms, peak_memory_mb
 from edm_train.config import Config
 from edm_train.console import note
 from edm_train.data.discover import open_catalog
+from edm_train.data.run_data import view_batches
 from edm_train.data.scope import in_scope
 from edm_train.data.store import read_image
 from edm_train.devices import describe, resolve_device
-from edm_train.frozen.cache import FeatureCache
 from edm_train.frozen.encoder import Encoder, find_encoder
-from edm_train.frozen.extraction import extract
+from edm_train.frozen.extraction import encode
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
 from edm_train.training.planning import prepare_data, resolve
@@ -58,13 +56,11 @@ def bench_extraction(config: Config, rounds: int = ROUNDS) -> ExtractionBenchmar
     store, encoder = data.store, find_encoder(config.backbone, config.weights, config.image_size)
     rows = np.concatenate([part.rows for part in data.parts])
     rows = stream(config.seed, "bench").permutation(rows)[: IMAGES_PER_ROUND[device.type]]
-    table = np.zeros((len(store.catalog), encoder.width), np.float32)
 
     def ours(some: np.ndarray) -> float:
-        with tempfile.TemporaryDirectory() as empty:
-            start = now_ms(device)
-            extract(encoder, store, some, device, FeatureCache(Path(empty)), table)
-            return (now_ms(device) - start) / len(some)
+        start = now_ms(device)
+        encode(encoder, view_batches(store, some, device))
+        return (now_ms(device) - start) / len(some)
 
     plain = functools.partial(_time_baseline, config, encoder, store.preprocessing, device)
     # The baseline gets its own process, so that it shares neither our allocator nor our memory.

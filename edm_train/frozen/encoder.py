@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ class Encoder:
     digest: str
     """The SHA-256 of the weights' file; of the weights themselves if they are random."""
     width: int
+    mean_patch: bool = False
 
     def module(self, device: torch.device) -> nn.Module:
         """In evaluation mode, and shared by all who ask."""
@@ -45,19 +46,20 @@ class FrozenEncoder(nn.Module):
         return inputs if inputs.ndim == 2 else self.encoder.module(inputs.device)(inputs)
 
 
-def find_encoder(backbone: str, weights: str, image_size: int) -> Encoder:
+def find_encoder(backbone: str, weights: str, image_size: int, mean_patch: bool = True) -> Encoder:
     """The current revision of an encoder. It is built only the first time, to learn its width."""
     revision, files = weights_file(backbone, weights)
-    build = functools.partial(_build, backbone, weights, image_size, revision)
-    found = _digest_of(files) if files else weights_digest(build())
-    width = cached(digest("width", backbone, found), lambda: np.array(feature_width(build())))
-    return Encoder(backbone, weights, image_size, revision, found, int(width))
+    unbuilt = Encoder(backbone, weights, image_size, revision, "", 0, mean_patch)
+    found = _digest_of(files) if files else weights_digest(_build(unbuilt))
+    key = digest("width", backbone, found, mean_patch)
+    width = cached(key, lambda: np.array(feature_width(_build(unbuilt))))
+    return replace(unbuilt, digest=found, width=int(width))
 
 
 @functools.lru_cache(maxsize=2)
 def _load(encoder: Encoder, device: torch.device) -> nn.Module:
     _, files = weights_file(encoder.backbone, encoder.weights, encoder.revision)
-    module = _build(encoder.backbone, encoder.weights, encoder.image_size, encoder.revision)
+    module = _build(encoder)
     if (found := _digest_of(files) if files else weights_digest(module)) != encoder.digest:
         raise InputError(
             f"The weights of {encoder.backbone} in {files[0] if files else 'this torch'} are not "
@@ -67,11 +69,12 @@ def _load(encoder: Encoder, device: torch.device) -> nn.Module:
     return module.to(device)
 
 
-def _build(backbone: str, weights: str, image_size: int, revision: str | None) -> nn.Module:
+def _build(encoder: Encoder) -> nn.Module:
+    source = encoder.backbone, encoder.image_size, encoder.weights, encoder.revision
     # Loading may happen at any step of a run, so it must leave the run's random state alone.
     with torch.random.fork_rng([]), torch.inference_mode(False):
         torch.default_generator.manual_seed(0)
-        return create_backbone(backbone, image_size, weights, revision).eval().requires_grad_(False)
+        return create_backbone(*source, mean_patch=encoder.mean_patch).eval().requires_grad_(False)
 
 
 def _digest_of(files: list[Path]) -> str:

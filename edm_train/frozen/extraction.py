@@ -1,27 +1,55 @@
-"""A frozen encoder's features of a store's images: from memory, from the cache, or computed."""
+"""A frozen encoder's features of images: from memory, from the cache, or computed."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import MISSING, fields
+from collections.abc import Callable, Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from edm_train.cache import digest, features_entry
+from edm_train.cache import cached_rows, digest
 from edm_train.data.run_data import view_batches
 from edm_train.data.store import ImageStore
 from edm_train.devices import upload
 from edm_train.errors import InputError
-from edm_train.frozen.cache import FeatureCache
 from edm_train.frozen.encoder import Encoder
-from edm_train.frozen.onednn import OneDnnLinear
+from edm_train.models.kernels import OneDnnLinear
 from edm_train.models.preprocessing import Preprocessing
 
 FEATURES_PER_BATCH = 4_096
 
 _in_memory: WeakKeyDictionary[ImageStore, dict[Encoder, tuple[np.ndarray, np.ndarray]]]
 _in_memory = WeakKeyDictionary()
+
+
+@torch.no_grad()
+def encode(encoder: Encoder, batches: Iterable[Tensor]) -> np.ndarray:
+    """The features of batches of normalised images, computed afresh."""
+    outputs = []
+    for images in batches:
+        module = encoder.module(images.device)
+        with OneDnnLinear():
+            outputs.append(module(images))
+    features = torch.cat(outputs).cpu().numpy()
+    if not np.isfinite(features).all():
+        raise InputError(f"{encoder.backbone} gives NaN or infinite features. Check its weights.")
+    return features
+
+
+def cached_features(
+    encoder: Encoder,
+    preprocessing: Preprocessing,
+    digests: np.ndarray,
+    batches: Callable[[np.ndarray], Iterable[Tensor]],
+    variant: object = None,
+) -> np.ndarray:
+    """A row for each image, named by its row of `digests`.
+
+    `batches` yields the normalised images at some places of `digests`. It is called several times,
+    in any order, and only for images that are not cached. `variant` names a change to the images.
+    """
+    key = digest(encoder.backbone, encoder.digest, encoder.mean_patch, preprocessing.key, variant)
+    return cached_rows(key, digests, encoder.width, lambda some: encode(encoder, batches(some)))
 
 
 def encoded(
@@ -40,44 +68,14 @@ def feature_table(
         tables[encoder] = np.zeros((count, encoder.width), np.float32), np.zeros(count, bool)
     table, is_filled = tables[encoder]
     if len(missing := np.unique(rows[~is_filled[rows]])):
-        extract(encoder, store, missing, device, cache_of(encoder, store.preprocessing), table)
+        table[missing] = cached_features(
+            encoder,
+            store.preprocessing,
+            store.digests[missing],
+            lambda some: view_batches(store, missing[some], device),
+        )
         is_filled[missing] = True
     return table
-
-
-def extract(
-    encoder: Encoder,
-    store: ImageStore,
-    rows: np.ndarray,
-    device: torch.device,
-    cache: FeatureCache,
-    table: np.ndarray,
-) -> None:
-    def compute(some: np.ndarray) -> Iterator[np.ndarray]:
-        return encode(encoder, view_batches(store, some, device))
-
-    cache.fill(table, store.digests, rows, compute, "Extracting features")
-
-
-def cache_of(encoder: Encoder, preprocessing: Preprocessing, *variant: object) -> FeatureCache:
-    # Defaults are left out, so that a setting added later keeps every feature extracted so far.
-    settings = {f.name: getattr(preprocessing, f.name) for f in fields(preprocessing)}
-    defaults = {f.name: f.default for f in fields(preprocessing) if f.default is not MISSING}
-    chosen = sorted(item for item in settings.items() if item not in defaults.items())
-    return FeatureCache(features_entry(digest(encoder.backbone, encoder.digest, chosen, *variant)))
-
-
-@torch.no_grad()
-def encode(encoder: Encoder, batches: Iterable[Tensor]) -> Iterator[np.ndarray]:
-    for images in batches:
-        module = encoder.module(images.device)
-        with OneDnnLinear():
-            features = module(images).cpu().numpy()
-        if not np.isfinite(features).all():
-            raise InputError(
-                f"{encoder.backbone} gives NaN or infinite features. Check its weights."
-            )
-        yield features
 
 
 def input_batches(

@@ -14,7 +14,7 @@ from edm_train.augment.restyling import ExtrapolatedStyles
 from edm_train.cache import digest
 from edm_train.data.run_data import Sources, batch_size_for, view_batches
 from edm_train.frozen.encoder import Encoder
-from edm_train.frozen.extraction import cache_of, encode
+from edm_train.frozen.extraction import cached_features
 from edm_train.randomness import stream
 
 USUAL_SETTINGS = "crop_area", "flip", "color_jitter", "grayscale"
@@ -34,8 +34,8 @@ def view_table(
     for index, part in enumerate(sources.train):
         source[part.rows] = index
 
-    def copies(some: np.ndarray) -> Iterator[Tensor]:
-        size = batch_size_for(store.preprocessing.image_size, device)
+    def copies(places: np.ndarray) -> Iterator[Tensor]:
+        some, size = rows[places], batch_size_for(store.preprocessing.image_size, device)
         pieces = np.split(some, range(size, len(some), size))
         for piece, images in zip(pieces, view_batches(store, some, device), strict=True):
             rngs = (stream(config.split_seed, view, *store.digests[row].tolist()) for row in piece)
@@ -50,12 +50,8 @@ def view_table(
         others = [digest(store.digests[part.rows]) for part in sources.train]
     variant = _definition(augmentation), settings, others, config.split_seed, view
     table = np.zeros((len(store.catalog), encoder.width), np.float32)
-    cache_of(encoder, store.preprocessing, *variant).fill(
-        table,
-        store.digests,
-        rows,
-        lambda some: encode(encoder, copies(some)),
-        f"Extracting {augmentation.name} view {view + 1}/{config.views}",
+    table[rows] = cached_features(
+        encoder, store.preprocessing, store.digests[rows], copies, variant
     )
     return table
 

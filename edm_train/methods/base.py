@@ -45,11 +45,13 @@ class Context:
     def architecture(self) -> Architecture:
         config, start = self.config, self.start
         name, size = config.backbone, config.image_size
-        plain = start or Architecture(name, size, 0, backbone_config=backbone_config(name))
+        plain = start or Architecture(
+            name, size, 0, backbone_config=backbone_config(name), mean_patch=config.frozen
+        )
         plain = replace(plain, image_size=size, num_classes=self.num_classes, neck=None, members=1)
         if not config.frozen:
             return replace(plain, encoder=None)
-        encoder = plain.encoder or find_encoder(name, config.weights, size)
+        encoder = plain.encoder or find_encoder(name, config.weights, size, plain.mean_patch)
         adapter = plain.adapter or config.adapter
         return replace(plain, encoder=encoder, normalised=True, adapter=adapter)
 

@@ -10,10 +10,9 @@ from torch import nn
 from edm_train.errors import InputError
 from edm_train.models import hub, timm_backbone, transformers_backbone
 from edm_train.models.preprocessing import Preprocessing
-from edm_train.models.state_files import require_weights_file
 from edm_train.models.timm_backbone import FOLDER, HUB
 from edm_train.models.tiny import Tiny
-from edm_train.models.weights import load_weights
+from edm_train.models.weights import load_weights, require_weights_file
 
 NAMED_WEIGHTS = "pretrained", "none"
 
@@ -31,7 +30,7 @@ def tagged_name(name: str) -> str:
     if is_bare and (not path.is_dir() or timm_backbone.is_registered(name)):
         return timm_backbone.current_name(name)
     if path.is_file():
-        raise InputError(f"{path} is a file. Give its folder as --backbone, or it as --weights.")
+        raise InputError(f"{path} is a file. Give its folder as `backbone`, or it as `weights`.")
     if not path.is_dir() and name.startswith(("/", ".", "~", FOLDER)):
         raise InputError(f"There is no backbone folder {path}.")
     repo, prefix = (str(path.resolve()), FOLDER) if path.is_dir() else (name, HUB)
@@ -42,12 +41,20 @@ def tagged_name(name: str) -> str:
     return prefix + repo
 
 
-def preprocessing_for(name: str, image_size: int, center_crop: float) -> Preprocessing:
-    """With the channel means and deviations that the backbone's weights expect."""
+def preprocessing_for(
+    name: str, image_size: int, center_crop: float, frozen: bool = False
+) -> Preprocessing:
+    """With the channel means and deviations that the backbone's weights expect.
+
+    A frozen backbone gets its own interpolation too. One that is trained learns from bilinear
+    crops, so it is evaluated on bilinear views.
+    """
     if name == "tiny":
         return Preprocessing(image_size, center_crop)
     name = tagged_name(name)
-    return Preprocessing(image_size, center_crop, *_library(name).normalisation(name))
+    mean, std, is_bilinear = _library(name).expected_input(name)
+    resizing: Any = "bicubic" if frozen and not is_bilinear else "bilinear"
+    return Preprocessing(image_size, center_crop, mean, std, interpolation=resizing)
 
 
 def has_pretrained_weights(name: str, weights: str) -> bool:
@@ -77,11 +84,13 @@ def create_backbone(
     weights: str = "none",
     revision: str | None = None,
     config: str | None = None,
+    mean_patch: bool = False,
 ) -> nn.Module:
     """A module from images to pooled features. `weights` is "pretrained", "none" or a file.
 
     `revision` pins the hub commit. With the `config` that `backbone_config` gave, a backbone
-    without pretrained weights needs neither the hub nor its folder.
+    without pretrained weights needs neither the hub nor its folder. With `mean_patch`, a class
+    token is followed by the mean of the patch tokens.
     """
     if name == "tiny":
         backbone: nn.Module = Tiny()
@@ -93,7 +102,7 @@ def create_backbone(
     if weights not in NAMED_WEIGHTS:
         is_wrapped = isinstance(backbone, transformers_backbone.TransformersBackbone)
         load_weights(backbone.get_submodule("model" if is_wrapped else ""), Path(weights), name)
-    return backbone
+    return _library(name).with_mean_patch(backbone) if mean_patch else backbone
 
 
 def feature_width(backbone: Any) -> int:

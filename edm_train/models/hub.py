@@ -31,7 +31,8 @@ def find_file(repo: str, filenames: Sequence[str], revision: str | None = None) 
     except Exception as error:  # The hub's client raises its HTTP library's errors unwrapped.
         raise InputError(
             f"Cannot download {repo} ({type(error).__name__}). Check the name and the "
-            "connection to huggingface.co."
+            "connection to huggingface.co. Offline, give the model's file as `weights`, or its "
+            "folder as `backbone`."
         ) from error
     return None
 

@@ -6,12 +6,14 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from edm_train.frozen.encoder import Encoder, FrozenEncoder
+from edm_train.head import Head
 from edm_train.models.backbones import create_backbone, feature_width
-from edm_train.models.bfloat16 import in_bfloat16
+from edm_train.models.kernels import in_bfloat16
 
 INITIAL_HEAD_SCALE = 0.01
 
@@ -32,6 +34,8 @@ class Architecture:
     """Whether the backbone's features are scaled to a root mean square of 1."""
     adapter: bool = False
     """Whether a square linear layer follows that scaling."""
+    mean_patch: bool = False
+    """Whether a backbone with a class token also gives the mean of its patch tokens."""
 
 
 class Classifier(nn.Module):
@@ -67,6 +71,16 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.logits(self.features(images))
 
+    @torch.no_grad()
+    def calibrate(self, temperature: float) -> None:
+        """Divide the logits by `temperature` from now on."""
+        for parameter in self.head.parameters():
+            parameter /= temperature
+
+    def as_head(self, penalty: float) -> Head:
+        weight, bias = (tensor.numpy(force=True).copy() for tensor in self.head.parameters())
+        return Head(weight, bias, penalty)
+
 
 def _backbone(architecture: Architecture, weights: str) -> tuple[nn.Module, int]:
     """The layers from images to pooled features, and the number of those."""
@@ -74,7 +88,8 @@ def _backbone(architecture: Architecture, weights: str) -> tuple[nn.Module, int]
         backbone: nn.Module = FrozenEncoder(architecture.encoder)
     else:
         name, size = architecture.backbone, architecture.image_size
-        backbone = create_backbone(name, size, weights, None, architecture.backbone_config)
+        config, mean_patch = architecture.backbone_config, architecture.mean_patch
+        backbone = create_backbone(name, size, weights, None, config, mean_patch)
     width = feature_width(backbone)
     if architecture.normalised:
         norm = nn.RMSNorm(width, eps=1e-12, elementwise_affine=False)
@@ -94,6 +109,7 @@ class Ensemble(nn.Module):
         super().__init__()
         self.architecture = replace(members[0].architecture, members=len(members))
         self.members = nn.ModuleList(members)  # type: ignore[assignment]
+        self.temperature = 1.0
 
     def features(self, images: Tensor) -> Tensor:
         return torch.cat([member.features(images) for member in self.members], dim=1)
@@ -101,10 +117,18 @@ class Ensemble(nn.Module):
     def logits(self, features: Tensor) -> Tensor:
         shares = zip(self.members, features.chunk(self.architecture.members, dim=1), strict=True)
         votes = torch.stack([member.logits(share).log_softmax(1) for member, share in shares])
-        return votes.logsumexp(0) - math.log(len(votes))
+        return (votes.logsumexp(0) - math.log(len(votes))) / self.temperature
 
     def forward(self, images: Tensor) -> Tensor:
         return self.logits(self.features(images))
+
+    def calibrate(self, temperature: float) -> None:
+        self.temperature *= temperature
+
+    def as_head(self, penalty: float) -> Head:
+        heads = [member.as_head(penalty) for member in self.members]
+        weight, bias = np.stack([h.weight for h in heads]), np.stack([h.bias for h in heads])
+        return Head(weight, bias, penalty, self.temperature)
 
 
 Network = Classifier | Ensemble

@@ -1,7 +1,7 @@
 """From a decoded picture to a network's input, without augmentation."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
 import torch
@@ -23,6 +23,13 @@ class Preprocessing:
     """Resize the shorter side and crop the centre, instead of squeezing to a square."""
     pixel_range: tuple[float, float] | None = None
     """The values that decoding makes black and white in 16-bit, signed and float images."""
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """All that decides an image's values, for a cache."""
+        view = self.image_size, self.center_crop, self.keep_aspect, self.interpolation
+        return *view, self.mean, self.std, self.pixel_range
 
     def geometry(self, height: int, width: int) -> tuple[int, int, int, int]:
         """The resized height and width, and the crop's top and left. Sizes may be symbolic."""
@@ -39,7 +46,9 @@ class Preprocessing:
             left, top = (max(side - limit, 0) // 2 for side in image.size)
             image = image.crop((left, top, image.width - left, image.height - top))
         height, width, top, left = self.geometry(image.height, image.width)
-        resized = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+        resized = np.asarray(
+            image.resize((width, height), Image.Resampling[self.interpolation.upper()])
+        )
         return resized[top : top + self.image_size, left : left + self.image_size]
 
     def normalise(self, images: Tensor) -> Tensor:

@@ -2,13 +2,33 @@
 
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from edm_train.errors import InputError, unknown
 from edm_train.models import hub
 
 HUB, FOLDER = "hf-hub:", "local-dir:"
+
+
+class WithMeanPatch(nn.Module):
+    """A vision transformer's class token, and beside it the mean of its patch tokens."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, self.num_features = model, 2 * model.num_features
+
+    def forward(self, images: Tensor) -> Tensor:
+        tokens = self.model.forward_features(images)
+        patches = tokens[:, self.model.num_prefix_tokens :]
+        return torch.cat([self.model.forward_head(tokens), patches.mean(1)], dim=1)
+
+
+def with_mean_patch(model: Any) -> nn.Module:
+    has_class_token = hasattr(model, "num_prefix_tokens") and model.global_pool == "token"
+    return WithMeanPatch(model) if has_class_token else model
 
 
 def is_registered(name: str) -> bool:
@@ -26,7 +46,7 @@ def current_name(name: str) -> str:
         raise unknown("backbone", model, ["tiny", *timm.list_models()])
     successor = timm.models.get_deprecated_models().get(model, model)
     if successor is None:
-        raise InputError(f"timm has removed {model}. Give another --backbone.")
+        raise InputError(f"timm has removed {model}. Give another `backbone`.")
     if successor != model:
         return current_name(f"{successor.partition('.')[0]}.{tag}" if dot else successor)
     if dot and name not in (tagged := timm.models.get_arch_pretrained_cfgs(model)):
@@ -35,9 +55,10 @@ def current_name(name: str) -> str:
     return f"{model}.{tag}" if tag else name
 
 
-def normalisation(name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def expected_input(name: str) -> tuple[tuple[float, ...], tuple[float, ...], bool]:
+    """The channels' means and deviations, and whether images are resized bilinearly."""
     config = _pretrained_config(name)
-    return tuple(config["mean"]), tuple(config["std"])
+    return tuple(config["mean"]), tuple(config["std"]), config["interpolation"] == "bilinear"
 
 
 def config_file(name: str) -> dict[str, Any] | None:
@@ -117,16 +138,18 @@ def _published_weights(name: str) -> dict[str, Any]:
     others = timm.list_pretrained(f"{name.partition('.')[0]}*")[:3]
     example = f" such as {' or '.join(others)}" if others else ""
     raise InputError(
-        f"timm has no pretrained weights for {name}. Give another --backbone{example}, "
-        "--weights FILE, or --weights none to train from scratch."
+        f"timm has no pretrained weights for {name}. Give another `backbone`{example}, "
+        'a file as `weights`, or `weights="none"` to train from scratch.'
     )
 
 
 def _download(name: str, url: str) -> Path:
-    from timm.models._hub import download_cached_file
-
+    """To where timm looks for the few weights that are not on the hub."""
+    path = Path(torch.hub.get_dir(), "checkpoints", Path(urlparse(url).path).name)
     try:
-        return Path(download_cached_file(url))
+        if not path.exists():
+            torch.hub.load_state_dict_from_url(url, map_location="cpu", weights_only=True)
+        return path
     except OSError as error:
         raise _download_error(name, error) from error
 
@@ -134,6 +157,6 @@ def _download(name: str, url: str) -> Path:
 def _download_error(name: str, error: Exception) -> InputError:
     return InputError(
         f"Cannot download the weights of {name} ({type(error).__name__}). Check the "
-        "connection to huggingface.co, or give --weights FILE, another --backbone, "
-        "or --weights none to train from scratch."
+        "connection to huggingface.co, or give a file as `weights`, another `backbone`, "
+        'or `weights="none"` to train from scratch.'
     )

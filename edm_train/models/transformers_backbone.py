@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
-from edm_train.console import warn
-from edm_train.errors import InputError
+from edm_train.errors import InputError, import_extra, warn
 from edm_train.models import hub
 from edm_train.models.preprocessing import Preprocessing
 
@@ -35,6 +35,7 @@ class TransformersBackbone(nn.Module):
         self.model = model
         self.has_class_token = any("cls_token" in name for name in model.state_dict())
         self.takes_bgr = model.config.model_type.startswith("mobilevit")
+        self.adds_mean_patch = False
         self.options = {}
         resized = getattr(model.config, "image_size", image_size) != image_size
         if resized and "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
@@ -46,20 +47,30 @@ class TransformersBackbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         images = images.flip(1) if self.takes_bgr else images
         output = self.model(pixel_values=images, return_dict=True, **self.options)
-        if (pooled := output.get("pooler_output")) is not None:
+        hidden, pooled = output.get("last_hidden_state"), output.get("pooler_output")
+        if pooled is None and hidden.ndim == 4:
+            pooled = hidden.mean((2, 3))
+        elif pooled is None:
+            pooled = hidden[:, 0] if self.has_class_token else hidden.mean(1)
+        if not self.adds_mean_patch:
             return pooled.flatten(1)
-        hidden = output.last_hidden_state
-        if hidden.ndim == 4:
-            return hidden.mean((2, 3))
-        return hidden[:, 0] if self.has_class_token else hidden.mean(1)
+        first_patch = 1 + getattr(self.model.config, "num_register_tokens", 0)
+        return torch.cat([pooled, hidden[:, first_patch:].mean(1)], dim=1)
 
 
-def normalisation(name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and deviation that do to values from 0 to 1 what the image processor does."""
+def with_mean_patch(backbone: TransformersBackbone) -> nn.Module:
+    if "embeddings.cls_token" in backbone.model.state_dict():
+        backbone.adds_mean_patch = True
+        backbone.num_features += backbone.model.config.hidden_size
+    return backbone
+
+
+def expected_input(name: str) -> tuple[tuple[float, ...], tuple[float, ...], bool]:
+    """The image processor's mean and deviation on values from 0 to 1, and if it is bilinear."""
     path = hub.find_file(name, ["preprocessor_config.json", "processor_config.json"])
     if path is None:
         warn(f"{name} has no preprocessor_config.json, so ImageNet's mean and deviation are used.")
-        return Preprocessing.mean, Preprocessing.std
+        return Preprocessing.mean, Preprocessing.std, True
     settings = hub.read_settings(path)
     settings = settings.get("image_processor", settings)
     if not {"image_mean", "image_std"} <= settings.keys():
@@ -73,7 +84,8 @@ def normalisation(name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
         mean = mean + 1
     factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
     scale = round(255 * factor, 6)
-    return tuple((mean / scale).tolist()), tuple((std / scale).tolist())
+    is_bilinear = settings.get("resample") in (None, Image.Resampling.BILINEAR)
+    return tuple((mean / scale).tolist()), tuple((std / scale).tolist()), is_bilinear
 
 
 def config_file(name: str) -> dict[str, Any]:
@@ -103,7 +115,7 @@ def build(
             return TransformersBackbone(model, image_size)
         except Exception as error:  # Each model checks its input in its own way.
             native = getattr(model.config, "image_size", None)
-            remedy = f" Give --image-size {native}." if native not in (None, image_size) else ""
+            remedy = f" Give `image_size={native}`." if native not in (None, image_size) else ""
             raise InputError(
                 f"{name} cannot encode RGB images of {image_size} px ({error}).{remedy}"
             ) from error
@@ -116,7 +128,7 @@ def _encoder_config(name: str, settings: dict[str, Any]) -> Any:
     if kind not in CONFIG_MAPPING:
         raise InputError(
             f"transformers does not know the model type of {name} ({kind}), and code that comes "
-            "with a model is never run. Give another --backbone, or upgrade transformers."
+            "with a model is never run. Give another `backbone`, or upgrade transformers."
         )
     config = CONFIG_MAPPING[str(kind)].from_dict(dict(settings))
     takes_images = hasattr(config, "vision_config") or (
@@ -125,7 +137,7 @@ def _encoder_config(name: str, settings: dict[str, Any]) -> Any:
         and getattr(MODEL_MAPPING[type(config)], "main_input_name", None) == "pixel_values"
     )
     if not takes_images:
-        raise InputError(f"{name} is a {kind} model, not an image encoder. Change --backbone.")
+        raise InputError(f"{name} is a {kind} model, not an image encoder. Change `backbone`.")
     if kind == "vit_mae":
         config.mask_ratio = 0.0  # It would otherwise hide most patches, at random.
     return config
@@ -160,7 +172,7 @@ def _pretrained(name: str, revision: str | None, config: Any) -> Any:
     if missing:
         raise InputError(
             f"The weights of {name} lack {len(missing)} of its tensors, such as {missing[0]}. "
-            "Give another --backbone."
+            "Give another `backbone`."
         )
     return tower
 
@@ -188,8 +200,7 @@ def _processor_with_defaults(name: str, folder: Path) -> dict[str, Any]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    from transformers import logging
-
+    logging = import_extra("transformers", "transformers").logging
     verbosity, shows_progress = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()

@@ -1,83 +1,65 @@
-"""Finding a backbone's weights in a file, under whatever prefix their trainer gave them."""
+"""Finding a backbone's weights in a file that another trainer wrote. None of its code is run."""
 
 import re
-from collections import Counter
-from dataclasses import dataclass
+import zipfile
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from edm_train.console import warn
-from edm_train.data.spelling import counted
-from edm_train.errors import InputError
-from edm_train.models.state_files import read_state
+from edm_train.errors import InputError, warn
 
-LEAST_SHARE_FOUND = 0.25
-"""With fewer of a backbone's names under any one prefix, the file is of another family."""
+WRAPPERS = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
+"""What torch.compile, activation checkpointing and FSDP insert anywhere in a tensor's name."""
+OLD_FORMAT_OBJECTS = ["argparse.Namespace", "numpy.core.multiarray.scalar", "numpy.dtype"]
+"""The usual ones in files from before torch 1.6, whose objects cannot be listed."""
 
-
-@dataclass(frozen=True)
-class Candidate:
-    """The tensors under one prefix, by the names that the backbone uses."""
-
-    prefix: str
-    tensors: dict[str, Tensor]
+State = dict[str, Tensor]
 
 
 def load_weights(backbone: nn.Module, path: Path, name: str) -> None:
     """Load every tensor of `backbone` from `path`, which may hold a classifier and more besides."""
-    stored = read_state(path)
+    stored = _read_state(path)
     wanted = {k: v for k, v in backbone.state_dict().items() if "num_batches_tracked" not in k}
-    candidates = _candidates(backbone, wanted, stored)
-    if not candidates:
-        raise InputError(
-            f"{path} does not hold weights for {name}: its tensors have names such as "
-            f"{next(iter(stored))}, and the backbone's such as {next(iter(wanted))}. Give the "
-            "matching --backbone, which may be the folder of a saved timm or transformers model."
-        )
-    fitting = [each for each in candidates if not _mismatch(backbone, wanted, each)]
+    found = dict(_states_like(backbone, stored))
+    problems = {prefix: _mismatch(backbone, wanted, state) for prefix, state in found.items()}
+    fitting = sorted((prefix for prefix in found if not problems[prefix]), key=_preference)
     if not fitting:
-        mismatch = _mismatch(backbone, wanted, candidates[0])
-        raise InputError(f"{path} does not hold weights for {name}: {mismatch}")
-    chosen, *others = sorted(fitting, key=_preference)
-    differing = [
-        other.prefix.rstrip(".")
-        for other in others
-        if not all(torch.equal(other.tensors[key], chosen.tensors[key]) for key in wanted)
-    ]
-    if differing:
+        names = f"its tensors have names such as {next(iter(stored))}, not {next(iter(wanted))}"
+        raise InputError(
+            f"{path} does not hold weights for {name}: {next(iter(problems.values()), names)}. "
+            "Give the `backbone` and `image_size` that they were trained with. `backbone` may be "
+            "the folder of a saved timm or transformers model."
+        )
+    chosen = found[fitting[0]]
+    if others := [p for p in fitting if not all(found[p][k].equal(chosen[k]) for k in wanted)]:
         warn(
-            f"{path} holds several sets of weights for {name}. Those under "
-            f"'{chosen.prefix.rstrip('.')}' are used, not {', '.join(map(repr, differing))}; "
-            "to use another, save it as a file of its own."
+            f"{path} holds several sets of weights for {name}. Those under '{fitting[0][:-1]}' are "
+            f"used, not '{others[0][:-1]}'; to use another, save it as a file of its own."
         )
-    backbone.load_state_dict({key: chosen.tensors[key] for key in wanted}, strict=False)
+    backbone.load_state_dict({key: chosen[key] for key in wanted}, strict=False)
 
 
-def _candidates(
-    backbone: nn.Module, wanted: dict[str, Tensor], stored: dict[str, Tensor]
-) -> list[Candidate]:
-    """Each prefix that much of the backbone is stored under, the most complete first."""
+def _states_like(backbone: nn.Module, stored: State) -> Iterator[tuple[str, State]]:
+    """Each prefix under which the backbone's first tensor lies, and the tensors there."""
+    from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+
+    stages = [stage for stage, _ in backbone.named_children()]
+    first = next(iter(backbone.state_dict()))
     # nn.Sequential(*model.children()) is a usual way to drop a classifier, and numbers the stages.
-    numbered = {str(place): stage for place, (stage, _) in enumerate(backbone.named_children())}
-    found = []
-    for stages in ({}, numbered):
-        counts = Counter(
-            key[:start]
-            for key in stored
-            for start in (0, *(dot.end() for dot in re.finditer(r"\.", key)))
-            if _renamed(key[start:], stages) in wanted
-        )
-        for prefix, count in counts.items():
-            if count >= LEAST_SHARE_FOUND * len(wanted):
-                under = (key for key in stored if key.startswith(prefix))
-                tensors = {_renamed(key.removeprefix(prefix), stages): stored[key] for key in under}
-                found.append((count, Candidate(prefix, tensors)))
-    by_prefix: dict[str, Candidate] = {}
-    for _, candidate in sorted(found, key=lambda pair: -pair[0]):
-        by_prefix.setdefault(candidate.prefix, candidate)
-    return list(by_prefix.values())
+    for names in ({}, {str(place): stage for place, stage in enumerate(stages)}):
+        own = _renamed(first, {stage: place for place, stage in names.items()})
+        for prefix in (k.removesuffix(own) for k in stored if f".{k}".endswith(f".{own}")):
+            under = (key for key in stored if key.startswith(prefix))
+            state = {_renamed(key.removeprefix(prefix), names): stored[key] for key in under}
+            if isinstance(backbone, VisionTransformer):
+                # As for timm's own downloads: it resizes positions, and reads DINOv2's names.
+                state = checkpoint_filter_fn(state, backbone)
+            yield prefix, state
 
 
 def _renamed(key: str, stages: dict[str, str]) -> str:
@@ -85,38 +67,98 @@ def _renamed(key: str, stages: dict[str, str]) -> str:
     return stages.get(stage, stage) + dot + rest
 
 
-def _preference(candidate: Candidate) -> tuple[bool, bool, bool, int]:
+def _preference(prefix: str) -> tuple[bool, bool, bool, int]:
     """The model itself comes before its moving average and other copies."""
-    prefix = candidate.prefix
     is_average = "ema" in re.split(r"[._]", prefix.lower())
     elsewhere = not prefix.startswith("state_dict."), not prefix.startswith("model.")
     return is_average, *elsewhere, prefix.count(".")
 
 
-def _mismatch(backbone: nn.Module, wanted: dict[str, Tensor], candidate: Candidate) -> str | None:
-    """Why the candidate does not fit, with the remedy; None if it does."""
-    tensors, remedy = candidate.tensors, "Give the matching --backbone."
-    if missing := [key for key in wanted if key not in tensors]:
-        return f"it lacks {counted(len(missing), 'tensor')}, such as {missing[0]}. {remedy}"
-    if reshaped := [key for key in wanted if tensors[key].shape != wanted[key].shape]:
-        key = reshaped[0]
-        if all(re.search(r"pos_embed|position|rel_pos|attention_biases", k) for k in reshaped):
-            remedy = "Give the --image-size that the weights were trained at."
-        return (
-            f"it has {counted(len(reshaped), 'tensor')} of another shape, such as {key}, which is "
-            f"{tuple(tensors[key].shape)} instead of {tuple(wanted[key].shape)}. {remedy}"
-        )
+def _mismatch(backbone: nn.Module, wanted: State, state: State) -> str | None:
+    for key, tensor in wanted.items():
+        if key not in state:
+            return f"it lacks {key}"
+        if state[key].shape != tensor.shape:
+            return f"its {key} is {tuple(state[key].shape)} instead of {tuple(tensor.shape)}"
     # A deeper network of the same family has all the right tensors, and more in the same stages.
-    stages = {key.partition(".")[0] for key in wanted} - _classifier_stages(backbone)
+    classifier = getattr(backbone, "pretrained_cfg", {}).get("classifier") or ()
+    heads = ["head", *([classifier] if isinstance(classifier, str) else classifier)]
+    stages = {key.partition(".")[0] for key in wanted} - {key.partition(".")[0] for key in heads}
     own = backbone.state_dict().keys() | dict(backbone.named_buffers()).keys()
-    extra = [key for key in tensors if key.partition(".")[0] in stages and key not in own]
-    if extra := [key for key in extra if not key.endswith("mask_token")]:
-        return f"it has {counted(len(extra), 'tensor')} too many, such as {extra[0]}. {remedy}"
+    for key in state:
+        if key.partition(".")[0] in stages and key not in own and not key.endswith("mask_token"):
+            return f"it has more tensors, such as {key}"
     return None
 
 
-def _classifier_stages(backbone: nn.Module) -> set[str]:
-    """The top-level modules in which timm keeps this model's classifier."""
-    names = getattr(backbone, "pretrained_cfg", {}).get("classifier") or ()
-    names = [names] if isinstance(names, str) else names
-    return {"head", *(name.partition(".")[0] for name in names)}
+def require_weights_file(path: Path) -> Path:
+    if path.is_dir():
+        raise InputError(
+            f"{path} is a folder. Give the weights file in it, or a saved timm or transformers "
+            "model's folder as `backbone`."
+        )
+    if not path.is_file():
+        raise InputError(
+            f"There is no weights file {path}. Put it there or, for a new run, give another file, "
+            "'pretrained' or 'none'."
+        )
+    return path
+
+
+def _read_state(path: Path) -> dict[str, Tensor]:
+    """Every tensor, however deeply nested, under the keys that lead to it joined by dots."""
+    require_weights_file(path)
+    remedy = "Give a plain state dict, saved with torch.save or as .safetensors."
+    try:
+        tensors = {WRAPPERS.sub("", name): tensor for name, tensor in _flatten(_load(path))}
+    except MemoryError:
+        raise
+    except Exception as error:  # Unpickling a damaged file can raise anything.
+        raise InputError(
+            f"Cannot read weights from {path}: it is damaged, of another format, or needs its own "
+            f"code to open. {remedy}"
+        ) from error
+    if not tensors:
+        raise InputError(
+            f"{path} holds no tensors that can be read without running its code, as when a whole "
+            f"model is pickled. {remedy}"
+        )
+    return tensors
+
+
+def _load(path: Path) -> Any:
+    if path.suffix == ".safetensors":
+        return safetensors.torch.load_file(path)
+    # Trainers store their settings beside the weights, as objects of their own classes.
+    names = OLD_FORMAT_OBJECTS
+    if zipfile.is_zipfile(path):
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    dictionary = re.compile(r"(dict|CfgNode|Munch)$", re.IGNORECASE)
+    ignored = [(_IgnoredDict if dictionary.search(name) else _Ignored, name) for name in names]
+    with torch.serialization.safe_globals(ignored):  # type: ignore[arg-type]
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+class _Ignored:
+    """Stands in for a stored class or function, and discards whatever it is given."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+class _IgnoredDict:
+    """Stands in for a subclass of dict, because torch fills only the standard dictionaries."""
+
+    def __new__(cls, *arguments: Any) -> Any:
+        return OrderedDict()
+
+
+def _flatten(stored: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(stored, Tensor):
+        yield ".".join(map(str, path)), stored
+    elif isinstance(stored, Mapping | list | tuple):
+        for key, value in stored.items() if isinstance(stored, Mapping) else enumerate(stored):
+            yield from _flatten(value, (*path, key))

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,8 +18,8 @@ from edm_train.devices import tune, uses_bfloat16
 from edm_train.errors import InputError
 from edm_train.methods import METHODS, Context, Method, Step, find_method
 from edm_train.methods.batch import Batch
-from edm_train.models.networks import place
-from edm_train.models.small_maps import speed_up_small_maps
+from edm_train.models.kernels import speed_up_small_maps
+from edm_train.models.networks import Architecture, place
 from edm_train.randomness import derived_seed, stream
 from edm_train.runs.checkpoint import load_checkpoint, read_description
 from edm_train.training.averaging import snapshot
@@ -68,11 +69,15 @@ class Learner:
         sources: Sources,
         device: torch.device,
         processes: Processes = Processes(),  # noqa: B008
+        architecture: Architecture | None = None,
     ) -> None:
+        """`architecture` is that of a run in progress, which keeps its encoder."""
         tune(device)
         self.config, self.device, self.processes = config, device, processes
         compiled = config.compile == "on" or (config.compile == "auto" and device.type == "cuda")
-        self.method = build_method(config, task, uses_bfloat16(config.precision, device))
+        self.method = build_method(
+            config, task, uses_bfloat16(config.precision, device), architecture
+        )
         place(self.method, device)
         if device.type == "cpu" and not compiled:
             speed_up_small_maps(self.method)
@@ -180,9 +185,13 @@ def method_context(config: Config, task: Task, bfloat16: bool = False) -> Contex
     return Context(config, len(task.classes), len(task.training_domains), bfloat16, start)
 
 
-def build_method(config: Config, task: Task, bfloat16: bool) -> Method:
+def build_method(
+    config: Config, task: Task, bfloat16: bool, stored: Architecture | None = None
+) -> Method:
     method = find_method(config.method, config.plugin)
     context = method_context(config, task, bfloat16)
+    if stored and stored.encoder:
+        context = replace(context, start=stored)
     torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
     built = method(method.Settings(**config.method_settings), context)
     if config.from_run:

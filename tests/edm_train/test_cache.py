@@ -1,40 +1,93 @@
-import os
-import time
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from edm_train import cache
-from edm_train.data.discover import open_catalog
-from edm_train.data.store import ImageStore
+from edm_train.cache import cached, cached_rows
 from edm_train.files import cache_folder
-from edm_train.models.preprocessing import Preprocessing
+
+DIGESTS = np.random.default_rng(0).integers(4, size=(600, 16), dtype=np.uint8)
+DIGESTS[-1] = DIGESTS[0]
+FEATURES = np.tile(DIGESTS, 16).astype(np.float32)
+DISTINCT = len(DIGESTS) - 1
 
 
 @pytest.fixture(autouse=True)
-def empty_cache(tmp_path, monkeypatch):
+def file(tmp_path, monkeypatch):
     monkeypatch.setenv("EDM_CACHE", str(tmp_path))
+    return tmp_path / "features.sqlite"
 
 
-def aged(key, days):
-    cache.cached(key, lambda: np.zeros(1000))
-    path, then = cache.features_entry(key, ".npz"), time.time() - days * 86_400
-    os.utime(path, (then, then))
-    return path
+def computed(key="encoder", before_each=lambda done: None):
+    """How many images had to be computed. Every row must be right."""
+    done = []
+
+    def compute(places):
+        before_each(len(done))
+        done.extend(places)
+        return FEATURES[places]
+
+    np.testing.assert_array_equal(cached_rows(key, DIGESTS, 256, compute), FEATURES)
+    return len(done)
 
 
-def test_features_are_evicted_by_the_rule_that_evicts_images(stripes):
-    old, recent, reused = aged("old", 31), aged("recent", 29), aged("reused", 31)
-    assert len(cache.cached("reused", lambda: np.zeros(1))) == 1000
-    ImageStore(open_catalog(stripes), Preprocessing(8))
-    assert [path.exists() for path in (old, recent, reused)] == [False, True, True]
+def test_identical_images_are_computed_once_for_each_key():
+    assert [computed(), computed(), computed("another")] == [DISTINCT, 0, DISTINCT]
 
 
-def test_the_least_recently_used_features_go_when_the_cache_is_full(stripes, monkeypatch):
-    older, newer = aged("older", 2), aged("newer", 1)
-    monkeypatch.setattr(cache, "KEPT_BYTES", newer.stat().st_size)
-    ImageStore(open_catalog(stripes), Preprocessing(8))
-    assert (older.exists(), newer.exists()) == (False, True)
+def test_an_array_is_computed_once():
+    assert [cached("key", lambda n=n: np.array(n)) for n in (1, 2)] == [1, 1]
+
+
+def test_an_interrupted_extraction_resumes():
+    reached = []
+
+    def interrupt(done):
+        if done > 250:
+            reached.append(done)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        computed(before_each=interrupt)
+    assert computed() == DISTINCT - reached[0]
+
+
+def test_what_another_run_stores_meanwhile_is_not_computed():
+    assert computed(before_each=lambda done: done or computed()) <= 32
+
+
+def test_a_write_that_was_killed_is_undone(file):
+    computed()
+    program = (
+        "import os, sqlite3, sys; file = sqlite3.connect(sys.argv[1]);"
+        "file.execute('PRAGMA cache_size = 1'); file.execute('DELETE FROM pieces'); os._exit(1)"
+    )
+    subprocess.run([sys.executable, "-c", program, file], check=False)
+    assert len(list(file.parent.iterdir())) == 2
+    assert computed() == 0
+    assert list(file.parent.iterdir()) == [file]
+
+
+@pytest.mark.parametrize("kept", [50, 100_000])
+def test_a_damaged_cache_is_replaced(file, kept):
+    computed()
+    file.write_bytes(file.read_bytes()[:kept])
+    assert [computed(), computed()] == [DISTINCT, 0]
+
+
+def test_work_goes_on_where_no_cache_can_be_made(file, monkeypatch):
+    file.touch()
+    monkeypatch.setenv("EDM_CACHE", str(file))
+    assert [computed(), computed()] == [DISTINCT, DISTINCT]
+
+
+def test_the_oldest_features_go_when_the_cache_is_full(file, monkeypatch):
+    monkeypatch.setenv("EDM_CACHE_GB", "0.0015")
+    for key in "abcd":
+        computed(key)
+    assert file.stat().st_size < 1.6e6
+    assert [computed("d"), computed("c"), computed("a")] == [0, 0, DISTINCT]
 
 
 def test_the_cache_folder_is_where_the_first_release_put_it(tmp_path, monkeypatch):

@@ -27,10 +27,29 @@ def test_a_transformer_takes_the_runs_image_size():
     assert create_backbone("test_vit", 32)(torch.zeros(1, 3, 32, 32)).shape == (1, 64)
 
 
+@pytest.mark.parametrize(
+    ("name", "frozen", "expected"),
+    [
+        ("vit_small_patch14_dinov2", True, "bicubic"),
+        ("resnet18.tv_in1k", True, "bilinear"),
+        ("resnet18.a1_in1k", False, "bilinear"),
+    ],
+)
+def test_a_frozen_encoder_gets_its_own_interpolation(name, frozen, expected):
+    assert preprocessing_for(name, 224, 1.0, frozen).interpolation == expected
+
+
+def test_the_mean_patch_follows_the_class_token():
+    both, images = create_backbone("test_vit", 32, mean_patch=True), torch.rand(2, 3, 32, 32)
+    tokens = both.model.forward_features(images)
+    torch.testing.assert_close(both(images), torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1))
+    assert create_backbone("test_resnet", 32, mean_patch=True)(images).shape == (2, 96)
+
+
 def test_weights_that_cannot_be_downloaded_name_the_remedy(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(InputError, match=r"Cannot download.*--weights FILE"):
+    with pytest.raises(InputError, match=r"Cannot download.*`weights`"):
         create_backbone("test_resnet", 32, "pretrained")
 
 

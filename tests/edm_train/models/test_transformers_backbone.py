@@ -83,9 +83,16 @@ def test_other_image_sizes_work(kind, tmp_path):
     )
 
 
+@pytest.mark.parametrize(("kind", "width"), [("dinov2", 16), ("vit", 16), ("siglip", 8)])
+def test_only_a_class_token_gets_the_mean_patch(kind, width, tmp_path):
+    save(kind, tmp_path)
+    backbone = create_backbone(str(tmp_path), 16, "pretrained", mean_patch=True)
+    assert backbone(torch.ones(2, 3, 16, 16)).shape[1] == feature_width(backbone) == width
+
+
 def test_an_image_smaller_than_a_patch_is_refused(tmp_path):
     save("vit", tmp_path)
-    with pytest.raises(InputError, match=r"images of 4 px.*--image-size 16"):
+    with pytest.raises(InputError, match=r"images of 4 px.*image_size=16"):
         create_backbone(str(tmp_path), 4)
 
 
@@ -105,8 +112,9 @@ def test_images_are_normalised_as_by_the_image_processor(processor, tmp_path):
     colour = 200, 90, 10
     theirs = processor()(Image.new("RGB", (8, 8), colour), return_tensors="pt").pixel_values
     pixel = torch.tensor(colour).view(1, 3, 1, 1) / 255
-    ours = preprocessing_for(str(tmp_path), 16, 1.0).normalise(pixel)
-    torch.testing.assert_close(ours, theirs[..., :1, :1])
+    ours = preprocessing_for(str(tmp_path), 16, 1.0, frozen=True)
+    torch.testing.assert_close(ours.normalise(pixel), theirs[..., :1, :1])
+    assert (ours.interpolation == "bilinear") == (processor().resample == Image.Resampling.BILINEAR)
 
 
 def test_a_fine_tuned_checkpoint_opens_without_the_initial_weights(quick, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import torchvision
 from safetensors.torch import save_file
 from torch import nn
 
-from edm_train import InputError
+from edm_train.errors import InputError, InputWarning
 from edm_train.models.backbones import create_backbone
 
 STATE, OTHER = (create_backbone("tiny", 16).state_dict() for _ in range(2))
@@ -51,9 +51,9 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_usual_trainers_files_load(layout, load, capsys):
+def test_the_usual_trainers_files_load(layout, load, recwarn):
     torch.testing.assert_close(load(LAYOUTS[layout]), STATE, rtol=0, atol=0)
-    assert capsys.readouterr().err == ""
+    assert not [each for each in recwarn if each.category is InputWarning]
 
 
 def test_a_safetensors_file_loads(tmp_path):
@@ -71,9 +71,9 @@ def test_a_safetensors_file_loads(tmp_path):
         (under("encoder_q.") | under("encoder_k.", OTHER), "encoder_k"),
     ],
 )
-def test_of_several_sets_of_weights_the_one_used_is_named(stored, unused, load, capsys):
-    torch.testing.assert_close(load(stored), STATE)
-    assert f"are used, not '{unused}'" in capsys.readouterr().err
+def test_of_several_sets_of_weights_the_one_used_is_named(stored, unused, load):
+    with pytest.warns(InputWarning, match=f"not '{unused}'"):
+        torch.testing.assert_close(load(stored), STATE)
 
 
 class AttributeDict(dict):
@@ -117,11 +117,11 @@ def test_the_classifier_may_have_any_name(name, load):
 @pytest.mark.parametrize(
     ("stored", "cause"),
     [
-        ({k: v for k, v in STATE.items() if k != "bn1.bias"}, "lacks 1 tensor, such as bn1.bias"),
-        (STATE | {"bn1.bias": torch.ones(5)}, r"bn1.bias, which is \(5,\) instead of \(16,\)"),
+        ({k: v for k, v in STATE.items() if k != "bn1.bias"}, "lacks bn1.bias"),
+        (STATE | {"bn1.bias": torch.ones(5)}, r"bn1.bias is \(5,\) instead of \(16,\)"),
         (
             nn.LSTM(1, 1).state_dict(),
-            "such as weight_ih_l0, and the backbone's such as conv1",
+            "such as weight_ih_l0, not conv1",
         ),
     ],
 )
@@ -130,9 +130,14 @@ def test_a_refusal_names_the_mismatch(stored, cause, load):
         load(stored)
 
 
-def test_weights_for_another_image_size_say_so(load):
-    with pytest.raises(InputError, match=r"pos_embed.*--image-size"):
-        load(create_backbone("test_vit", 64).state_dict(), "test_vit", 32)
+@pytest.mark.parametrize("more", [{}, {"mask_token": torch.zeros(1, 64)}])
+def test_a_transformers_positions_are_resized_as_timm_resizes_them(more, load, tmp_path):
+    """DINOv2 is published for 518 px. Its authors' file also has a mask token."""
+    published = create_backbone("test_vit", 64).state_dict()
+    torch.save(published, file := tmp_path / "published.pth")
+    options = {"img_size": 32, "num_classes": 0, "pretrained_cfg_overlay": {"file": file}}
+    timms = timm.create_model("test_vit", pretrained=True, **options).state_dict()
+    torch.testing.assert_close(load(published | more, "test_vit", 32), timms)
 
 
 def test_a_torchvision_state_dict_loads_into_its_own_backbone_only(tmp_path):

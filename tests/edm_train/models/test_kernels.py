@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from edm_train.models.small_maps import SmallMapConv, speed_up_small_maps
+from edm_train.models import kernels
+from edm_train.models.kernels import SmallMapConv, speed_up_small_maps
 
 
 @pytest.mark.parametrize(("side", "stride"), [(1, 1), (2, 1), (2, 2), (3, 2), (4, 2)])
@@ -32,3 +33,26 @@ def test_parameters_hooks_and_random_numbers_are_left_alone():
     assert (type(plain), type(network[0][0])) == (nn.Conv2d, SmallMapConv)
     assert all(value is before[name] for name, value in network.named_parameters())
     assert not network(torch.ones(1, 256, 2, 2)).any()
+
+
+def output_and_gradients(layer, images, enabled):
+    output = kernels.in_bfloat16(layer, images, enabled)
+    direction = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+    gradients = torch.autograd.grad((output * direction).sum(), [images, layer.weight])
+    return output, *gradients
+
+
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.Linear])
+def test_emulation_rounds_as_torchs_own_bfloat16(monkeypatch, kind):
+    torch.manual_seed(0)
+    layer = kind(16, 16, 1, bias=False) if kind is nn.Conv2d else kind(16, 16, bias=False)
+    images = torch.randn(1, 16, 16, 16, requires_grad=True)
+    exact = output_and_gradients(layer, images, enabled=False)
+    monkeypatch.setattr(kernels, "SLOW_ON_THIS_CPU", False)
+    expected = output_and_gradients(layer, images, enabled=True)
+    monkeypatch.setattr(kernels, "SLOW_ON_THIS_CPU", True)
+    emulated = output_and_gradients(layer, images, enabled=True)
+    for ours, torchs, unrounded in zip(emulated, expected, exact, strict=True):
+        assert ours.dtype == torchs.dtype
+        # The order of a sum can tip the last bit of a few values.
+        assert (ours == torchs).float().mean() > 0.98 > (unrounded == torchs).float().mean()
