@@ -1,47 +1,57 @@
-"""The toolkit in Python: open a subject, then pass it to any estimate.
+"""The toolkit in Python. Every estimate takes a model, or a table of features.
 
-from edm_theory.api import from_checkpoint, radius
+from edm_theory.api import forecast
 
-print(radius(from_checkpoint("runs/sketch")).verdict)
+print(forecast(model, target="new-site"))
 """
 
-from edm_theory.estimates.bound import Bound, Certificates, bound, certificates, new_domain
-from edm_theory.estimates.distances import Distances, distances
-from edm_theory.estimates.forecast import forecast
-from edm_theory.estimates.lipschitz import Lipschitz, lipschitz
-from edm_theory.estimates.radius import StylePlane, radius, style_plane
-from edm_theory.estimates.tsne import tsne
-from edm_theory.maths.curves import Radius
-from edm_theory.maths.forecast import Forecast
-from edm_theory.reporting.build import write_report
-from edm_train.features.file import from_features
-from edm_train.features.models import from_model
-from edm_train.features.runs import from_checkpoint, from_data
-from edm_train.features.subject import Subject
-from edm_train.styles import Style
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "Bound",
-    "Certificates",
-    "Distances",
-    "Forecast",
-    "Lipschitz",
-    "Radius",
-    "Style",
-    "StylePlane",
-    "Subject",
-    "bound",
-    "certificates",
-    "distances",
-    "forecast",
-    "from_checkpoint",
-    "from_data",
-    "from_features",
-    "from_model",
-    "lipschitz",
-    "new_domain",
-    "radius",
-    "style_plane",
-    "tsne",
-    "write_report",
-]
+if TYPE_CHECKING:
+    from edm_theory.estimates.bound import Bound, Certificates, bound, certificates, new_domain
+    from edm_theory.estimates.distances import Distances, distances
+    from edm_theory.estimates.forecast import Forecast, forecast
+    from edm_theory.estimates.lipschitz import Lipschitz, lipschitz
+    from edm_theory.estimates.radius import Radius, StylePlane, radius, style_plane
+    from edm_theory.estimates.tsne import tsne
+    from edm_theory.reporting.build import write_report
+    from edm_train.features.file import from_features
+    from edm_train.features.models import from_model
+    from edm_train.features.runs import from_checkpoint, from_data
+    from edm_train.features.subject import Subject
+    from edm_train.styles import Style
+
+# Imported on first use, so that an estimate on a features file needs no torch.
+_MODULES = {
+    "Bound": "edm_theory.estimates.bound",
+    "bound": "edm_theory.estimates.bound",
+    "Certificates": "edm_theory.estimates.bound",
+    "certificates": "edm_theory.estimates.bound",
+    "new_domain": "edm_theory.estimates.bound",
+    "Distances": "edm_theory.estimates.distances",
+    "distances": "edm_theory.estimates.distances",
+    "Forecast": "edm_theory.estimates.forecast",
+    "forecast": "edm_theory.estimates.forecast",
+    "Lipschitz": "edm_theory.estimates.lipschitz",
+    "lipschitz": "edm_theory.estimates.lipschitz",
+    "Radius": "edm_theory.estimates.radius",
+    "StylePlane": "edm_theory.estimates.radius",
+    "radius": "edm_theory.estimates.radius",
+    "style_plane": "edm_theory.estimates.radius",
+    "tsne": "edm_theory.estimates.tsne",
+    "write_report": "edm_theory.reporting.build",
+    "from_features": "edm_train.features.file",
+    "from_model": "edm_train.features.models",
+    "from_checkpoint": "edm_train.features.runs",
+    "from_data": "edm_train.features.runs",
+    "Subject": "edm_train.features.subject",
+    "Style": "edm_train.styles",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'edm_theory.api' has no attribute '{name}'")
+    return getattr(importlib.import_module(_MODULES[name]), name)
