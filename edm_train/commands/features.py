@@ -3,13 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
-from edm_train.features.file import check_file_destination, write_features
-from edm_train.features.runs import from_checkpoint
-from edm_train.plugins import load_plugin
 
 
 def command(
@@ -47,21 +42,20 @@ def command(
         plugin: A Python file that registers augmentations of your own.
         sources: Which of the run's sources to write. By default, all.
     """
+    import numpy as np
+
+    from edm_train.features.file import check_file_destination, write_features
+    from edm_train.features.runs import from_checkpoint
+    from edm_train.plugins import load_plugin
+
     check_file_destination(out)
     if plugin:
         load_plugin(plugin)
-    subject = from_checkpoint(ckpt, data=data, target=target, sources=sources, device=device)
-    names = dict.fromkeys(name for word in curves or subject.curves for name in word.split(","))
-    arrays = write_features(
-        subject,
-        out,
-        synthetic=synthetic,
-        curves=[name for name in names if name != "control"],
-        repeats=repeats,
-        images=images,
-        eta=eta,
-        seed=seed,
+    subject = from_checkpoint(
+        ckpt, data=data, target=target, sources=sources, device=device, every_image=True
     )
+    draws = {"repeats": repeats, "images": images, "seed": seed}
+    arrays = write_features(subject, out, synthetic=synthetic, curves=curves, eta=eta, **draws)
     if json:
         print_json({"file": out, "arrays": {name: np.shape(a) for name, a in arrays.items()}})
         return

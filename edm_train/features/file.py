@@ -1,38 +1,51 @@
-"""Writing a subject as F.npz, and analysing such a file as a subject. `layout` has the format."""
+"""Writing a subject as F.npz, and opening such a file as a subject. `layout` has the format."""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import log_softmax
 
-from edm_train.augment.styles import image_styles
-from edm_train.console import track, warn
-from edm_train.destination import check_destination
-from edm_train.errors import InputError, unknown
-from edm_train.features.agreement import check_draws, check_logits, check_roles
-from edm_train.features.curves import Curve, augmentation_class
-from edm_train.features.errors import UnavailableError
-from edm_train.features.extractor import FOLD_STREAM, Extractor
-from edm_train.features.folds import Design, Folds
-from edm_train.features.layout import FORMAT_VERSION, read_arrays
-from edm_train.features.subject import TAIL_STYLES, Column, Head, Subject, Trials, pick_sources
+from edm_train.console import track
+from edm_train.destination import check_output
+from edm_train.errors import InputError, unknown, warn
+from edm_train.features.layout import FORMAT_VERSION, Arrays, read_arrays
+from edm_train.features.subject import Subject, pick_sources
+from edm_train.features.views import (
+    FOLD_STREAM,
+    TAIL_STYLES,
+    Curve,
+    Design,
+    Folds,
+    Trials,
+    UnavailableError,
+    Views,
+)
 from edm_train.files import atomic
+from edm_train.head import USUAL_PENALTY, Head
 
-DRAWS = "fold_sources", "fold_synthetic", *(array.name for array in fields(Trials))
-"""The arrays that refer to rows by position."""
+if TYPE_CHECKING:
+    from edm_train.model import Model
+
+COLUMNS = "domain", "role", "split", "label", "unknown", "features", "style", "path", "digest"
+LOGIT_ROWS = 1_000
+LOGIT_TOLERANCE = 0.05
+"""As a share of the largest log-probability's size. It allows for half precision."""
 
 
 def check_file_destination(path: Path) -> None:
     if path.suffix != ".npz":
         raise InputError(f"{path} does not end in .npz. Name the features file so.")
-    check_destination(path.parent, path.name)
+    check_output(path)
 
 
 def write_features(
-    subject: Extractor,
+    subject: Subject | Model | str | Path,
     path: str | Path,
     *,
     synthetic: int = 0,
@@ -46,198 +59,240 @@ def write_features(
 
     The arguments are the flags of `edm-train features`.
     """
-    path = Path(path)
-    check_file_destination(path)
-    design = subject.design.updated(
-        synthetic=synthetic, repeats=repeats, images=images, eta=eta, seed=seed
-    )
-    curves = subject.expanded(subject.curves if curves is None else curves)
-    if not curves:
+    from edm_train.features.runs import from_checkpoint
+
+    check_file_destination(path := Path(path))
+    if not isinstance(subject, Subject):
+        subject = from_checkpoint(subject, every_image=True)
+    views, head = subject.views, subject.linear_head()
+    if not (curves := views.expanded(views.curves if curves is None else curves)):
         raise InputError("Give at least one curve, such as edm.")
-    for curve in curves:
-        augmentation_class(curve)
-    head, rows = subject.linear_head(), np.arange(len(subject.domain))
+    asked = {"synthetic": synthetic, "repeats": repeats, "images": images, "eta": eta, "seed": seed}
+    design = views.plan(subject.design.updated(**asked), len(curves))
     once: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "classes": subject.classes,
         "head_weight": head.weight,
         "head_bias": head.bias,
-        "open_set": subject.open_set,
+        "head_penalty": float(head.penalty),
+        "open_set": subject.unknown.any(),
         "compared": subject.compared,
-        "design": json.dumps(asdict(design)),
+        "design": json.dumps({k: v for k, v in asdict(design).items() if k != "fixed"}),
+        "population": json.dumps(subject.population),
+        "trained": json.dumps(subject.trained),
     }
-    if subject.open_targets:
-        once["open_targets"] = subject.open_targets
     if subject.caveats:
         once["caveats"] = subject.caveats
-    blocks = [{name: getattr(subject, name) for name in ("domain", "role", "split", "label")}]
+    real = {name: own for name in COLUMNS if (own := getattr(subject, name)) is not None}
+    blocks = [real]
+    if design.synthetic:
+        folds = [subject.folds(design, repeat) for repeat in range(design.repeats)]
+        once["curves"] = curves
+        once["fold_sources"] = [each.sources for each in folds]
+        once["fold_synthetic"] = [each.synthetic for each in folds]
+        draws = [(curve, repeat) for curve in curves for repeat in range(design.repeats)]
+        for curve, repeat in track(draws, "Synthetic domains", len(draws)):
+            origins = {name: own[folds[repeat].synthetic.ravel()] for name, own in real.items()}
+            blocks.append(origins | synthetic_rows(views, curve, folds[repeat], design, repeat))
+    if len(subject.sources) > 1 and subject.trained_on().any():
+        once |= asdict(views.trials("edm", design))
+    arrays = once | {name: np.concatenate([block[name] for block in blocks]) for name in real}
+    arrays["logits"] = head.logits(arrays["features"])
     with atomic(path) as partial, partial.open("wb") as file:
-        if design.synthetic:
-            folds = [subject.folds(design, repeat) for repeat in range(design.repeats)]
-            once["curves"] = curves
-            once["fold_sources"] = [each.sources for each in folds]
-            once["fold_synthetic"] = [each.synthetic for each in folds]
-            draws = [(curve, repeat) for curve in curves for repeat in range(design.repeats)]
-            for curve, repeat in track(draws, "Synthetic domains", len(draws)):
-                blocks.append(synthetic_rows(subject, curve, design, repeat))
-        if len(subject.sources) > 1:
-            once |= asdict(subject.trials("edm", design))
-        blocks[0]["features"] = subject.column("features", rows)
-        blocks[0]["style"] = subject.column("style", rows)
-        arrays = once | {name: np.concatenate([b[name] for b in blocks]) for name in blocks[0]}
-        arrays["logits"] = head.logits(arrays["features"])
-        np.savez(file, **arrays)  # type: ignore[arg-type]
+        np.savez(file, **arrays)
     return arrays
 
 
-def synthetic_rows(subject: Extractor, curve: str, design: Design, repeat: int) -> dict[str, Any]:
-    """The per-row arrays of one repeat of one curve."""
-    origins = subject.folds(design, repeat).synthetic
-    images = subject.synthetic_images(curve, design, origins, FOLD_STREAM, repeat)
-    names = [f"{curve}/{repeat}/{index}" for index in range(len(origins))]
-    rows = origins.ravel()
+def synthetic_rows(views: Views, curve: str, folds: Folds, design: Design, repeat: int) -> Arrays:
+    """What the rows of one repeat of one curve do not share with the images that they alter."""
+    from edm_train.augment.edm import image_styles
+
+    rows = folds.synthetic
+    batches = views.tensors(curve, rows, FOLD_STREAM, repeat, design=design)
     return {
-        "domain": np.repeat(names, origins[0].size),
-        "role": np.full(len(rows), "synthetic"),
-        "split": subject.split[rows],
-        "label": subject.label[rows],
-        "style": np.concatenate([image_styles(batch).cpu().numpy() for batch in images]),
-        "features": subject.restyled_folds(curve, design, repeat).reshape(len(rows), -1),
+        "domain": np.repeat([f"{curve}/{repeat}/{k}" for k in range(len(rows))], rows[0].size),
+        "role": np.full(rows.size, "synthetic"),
+        "style": np.concatenate([image_styles(batch).cpu().numpy() for batch in batches]),
+        "features": views.of_folds(curve, folds, design, repeat).reshape(rows.size, -1),
     }
 
 
-@dataclass(kw_only=True, eq=False)
-class FeatureFile(Subject):
-    arrays: Mapping[str, np.ndarray]
-    real: np.ndarray
-    """Where the real rows lie among the file's."""
-    has_all_sources: bool = True
+@dataclass(eq=False)
+class StoredViews(Views):
+    path: Path
+    arrays: Arrays
+    design: Design
+    has_all_sources: bool
 
-    def array(self, name: str, remedy: str = "`edm-train features` writes it") -> np.ndarray:
-        if name in DRAWS and not self.has_all_sources:
-            raise UnavailableError(
-                f"The synthetic domains of {self.name} were made from all its sources. Drop "
-                "--sources, or write it again with `edm-train features --sources`."
-            )
+    @property
+    def curves(self) -> tuple[str, ...]:
+        return tuple(map(str, self.arrays.get("curves", super().curves)))
+
+    def _array(self, name: str, remedy: str = "`edm-train features` writes it") -> np.ndarray:
         if name not in self.arrays:
-            raise UnavailableError(f"{self.name} has no array '{name}'. {remedy}.")
+            raise UnavailableError(f"{self.path} has no array '{name}'. {remedy}.")
+        if not self.has_all_sources:
+            raise UnavailableError(
+                f"The synthetic domains of {self.path} were made from all its sources. Drop "
+                "`sources`, or write it again with `edm-train features --sources`."
+            )
         return self.arrays[name]
 
-    def column(self, name: Column, rows: np.ndarray) -> np.ndarray:
-        if name == "logits" and name not in self.arrays and self.head is not None:
-            return self.head.logits(self.column("features", rows))
-        remedy = "Add it, or both 'head_weight' and 'head_bias'"
-        return (self.array(name, remedy) if name == "logits" else self.array(name))[self.real[rows]]
-
-    def folds(self, design: Design, repeat: int) -> Folds:
-        same_folds = (design.images, design.seed) == (self.design.images, self.design.seed)
-        stored = "fold_sources" in self.arrays and same_folds and repeat < self.design.repeats
-        if not design.synthetic and not stored:
-            return super().folds(design, repeat)
-        remedy = "Write it with `edm-train features --synthetic K`, or set --max-synthetic 0"
-        synthetic, sources = (self.array(f"fold_{key}", remedy) for key in ("synthetic", "sources"))
-        self.check_holds(design, "eta", "images")
-        if design.repeats > len(sources) or design.synthetic > synthetic.shape[1]:
-            raise InputError(
-                f"{self.name} holds {len(sources)} repeats of {synthetic.shape[1]} synthetic "
-                "domains. Ask for no more, or write more with `edm-train features`."
-            )
-        folds = Folds(sources[repeat], synthetic[repeat, : design.synthetic])
-        self.warn_of_small_sources(folds, design)
-        return folds
-
-    def all_curves(self) -> list[str]:
-        return list(self.curves)
-
-    def restyled_folds(self, curve: Curve, design: Design, repeat: int) -> np.ndarray:
-        curves = self.curves
-        if curve not in curves:
-            raise UnavailableError(
-                f"{self.name} holds only the curves {', '.join(curves)}. Choose among them, "
-                "write others with `edm-train features --curves`, or start from the checkpoint."
-            )
-        shape = len(curves), *self.array("fold_synthetic").shape
-        rows = np.flatnonzero(self.array("role") == "synthetic").reshape(shape)
-        return self.array("features")[rows[curves.index(curve), repeat, : design.synthetic]]
-
-    def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials:
-        environment, *tail = (self.array(array.name) for array in fields(Trials))
-        if curve != "edm":
-            raise UnavailableError("A features file certifies EDM's styles only. Use --ckpt.")
-        self.check_holds(design, "eta")
-        return Trials(environment, *(array[:styles] for array in tail))
-
-    def check_holds(self, design: Design, *settings: str) -> None:
+    def _check_holds(self, design: Design, *settings: str) -> None:
         if design.seed != self.design.seed:
-            self.warn_once(
-                f"{self.name} was written with --seed {self.design.seed}, which fixed its "
-                f"synthetic domains, source folds and certificates. --seed {design.seed} changes "
-                "none of them."
+            warn(
+                f"{self.path} was written with `seed={self.design.seed}`, which fixed its "
+                "synthetic domains, source folds and certificates. Another changes none of them."
             )
         for name in settings:
-            if getattr(design, name) != getattr(self.design, name):
+            if getattr(design, name) != (own := getattr(self.design, name)):
                 raise InputError(
-                    f"{self.name} was written with --{name} {getattr(self.design, name)}. "
+                    f"{self.path} was written with `{name}={own}`. "
                     "For another value, write it again or start from the checkpoint."
                 )
+
+    def folds(self, held_out: Mapping[str, np.ndarray], design: Design, repeat: int) -> Folds:
+        is_same = (design.images, design.seed) == (self.design.images, self.design.seed)
+        has_folds = "fold_sources" in self.arrays and self.has_all_sources
+        if not design.synthetic and not (has_folds and is_same and repeat < self.design.repeats):
+            return super().folds(held_out, design, repeat)
+        remedy = "Write it with `edm-train features --synthetic K`, or set `max_synthetic=0`"
+        synthetic, sources = (self._array(f"fold_{of}", remedy) for of in ("synthetic", "sources"))
+        self._check_holds(design, "eta", "images")
+        if design.repeats > len(sources) or design.synthetic > synthetic.shape[1]:
+            raise InputError(
+                f"{self.path} holds {len(sources)} repeats of {synthetic.shape[1]} synthetic "
+                "domains. Ask for no more, or write more with `edm-train features`."
+            )
+        return Folds(sources[repeat], synthetic[repeat, : design.synthetic])
+
+    def of_folds(self, curve: Curve, folds: Folds, design: Design, repeat: int) -> np.ndarray:
+        if curve not in self.curves:
+            raise UnavailableError(
+                f"{self.path} holds only the curves {', '.join(self.curves)}. Choose among them, "
+                "write others with `edm-train features --curves`, or start from the checkpoint."
+            )
+        shape = len(self.curves), *self._array("fold_synthetic").shape
+        rows = np.flatnonzero(self.arrays["role"] == "synthetic").reshape(shape)
+        return self._array("features")[rows[self.curves.index(curve), repeat, : design.synthetic]]
+
+    def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials:
+        environment, *tail = (self._array(array.name) for array in fields(Trials))
+        if curve != "edm":
+            raise UnavailableError("A features file certifies EDM's styles only. Give `ckpt`.")
+        self._check_holds(design, "eta")
+        return Trials(environment, *(array[:styles] for array in tail))
 
 
 def from_features(
     path: str | Path, *, target: str | None = None, sources: Sequence[str] | None = None
-) -> FeatureFile:
+) -> Subject:
     """The subject in a features file.
 
     `target` picks one of its targets or, in a file that marks none, the domain to treat as the
     target. `sources` picks among its sources.
     """
-    arrays = read_arrays(Path(path))
-    role = arrays.get("role", np.full(len(arrays["domain"]), "source"))
+    arrays = read_arrays(path := Path(path))
+    role = roles(path, arrays, target)
+    kept = pick_sources(np.unique(arrays["domain"][role == "source"]).tolist(), sources)
+    dropped = (role == "source") & ~np.isin(arrays["domain"], kept)
+    real = np.flatnonzero(~dropped & ~np.isin(role, ("synthetic", "left out")))
+    if "split" not in arrays and (role == "target").any():
+        warn(f"{path} has no array 'split', so no row is taken to have been trained on.")
+    defaults = {"split": np.full(len(role), "test"), "label": np.full(len(role), -1)}
+    whole = defaults | arrays | {"role": role}
+    columns = {name: whole[name][real] for name in (*COLUMNS, "logits") if name in whole}
+    columns["label"], style = columns["label"].astype(int), columns.pop("style", None)
+    if arrays.get("open_set") and "unknown" not in columns:
+        is_open = np.isin(columns["domain"], arrays.get("open_targets", columns["domain"]))
+        columns["unknown"] = is_open & (role[real] == "target") & (columns["label"] < 0)
+    head, count = (
+        None,
+        arrays["logits"].shape[1] if "logits" in arrays else whole["label"].max() + 1,
+    )
+    if "head_weight" in arrays and "head_bias" in arrays:
+        penalty = float(arrays.get("head_penalty", USUAL_PENALTY))
+        head = Head(arrays["head_weight"], arrays["head_bias"], penalty)
+        count = head.bias.shape[-1]
+        check_logits(path, head, arrays)
+    try:
+        stored = {
+            n: json.loads(str(arrays.get(n, {}))) for n in ("design", "population", "trained")
+        }
+        design = Design(**stored.pop("design"))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged in 'design', so write it again: {error}") from error
+    subject = Subject(
+        name=str(path),
+        **columns,  # type: ignore[arg-type]
+        **stored,
+        measure_style=lambda: style,
+        classes=tuple(map(str, arrays.get("classes", range(count)))),
+        head=head,
+        compared=int(arrays.get("compared", 1)),
+        caveats=tuple(map(str, arrays.get("caveats", ()))),
+        folder=path.parent,
+        views=StoredViews(path, arrays, design, has_all_sources=not dropped.any()),
+        design=design.updated(synthetic=design.synthetic or Design.synthetic),
+    )
+    if not dropped.any():
+        check_draws(subject, arrays)
+    return subject
+
+
+def roles(path: Path, arrays: Arrays, target: str | None) -> np.ndarray:
+    """Each row's role, once `target` is picked. Other targets are left out."""
+    domain = arrays["domain"]
+    role = arrays.get("role", np.full(len(domain), "source"))
     if target is not None:
         marked = role == ("target" if (role == "target").any() else "source")
-        named = marked & (arrays["domain"] == target)
-        if not named.any():
-            raise unknown("target", target, np.unique(arrays["domain"][marked]).tolist())
+        if not (named := marked & (domain == target)).any():
+            raise unknown("target", target, np.unique(domain[marked]).tolist())
         if "role" in arrays and (role[named] == "source").any():
             raise InputError(f"'{target}' is a source in {path}, so it cannot be the target.")
         role = np.where(named, "target", np.where(role == "target", "left out", role))
-    check_roles(path, arrays, role)
-    is_source = role == "source"
-    kept = pick_sources(np.unique(arrays["domain"][is_source]).tolist(), sources)
-    if (dropped := is_source & ~np.isin(arrays["domain"], kept)).any():
-        role = np.where(dropped, "left out", role)
-        arrays = {name: array for name, array in arrays.items() if name not in DRAWS}
-    real = np.flatnonzero(np.isin(role, ("source", "target")))
-    if "split" not in arrays and (role == "target").any():
-        warn(f"{path} has no array 'split', so no row is taken to have been trained on.")
-    label = arrays["label"][real].astype(int) if "label" in arrays else np.full(len(real), -1)
-    head = None
-    if "head_weight" in arrays and "head_bias" in arrays:
-        head = Head(arrays["head_weight"], arrays["head_bias"])
-    count = arrays["logits"].shape[1] if "logits" in arrays else label.max() + 1
-    count = count if head is None else head.bias.shape[-1]
-    try:
-        design = Design(**json.loads(str(arrays.get("design", "{}"))))
-    except (TypeError, ValueError, InputError) as error:
-        raise InputError(f"In {path}, 'design' is damaged, so write it again: {error}") from error
-    subject = FeatureFile(
-        name=str(path),
-        arrays=arrays,
-        real=real,
-        has_all_sources=not dropped.any(),
-        domain=arrays["domain"][real],
-        role=role[real],
-        split=arrays["split"][real] if "split" in arrays else np.full(len(real), "test"),
-        label=label,
-        classes=tuple(map(str, arrays.get("classes", range(count)))),
-        head=head,
-        open_set=bool(arrays.get("open_set", False)),
-        open_targets=tuple(map(str, arrays.get("open_targets", ()))),
-        compared=int(arrays.get("compared", 1)),
-        design=design.updated(synthetic=design.synthetic or Design.synthetic),
-        curves=tuple(map(str, arrays.get("curves", Subject.curves))),
-        folder=Path(path).parent,
-        caveats=tuple(map(str, arrays.get("caveats", ()))),
-    )
-    check_draws(subject, arrays)
-    check_logits(subject, arrays)
-    return subject
+    sources, targets = (set(domain[role == each].tolist()) for each in ("source", "target"))
+    if not sources or sources & targets:
+        raise InputError(f"{path} needs a source, and one 'role' for all of a domain's rows.")
+    if "split" in arrays and (trained := (role == "target") & (arrays["split"] == "train")).any():
+        raise InputError(
+            f"In {path}, 'split' marks rows of the target '{domain[trained][0]}' as 'train'. "
+            "Choose a domain that the model was not trained on, or, if this is one, "
+            "mark its rows 'test'."
+        )
+    return role
+
+
+def check_draws(subject: Subject, arrays: Arrays) -> None:
+    """Stored draws refer to rows by position, so removing or moving rows spoils them."""
+    held_out, fits = subject.held_out(), {}
+    if (folds := arrays.get("fold_sources")) is not None:
+        each = map(np.isin, folds.swapaxes(0, 1), subject.foldable.values())
+        fits["fold_sources"] = folds.shape[1] == len(subject.foldable) and all(map(np.all, each))
+    if (folds := arrays.get("fold_synthetic")) is not None:
+        count = np.count_nonzero(arrays["role"] == "synthetic") if "role" in arrays else 0
+        complete = count == len(arrays.get("curves", ())) * folds.size
+        fits["fold_synthetic"] = bool(complete and np.isin(folds, held_out).all())
+    if (wrong := arrays.get("environment_wrong")) is not None:
+        fits["environment_wrong"] = len(wrong) <= len(held_out)
+    if spoiled := [f"'{name}'" for name, fit in fits.items() if not fit]:
+        raise InputError(
+            f"The rows of {subject.name} no longer match its {', '.join(spoiled)}. Write it again "
+            "with `edm-train features`, and do not remove or reorder its rows."
+        )
+
+
+def check_logits(path: Path, head: Head, arrays: Arrays) -> None:
+    if not {"logits", "features"} <= arrays.keys():
+        return
+    step = max(len(arrays["logits"]) // LOGIT_ROWS, 1)
+    features, logits = (arrays[name][::step].astype(np.float64) for name in ("features", "logits"))
+    stored, computed = (log_softmax(x, axis=1) for x in (logits, head.logits(features)))
+    # Stored probabilities may have been rounded, which shows in their logarithms.
+    if np.allclose(np.exp(logits), np.exp(computed), rtol=0, atol=0.01):
+        return
+    if np.abs(stored - computed).max() > LOGIT_TOLERANCE * np.abs(computed).max():
+        raise InputError(
+            f"In {path}, 'logits' are not what 'head_weight' and 'head_bias' make of "
+            "'features'. Write them all from one model, or leave out the logits or the head."
+        )

@@ -1,31 +1,35 @@
 """Anyone's model and images as a subject."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from edm_train.config import Config
 from edm_train.errors import InputError
-from edm_train.features.extractor import Extractor
-from edm_train.features.subject import Head
+from edm_train.features.live import Images, blocks, with_images
+from edm_train.features.subject import Subject
+from edm_train.head import USUAL_PENALTY, Head
+from edm_train.models.preprocessing import Preprocessing
 
-Images = Any
+Domain = Any
 """A tensor of normalised images, or a torch `Dataset` of such images or of (image, label) pairs."""
 
 
 def from_model(
     featurize: Callable[[Tensor], Tensor],
-    sources: Mapping[str, Images],
-    targets: Mapping[str, Images],
+    sources: Mapping[str, Domain],
+    targets: Mapping[str, Domain],
     *,
-    training: Mapping[str, Images] | None = None,
+    training: Mapping[str, Domain] | None = None,
     head: nn.Linear | None = None,
     classes: Sequence[str] | None = None,
     compared: int = 1,
     name: str = "the model",
-) -> Extractor:
+) -> Subject:
     """A subject from any function of images. Its features are kept in memory only.
 
     Args:
@@ -64,7 +68,22 @@ def from_model(
             raise InputError("Images must be normalised floating-point tensors of one shape.")
         return torch.stack(batch).to(device)
 
-    return Extractor(
+    @cache
+    def preprocessing() -> Preprocessing:
+        """Unless they lie in [0, 1], the sources' extreme values are taken as black and white."""
+        batches = map(images, blocks(np.flatnonzero(role == "source")))
+        ends = [batch.transpose(0, 1).flatten(1).float().aminmax(dim=1) for batch in batches]
+        low, high = (
+            torch.stack([e.min for e in ends]).amin(0),
+            torch.stack([e.max for e in ends]).amax(0),
+        )
+        if low.min() >= 0 and high.max() <= 1:
+            low, high = torch.zeros_like(low), torch.ones_like(high)
+        span = (high - low).clamp_min(1e-6)
+        mean, std = tuple((-low / span).tolist()), tuple((1 / span).tolist())
+        return Preprocessing(images(np.arange(1)).shape[-1], mean=mean, std=std)
+
+    table = Subject(
         name=name,
         domain=domain,
         role=role,
@@ -73,10 +92,9 @@ def from_model(
         classes=class_names(sets, classes, label, head),
         head=None if head is None else head_arrays([head]),
         compared=compared,
-        images=images,
-        featurize=featurize,
         network=None if module is None or head is None else nn.Sequential(module, head).eval(),
     )
+    return with_images(table, Images(images, preprocessing, featurize), Config(data="none"))
 
 
 def image_and_label(item: Any) -> tuple[Tensor, int]:
@@ -85,7 +103,7 @@ def image_and_label(item: Any) -> tuple[Tensor, int]:
 
 
 def class_names(
-    sets: list[Images], given: Sequence[str] | None, labels: np.ndarray, head: nn.Linear | None
+    sets: list[Domain], given: Sequence[str] | None, labels: np.ndarray, head: nn.Linear | None
 ) -> tuple[str, ...]:
     own = {tuple(images.classes) for images in sets if hasattr(images, "classes")}
     if len(own) > 1:
@@ -103,10 +121,10 @@ def class_names(
     return names
 
 
-def head_arrays(members: Sequence[nn.Linear]) -> Head:
+def head_arrays(members: Sequence[nn.Linear], penalty: float = USUAL_PENALTY) -> Head:
     weight = np.stack([layer.weight.detach().float().cpu().numpy() for layer in members])
     bias = np.zeros(weight.shape[:2], dtype=np.float32)
     for row, layer in zip(bias, members, strict=True):
         if layer.bias is not None:
             row[:] = layer.bias.detach().float().cpu().numpy()
-    return Head(weight, bias) if len(members) > 1 else Head(weight[0], bias[0])
+    return Head(weight, bias, penalty) if len(members) > 1 else Head(weight[0], bias[0], penalty)

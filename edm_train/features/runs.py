@@ -10,23 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edm_train.augment import AUGMENTATIONS, Restyling
 from edm_train.cache import digest, weights_digest
 from edm_train.config import Config
-from edm_train.console import warn
 from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog, open_images
 from edm_train.data.partition import Part, Task, fingerprint
 from edm_train.data.run_data import RunData, open_store, target_part, view_batches
 from edm_train.data.scope import in_scope, with_located_targets
 from edm_train.data.spelling import counted, plain, some
-from edm_train.data.store import ImageStore
+from edm_train.data.store import ImageStore, read_image
 from edm_train.devices import resolve_device, tune
-from edm_train.errors import InputError
-from edm_train.features.extractor import Extractor
-from edm_train.features.folds import Design
+from edm_train.errors import InputError, warn
+from edm_train.features.live import Images, with_images
 from edm_train.features.models import head_arrays
-from edm_train.features.subject import pick_sources
+from edm_train.features.subject import Subject, pick_sources
+from edm_train.features.views import Design
 from edm_train.frozen.extraction import input_batches
 from edm_train.models.networks import Ensemble, Network
 from edm_train.models.preprocessing import Preprocessing
@@ -37,8 +35,6 @@ Piece = tuple[ImageStore, Part]
 
 LARGEST_QUICK = 128
 """The side of the largest images that a CPU can restyle by the thousand."""
-SLOW_DRAWS = {"synthetic": 4, "repeats": 4, "images": 8}
-"""256 restyled images a curve: a minute or two for a transformer on a CPU."""
 
 
 def from_checkpoint(
@@ -48,7 +44,8 @@ def from_checkpoint(
     target: str | Path | None = None,
     sources: Sequence[str] | None = None,
     device: str = "auto",
-) -> Extractor:
+    every_image: bool = False,
+) -> Subject:
     """A run's network and images, split as in training. Its features are cached on disk.
 
     Args:
@@ -58,7 +55,7 @@ def from_checkpoint(
         sources: Which of the run's sources to analyse. By default, all.
         device: auto, cpu, cuda or cuda:INDEX.
     """
-    checkpoint = load_checkpoint(ckpt, device)
+    checkpoint = ckpt if isinstance(ckpt, Checkpoint) else load_checkpoint(ckpt, device)
     task, config, network = checkpoint.task, checkpoint.config, checkpoint.network
     chosen = pick_sources(task.sources, sources)
     catalog = checkpoint.open_catalog(data)
@@ -80,29 +77,27 @@ def from_checkpoint(
     where = resolve_device(device)
     tune(where)
     members = network.members if isinstance(network, Ensemble) else [network]
-    open_targets = tuple(part.domain for _, part in pieces if part.unknown.any())
-    design = Design(eta=config.eta, alpha_inter=config.alpha_inter, alpha_extra=config.alpha_extra)
-    is_encoder = config.frozen or config.preset.startswith("frozen")
-    slow = where.type == "cpu" and is_encoder and config.image_size > LARGEST_QUICK
-    return replace(
-        gather(pieces, chosen, where, str(ckpt)),
+    table, images = gather(pieces, chosen, where, str(checkpoint.path.parent))
+    images.featurize = featurizer(network, where)
+    images.weights = digest(checkpoint.architecture, weights_digest(network))
+    stored = frozen_features(checkpoint, pieces, where)
+    table = replace(
+        table,
+        features=stored(np.arange(len(table.domain))) if stored else None,
         classes=task.classes,
         head=head_arrays([member.head for member in members]),
-        open_set=config.setting == "open" or bool(open_targets),
-        open_targets=() if config.setting == "open" else open_targets,
         compared=checkpoint.selection.compared,
-        design=design.updated(**SLOW_DRAWS) if slow else design,
-        curves=default_curves(config)[: 1 if slow else None],
-        config=config,
+        design=Design(
+            eta=config.eta, alpha_inter=config.alpha_inter, alpha_extra=config.alpha_extra
+        ),
         folder=checkpoint.path.parent,
         caveats=tuple(caveats(checkpoint, loaded, pieces)),
-        featurize=featurizer(network, where),
-        stored_features=frozen_features(checkpoint, pieces, where),
-        slow=slow,
+        data=str(catalog.location),
+        locations={} if target is None else {table.targets[0]: str(target)},
         network=network,
-        checkpoint=checkpoint,
-        weights_key=digest(checkpoint.architecture, weights_digest(network)),
+        model=checkpoint,
     )
+    return with_images(table, images, config)
 
 
 def caveats(checkpoint: Checkpoint, loaded: RunData, pieces: Sequence[Piece]) -> Iterator[str]:
@@ -151,14 +146,6 @@ def frozen_features(
     return features
 
 
-def default_curves(config: Config) -> tuple[str, ...]:
-    """EDM and Inter, unless the run was trained with another kind of synthetic domain."""
-    own = AUGMENTATIONS.get(config.augment)
-    if own is None or not own.adds_domain or own.recrops or issubclass(own, Restyling):
-        return Extractor.curves
-    return own.name, "edm"
-
-
 def featurizer(network: Network, device: torch.device) -> Callable[[Tensor], Tensor]:
     if device.type == "cpu":
         network = deepcopy(network)  # The Lipschitz bound needs the original's plain layers.
@@ -172,7 +159,7 @@ def from_data(
     target: str | None = None,
     sources: Sequence[str] | None = None,
     image_size: int = 64,
-) -> Extractor:
+) -> Subject:
     """Images without a model, which is enough for style space."""
     catalog, config = open_catalog(data), Config(data=str(data), image_size=image_size)
     targets: tuple[str, ...] = ()
@@ -189,7 +176,8 @@ def from_data(
     task = Task(catalog.classes, sources, targets, "random", 0, config.val_fraction)
     store = open_store(catalog, config, Preprocessing(image_size), skip_unreadable=True)
     pieces = [(store, target_part(task, store, name)) for name in sources + targets]
-    return replace(gather(pieces, sources, torch.device("cpu"), str(data)), classes=catalog.classes)
+    table, images = gather(pieces, sources, torch.device("cpu"), str(data))
+    return with_images(replace(table, classes=catalog.classes), images, config)
 
 
 def locate_target(
@@ -242,24 +230,31 @@ def new_target(checkpoint: Checkpoint, folder: Path) -> Piece:
 
 def gather(
     pieces: Sequence[Piece], sources: Sequence[str], device: torch.device, name: str
-) -> Extractor:
+) -> tuple[Subject, Images]:
     """The pieces' images, one after another, as a subject that has no model yet."""
     sizes = [len(part) for _, part in pieces]
     digests = np.concatenate([store.digests[part.rows] for store, part in pieces])
     preprocessing = pieces[0][0].preprocessing
 
+    files = [(store, row) for store, part in pieces for row in part.rows.tolist()]
     domain = np.repeat([part.domain for _, part in pieces], sizes)
-    return Extractor(
+    table = Subject(
         name=name,
         domain=domain,
         role=np.where(np.isin(domain, sources), "source", "target"),
         split=np.repeat([part.split for _, part in pieces], sizes),
         label=np.concatenate([part.labels for _, part in pieces]),
-        images=row_reader(pieces, partial(view_batches, device=device)),
-        images_key=lambda rows: digest(preprocessing, digests[rows]),
-        preprocessing=preprocessing,
-        pieces=pieces,
+        unknown=np.concatenate([part.unknown for _, part in pieces]),
+        path=np.array([store.catalog.names[row] for store, row in files]),
+        digest=np.array([row.tobytes().hex() for row in digests]),
     )
+
+    def read_whole(row: int):
+        store, own = files[row]
+        return read_image(store.catalog, own, preprocessing.pixel_range)
+
+    tensor = row_reader(pieces, partial(view_batches, device=device))
+    return table, Images(tensor, lambda: preprocessing, read_whole=read_whole, digests=digests)
 
 
 def row_reader(

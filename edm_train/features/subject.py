@@ -1,184 +1,132 @@
-"""What is analysed: one row per real image, whether its arrays are computed or read from a file."""
+"""What every estimate reads: a table with a row for each real image. It needs no torch."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
-from torch import Tensor
 
-from edm_train.augment import Restyling, SourceImages
-from edm_train.augment.registry import ALL
-from edm_train.augment.styles import StyleGenerator, pooled_style
-from edm_train.config import Config
-from edm_train.console import warn
 from edm_train.data.spelling import is_pattern, matching, plain, some
 from edm_train.errors import InputError, unknown
-from edm_train.features.curves import Curve, augmentation_class, families
-from edm_train.features.errors import UnavailableError
-from edm_train.features.folds import FEWEST_IMAGES, Design, Folds, draw_folds
-from edm_train.models.preprocessing import Preprocessing
-from edm_train.randomness import stream
+from edm_train.features.views import (
+    FEWEST_IMAGES,
+    TAIL_STYLES,
+    Curve,
+    Design,
+    Folds,
+    Trials,
+    UnavailableError,
+    Views,
+)
+from edm_train.styles import pooled_style
 
-Column = Literal["features", "logits", "style"]
+if TYPE_CHECKING:
+    from torch import nn
 
-TAIL_STYLES = 36
-"""Enough for the tail certificate at δ = 0.05 and ε = 0.1."""
+    from edm_train.features.live import Images
+    from edm_train.head import Head
+    from edm_train.model import Model
 
+__all__ = ["TAIL_STYLES", "Column", "Curve", "Subject", "Trials", "UnavailableError", "as_subject"]
 
-@dataclass(frozen=True)
-class Head:
-    """A linear head: classes × d and classes. An ensemble's has a first axis of members."""
+log = logging.getLogger(__name__)
 
-    weight: np.ndarray
-    bias: np.ndarray
-
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        if self.weight.ndim == 2:
-            return features @ self.weight.T + self.bias
-        shares = features.reshape(len(features), len(self.weight), -1).swapaxes(0, 1)
-        votes = log_softmax(shares @ self.weight.swapaxes(1, 2) + self.bias[:, None], axis=2)
-        return logsumexp(votes, axis=0, b=1 / len(votes))
-
-
-@dataclass(frozen=True)
-class Trials:
-    """How the model reads held-out source images in synthetic domains."""
-
-    environment_wrong: np.ndarray
-    """For every image, or a slow model's sample of them, in a fresh domain of its own."""
-    tail_styles: np.ndarray
-    """K × 2C, or K × 0 for an augmentation that has no form in style space."""
-    tail_wrong: np.ndarray
-    """K × m, for one sample of images in every domain."""
-    tail_loss: np.ndarray
-    """K: that sample's mean of 1 − p(true class)."""
+Column = Literal["features", "logits", "style", "path", "digest"]
+MOST_NAMED = 6
 
 
-@dataclass(kw_only=True, eq=False)
-class Subject(ABC):
+@dataclass(kw_only=True, eq=False, repr=False)
+class Subject:
     name: str
     domain: np.ndarray
-    """Per row: its domain's name."""
     role: np.ndarray
-    """Per row: source or target."""
+    """source; target; taught, for a target's image that was trained on; or seen, for a copy of
+    any image that was. The methods below give no taught or seen row."""
     split: np.ndarray
-    """Per row: train, val or test."""
+    """train, val or test."""
     label: np.ndarray
-    """Per row: an index into `classes`, or −1 for no label or a class that the model lacks."""
+    """An index into `classes`, or −1 for no label or a class that the model lacks."""
+    unknown: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
+    """True for a class that the model lacks. By default, no row is."""
+    features: np.ndarray | None = None
+    logits: np.ndarray | None = None
+    """By default, the head's."""
+    path: np.ndarray | None = None
+    digest: np.ndarray | None = None
+    """Of the image's file, in hexadecimal."""
+    measure_style: Callable[[], np.ndarray | None] = lambda: None
+    """Gives `style`, which takes reading every image, when that is first needed."""
+
     classes: tuple[str, ...] = ()
     head: Head | None = None
-    open_set: bool = False
-    """Whether any target holds classes that the model lacks."""
-    open_targets: tuple[str, ...] = ()
-    """Those that do, if not all."""
     compared: int = 1
     """How many checkpoints were compared on the held-out images, to select this one."""
-    design: Design = field(default_factory=Design)
-    """The draws to make unless told otherwise."""
-    curves: tuple[str, ...] = ("edm", "inter")
-    """The curves to draw unless told otherwise."""
-    config: Config = field(default_factory=lambda: Config(data="none"))
-    """The settings that augmentations read: the run's, or else the defaults."""
-    folder: Path = Path()
-    """Where results go by default."""
+    population: dict[str, int] = field(default_factory=dict)
+    """How many images a target has, if its rows are only a sample of them."""
+    trained: dict[str, int] = field(default_factory=dict)
+    """How many of a source's images were trained on, if its rows are only a sample of those."""
     caveats: tuple[str, ...] = ()
     """Sentences that go with every result: an unfinished run, a sample, a changed target."""
-    _warned: set[str] = field(default_factory=set, repr=False)
+    folder: Path = Path()
+    """Where results go by default."""
+    data: str | None = None
+    """Where a run's data is now."""
+    locations: dict[str, str] = field(default_factory=dict)
+    """How a target was given, if not by its name: as a folder, or in another spelling."""
 
-    @abstractmethod
-    def column(self, name: Column, rows: np.ndarray) -> np.ndarray:
-        """One vector for each entry of `rows`, which may have any shape.
+    views: Views = field(default_factory=Views)
+    design: Design = field(default_factory=Design)
+    """The draws to make unless told otherwise."""
+    images: Images | None = None
+    network: nn.Module | None = None
+    """From images to logits."""
+    model: Model | None = None
 
-        A style is an image's channel means and then deviations, after normalisation.
-        """
+    def __post_init__(self) -> None:
+        if not len(self.unknown):
+            self.unknown = np.zeros(len(self.domain), bool)
+        if self.logits is None and self.features is not None and self.head is not None:
+            self.logits = self.head.logits(self.features)
 
-    @cached_property
-    def features(self) -> np.ndarray:
-        return self.column("features", np.arange(len(self.domain)))
-
-    @cached_property
-    def logits(self) -> np.ndarray:
-        return self.column("logits", np.arange(len(self.domain)))
-
-    @abstractmethod
-    def restyled_folds(self, curve: Curve, design: Design, repeat: int) -> np.ndarray:
-        """The features of `folds(design, repeat).synthetic` once restyled: K × 2 × m × d."""
-
-    @abstractmethod
-    def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials: ...
-
-    def all_curves(self) -> list[str]:
-        return families(len(self.sources))
-
-    def expanded(self, names: Iterable[str]) -> list[str]:
-        """The names without repeats, and with `all` spelled out."""
-        lists = (self.all_curves() if name == ALL else [name] for name in names)
-        return list(dict.fromkeys(name for listed in lists for name in listed))
-
-    def settings(self, design: Design) -> Config:
-        """What an augmentation is set up with."""
-        own = {name: getattr(design, name) for name in ("eta", "alpha_inter", "alpha_extra")}
-        return self.config.model_copy(update=own)
-
-    def style_generator(self, curve: Curve, design: Design) -> StyleGenerator:
-        """The trainer's own sampler, for an augmentation that has a form in style space."""
-
-        def no_images(rows: np.ndarray) -> Tensor:
-            raise InputError("draw_style is given the sources' styles, and cannot read images.")
-
-        restyling = augmentation_class(curve)
-        if not issubclass(restyling, Restyling):
-            raise UnavailableError(f"{restyling.name} has no form in style space.")
-        rows, preprocessing = [*map(self.rows, self.sources)], Preprocessing(self.config.image_size)
-        return restyling(
-            self.settings(design), SourceImages(rows, no_images, preprocessing)
-        ).draw_style
-
-    def folds(self, design: Design, repeat: int) -> Folds:
-        held_out = {source: self.held_out(source) for source in self.sampled_sources}
-        folds = draw_folds(held_out, design, stream(design.seed, "folds", repeat))
-        self.warn_of_small_sources(folds, design)
-        return folds
+    def __repr__(self) -> str:
+        domains = f"sources {some(self.sources)}; targets {some(self.targets) or 'none'}"
+        return f"Subject of {self.name}: {len(self.domain):,} images; {domains}"
 
     @cached_property
-    def sampled_sources(self) -> list[str]:
-        """The sources with enough held-out images for two folds, unless none has."""
-        sources = self.sources
-        return [s for s in sources if len(self.held_out(s)) >= 2 * FEWEST_IMAGES] or sources
+    def style(self) -> np.ndarray | None:
+        """Each image's channel means and then deviations, after normalisation."""
+        return self.measure_style()
 
-    def warn_of_small_sources(self, folds: Folds, design: Design) -> None:
-        if small := [source for source in self.sources if source not in self.sampled_sources]:
-            self.warn_once(
-                f"Setting aside {some(small)}: two folds need {2 * FEWEST_IMAGES} images of a "
-                "source that were not trained on. The radius is measured from the other sources."
+    def require(self, name: Column) -> np.ndarray:
+        if (array := getattr(self, name)) is not None:
+            return array
+        if self.features is None and self.images is not None:
+            raise UnavailableError(
+                'Without a model there is only style space. Give `ckpt`, or `space="style"`.'
             )
-        halves = {source: len(self.held_out(source)) // 2 for source in self.sampled_sources}
-        if 2 * (size := folds.sources.shape[2]) < min(design.images, max(halves.values())):
-            self.warn_once(
-                f"The source {min(halves, key=halves.__getitem__)} is small, so every domain is "
-                f"cut to {size} images a fold. To leave it out, name the others with --sources."
-            )
+        remedy = "Add it, or both 'head_weight' and 'head_bias'" if name == "logits" else "Add it"
+        raise UnavailableError(f"{self.name} has no array '{name}'. {remedy}.")
 
-    def warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            warn(message)
+    def linear_head(self) -> Head:
+        if self.head is None:
+            raise UnavailableError(
+                f"{self.name} has no linear head. In a features file, add the arrays "
+                "'head_weight' and 'head_bias'; in Python, pass head=."
+            )
+        return self.head
 
     @cached_property
     def _rows(self) -> dict[str, np.ndarray]:
         """Each domain's rows, found once, since there may be hundreds of domains."""
-        names, first, place = np.unique(self.domain, return_index=True, return_inverse=True)
-        rows = np.split(place.argsort(kind="stable"), np.bincount(place).cumsum()[:-1])
+        kept = np.flatnonzero(np.isin(self.role, ("source", "target")))
+        names, first, place = np.unique(self.domain[kept], return_index=True, return_inverse=True)
+        rows = np.split(kept[place.argsort(kind="stable")], np.bincount(place).cumsum()[:-1])
         return {str(names[index]): rows[index] for index in first.argsort()}
-
-    @cached_property
-    def _trained_on(self) -> np.ndarray:
-        return (self.role == "source") & (self.split == "train")
 
     @property
     def sources(self) -> list[str]:
@@ -188,39 +136,29 @@ class Subject(ABC):
     def targets(self) -> list[str]:
         return [name for name, rows in self._rows.items() if self.role[rows[0]] == "target"]
 
-    def is_open_set(self, target: str) -> bool:
-        return self.open_set and target in (self.open_targets or (target,))
-
-    def pick_target(self, name: str | None) -> str:
-        targets = self.targets
-        if not targets:
-            raise UnavailableError(f"{self.name} has no target domain. Name one with --target.")
-        if name is None and len(targets) > 1:
-            raise InputError(f"{self.name} has targets {some(targets)}: pick one with --target.")
-        if name is not None and name not in targets:
-            raise unknown("target", name, targets)
-        return name or targets[0]
-
     def rows(self, domain: str) -> np.ndarray:
         return self._rows.get(domain, np.arange(0)).copy()
-
-    def trained_on(self) -> np.ndarray:
-        return self._trained_on.copy()
-
-    def training(self, source: str) -> np.ndarray:
-        rows = self.rows(source)
-        rows = rows[self._trained_on[rows]]
-        if not len(rows):
-            raise UnavailableError(
-                f"{self.name} has no training images of '{source}'. In a features file, mark "
-                "them 'train' in the array 'split'; in Python, pass them as `training`."
-            )
-        return rows
 
     def held_out(self, domain: str | None = None) -> np.ndarray:
         """The rows that were not trained on: of one domain, or of all the sources."""
         rows = np.flatnonzero(self.role == "source") if domain is None else self.rows(domain)
-        return rows[~self._trained_on[rows]]
+        return rows[self.split[rows] != "train"]
+
+    def trained_on(self) -> np.ndarray:
+        """True for the sources' training rows."""
+        return (self.role == "source") & (self.split == "train")
+
+    def training(self, source: str) -> np.ndarray:
+        rows = self.rows(source)
+        if not len(rows := rows[self.split[rows] == "train"]):
+            raise UnavailableError(
+                f"{self.name} has no training images of '{source}'. In a features file, mark "
+                "them 'train' in the array 'split'; in Python, pass training=."
+            )
+        return rows
+
+    def training_size(self, source: str) -> int:
+        return self.trained.get(source) or len(self.training(source))
 
     def labels(self, rows: np.ndarray) -> np.ndarray:
         """The labels of rows that must all have one."""
@@ -236,16 +174,87 @@ class Subject(ABC):
         rows = self.held_out(domain)
         return rows[self.label[rows] >= 0]
 
-    def linear_head(self) -> Head:
-        if self.head is None:
-            raise UnavailableError(
-                f"{self.name} has no linear head. In a features file, add the arrays "
-                "'head_weight' and 'head_bias'; in Python, pass `head`."
-            )
-        return self.head
+    def is_open_set(self, target: str) -> bool:
+        return bool(self.unknown[self.rows(target)].any())
 
-    def style(self, rows: np.ndarray) -> np.ndarray:
-        return pooled_style(self.column("style", rows))
+    def domain_style(self, domain: str) -> np.ndarray:
+        return pooled_style(self.require("style")[self.rows(domain)])
+
+    @cached_property
+    def foldable(self) -> dict[str, np.ndarray]:
+        """The held-out rows of the sources with enough for two folds; of all, if none has."""
+        every = {source: self.held_out(source) for source in self.sources}
+        return {
+            name: rows for name, rows in every.items() if len(rows) >= 2 * FEWEST_IMAGES
+        } or every
+
+    def folds(self, design: Design, repeat: int) -> Folds:
+        return self.views.folds(self.foldable, design, repeat)
+
+    def locate(self, target: str) -> str:
+        """What another model takes as `target`, to see the same images."""
+        return self.locations.get(target, target)
+
+    def pick_target(self, given: str | Path | None = None) -> str:
+        """The name of the target that is given by name or folder, or of the only one."""
+        if not (targets := self.targets):
+            raise UnavailableError(f"{self.name} has no target domain. Name one with `target`.")
+        if given is None and len(targets) > 1:
+            raise InputError(f"{self.name} has targets {some(targets)}: pick one with `target`.")
+        if (name := targets[0] if given is None else self._target_named(given)) is None:
+            raise unknown("target", str(given), targets)
+        return name
+
+    def _target_named(self, given: str | Path) -> str | None:
+        matches = (name for name, place in self.locations.items() if Path(place) == Path(given))
+        return next(matches, str(given) if given in self.targets else None)
+
+    @property
+    def has_many_targets(self) -> bool:
+        is_drawn = self.model is not None and self.model.config.holdout_domains
+        return len(self.targets) > (1 if is_drawn else MOST_NAMED)
+
+    def by_remoteness(self, column: Column = "features") -> list[str]:
+        """The targets, led by the one whose mean is farthest from the sources'."""
+        points, held_out = self.require(column), self.held_out()
+        centre = points[held_out if len(held_out) else self.role == "source"].mean(axis=0)
+
+        def rank(name: str) -> tuple[bool, float]:
+            own = points[self.rows(name)]
+            return len(own) < 2 * FEWEST_IMAGES, -float(np.linalg.norm(own.mean(axis=0) - centre))
+
+        return sorted(self.targets, key=rank)
+
+    def farthest_target(self, given: str | Path | None = None, column: Column = "features") -> str:
+        """As `pick_target`, but of too many to name it takes the farthest."""
+        if given is None and self.has_many_targets:
+            given = self.by_remoteness(column)[0]
+            log.info(
+                f"Of {len(self.targets):,} targets, this is for {given}, the farthest from the "
+                "sources. `target` picks another."
+            )
+        return self.pick_target(given)
+
+    def column(self, name: Column, rows: np.ndarray) -> np.ndarray:  # FORWARD
+        return self.require(name)[rows]
+
+    def trials(self, *args):  # FORWARD
+        return self.views.trials(*args)
+
+    def warn_once(self, message):  # FORWARD
+        log.warning(message)
+
+
+def as_subject(model: Subject | Model | str | Path, target: str | Path | None = None) -> Subject:
+    """The table of a model or run, with `target` if that is given. A subject passes through."""
+    where: dict[str, Any] = {}
+    if isinstance(model, Subject):
+        if target is None or model.model is None or model._target_named(target):
+            return model
+        model, where = model.model, {"data": model.data, "sources": model.sources}
+    from edm_train.features.runs import from_checkpoint
+
+    return from_checkpoint(model, target=target, **where)
 
 
 def pick_sources(sources: Sequence[str], wanted: str | Sequence[str] | None) -> list[str]:

@@ -12,7 +12,7 @@ from edm_train import from_checkpoint, write_features
 def short_tail():
     """The tail certificate's 36 styles would otherwise take most of these tests' time."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("edm_train.features.extractor.TAIL_IMAGES", 20)
+        patch.setattr("edm_train.features.live.TAIL_IMAGES", 20)
         yield
 
 

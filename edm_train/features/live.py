@@ -1,0 +1,357 @@
+"""A model and its images at hand: reading them, and making synthetic views on demand."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy.special import softmax
+from torch import Tensor, nn
+
+from edm_train.augment import AUGMENTATIONS, Augmentation, Restyling, SourceImages
+from edm_train.augment.edm import image_styles
+from edm_train.cache import cached, digest
+from edm_train.config import Config
+from edm_train.console import progress
+from edm_train.data.run_data import batch_size_for
+from edm_train.errors import InputError, unknown
+from edm_train.features.subject import Subject
+from edm_train.features.views import TAIL_STYLES, Curve, Design, Trials, UnavailableError, Views
+from edm_train.models.preprocessing import Preprocessing
+from edm_train.randomness import stream
+from edm_train.styles import Style, StyleGenerator, pooled_style
+
+BLOCK_IMAGES = 128
+TAIL_IMAGES = 200
+ENVIRONMENT_FACTOR = 16
+"""A slow model's environment certificate rests on this many times the images of a domain."""
+
+BUDGET_SECONDS, CURVE_SECONDS = 45, 22
+"""Core-seconds for the new views of one estimate, and the least that each of its curves gets."""
+FLOPS_PER_SECOND = {"cpu": 65e9, "cuda": 5e12}
+SECONDS_PER_VALUE = 5e-8
+"""For reading, transforming and hashing a view."""
+LADDER = (
+    (16, 8, 48),
+    (16, 8, 24),
+    (8, 8, 24),
+    (8, 8, 12),
+    (8, 8, 6),
+    (8, 4, 8),
+    (8, 4, 4),
+    (4, 4, 4),
+)
+"""Synthetic domains, repeats and images. A plan takes the first that its budget allows."""
+
+
+@dataclass(eq=False)
+class Images:
+    """A subject's images, by row, and the model's features of any images."""
+
+    tensor: Callable[[np.ndarray], Tensor]
+    """Normalised and un-augmented, on the model's device."""
+    preprocessing: Callable[[], Preprocessing]
+    featurize: Callable[[Tensor], Tensor] | None = None
+    read_whole: Callable[[int], Image.Image] | None = None
+    digests: np.ndarray | None = None
+    """Without them, results are kept in memory and not on disk."""
+    weights: str = ""
+    """A digest of the model."""
+    may_compute: bool = True
+    _memory: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+
+    def pixels(self, rows: np.ndarray) -> np.ndarray:
+        """As the model sees them: n × H × W × 3 bytes."""
+        return self.as_pixels(self.tensor(rows))
+
+    def as_pixels(self, normalised: Tensor) -> np.ndarray:
+        unit = SourceImages([], self.tensor, self.preprocessing()).to_unit_range(normalised)
+        return (255 * unit).round().byte().expand(-1, 3, -1, -1).permute(0, 2, 3, 1).cpu().numpy()
+
+    def original(self, row: int) -> Image.Image:
+        """The whole picture, decoded as it is for the model."""
+        if self.read_whole is None:
+            return Image.fromarray(self.pixels(np.array([row]))[0])
+        return self.read_whole(row)
+
+    def remember(
+        self, rows: np.ndarray, compute: Callable[[], np.ndarray], *settings: object
+    ) -> np.ndarray:
+        """`compute()`, which may depend only on the model, those rows' images and `settings`."""
+
+        def if_allowed() -> np.ndarray:
+            if not self.may_compute:
+                raise UnavailableError("This needs new passes through the network.")
+            return compute()
+
+        return self.kept(rows, if_allowed, self.weights, *settings)
+
+    def kept(self, rows: np.ndarray, compute: Callable[[], np.ndarray], *key: object) -> np.ndarray:
+        if self.digests is not None:
+            return cached(digest(self.preprocessing(), self.digests[rows], *key), compute)
+        if (name := digest(rows, *key)) not in self._memory:
+            self._memory[name] = compute()
+        return self._memory[name]
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        return self.remember(rows, partial(self._measure, rows, self.run, "features"), "features")
+
+    def styles(self, rows: np.ndarray) -> np.ndarray:
+        def measure(images: Tensor) -> np.ndarray:
+            return image_styles(images).float().cpu().numpy()
+
+        return self.kept(rows, partial(self._measure, rows, measure, "styles"), "style")
+
+    def _measure(
+        self, rows: np.ndarray, measure: Callable[[Tensor], np.ndarray], what: str
+    ) -> np.ndarray:
+        found = []
+        with progress(f"Measuring {what}", len(rows)) as advance:
+            for block in blocks(rows):
+                found.append(measure(self.tensor(block)))
+                advance(len(block))
+        return np.concatenate(found)
+
+    @torch.no_grad()
+    def run(self, images: Tensor) -> np.ndarray:
+        if self.featurize is None:
+            raise UnavailableError("Without a model there is only style space. Give `ckpt`.")
+        device = torch.device("cuda" if images.is_cuda else "cpu")
+        batches = images.split(batch_size_for(images.shape[-1], device))
+        found = [torch.as_tensor(self.featurize(batch)) for batch in batches]
+        if any(f.ndim != 2 or len(f) != len(b) for f, b in zip(found, batches, strict=True)):
+            raise InputError(
+                f"The featurizer turned {len(batches[0])} images into shape "
+                f"{tuple(found[0].shape)}. It must return one row for each image."
+            )
+        if not (features := torch.cat(found).float().cpu()).isfinite().all():
+            raise InputError(
+                "The model gives features that are NaN or infinite. Check its weights and the "
+                "images' normalisation."
+            )
+        return features.numpy()
+
+
+@dataclass(eq=False)
+class LiveViews(Views):
+    subject: Subject
+    images: Images
+    config: Config
+    """The settings that augmentations read."""
+
+    @property
+    def curves(self) -> tuple[str, ...]:
+        """EDM and Inter, led by any other kind that the run trained with. A slow model gets one."""
+        own = AUGMENTATIONS.get(self.config.augment)
+        is_other = own and own.adds_domain and not (own.recrops or issubclass(own, Restyling))
+        is_aimed = own and own.reads_target
+        names = (self.config.augment, "edm") if is_other or is_aimed else super().curves
+        return names[: 1 if self.slow else None]
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        count = len(self.subject.sources)
+        blind = (kind for kind in AUGMENTATIONS.values() if not kind.reads_target)
+        usable = (kind for kind in blind if kind.adds_domain and kind.min_sources <= count)
+        return tuple(kind.name for kind in usable if not kind.recrops)
+
+    @cached_property
+    def seconds(self) -> float:
+        example = self.images.tensor(np.arange(1))
+
+        def count() -> np.ndarray:
+            from torch.utils.flop_counter import FlopCounterMode
+
+            network = self.subject.network or self.images.featurize or torch.flatten
+            with torch.no_grad(), FlopCounterMode(display=False) as counter:
+                network(example)
+            return np.array(counter.get_total_flops())
+
+        flops = self.images.kept(np.arange(0), count, self.images.weights, "flops")
+        rate = FLOPS_PER_SECOND["cuda" if example.is_cuda else "cpu"]
+        return float(flops / rate + SECONDS_PER_VALUE * example.numel())
+
+    def plan(self, design: Design, curves: int = 1) -> Design:
+        names = "synthetic", "repeats", "images"
+        if not design.synthetic or design.fixed >= set(names):
+            return design
+        views = max(BUDGET_SECONDS / curves, CURVE_SECONDS) / self.seconds
+        at_hand = min(map(len, self.subject.foldable.values())) // 2
+        for rung in LADDER:
+            free: dict[str, Any] = dict(zip(names, rung, strict=True))
+            plan = replace(design, **{name: free[name] for name in free.keys() - design.fixed})
+            if 2 * plan.synthetic * plan.repeats * min(plan.images, at_hand) <= views:
+                break
+        return plan
+
+    @contextmanager
+    def cached_only(self) -> Iterator[None]:
+        before, self.images.may_compute = self.images.may_compute, False
+        try:
+            yield
+        finally:
+            self.images.may_compute = before
+
+    @cached_property
+    def _source_rows(self) -> list[np.ndarray]:
+        """Training images if there are any, so that styles owe nothing to the held-out ones."""
+        subject = self.subject
+        return [
+            *map(subject.training if subject.trained_on().any() else subject.rows, subject.sources)
+        ]
+
+    @cached_property
+    def _source_styles(self) -> np.ndarray:
+        return np.stack([pooled_style(self.images.styles(rows)) for rows in self._source_rows])
+
+    def _augmentation(self, curve: Curve, design: Design) -> Augmentation:
+        kind, subject = augmentation_class(curve), self.subject
+        if len(subject.sources) < kind.min_sources:
+            raise UnavailableError(
+                f"{kind.name} mixes {kind.min_sources} source domains or more, and {subject.name} "
+                f'has {len(subject.sources)}. Try the others, with `curves="all"`.'
+            )
+        targets = [subject.rows(subject.pick_target(design.target))] if kind.reads_target else []
+        pool = SourceImages(
+            self._source_rows, self.images.tensor, self.images.preprocessing(), targets
+        )
+        if issubclass(kind, Restyling):
+            pool.styles = self._source_styles
+            pool.target_styles = [*map(self.images.styles, targets)]
+        own = {name: getattr(design, name) for name in ("eta", "alpha_inter", "alpha_extra")}
+        return kind(self.config.model_copy(update=own), pool)
+
+    def style_generator(self, curve: Curve, design: Design) -> StyleGenerator | None:
+        augmentation = self._augmentation(curve, design)
+        return augmentation.draw_style if isinstance(augmentation, Restyling) else None
+
+    def tensors(
+        self, curve: Curve, rows: np.ndarray, *use: int | str, design: Design | None = None
+    ) -> Iterator[Tensor]:
+        design = design or self.subject.design
+        augmentation, rng = self._augmentation(curve, design), stream(design.seed, *use)
+        sources = np.array(self.subject.sources)
+        for block in blocks(rows):
+            images = self.images.tensor(block.ravel())
+            is_picture = images.ndim == 4 and images.shape[1] in (1, 3)
+            if not (is_picture or isinstance(augmentation, Restyling)):
+                raise UnavailableError(f"Only grey or RGB images can be altered: {images.shape}.")
+            own = (self.subject.domain[block.reshape(-1, 1)] == sources).argmax(axis=1)
+            pieces = images.chunk(len(block)), torch.from_numpy(own).chunk(len(block))
+            domains = [augmentation.new_domain(rng) for _ in block]
+            yield torch.cat([*map(augmentation.apply, *pieces, domains)])
+
+    def features(
+        self, curve: Curve, rows: np.ndarray, *use: int | str, design: Design | None = None
+    ) -> np.ndarray:
+        found = []
+        with progress("Making synthetic domains", rows.size) as advance:
+            for images in self.tensors(curve, rows, *use, design=design):
+                # Keyed by the pixels, since a user may edit a transform between two commands.
+                key, run = images.float().cpu().numpy(), partial(self.images.run, images)
+                found.append(self.images.remember(np.arange(0), run, key))
+                advance(len(images))
+        return np.concatenate(found).reshape(*rows.shape, -1)
+
+    def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials:
+        subject, augmentation = self.subject, self._augmentation(curve, design)
+        head, rows = subject.linear_head(), subject.held_out()
+        subject.labels(rows)
+        for source in subject.sources:
+            subject.training(source)  # Domains drawn from held-out images would void a certificate.
+        shuffled, size = stream(design.seed, "tail images").permutation(rows), TAIL_IMAGES
+        if self.slow:
+            affordable = max(int(BUDGET_SECONDS / self.seconds / TAIL_STYLES), 8)
+            size = design.images if "images" in design.fixed else affordable
+            rows = shuffled[: ENVIRONMENT_FACTOR * size]
+        sample = shuffled[: min(size, TAIL_IMAGES)]
+        fresh = self.features(curve, rows, "environment styles", design=design)
+        tail = self.features(curve, np.tile(sample, (styles, 1)), "tail styles", design=design)
+        p = softmax([head.logits(block) for block in tail], axis=2).astype(np.float64)
+        drawn, rng = np.empty((styles, 0)), stream(design.seed, "tail styles")
+        if isinstance(augmentation, Restyling):
+            drawn = np.stack([augmentation.new_domain(rng).parameters for _ in range(styles)])
+        return Trials(
+            environment_wrong=head.logits(fresh).argmax(axis=1) != subject.label[rows],
+            tail_styles=drawn,
+            tail_wrong=p.argmax(axis=2) != subject.label[sample],
+            tail_loss=1 - p[:, np.arange(len(sample)), subject.label[sample]].mean(axis=1),
+        )
+
+
+def blocks(rows: np.ndarray) -> list[np.ndarray]:
+    """`rows` cut along its first axis, so that few images are in memory at a time."""
+    step = max(BLOCK_IMAGES // rows[0].size, 1)
+    return np.split(rows, range(step, len(rows), step))
+
+
+def augmentation_class(curve: Curve) -> type[Augmentation]:
+    if isinstance(curve, str):
+        names = [name for name, kind in AUGMENTATIONS.items() if kind.adds_domain]
+        if curve not in names:
+            error = unknown("curve", curve, [*names, "control", "all"])
+            raise InputError(f"{error} One of your own needs its file as `plugin`.")
+        return AUGMENTATIONS[curve]
+    if isinstance(curve, type) and issubclass(curve, Augmentation):
+        return curve
+    function: Callable[..., Any] = curve
+    is_module = isinstance(curve, nn.Module)
+    parameters = [*inspect.signature(getattr(curve, "forward", curve)).parameters.values()]
+    # A style generator takes two arguments too, so the first has to say that it is images.
+    takes_images = any(
+        first.name.startswith(("image", "img")) or "Tensor" in str(first.annotation)
+        for first in parameters[:1]
+    )
+    takes_two = len(parameters) > 1 or any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    takes_rng = len(parameters) > 1 and parameters[1].default is inspect.Parameter.empty
+
+    class Transform(Augmentation):
+        name = getattr(function, "__name__", type(function).__name__)
+
+        def draw(self, rng: np.random.Generator) -> int:
+            return int(rng.integers(2**63))
+
+        def transform(self, images: Tensor, seed: int) -> Tensor:
+            return function(images, np.random.default_rng(seed)) if takes_rng else function(images)
+
+    class Generator(Restyling):
+        name = Transform.name
+
+        def draw_style(self, sources: Style, rng: np.random.Generator) -> Style:
+            try:
+                return function(sources, rng)
+            except (TypeError, AttributeError) as error:
+                raise InputError(
+                    f"{self.name} failed as a style generator (sources, rng): {error}. "
+                    "If it transforms images, name its first argument 'images'."
+                ) from error
+
+    return (
+        Transform if takes_images or not takes_two or (is_module and not takes_rng) else Generator
+    )
+
+
+def with_images(subject: Subject, images: Images, config: Config) -> Subject:
+    """The table with styles, views and, unless it has them or has no model, features.
+
+    Each domain's split is measured and cached by itself, so a new target costs only its own rows.
+    """
+    part = np.unique(np.column_stack([subject.domain, subject.split]), axis=0, return_inverse=True)[
+        1
+    ]
+    order = part.ravel().argsort(kind="stable")
+    parts = np.split(order, np.bincount(part.ravel()).cumsum()[:-1])
+
+    def column(measure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return np.concatenate([*map(measure, parts)])[order.argsort()]
+
+    if subject.features is None and images.featurize is not None:
+        subject = replace(subject, features=column(images.features))
+    subject = replace(subject, images=images, measure_style=partial(column, images.styles))
+    subject.views = LiveViews(subject, images, config)
+    return subject
