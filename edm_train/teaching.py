@@ -1,0 +1,121 @@
+"""What a round of a target's labels gained, and whether another is likely to help. No torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edm_train.data.spelling import counted, some
+from edm_train.display import Result
+from edm_train.head import Head, class_folds, fit_head, held_out_logits
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+TEACHING_PENALTY = 0.1
+SOURCE_ROWS = 1000
+"""The sources weigh so little that a sample of them gives nearly the same head, much sooner."""
+SETTLED = 0.05
+"""A round that changes a smaller share of the answers gained less, and so will the next."""
+
+
+@dataclass(frozen=True, repr=False)
+class Round(Result):
+    labels: int
+    """Of the target, from every round so far."""
+    right: int
+    """How many of those a head gets right when it is fitted without them."""
+    new_labels: int
+    new_right_before: int
+    """How many of this round's the starting model got right."""
+    new_right: int
+    changed: float | None
+    """The share of the target's other images whose predicted class this round changed."""
+    unlabelled_classes: list[str]
+    more_helps: bool
+
+    def __str__(self) -> str:
+        if self.new_labels:
+            score = (
+                f"Of this round's {counted(self.new_labels, 'label')}, the model got "
+                f"{self.new_right_before} right before, and gets {self.new_right} now"
+            )
+        else:
+            score = f"Of the target's {counted(self.labels, 'label')}, the model gets {self.right}"
+        lines = [
+            f"{score} (cross-validated). Images picked for training are hard ones, so this is not "
+            "the site's accuracy."
+        ]
+        advice = "are likely to help" if self.more_helps else "are likely to gain little"
+        if self.changed is not None:
+            advice += f": this round changed the answer for {self.changed:.0%} of the other images"
+        lines.append(f"More labels {advice}.")
+        if self.unlabelled_classes:
+            lines.append(f"No label of the target is yet of {some(self.unlabelled_classes)}.")
+        return "\n".join(lines)
+
+    def table(self) -> "DataFrame":
+        from pandas import DataFrame
+
+        rows = [
+            ("this round", self.new_labels, self.new_right_before, self.new_right),
+            ("all rounds", self.labels, None, self.right),
+        ]
+        return DataFrame(rows, columns=["labels of", "labels", "right before", "right now"])
+
+
+def teaching_weights(taught: np.ndarray, classes: int) -> np.ndarray:
+    return np.where(taught, 1, min(1, 10 * classes / np.sum(~taught)))
+
+
+def taught_head(features: np.ndarray, labels: np.ndarray, classes: int, taught: np.ndarray) -> Head:
+    """The head that `fit` solves, near enough to pick the next images by."""
+    rows = _thinned(labels, classes, taught)
+    weights = teaching_weights(taught[rows], classes)
+    return fit_head(features[rows], labels[rows], classes, weights, TEACHING_PENALTY)
+
+
+def review(
+    features: np.ndarray,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    taught: np.ndarray,
+    before: np.ndarray,
+    changed: float | None,
+) -> Round:
+    """Judge a round by cross-validation over the target's labels.
+
+    Args:
+        features: Of the rows trained on.
+        labels: Their classes.
+        classes: The classes' names.
+        taught: Which rows are the target's.
+        before: The starting model's answer for each row that is new in this round, or else −1.
+        changed: The share of the target's other images that the two models answer differently.
+    """
+    rows = _thinned(labels, len(classes), taught)
+    features, labels, taught, before = features[rows], labels[rows], taught[rows], before[rows]
+    folds = np.full(len(rows), -1)
+    folds[taught] = class_folds(labels[taught])
+    weights = teaching_weights(taught, len(classes))
+    logits = held_out_logits(features, labels, len(classes), folds, weights, TEACHING_PENALTY)
+    is_right, is_new = logits.argmax(axis=1) == labels, taught & (before >= 0)
+    mistakes = np.mean(~is_right[taught])
+    return Round(
+        labels=int(taught.sum()),
+        right=int(is_right[taught].sum()),
+        new_labels=int(is_new.sum()),
+        new_right_before=int(np.sum(before[is_new] == labels[is_new])),
+        new_right=int(is_right[is_new].sum()),
+        changed=changed,
+        unlabelled_classes=[name for at, name in enumerate(classes) if at not in labels[taught]],
+        more_helps=bool((mistakes if changed is None else changed) >= SETTLED),
+    )
+
+
+def _thinned(labels: np.ndarray, classes: int, taught: np.ndarray) -> np.ndarray:
+    """All the target's rows, and an even part of each class of the sources."""
+    sources = np.flatnonzero(~taught)
+    parts = max(len(sources) // max(SOURCE_ROWS, 10 * classes), 1)
+    return np.append(sources[class_folds(labels[sources], parts) == 0], np.flatnonzero(taught))

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from edm_train.teaching import review, taught_head
+
+CLASSES = ["a", "b", "c"]
+
+
+def sources_and_site(site_labels, sources=3000):
+    """The site's first two classes differ along an axis on which the sources do not."""
+    rng = np.random.default_rng(0)
+    labels = np.append(np.arange(sources) % 3, site_labels)
+    taught = np.arange(len(labels)) >= sources
+    features = np.eye(40)[labels + 3 * taught] + 0.1 * rng.normal(size=(len(labels), 40))
+    return features, labels, taught
+
+
+def test_a_few_labels_outweigh_many_sources_without_erasing_their_other_classes():
+    features, labels, taught = sources_and_site(np.arange(10) % 2)
+    is_right = taught_head(features, labels, 3, taught).logits(features).argmax(1) == labels
+    assert is_right[taught].all()
+    assert is_right[labels == 2].mean() > 0.99
+
+
+def test_a_round_counts_its_new_labels_before_and_after():
+    features, labels, taught = sources_and_site(np.arange(30) % 2)
+    before = np.append(np.full(len(labels) - 20, -1), np.zeros(20, int))
+    found = review(features, labels, CLASSES, taught, before, changed=0.4)
+    assert (found.labels, found.right, found.unlabelled_classes) == (30, 30, ["c"])
+    assert (found.new_labels, found.new_right_before, found.new_right) == (20, 10, 20)
+    assert found.more_helps
+    assert not review(features, labels, CLASSES, taught, before, changed=0.01).more_helps
+
+
+def test_labels_that_can_only_be_memorised_gain_nothing():
+    features, labels, taught = sources_and_site(np.arange(60) % 2, sources=30)
+    features = np.hstack([features, 3 * np.eye(len(labels))])
+    labels[taught] = np.random.default_rng(1).integers(2, size=60)
+    found = review(features, labels, CLASSES, taught, np.full(len(labels), -1), None)
+    assert found.right / 60 == pytest.approx(0.5, abs=0.2)
