@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from edm_train.inference.evaluate import evaluate as evaluate
     from edm_train.inference.export import export as export
     from edm_train.inference.predict import predict as predict
-    from edm_train.runs.checkpoint import load_checkpoint as load_checkpoint
+    from edm_train.model import Model as Model
+    from edm_train.model import load_checkpoint as load_checkpoint
     from edm_train.training.trainer import fit as fit
 
 # Imported on first use, so that commands which need no torch start at once.
@@ -20,11 +21,12 @@ _MODULES = {
     "Config": "config",
     "EDM": "augment.edm",
     "InputError": "errors",
+    "Model": "model",
     "evaluate": "inference.evaluate",
     "export": "inference.export",
     "fit": "training.trainer",
     "from_checkpoint": "features.runs",
-    "load_checkpoint": "runs.checkpoint",
+    "load_checkpoint": "model",
     "predict": "inference.predict",
     "write_features": "features.file",
 }

@@ -1,14 +1,17 @@
 """`edm-train fit`."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from edm_train.commands.dispatch import print_json
+from edm_train.commands.dispatch import print_json, with_flags
 from edm_train.commands.flags import flag, parse_run_flags
-from edm_train.commands.summary import print_targets
 from edm_train.console import say
-from edm_train.data.discover import open_catalog
 from edm_train.errors import InputError
+
+if TYPE_CHECKING:
+    from edm_train.model import Model
 
 
 def main(argv: Sequence[str]) -> None:
@@ -22,19 +25,33 @@ def main(argv: Sequence[str]) -> None:
     )
     if "out" not in own:
         raise InputError("Give --out, the folder to write the run into.")
-    # Listing comes first so that it shows progress at once: torch takes seconds to import.
-    catalog = open_catalog(config.data, config.read_options)
+    from edm_train.data.discover import open_catalog
+
+    # New data is listed first, to show progress or a mistake at once: torch takes seconds to load.
+    is_new = not (config.from_run or (own["out"] / "config.json").exists())
+    catalog = open_catalog(config.data, config.read_options) if is_new else None
     from edm_train.training.processes import is_leader
     from edm_train.training.trainer import fit
 
-    result = fit(config, own["out"], catalog)
-    if not is_leader():
-        return
-    if own.get("json"):
-        print_json(result)
-        return
-    say(f"Source validation accuracy: {result.val_accuracy:.1%} (step {result.selected_step})")
-    print_targets(result.target_scores, result.threshold)
-    if result.config.get("target_informed"):
-        say("Its settings were chosen with the target's images, so this is no blind test.")
-    say(f"The run is in {own['out']}")
+    model = fit(config, own["out"], catalog)
+    if is_leader() and own.get("json"):
+        print_json(model.result)
+    elif is_leader():
+        say(with_flags(model, ["json"]))
+        say(f"The run is in {own['out']}. {_next_step(model)}")
+
+
+def _next_step(model: "Model") -> str:
+    if not model.targets:
+        why, words = "classify new images", "edm-train predict FOLDER --out classes.csv"
+    elif model.task.target_labels:
+        why, words = (
+            "label a random sample to certify it",
+            "edm-theory label --count 60 --out check.csv",
+        )
+    elif model.target_accuracy is None:
+        why, words = "see what to expect on the target", "edm-theory forecast"
+    else:
+        why, words = "see each domain and class", "edm-train evaluate"
+    tool, command, *rest = words.split()
+    return f"Next, {why}:\n  {shlex.join([tool, command, '--ckpt', str(model.folder), *rest])}"

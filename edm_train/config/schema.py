@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from edm_train.errors import InputError, unknown
-from edm_train.text import read_text
 
 
 class Settings(BaseModel):
@@ -38,6 +37,8 @@ class Settings(BaseModel):
 
 def read_table(path: Path) -> dict[str, Any]:
     """The contents of a TOML or JSON file."""
+    from edm_train.text import read_text  # Slow to import, and `--help` has no need of it.
+
     text = read_text(path)
     is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
     try:

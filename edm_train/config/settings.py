@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -15,14 +15,16 @@ from pydantic import (
     model_validator,
 )
 
+from edm_train import migrations
 from edm_train.config.presets import preset_values
 from edm_train.config.schema import Settings, read_table
-from edm_train.data.levels import check_range
-from edm_train.data.options import ReadOptions
 from edm_train.errors import InputError
 
-FORMAT_VERSION = 2
-"""Of a run's JSON files and checkpoints. Version 1 only lacks fields, which have defaults."""
+if TYPE_CHECKING:
+    from edm_train.data.options import ReadOptions
+
+FORMAT_VERSION = 3
+"""Of a run's files. `edm_train.migrations` opens those of earlier versions."""
 
 # These say where and how quickly a run goes, so they may change when it resumes.
 EXECUTION_SETTINGS = frozenset(
@@ -35,11 +37,11 @@ def _path_as_text(value: Any) -> Any:
 
 
 def _one_or_several(value: Any) -> Any:
-    return (value,) if isinstance(value, str | float) else value
+    return (value,) if isinstance(value, str | Path | float) else value
 
 
 Location = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_several)]
+Names = Annotated[tuple[Location, ...], BeforeValidator(_one_or_several)]
 Share = Annotated[float, Field(ge=0, le=1)]
 ProperShare = Annotated[float, Field(gt=0, lt=1)]
 
@@ -47,7 +49,7 @@ ProperShare = Annotated[float, Field(gt=0, lt=1)]
 class Config(Settings):
     """The settings of a run. Whatever is not given comes from `preset`."""
 
-    data: Location
+    data: Annotated[str, BeforeValidator(_path_as_text)] = ""
     """A folder, manifest, zip or parquet file, or digits, pacs, office_home, domainnet or
     writers."""
     target: Names = ()
@@ -61,7 +63,7 @@ class Config(Settings):
     """Train on only this many of the sources, drawn at random by --split-seed."""
     max_images: Annotated[int, Field(ge=4)] | None = None
     """For a quick look: use a sample of this many images of each domain, drawn by --split-seed."""
-    preset: Literal["frozen", "frozen-large", "paper", "fast", "small", "demo"] = "fast"
+    preset: Literal["frozen", "frozen-large", "paper", "fast", "small", "demo"] = "frozen"
     """A head on frozen DINOv2 or SigLIP, the best on a CPU; the published protocol; 224 px for a
     GPU; 64 px for a CPU; or a tiny network in seconds."""
     method: str = "erm"
@@ -105,6 +107,9 @@ class Config(Settings):
     """A table's column of classes, one-hot columns as A,B,C, or `folder`."""
     domain_column: str | None = None
     """A table's column of domains, `folder`, or `none` for a single domain."""
+    group_column: str | None = None
+    """A table's column of patients, slides or videos, or `folder`. Each stays on one side of the
+    split, and is not scored in a target if it was trained on."""
     encoding: str | None = None
     """Of tables and lists that are not Unicode, such as cp1250. Detected by default."""
     pixel_range: tuple[float, float] | None = None
@@ -122,10 +127,16 @@ class Config(Settings):
     """With --frozen: train a linear layer before the head, as methods that shape features do."""
     views: PositiveInt = 1
     """With --frozen and --augment: how many augmented copies of each image to extract."""
+    solve_head: bool = True
+    """With --frozen: solve the head as a logistic regression. ERM stops there, and other methods
+    start there. Otherwise it starts at zero, and validation picks a step."""
+    penalty: PositiveFloat | None = None
+    """The solved head's L2 penalty. By default it is chosen by leaving each source out."""
     from_run: Location | None = None
-    """Also --from. Start from this run's weights, and by default its data and preset."""
-    labels: Location | None = None
-    """A CSV file that labels some target images, as from `edm-theory label`. They are trained on,
+    """Also --from. Start from this run's weights and target labels, and by default its data, target
+    and preset."""
+    labels: Names | None = None
+    """CSV files that label some target images, as from `edm-theory label`. They are trained on,
     and only the others are scored."""
 
     steps: PositiveInt = 3_000
@@ -199,6 +210,11 @@ class Config(Settings):
     @model_validator(mode="after")
     def _fill_from_preset(self) -> Self:
         given = self.model_fields_set
+        if not (self.data or self.from_run):
+            raise InputError("The setting 'data' is required, unless `from_run` is given.")
+        has_weights = self.weights != "none" and (self.backbone != "tiny" or "weights" in given)
+        if "preset" not in given and not (has_weights or self.frozen):
+            self.__dict__["preset"] = "fast"  # Nothing is worth freezing.
         frozen = self.frozen if "frozen" in given else None
         values = preset_values(self.preset, self.setting, self.benchmark, self.data, frozen)
         steps = self.steps if "steps" in given else values.get("steps", self.steps)
@@ -213,22 +229,31 @@ class Config(Settings):
             values |= {"seed": self.trial, "split_seed": self.trial}
         # Written past pydantic, so that `model_fields_set` still tells what the user chose.
         self.__dict__.update({name: value for name, value in values.items() if name not in given})
+        return self
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         if self.trial is not None and {self.seed, self.split_seed} != {self.trial}:
-            raise InputError("trial sets both seed and split_seed. Leave those out.")
-        check_range(self.pixel_range)
-        if self.class_split and self.setting != "open":
-            raise InputError("A class split applies to the open setting: add --setting open.")
+            raise InputError("`trial` sets both `seed` and `split_seed`. Leave those out.")
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise InputError("`pixel_range` takes the value for black, then a larger for white.")
+        if self.class_split and self.setting != "open" and not self.from_run:
+            raise InputError('A class split applies to the open setting: add `setting="open"`.')
+        if "preset" not in self.model_fields_set:
+            return self  # `fit` may yet take it from a stored run, and checks again then.
         if self.frozen and self.basic_augment:
             raise InputError(
-                "A frozen encoder sees each image once, so it takes no --basic-augment. "
-                "--augment double adds --views copies with those crops and colours."
+                "A frozen encoder sees each image once, so it takes no `basic_augment`. "
+                '`augment="double"` adds `views` copies with those crops and colours.'
             )
         if not self.frozen and (self.adapter or self.views > 1):
-            raise InputError("--adapter and --views apply to a frozen encoder: add --frozen.")
+            raise InputError("`adapter` and `views` apply to a frozen encoder: add `frozen`.")
         return self
 
     @property
-    def read_options(self) -> ReadOptions:
+    def read_options(self) -> "ReadOptions":
+        from edm_train.data.options import ReadOptions
+
         return ReadOptions(self.encoding, self.path_column, self.label_column, self.domain_column)
 
     def batch_domains(self, sources: int) -> int:
@@ -264,7 +289,7 @@ def configure(*layers: Mapping[str, Any]) -> Config:
     if others := [name for name, table in tables.items() if table]:
         raise InputError(
             f"There are settings for '{others[0]}', but the method is {method}. "
-            "Remove them, or choose that method with --method."
+            "Remove them, or choose that `method`."
         )
     return Config(**values, method_settings=own)
 
@@ -273,7 +298,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
     """The settings in a TOML or JSON file, which may be a run's `config.json`."""
     table = read_table(path)
     is_record = "format_version" in table and isinstance(table.get("config"), dict)
-    return table["config"] if is_record else table
+    return migrations.settings(table) if is_record else table
 
 
 def _with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import numpy as np
 from PIL import Image
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 SIDE = 32
 SHAPE = (SIDE + 1, SIDE)
@@ -23,3 +25,14 @@ def has_copy(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Which of the images are copies of a `known` one."""
     sets = copy_sets(np.concatenate([known, thumbnails]))
     return np.isin(sets[len(known) :], sets[: len(known)])
+
+
+def joined(sets: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The numbers of `sets`, after joining the sets of those `rows` that have equal keys."""
+    _, first, same = np.unique(keys, return_index=True, return_inverse=True)
+    return _components(len(sets), sets[rows], sets[rows[first[same]]])[sets]
+
+
+def _components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    return connected_components(links, directed=False)[1]

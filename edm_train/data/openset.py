@@ -71,13 +71,13 @@ def class_split_for(
         split = CLASS_SPLITS[built_in]
     else:
         raise InputError(
-            "Only PACS, Office-Home and digits have a built-in open-set split. Give --class-split "
-            "FILE, with the lists `sources` (the classes of each), `known` and `unknown`."
+            "Only PACS, Office-Home and digits have a built-in open-set split. Give `class_split`, "
+            "a file with the lists 'sources' (the classes of each), 'known' and 'unknown'."
         )
     if len(split.sources) != len(sources):
         raise InputError(
             f"The class split is for {len(split.sources)} sources, but there are {len(sources)}: "
-            f"{', '.join(sources)}. Change --target, or give another --class-split."
+            f"{', '.join(sources)}. Change `target`, or give another `class_split`."
         )
     *kept, known, unseen = (
         _as_spelled(names, catalog) for names in (*split.sources, split.known, split.unknown)
@@ -106,7 +106,7 @@ def _read(path: Path, catalog: Catalog, sources: Sequence[str]) -> ClassSplit:
         first = error.errors()[0]
         raise InputError(
             f"{path}, at {'.'.join(map(str, first['loc']))}: {first['msg'].lower()}. A class "
-            "split has `sources`, `known` and `unknown`, with class names in quotes."
+            "split has 'sources', 'known' and 'unknown', with class names in quotes."
         ) from error
 
 

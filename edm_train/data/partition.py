@@ -15,7 +15,7 @@ from edm_train.data.spelling import plain, some
 from edm_train.errors import InputError
 from edm_train.randomness import stream
 
-Split = Literal["train", "val", "test"]
+Split = Literal["train", "val", "test", "copy"]
 LABELLED_TARGET = "labelled target images"
 
 
@@ -45,7 +45,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Task:
-    """A run's classes, domains and way of splitting them: enough to rebuild its parts."""
+    """A run's classes, domains and way of splitting them."""
 
     classes: tuple[str, ...]
     sources: tuple[str, ...]
@@ -61,25 +61,59 @@ class Task:
     def training_domains(self) -> tuple[str, ...]:
         return (*self.sources, LABELLED_TARGET) if self.target_labels else self.sources
 
-    def source_parts(self, catalog: Catalog, domain: str) -> tuple[Part, Part]:
-        """A source's training and validation images. They depend on no other domain."""
+    def source_parts(self, catalog: Catalog, domain: str) -> tuple[Part, Part]:  # FORWARD
+        whole = self.source_part(catalog, domain)
+        (side,) = self.sides(catalog, [whole], np.arange(len(catalog)), np.full(len(catalog), ""))
+        return whole.take(side == "train", "train"), whole.take(side == "val", "val")
+
+    def source_part(self, catalog: Catalog, domain: str) -> Part:
+        """The images of a source that are there to be split."""
         kept = self.class_split.sources[self.sources.index(domain)] if self.class_split else None
         whole = self._part(catalog, domain, kept)
-        whole = whole.take(whole.labels != UNLABELLED)
-        given = np.full(len(whole), "")
-        if self.split != "random" and catalog.split is not None:
-            given = catalog.split[whole.rows]
-        held_out = given == "val"
-        # Lists with no validation part, like DomainNet's, give up some of their training images.
-        undecided = given == "" if held_out.any() else given != "test"
-        for label in np.unique(whole.labels[undecided]):
-            members = np.flatnonzero(undecided & (whole.labels == label))
+        return whole.take((whole.labels != UNLABELLED) & (self._given(catalog, whole) != "test"))
+
+    def sides(
+        self, catalog: Catalog, sources: Sequence[Part], units: np.ndarray, before: np.ndarray
+    ) -> list[np.ndarray]:
+        """For each image of the sources: "train", "val", or "copy" if it can be neither.
+
+        Per row of the catalog, `units` numbers the images that must stay on one side, and
+        `before` is what an earlier run made of each (see `Record.split_of`).
+        """
+        given = np.full(len(catalog), "", "U5")
+        for part in sources:
+            # Lists with no validation part, like DomainNet's, give up some training images.
+            if "val" in (own := self._given(catalog, part)):
+                given[part.rows] = own
+        side = np.full(len(catalog), "", "U5")  # Of each unit. Later lines overrule earlier ones.
+        side[units[before == "copy"]] = "train"
+        side[units[(before == "val") | (given == "val")]] = "val"
+        side[units[(before == "train") | (given == "train")]] = "train"
+
+        # The other units are drawn like single images, each in the place of its rarest class.
+        rows, labels = stacked(sources)
+        by_rarity = rows[np.bincount(labels)[labels].argsort(kind="stable")]
+        is_drawn = np.zeros(len(catalog), bool)
+        is_drawn[by_rarity[np.unique(units[by_rarity], return_index=True)[1]]] = True
+        is_drawn &= side[units] == ""
+        for part in sources:
+            drawn = part.take(is_drawn[part.rows])
+            side[units[drawn.rows]] = np.where(self._held_out(drawn), "val", "train")
+        found = np.where((given == "val") & (side[units] == "train"), "copy", side[units])
+        return [found[part.rows] for part in sources]
+
+    def _held_out(self, part: Part) -> np.ndarray:
+        held_out = np.zeros(len(part), bool)
+        for label in np.unique(part.labels):
+            members = np.flatnonzero(part.labels == label)
             count = min(max(round(self.val_fraction * len(members)), 1), len(members) - 1)
-            rng = stream(self.split_seed, "split", plain(domain), self.classes[label])
-            # NumPy promises raw bits, unlike shuffles, never to change: checkpoints rely on that.
-            order = rng.bit_generator.random_raw(len(members)).argsort()
-            held_out[members[order[:count]]] = True
-        return whole.take(~held_out & (given != "test"), "train"), whole.take(held_out, "val")
+            rng = stream(self.split_seed, "split", plain(part.domain), self.classes[label])
+            held_out[members[shuffled(len(members), rng)[:count]]] = True
+        return held_out
+
+    def _given(self, catalog: Catalog, part: Part) -> np.ndarray:
+        is_used = self.split != "random" and catalog.split is not None
+        return catalog.split[part.rows] if is_used else np.full(len(part), "")
 
     def test_part(self, catalog: Catalog, domain: str) -> Part:
         """A whole domain, as a target."""
@@ -104,7 +138,7 @@ def plan_task(catalog: Catalog, config: Config) -> Task:
     if config.source_order:
         ordered = named_domains(catalog, config.source_order)
         if sorted(ordered) != sorted(sources):
-            raise InputError(f"--source-order must list exactly the sources: {some(sources, 20)}.")
+            raise InputError(f"`source_order` must list exactly the sources: {some(sources, 20)}.")
         sources = ordered
 
     # From the sources alone, so that not even the head's width depends on target labels.
@@ -125,6 +159,22 @@ def plan_task(catalog: Catalog, config: Config) -> Task:
     )
 
 
+def stacked(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the labels of any number of parts."""
+    rows, labels = np.hstack([np.zeros((2, 0), int), *([p.rows, p.labels] for p in parts)])
+    return rows, labels
+
+
+def shuffled(count: int, rng: np.random.Generator) -> np.ndarray:
+    # NumPy promises raw bits, unlike shuffles, never to change: stored runs rely on that.
+    return rng.bit_generator.random_raw(count).argsort()
+
+
+def groups_of(catalog: Catalog) -> np.ndarray:
+    group = getattr(catalog, "group", None)  # FORWARD
+    return np.full(len(catalog), "") if group is None else group
+
+
 def fingerprint(parts: Sequence[Part], digests: np.ndarray) -> str:
     """Changes with any image, label or split of `parts`, but not when the files move."""
     digest = hashlib.sha256()
@@ -138,7 +188,7 @@ def _split_rule(catalog: Catalog, config: Config) -> Literal["random", "official
     if catalog.split is None and config.split == "official":
         raise InputError(
             f"{catalog.location} has no split lists or train and val folders. "
-            "Leave out --split official to split at random."
+            'Leave out `split="official"` to split at random.'
         )
     if catalog.split is None or config.split == "random":
         return "random"

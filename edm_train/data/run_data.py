@@ -1,23 +1,26 @@
-"""A run's data: its images, decoded and split."""
+"""A run's data: its images, decoded and split so that none is scored after being trained on."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from edm_train.config import Config
-from edm_train.console import warn
-from edm_train.data.catalog import UNLABELLED, Catalog
-from edm_train.data.cautions import class_counts, imbalance_warning, split_like_sources
-from edm_train.data.partition import LABELLED_TARGET, Part, Task, fingerprint
+from edm_train.data.catalog import Catalog
+from edm_train.data.copies import copy_sets, joined
+from edm_train.data.discover import open_images
+from edm_train.data.partition import LABELLED_TARGET, Part, Task, fingerprint, groups_of, stacked
+from edm_train.data.scope import extended
 from edm_train.data.store import ImageStore
 from edm_train.devices import upload
-from edm_train.errors import InputError
+from edm_train.errors import InputError, warn
 from edm_train.files import to_json
 from edm_train.models.preprocessing import Preprocessing, unit_range
+from edm_train.runs.record import Record, hex_digests, thumbnails_of
 
 NAMED_PROBLEMS = 5
 PIXELS_PER_BATCH = {"cpu": 64 * 64**2, "cuda": 256 * 224**2}
@@ -25,19 +28,39 @@ PIXELS_PER_BATCH = {"cpu": 64 * 64**2, "cuda": 256 * 224**2}
 
 @dataclass(frozen=True)
 class Sources:
-    """All that training and selection are given. It holds no target image but those of --labels."""
+    """All that training and selection are given. It holds no target label but those of `labels`."""
 
     store: ImageStore
     train: list[Part]
-    """One part for each source, and then any labelled target images, which `val` has none of."""
+    """One part for each source and then, in training, any labelled target images."""
     val: list[Part]
+    groups: np.ndarray
+    """Per row of the store: a number that images share if they must stay in one fold."""
+    targets: tuple[np.ndarray, ...] = ()
+    """Each target's rows without their labels, only for an augmentation that aims at them."""
+
+    @property
+    def labelled(self) -> bool:
+        """Whether `train` ends with labelled target images."""
+        return len(self.train) > len(self.val)
 
 
 @dataclass(frozen=True)
 class RunData:
     task: Task
     sources: Sources
+    labelled: Part
+    """The target images that are trained on."""
     test: list[Part]
+    """The target images that the run has never seen."""
+    copies: dict[str, int]
+    """Per target: how many images are left out as copies, or for sharing a group."""
+    record: Record
+    fingerprints: dict[str, str]
+    """Per domain: a digest of its images, labels and split."""
+    target_store: ImageStore
+    """Holds `test`. It is `store`, unless the target is a folder that the run did not have."""
+    caveats: tuple[str, ...] = ()
 
     @property
     def store(self) -> ImageStore:
@@ -46,12 +69,6 @@ class RunData:
     @property
     def parts(self) -> list[Part]:
         return [*self.sources.train, *self.sources.val, *self.test]
-
-    def fingerprints(self) -> dict[str, str]:
-        return {
-            domain: fingerprint([p for p in self.parts if p.domain == domain], self.store.digests)
-            for domain in (*self.task.sources, *self.task.targets)
-        }
 
     def copy_fingerprint(self) -> str:
         """Of the whole data set, with any split or class split in use, whatever the targets."""
@@ -62,28 +79,112 @@ class RunData:
         return hashlib.sha256(whole).hexdigest()[:16]
 
 
-def load_data(
-    catalog: Catalog, task: Task, config: Config, preprocessing: Preprocessing
+def split_data(
+    task: Task, store: ImageStore, earlier: Record | None = None, finds_copies: bool = True
 ) -> RunData:
-    store = open_store(catalog, config, preprocessing, config.skip_unreadable)
-    splits = [source_parts(task, store, name) for name in task.sources]
-    for train, val in splits:
-        if not (len(train) and len(val)):
-            raise InputError(
-                f"The source {train.domain} has too few labelled images: {len(train)} to train on "
-                f"and {len(val)} to validate on. It needs some of each: add images, or make it a "
-                "--target."
-            )
-    sources = Sources(store, [train for train, _ in splits], [val for _, val in splits])
-    return RunData(task, sources, [target_part(task, store, name) for name in task.targets])
+    """Split the sources, whatever the targets hold, and then see which target images are new.
+
+    What an `earlier` run trained on is trained on again, and never validated on or scored.
+    """
+    catalog, labelled = store.catalog, labelled_part(task, store)
+    wholes = [task.source_part(catalog, name) for name in task.sources]
+    rows, _ = stacked([part.without(store.unreadable) for part in (*wholes, labelled)])
+    copies = units = np.arange(len(catalog))
+    before = np.full(len(catalog), "", "U5")
+    if earlier:
+        before[rows] = earlier.split_of(store, rows)
+    if finds_copies:
+        before[labelled.rows] = "train"
+        copies = joined(copies, rows, copy_sets(thumbnails_of(store)[rows]))
+        grouped = rows[groups_of(catalog)[rows] != ""]
+        units = joined(copies, grouped, groups_of(catalog)[grouped])
+    train, val, left_out = [], [], []
+    for whole, side in zip(wholes, task.sides(catalog, wholes, units, before), strict=True):
+        # Counted several times, an image would make every interval too narrow.
+        held_out = np.flatnonzero(side == "val")
+        side[held_out] = "copy"
+        side[held_out[np.unique(copies[whole.rows[held_out]], return_index=True)[1]]] = "val"
+        train.append(whole.take(side == "train", "train").without(store.unreadable))
+        val.append(whole.take(side == "val", "val").without(store.unreadable))
+        left_out.append(whole.take(side == "copy", "copy"))
+
+    record = Record.of(store, [*train, *val, *left_out, labelled], task.classes, units)
+    record = record.after(earlier) if earlier else record
+    targets = [target_part(task, store, name) for name in task.targets]
+    test, copied = unseen(record, store, targets)
+    record += Record.of(store, [*test, *copied], task.classes, units)
+    by_domain = [*zip(train, val, strict=True), *zip(targets)]
+    return RunData(
+        task=task,
+        sources=Sources(store, [*train, labelled] if labelled else train, val, units),
+        labelled=labelled,
+        test=test,
+        copies={part.domain: len(part) for part in copied},
+        record=record,
+        fingerprints={own[0].domain: fingerprint(own, store.digests) for own in by_domain},
+        target_store=store,
+    )
+
+
+def recorded_sources(record: Record, task: Task, store: ImageStore) -> Sources:
+    """Those of the recorded source images that a store holds, whatever their names are now."""
+    places = {digest: row for row, digest in enumerate(hex_digests(store).tolist())}
+    numbers = {name: number for number, name in enumerate(task.classes)}
+    kept = np.isin(record.split, ("train", "val")) & np.isin(record.digest, list(places))
+    rows = np.array([places[digest] for digest in record.digest[kept].tolist()], int)
+    labels = np.array([numbers[name] for name in record.label[kept].tolist()], int)
+    found = Part("", "train", rows, labels, np.zeros(len(rows), bool))
+    domains, splits = record.domain[kept], record.split[kept]
+    train, val = (
+        [replace(found.take((domains == d) & (splits == s), s), domain=d) for d in task.sources]
+        for s in ("train", "val")
+    )
+    return Sources(
+        store, train, val, joined(np.arange(len(store.catalog)), rows, record.unit[kept])
+    )
+
+
+def unseen(
+    record: Record, store: ImageStore, parts: Sequence[Part]
+) -> tuple[list[Part], list[Part]]:
+    """Of each part: the images that the recorded run has never seen, and the others."""
+    is_seen = np.zeros(len(store.catalog), bool)
+    rows, _ = stacked(parts)
+    is_seen[rows] = record.split_of(store, rows) != ""
+    others = [part.take(is_seen[part.rows], "copy") for part in parts]
+    return [part.take(~is_seen[part.rows]) for part in parts], others
+
+
+def target_part(task: Task, store: ImageStore, domain: str) -> Part:
+    """A domain's readable images, but for those that were labelled to be trained on."""
+    part = task.test_part(store.catalog, domain).without(store.unreadable)
+    if not len(part):
+        raise InputError(f"The domain {domain} has no readable image of the run's classes.")
+    return part.without(labelled_part(task, store).rows)
+
+
+def labelled_part(task: Task, store: ImageStore) -> Part:
+    digests = hex_digests(store) if task.target_labels else np.array([], str)
+    rows = np.flatnonzero(np.isin(digests, list(task.target_labels)))
+    labels = np.array([task.classes.index(task.target_labels[key]) for key in digests[rows]], int)
+    return Part(LABELLED_TARGET, "train", rows, labels, np.zeros(len(rows), bool))
 
 
 def open_store(
-    catalog: Catalog, config: Config, preprocessing: Preprocessing, skip_unreadable: bool
+    catalog: Catalog,
+    config: Config,
+    preprocessing: Preprocessing,
+    skip_unreadable: bool,
+    kept: Sequence[Path] = (),
 ) -> ImageStore:
-    warn_of_problems(catalog)
+    """`kept` are labelled images, named by their digests. Those that the data lacks are added."""
     no_crops = config.crop_originals or not config.basic_augment
     store = ImageStore(catalog, preprocessing, no_crops, config.cache_gb)
+    present = set(hex_digests(store).tolist()) if kept else set()
+    if absent := [file for file in kept if file.stem not in present]:
+        catalog = extended(catalog, open_images(absent, LABELLED_TARGET))
+        store = ImageStore(catalog, preprocessing, no_crops, config.cache_gb)
+    warn_of_problems(catalog)
     for problem in store.range_problems():
         warn(problem)
     if store.unreadable:
@@ -91,40 +192,11 @@ def open_store(
         summary = f"{len(files)} of the images cannot be read: {'; '.join(files[:NAMED_PROBLEMS])}."
         if not skip_unreadable:
             raise InputError(
-                f"{summary} Replace them, or train with --skip-unreadable. "
+                f"{summary} Replace them, or train with `skip_unreadable`. "
                 "`edm-train check` lists them all."
             )
         warn(f"{summary} They are left out.")
     return store
-
-
-def source_parts(task: Task, store: ImageStore, domain: str) -> tuple[Part, Part]:
-    train, val = task.source_parts(store.catalog, domain)
-    return train.without(store.unreadable), val.without(store.unreadable)
-
-
-def target_part(task: Task, store: ImageStore, domain: str) -> Part:
-    part = task.test_part(store.catalog, domain).without(store.unreadable)
-    if not len(part):
-        raise InputError(f"The domain {domain} has no readable image of the run's classes.")
-    if task.target_labels and not len(part := part.without(_labelled_rows(task, store))):
-        raise InputError(f"--labels labels every image of {domain}. Leave some to score.")
-    return part
-
-
-def with_labelled_target(data: RunData) -> RunData:
-    """For training: the target images of --labels as one more domain."""
-    task, sources = data.task, data.sources
-    if not (classes := _labelled_rows(task, data.store)):
-        return data
-    rows, labels = np.array([*classes]), np.array([*map(task.classes.index, classes.values())])
-    part = Part(LABELLED_TARGET, "train", rows, labels, np.zeros(len(rows), bool))
-    return replace(data, sources=replace(sources, train=[*sources.train, part]))
-
-
-def _labelled_rows(task: Task, store: ImageStore) -> dict[int, str]:
-    keys = (digest.tobytes().hex() for digest in store.digests) if task.target_labels else ()
-    return {row: task.target_labels[k] for row, k in enumerate(keys) if k in task.target_labels}
 
 
 def warn_of_problems(catalog: Catalog) -> None:
@@ -132,32 +204,6 @@ def warn_of_problems(catalog: Catalog) -> None:
         warn(problem)
     if (more := len(catalog.problems) - NAMED_PROBLEMS) > 0:
         warn(f"{more} more problems: `edm-train check` lists them all.")
-
-
-def warn_of_gaps(data: RunData, balance: bool = False) -> None:
-    """Name what would otherwise change a score silently."""
-    catalog, task = data.store.catalog, data.task
-    for name in task.sources:
-        labels = catalog.label[catalog.domain == catalog.find_domain(name)]
-        if count := int((labels == UNLABELLED).sum()):
-            warn(f"{count} images of the source {name} have no label, and are left out.")
-    for problem in split_like_sources(catalog, task.sources):
-        warn(problem)
-    if (heavy := imbalance_warning(class_counts(catalog, task.sources))) and not balance:
-        warn(heavy)
-    digests = data.store.digests
-    seen = {row.tobytes() for part in data.sources.train for row in digests[part.rows]}
-    for part in data.test:
-        if repeated := sum(row.tobytes() in seen for row in digests[part.rows]):
-            warn(
-                f"{repeated:,} of the {len(part):,} images of {part.domain} are also training "
-                "images, which flatters its score."
-            )
-        if task.class_split is None and part.unknown.any():
-            warn(
-                f"{part.unknown.sum()} images of {part.domain} are of classes that no source has. "
-                "Accuracy leaves them out; --setting open scores their rejection."
-            )
 
 
 def view_batches(store: ImageStore, rows: np.ndarray, device: torch.device) -> Iterator[Tensor]:

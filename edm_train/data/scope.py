@@ -8,11 +8,11 @@ import numpy as np
 
 from edm_train.cache import digest
 from edm_train.config import Config
-from edm_train.console import warn
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.discover import open_images
+from edm_train.data.partition import shuffled
 from edm_train.data.spelling import is_pattern, plain, some
-from edm_train.errors import InputError
+from edm_train.errors import InputError, warn
 from edm_train.randomness import stream
 
 
@@ -35,9 +35,8 @@ class ChosenFiles:
         return digest(self.rows, *(catalog.files.stamp() for catalog in self.catalogs))
 
 
-def with_located_targets(catalog: Catalog, config: Config) -> Config:
-    """The settings with each target that is a separate folder given by its absolute path."""
-    return config.replace(target=tuple(_located(catalog, target) for target in config.target))
+def with_located_targets(catalog: Catalog, config: Config) -> Config:  # FORWARD
+    return config.replace(target=tuple(located(catalog, target) for target in config.target))
 
 
 def in_scope(catalog: Catalog, config: Config) -> tuple[Catalog, dict[str, str]]:
@@ -55,7 +54,8 @@ def in_scope(catalog: Catalog, config: Config) -> tuple[Catalog, dict[str, str]]
     return catalog, names
 
 
-def _located(catalog: Catalog, target: str) -> str:
+def located(catalog: Catalog, target: str) -> str:
+    """The absolute path of a target that is a separate folder, and else its name or pattern."""
     folder = Path(target).expanduser()
     names_domain = catalog.has_domain(target.split(",")[0]) or target in catalog.domains
     if is_pattern(target) and not folder.is_dir() and not folder.is_absolute():
@@ -79,37 +79,42 @@ def _located(catalog: Catalog, target: str) -> str:
     return str(folder)
 
 
-def with_folder(catalog: Catalog, folder: Path) -> Catalog:
-    """The catalog with a folder's images as its last domain, labelled by any class folders."""
+def open_folder(folder: Path, classes: Sequence[str], domains: Sequence[str]) -> Catalog:
+    """A folder's images as one more domain, labelled by any folders named after `classes`."""
     name = folder.name
-    while catalog.has_domain(name):
+    while plain(name) in map(plain, domains):
         name += " (new)"
     added = open_images([folder], name)
-    spelling = {plain(own): own for own in catalog.classes}
-    labels = [n if n in catalog.classes else spelling.get(plain(n), n) for n in added.classes]
-    problems = added.problems
-    if labels and not set(labels) & set(catalog.classes):
-        problems += (f"No folder in {folder} is named after a class, so it counts as unlabelled.",)
-        added, labels = replace(added, label=np.full(len(added), UNLABELLED)), []
-    classes = tuple(sorted({*catalog.classes, *labels}))
+    spelling = {plain(own): own for own in classes}
+    labels = [n if n in classes else spelling.get(plain(n), n) for n in added.classes]
+    if labels and not set(labels) & set(classes):
+        problem = f"No folder in {folder} is named after a class, so it counts as unlabelled."
+        none = np.full(len(added), UNLABELLED)
+        return replace(added, classes=(), label=none, problems=(*added.problems, problem))
+    return replace(added, classes=tuple(labels))
 
-    def renumbered(names: Sequence[str], label: np.ndarray) -> np.ndarray:
-        return np.array([*map(classes.index, names), UNLABELLED])[label]
 
-    files = ChosenFiles([catalog, added], np.arange(len(catalog) + len(added)))
+def with_folder(catalog: Catalog, folder: Path) -> Catalog:
+    """The catalog with a folder's images as its last domain."""
+    return extended(catalog, open_folder(folder, catalog.classes, catalog.domains))
+
+
+def extended(catalog: Catalog, added: Catalog) -> Catalog:
+    classes = tuple(sorted({*catalog.classes, *added.classes}))
+    labels = [
+        np.array([*map(classes.index, c.classes), UNLABELLED])[c.label] for c in (catalog, added)
+    ]
     return replace(
         catalog,
         classes=classes,
-        domains=(*catalog.domains, added.domains[0]),
+        domains=(*catalog.domains, *added.domains),
         names=[*catalog.names, *added.names],
-        domain=np.append(catalog.domain, np.full(len(added), len(catalog.domains))),
-        label=np.append(
-            renumbered(catalog.classes, catalog.label), renumbered(labels, added.label)
-        ),
-        files=files,
+        domain=np.append(catalog.domain, added.domain + len(catalog.domains)),
+        label=np.concatenate(labels),
+        files=ChosenFiles([catalog, added], np.arange(len(catalog) + len(added))),
         split=None if catalog.split is None else np.append(catalog.split, [""] * len(added)),
-        problems=(*catalog.problems, *problems),
-        scope=(*catalog.scope, str(folder)),
+        problems=(*catalog.problems, *added.problems),
+        scope=(*catalog.scope, added.location),
     )
 
 
@@ -118,13 +123,12 @@ def sampled(catalog: Catalog, count: int, seed: int) -> Catalog:
     kept = []
     for index, name in enumerate(catalog.domains):
         rows = np.flatnonzero(catalog.domain == index)
-        # NumPy promises raw bits, unlike shuffles, never to change: checkpoints rely on that.
-        order = stream(seed, "sample", plain(name)).bit_generator.random_raw(len(rows)).argsort()
+        order = shuffled(len(rows), stream(seed, "sample", plain(name)))
         kept.append(np.sort(rows[order[:count]]))
     if len(rows := np.concatenate(kept)) == len(catalog):
         return catalog
     caveat = (
-        f"Every figure rests on a sample of at most {count:,} images a domain (--max-images): "
+        f"Every figure rests on a sample of at most {count:,} images a domain (`max_images`): "
         f"{len(rows):,} of {len(catalog):,}."
     )
     return replace(only(catalog, rows), problems=(caveat, *catalog.problems))

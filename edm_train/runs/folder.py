@@ -10,18 +10,17 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from torch import Tensor
 
+from edm_train import migrations
 from edm_train.config.settings import EXECUTION_SETTINGS, FORMAT_VERSION, Config
-from edm_train.console import warn
 from edm_train.data.partition import Task
+from edm_train.data.run_data import RunData
 from edm_train.destination import check_destination
-from edm_train.errors import InputError
-from edm_train.files import PARTIAL_SUFFIX, read_json, to_json, write_json, write_text
-from edm_train.frozen.encoder import Encoder
+from edm_train.errors import InputError, warn
+from edm_train.files import PARTIAL_SUFFIX, atomic, read_json, to_json, write_json, write_text
 from edm_train.models.backbones import tagged_name
-from edm_train.models.preprocessing import Preprocessing
-from edm_train.results.effective import method_defaults
-from edm_train.runs.checkpoint import BEST
-from edm_train.runs.tensor_files import DamagedFile, read_tensors, write_tensors
+from edm_train.results.settings import method_defaults
+from edm_train.runs.checkpoint import BEST, DamagedFile, Description, read_tensors, write_tensors
+from edm_train.runs.record import hex_digests
 
 KEPT_STATES = 2
 LOCK_SECONDS = 2
@@ -35,17 +34,27 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.result = path / "result.json"
         self.best = path / BEST
+        self.record = path / "images.npz"
+        self.labelled = path / "labelled"
         self.states = path / "resume"
 
     def require_writable(self) -> None:
         if self.path.is_file():
-            raise InputError(f"{self.path} is a file. Give --out a folder.")
+            raise InputError(f"{self.path} is a file. Give `out` a folder.")
         check_destination(self.path)
 
-    def preprocessing(self) -> Preprocessing | None:
-        """That of a run in progress, which keeps it even where a later release has another."""
-        stored = self.read_config()["preprocessing"] if self.has_started() else None
-        return TypeAdapter(Preprocessing | None).validate_python(stored)
+    def description(self) -> Description | None:
+        """That of a run that has started, which keeps it even where a later release differs."""
+        if not self.has_started():
+            return None
+        if not self.config.exists():
+            raise InputError(
+                f"{self.path} holds {next(filter(Path.exists, self._outputs())).name} but no "
+                "config.json, so it cannot be resumed. Nothing was changed; choose another `out`."
+            )
+        stored = self.read_config()
+        stored["config"] = migrations.settings(stored)
+        return TypeAdapter(Description).validate_python(stored)
 
     def has_started(self) -> bool:
         """Until a step is saved there is nothing to lose, so the folder takes any settings."""
@@ -60,7 +69,7 @@ class RunFolder:
             held = FileLock(self.path / ".lock").acquire(timeout=LOCK_SECONDS)
         except Timeout:
             raise InputError(
-                f"Another process is writing {self.path}. Wait for it, or choose another --out."
+                f"Another process is writing {self.path}. Wait for it, or choose another `out`."
             ) from None
         with held:
             for folder in (self.path, self.states):
@@ -68,25 +77,10 @@ class RunFolder:
                     leftover.unlink()
             yield
 
-    def with_stored_view(self, config: Config) -> Config:
-        """A run that began before `keep_aspect` goes on squeezing, whatever its preset now says."""
-        is_run = self.config.exists() and self.has_started()
-        is_older = is_run and "keep_aspect" not in self.read_config()["config"]
-        if is_older and "keep_aspect" not in config.model_fields_set:
-            return config.replace(keep_aspect=False)
-        return config
-
     def require_same_settings(self, config: Config) -> None:
-        if not self.config.exists():
-            for path in self._outputs():
-                if path.exists():
-                    raise InputError(
-                        f"{self.path} holds {path.name} but no config.json, so it cannot be "
-                        "resumed. Nothing was changed; choose another --out."
-                    )
-        if not self.has_started():
+        if not (description := self.description()):
             return
-        stored, config = Config(**self.read_config()["config"]), self.with_stored_view(config)
+        stored, config = description.config, migrations.resumed(config, description)
         if stored.backbone != config.backbone:  # timm may have renamed it since.
             stored = stored.replace(backbone=tagged_name(stored.backbone))
         # An older run lacks the method's settings that were added since.
@@ -97,28 +91,33 @@ class RunFolder:
 
     def require_same_data(self, task: Task, now: dict[str, str]) -> None:
         """`now` holds each domain's fingerprint."""
-        if self.config.exists() and self.has_started():
-            stored = self.read_config()
-            before = stored["fingerprints"]
+        if stored := self.description():
+            before = stored.fingerprints
             changed = [name for name in before | now if before.get(name) != now.get(name)]
             lines = [f"the images, labels or split of {name}" for name in changed]
-            if tuple(stored["task"]["classes"]) != task.classes:
-                lines.append("the classes")
-            if stored["task"].get("target_labels", {}) != task.target_labels:
-                lines.append("the labels of target images")
+            lines += ["the classes"] * (stored.task.classes != task.classes)
+            lines += ["the target's labels"] * (stored.task.target_labels != task.target_labels)
             self._refuse("data", lines)
-
-    def require_same_encoder(self, encoder: Encoder) -> None:
-        stored = self.read_config()["architecture"]["encoder"] if self.has_started() else None
-        if stored and stored["digest"] != encoder.digest:
-            self._refuse("encoder weights", [f"those of {encoder.backbone}"])
 
     def read_config(self) -> dict[str, Any]:
         return read_json(self.config, FORMAT_VERSION)
 
-    def write_config(self, record: Mapping[str, Any]) -> None:
-        if not (self.config.exists() and self.has_started()):
-            write_json(self.config, {"format_version": FORMAT_VERSION, **record})
+    def begin(self, description: Description, data: RunData, provenance: Mapping[str, Any]) -> None:
+        """Write down what is about to be trained, and on what."""
+        if self.has_started():
+            return
+        data.record.write(self.record, description.data_key)
+        # Copies of the labelled images, for later rounds to train on wherever the site has gone.
+        catalog, digests = data.store.catalog, hex_digests(data.store)
+        for row in data.labelled.rows.tolist():
+            with atomic(self.labelled / (digests[row] + Path(catalog.names[row]).suffix)) as file:
+                file.write_bytes(catalog.files.read(row))
+        write_json(
+            self.config, {"format_version": FORMAT_VERSION, **vars(description), **provenance}
+        )
+
+    def labelled_files(self, task: Task) -> list[Path]:
+        return sorted(file for file in self.labelled.glob("*") if file.stem in task.target_labels)
 
     def write_metrics(self, evaluations: Iterable[Any]) -> None:
         """Always the whole file, so that a resumed run can never repeat a line."""
@@ -143,10 +142,6 @@ class RunFolder:
                 warn(f"{path} is damaged, so training goes back to before it.")
         return None
 
-    def forget_if_unstarted(self) -> None:
-        if not self.has_started():
-            self.config.unlink(missing_ok=True)
-
     def _outputs(self) -> tuple[Path, ...]:
         return self.metrics, self.result, self.best, self.states
 
@@ -160,7 +155,7 @@ class RunFolder:
         if differences:
             raise InputError(
                 f"{self.path} holds a run with other {what}. What differs: "
-                f"{'; '.join(differences)}. Nothing was changed; choose another --out, "
+                f"{'; '.join(differences)}. Nothing was changed; choose another `out`, "
                 f"or go back to that run's {what}."
             )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from edm_train import migrations
 from edm_train.config.settings import FORMAT_VERSION
 from edm_train.errors import InputError
 from edm_train.files import read_json
@@ -73,7 +74,8 @@ class Result:
 
 def read_result(run: str | Path) -> Result:
     path = Path(run) / "result.json"
+    stored = read_json(path, FORMAT_VERSION)
     try:
-        return TypeAdapter(Result).validate_python(read_json(path, FORMAT_VERSION))
-    except ValidationError as error:
+        return TypeAdapter(Result).validate_python(stored | {"config": migrations.settings(stored)})
+    except (KeyError, TypeError, ValidationError) as error:
         raise InputError(f"{path} is damaged. Restore it from a copy.") from error

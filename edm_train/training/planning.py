@@ -1,88 +1,154 @@
 """Before training: the settings spelled out, the task that they define, and its data."""
 
 import hashlib
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from edm_train import migrations
+from edm_train.augment import find_augmentation
 from edm_train.config import Config
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.data.catalog import Catalog
 from edm_train.data.domains import named_roles
 from edm_train.data.labels import read_labels
 from edm_train.data.partition import Task, plan_task
-from edm_train.data.run_data import RunData, load_data, with_labelled_target
-from edm_train.data.scope import in_scope, with_located_targets
+from edm_train.data.run_data import RunData, open_store, split_data
+from edm_train.data.scope import in_scope, located
+from edm_train.data.spelling import counted, some
 from edm_train.data.store import DIGEST_BYTES
 from edm_train.data.writers import holds_writers
-from edm_train.errors import InputError, unknown
+from edm_train.errors import InputError, import_extra, unknown, warn
 from edm_train.methods import find_method
+from edm_train.model import Model, load_checkpoint
 from edm_train.models.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
 from edm_train.models.preprocessing import Preprocessing
-from edm_train.runs.checkpoint import read_description
-from edm_train.training.logs import require_loggers
+from edm_train.runs.checkpoint import Description
+from edm_train.runs.folder import RunFolder
+from edm_train.runs.record import hex_digests
 from edm_train.training.processes import Processes
 from edm_train.training.step import check_method
 from edm_train.training.warm_start import with_start
 
+log = logging.getLogger(__name__)
+
 
 def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Config, Task]:
     """The configuration with every name and default spelled out, as the run records it."""
-    require_loggers(config)
-    config = with_located_targets(catalog, with_start(config))
+    for name in config.log:
+        import_extra(name, name)
     if config.benchmark not in (None, *BENCHMARKS):
         raise unknown("benchmark", str(config.benchmark), BENCHMARKS)
-    config = config.replace(benchmark=config.benchmark or catalog.benchmark)
+    config = with_start(config)
+    config = config.replace(
+        preset=config.preset,
+        target=[located(catalog, target) for target in config.target],
+        benchmark=config.benchmark or catalog.benchmark,
+    )
     if holds_writers(catalog) and "flip" not in config.model_fields_set:
         config = config.replace(flip=0.0)  # A mirrored digit is no longer that digit.
     catalog, folders = in_scope(catalog, config)
-    named = config.replace(target=tuple(folders.get(target, target) for target in config.target))
+    named = config.replace(target=[folders.get(target, target) for target in config.target])
     task = plan_task(catalog, named)
     if config.labels:
-        task = replace(task, target_labels=_target_labels(Path(config.labels), catalog, task))
+        task = replace(task, target_labels=_target_labels(config.labels, catalog, task))
+    if find_augmentation(config.augment, config.plugin).reads_target:
+        if not task.targets:
+            raise InputError(f"{config.augment} aims at a target's images. Name it with `target`.")
+        config = config.replace(target_informed=True)
     check_method(config, task, processes)
     settings = find_method(config.method, config.plugin).Settings(**config.method_settings)
-    named_weights = config.weights in NAMED_WEIGHTS
     paths = {name: path for path, name in folders.items()}
     # Random choices stay out of these lists, so that the recorded settings make them again.
     allowed, targets = named_roles(catalog, named.sources, named.target)
     leaves_some_out = len(allowed) + len(targets) < len(catalog.domains)
     config = config.replace(
         data=catalog.location,
-        target=tuple(paths.get(name, name) for name in targets),
-        sources=tuple(sorted(allowed)) if leaves_some_out else (),
+        target=[paths.get(name, name) for name in targets],
+        sources=sorted(allowed) if leaves_some_out else (),
         source_order=task.sources if config.source_order else (),
         backbone=tagged_name(config.backbone),
-        weights=config.weights if named_weights else Path(config.weights).resolve(),
-        labels=config.labels and Path(config.labels).resolve(),
+        weights=config.weights if config.weights in NAMED_WEIGHTS else _absolute(config.weights),
+        labels=[*map(_absolute, config.labels or ())] or None,
         method_settings=settings.model_dump(mode="json"),
     )
     return config, task
 
 
 def prepare_data(
-    config: Config, task: Task, catalog: Catalog, preprocessing: Preprocessing | None = None
+    config: Config, task: Task, catalog: Catalog, stored: Description | None = None
 ) -> RunData:
+    """Decode and split the images. `stored` describes the run that this one resumes."""
     catalog, _ = in_scope(catalog, config)
-    preprocessing = preprocessing or _preprocessing(config)
-    return with_labelled_target(load_data(catalog, task, config, preprocessing))
+    start = load_checkpoint(config.from_run) if config.from_run else None
+    preprocessing = stored.preprocessing if stored else _preprocessing(config, start)
+    kept, earlier = [], None
+    if start and not migrations.is_older(stored):
+        task = _after(start, task, config.data)
+        kept, earlier = RunFolder(start.folder).labelled_files(task), start.record(config.data)
+    store = open_store(catalog, config, preprocessing, config.skip_unreadable, kept)
+    if lost := task.target_labels.keys() - set(hex_digests(store).tolist()):
+        raise InputError(
+            f"{config.from_run} was taught {counted(len(lost), 'image')} that neither the data nor "
+            "its folder 'labelled' holds now. Add the folder that does to `target`."
+        )
+    data = split_data(task, store, earlier, finds_copies=not migrations.is_older(stored))
+    for train, val in zip(data.sources.train, data.sources.val, strict=False):
+        if not (len(train) and len(val)):
+            raise InputError(
+                f"The source {train.domain} has too few labelled images: {len(train)} to train on "
+                f"and {len(val)} to validate on, once copies and groups stay on one side. It "
+                "needs some of each: add images, or make it a `target`."
+            )
+    if find_augmentation(config.augment, config.plugin).reads_target:
+        targets = tuple(part.rows for part in data.test if len(part))
+        return replace(data, sources=replace(data.sources, targets=targets))
+    return data
 
 
-def _preprocessing(config: Config) -> Preprocessing:
-    own = preprocessing_for(config.backbone, config.image_size, config.center_crop)
-    start = read_description(config.from_run).preprocessing if config.from_run else own
-    own = replace(own, keep_aspect=config.keep_aspect, pixel_range=config.pixel_range)
-    return replace(own, mean=start.mean, std=start.std)
+def _after(start: Model, task: Task, data: str) -> Task:
+    """The task with the target labels of the run that it starts from. Newer ones correct them."""
+    seen = [name for name in task.targets if name in start.sources]
+    if seen and data == start.config.data:
+        raise InputError(
+            f"{start.folder} was trained on {seen[0]}, so that is no unseen target. "
+            "Choose another `target`, or start from a run that held it out."
+        )
+    old, new = start.task.target_labels, task.target_labels
+    if dropped := sorted(set(old.values()) - set(task.classes)):
+        warn(f"The sources lack {some(dropped)}, so the earlier labels of that are not trained on.")
+    if corrected := sum(old.get(key, label) != label for key, label in new.items()):
+        log.info(f"The new labels replace {counted(corrected, 'earlier one')}.")
+    usable = {key: label for key, label in old.items() if label in task.classes}
+    return replace(task, target_labels=usable | new)
 
 
-def _target_labels(path: Path, catalog: Catalog, task: Task) -> dict[str, str]:
+def _preprocessing(config: Config, start: Model | None) -> Preprocessing:
+    own = (
+        start.preprocessing
+        if start
+        else preprocessing_for(config.backbone, config.image_size, 1.0, config.frozen)
+    )
+    names = {"image_size", "center_crop", "keep_aspect", "pixel_range"}
+    return replace(own, **config.model_dump(include=names))
+
+
+def _target_labels(files: Sequence[str], catalog: Catalog, task: Task) -> dict[str, str]:
     """By content, so that no copy of such an image is ever scored, wherever it lies."""
     if not task.targets:
-        raise InputError("--labels labels images of a target. Name it with --target.")
-    labels = read_labels(path, catalog.names, task.classes)
+        raise InputError("`labels` labels images of a target. Name it with `target`.")
+    labels = {}
+    for path in files:
+        labels |= read_labels(path, catalog.names, task.classes)
     for row in labels:
         if catalog.domains[catalog.domain[row]] not in task.targets:
-            raise InputError(f"{path} labels {catalog.names[row]}, which is in no --target.")
+            raise InputError(f"`labels` names {catalog.names[row]}, which is in no `target`.")
     return {
         hashlib.sha256(catalog.files.read(row)).digest()[:DIGEST_BYTES].hex(): task.classes[label]
         for row, label in sorted(labels.items())
     }
+
+
+def _absolute(path: str) -> Path:
+    return Path(path).expanduser().resolve()

@@ -1,72 +1,96 @@
 """`fit`: from a configuration to a finished run folder."""
 
+import logging
 import platform
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from edm_train.config import Config
-from edm_train.console import note, warn
-from edm_train.data.catalog import Catalog
+from edm_train import migrations
+from edm_train.config.settings import FORMAT_VERSION, Config
+from edm_train.data.catalog import UNLABELLED, Catalog
+from edm_train.data.cautions import class_counts, imbalance_warning
 from edm_train.data.discover import open_catalog
-from edm_train.data.run_data import RunData, warn_of_gaps
+from edm_train.data.partition import stacked
+from edm_train.data.run_data import RunData
+from edm_train.data.spelling import counted, some
 from edm_train.devices import describe, resolve_device, settings_restored
-from edm_train.errors import RunError, is_out_of_memory
+from edm_train.errors import InputError, RunError, is_out_of_memory, warn
 from edm_train.files import write_json
 from edm_train.frozen.extraction import feature_table
+from edm_train.inference.logits import part_logits
+from edm_train.inference.scores import Score, chance_level, is_near_chance, mean_over_domains, score
+from edm_train.model import Model, load_checkpoint
 from edm_train.models.networks import backbone_fingerprint
-from edm_train.runs.checkpoint import Description
+from edm_train.runs.checkpoint import Description, Selection
 from edm_train.runs.folder import RunFolder
-from edm_train.runs.result import Result, read_result
-from edm_train.training.domain_lines import domain_lines
-from edm_train.training.logs import open_logs
+from edm_train.runs.result import Result
+from edm_train.training.logs import TargetCurve, open_logs
 from edm_train.training.loop import Callback, Loop
-from edm_train.training.outcome import result_of
 from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes, joined
 from edm_train.training.selection import Diverged, Selector
 from edm_train.training.step import Learner, method_context
-from edm_train.training.target_curve import TargetCurve
-from edm_train.training.warm_start import check_held_out, with_start
+from edm_train.training.warm_start import with_start
+
+log = logging.getLogger(__name__)
+
+MOST_LISTED = 8
+MOST_IN_A_BATCH = 16
+"""With more sources than this in every batch, the user hears of `domains_per_batch`."""
+SELECTION_RULES = {
+    "none": "best source validation accuracy",
+    "ema": "best source validation accuracy of the moving average",
+    "swad": "SWAD's average over a valley of source validation loss",
+}
 
 
 def fit(
-    config: Config,
-    out: str | Path,
+    config: Config | str | Path | None = None,
+    out: str | Path | None = None,
     catalog: Catalog | None = None,
     *,
     callbacks: Sequence[Callback] = (),
-) -> Result:
-    """Train into the folder `out`. Called again, it resumes, or returns the finished result.
+    **settings: Any,
+) -> Model:
+    """Train into the folder `out`. Called again, it resumes, or returns the finished model.
 
-    `catalog` saves listing `config.data` again. Each of `callbacks` gets every `Evaluation`, as
-    it is made. Under torchrun, every process must call this, and the first calls the callbacks.
+    Args:
+        config: The data, or a whole `Config`.
+        out: The run's folder.
+        catalog: The data, if it is already listed.
+        callbacks: Each gets every `Evaluation` as it is made. Under torchrun, every process must
+            call `fit`, and the first calls these.
+        settings: Any fields of `Config`, such as `target`.
     """
-    folder, config = RunFolder(Path(out)), with_start(config)
+    if out is None:
+        raise InputError("Give `out`, the folder to write the run into.")
+    if not isinstance(config, Config):
+        config = Config(**({} if config is None else {"data": config}) | settings)
+    folder = RunFolder(Path(out).expanduser())
     folder.require_writable()
-    config = folder.with_stored_view(config)
+    stored = folder.description()
+    config = migrations.resumed(with_start(config.replace(**settings)), stored)
     with joined(resolve_device(config.device)) as (processes, device):
         catalog = catalog or open_catalog(config.data, config.read_options)
         config, task = resolve(config, catalog, processes)
         folder.require_same_settings(config)
-        data = prepare_data(config, task, catalog, folder.preprocessing())
-        check_held_out(config, task, data.fingerprints())
+        data = prepare_data(config, task, catalog, stored)
         with folder.locked() if processes.leads else nullcontext(), settings_restored(device):
             folder.require_same_settings(config)
-            folder.require_same_data(task, data.fingerprints())
+            folder.require_same_data(data.task, data.fingerprints)
             if folder.result.exists():
-                note(f"The run in {folder.path} is already finished.")
+                log.info(f"The run in {folder.path} is already finished.")
             else:
                 with _failures_explained(folder):
                     _train(config, data, folder, device, processes, callbacks)
         processes.wait_for_all()
-    return read_result(folder.path)
+    return load_checkpoint(folder.path, str(device))
 
 
 def _train(
@@ -77,25 +101,34 @@ def _train(
     processes: Processes,
     callbacks: Sequence[Callback],
 ) -> None:
-    task, hardware = data.task, describe(device)
+    task, hardware, stored = data.task, describe(device), folder.description()
     if processes.count > 1:
         hardware = f"{processes.count} processes, each on {hardware}"
-    _announce(config, data, hardware)
-    if config.frozen and (encoder := method_context(config, task).architecture.encoder):
-        folder.require_same_encoder(encoder)
-        # All at once, so that the time it announces is the whole wait.
-        feature_table(encoder, data.store, np.concatenate([p.rows for p in data.parts]), device)
-    learner = Learner(config, task, data.sources, device, processes)
+    if processes.leads:
+        _warn_of_gaps(data, config.balance)
+        log.info("\n  ".join(_announcement(config, data)))
+        log.info(
+            f"Training {config.method} with augment {config.augment}: "
+            f"{'a head on frozen ' if config.frozen else ''}{config.backbone} at "
+            f"{config.image_size} px, on {hardware}"
+        )
+    architecture = stored.architecture if stored else None
+    if config.frozen and (
+        encoder := (architecture or method_context(config, task).architecture).encoder
+    ):
+        # All at once, so that its progress bar shows the whole wait.
+        feature_table(encoder, data.store, stacked(data.parts)[0], device)
+    learner = Learner(config, task, data.sources, device, processes, architecture)
     if caution := learner.augmentation.caution():
         warn(caution)
-    network = learner.method.network
+    network, began = learner.method.network, stored.format_version if stored else FORMAT_VERSION
     description = Description(
-        config, task, data.store.preprocessing, network.architecture, data.fingerprints()
+        config, task, data.store.preprocessing, network.architecture, data.fingerprints, began
     )
     if processes.leads:
         initial = backbone_fingerprint(network) if learner.method.context.pretrained else None
         provenance = {"weights_fingerprint": initial, "versions": _versions(), "hardware": hardware}
-        folder.write_config(vars(description) | provenance)
+        folder.begin(description, data, provenance)
     selector = Selector(learner, data.sources, task.classes)
     curve = TargetCurve(selector, data, folder)
     curves = [curve] * (config.trial is not None)
@@ -104,11 +137,54 @@ def _train(
         loop = Loop(learner, selector, folder, description, [*curves, logs, *callbacks], scored)
         loop.run()
         if processes.leads:
-            result = result_of(loop, data, hardware)
+            result = _result(loop, data, hardware)
             result = replace(result, target_curve=curve.points()) if curves else result
             write_json(folder.result, result)
             folder.drop_states()
             logs.finish(result)
+
+
+def _result(loop: Loop, data: RunData, hardware: str) -> Result:
+    """Score the selected weights. Only a trial has looked at its targets' labels before."""
+    config, task, selector = loop.config, data.task, loop.selector
+    selection = selector.best.selection
+    assert selection is not None
+    selector.network.load_state_dict(selector.best.weights)
+    _warn_of_weaknesses(selection, data, config.balance)
+    scores = {name: Score(0, 0, copies=count) for name, count in data.copies.items()}
+    parts = [part for part in data.test if len(part)]
+    logits = part_logits(selector.network, data.store, parts, "Scoring the target")
+    for part, values in zip(parts, logits, strict=True):
+        found = score(values, part, task.classes, selection.threshold)
+        scores[part.domain] = replace(found, copies=data.copies[part.domain])
+    crops_from = "originals" if data.store.packed_copies is None else "cache"
+    rule = SELECTION_RULES[config.average]
+    return Result(
+        val_accuracy=selection.val_accuracy,
+        target_accuracy=mean_over_domains(scores.values(), "accuracy"),
+        h_score=mean_over_domains(scores.values(), "h_score"),
+        h_score_oracle=mean_over_domains(scores.values(), "h_score_oracle"),
+        auroc=mean_over_domains(scores.values(), "auroc"),
+        unknown_accuracy=mean_over_domains(scores.values(), "unknown_accuracy"),
+        threshold=selection.threshold,
+        target_scores=scores,
+        classes=task.classes,
+        sources=task.sources,
+        targets=task.targets,
+        selected_step=selection.step,
+        selection=rule.replace("accuracy", "balanced accuracy") if config.balance else rule,
+        split=task.split,
+        crops_from=crops_from if config.basic_augment else None,
+        precision="bfloat16" if loop.learner.method.context.bfloat16 else "float32",
+        skipped_images=len(data.store.unreadable),
+        data_fingerprint=data.copy_fingerprint(),
+        weights_fingerprint=loop.folder.read_config()["weights_fingerprint"],
+        step_ms=1e3 * loop.step_seconds / (config.steps - loop.first_step),
+        hardware=hardware,
+        config=config.model_dump(mode="json"),
+        compiled=loop.learner.compiled,
+        target_labels=len(task.target_labels),
+    )
 
 
 @contextmanager
@@ -119,39 +195,82 @@ def _failures_explained(folder: RunFolder) -> Iterator[None]:
         kept = f"{folder.best} holds the last good weights" if folder.best.exists() else None
         raise RunError(
             f"{error} Training stopped; {kept or 'no evaluation had been reached'}. "
-            "Try a lower --lr, in a new --out folder."
+            "Try a lower `lr`, in a new `out` folder."
         ) from error
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
         place = "GPU" if isinstance(error, torch.OutOfMemoryError) else "machine"
-        elsewhere = ", in a new --out folder" if folder.has_started() else ""
+        elsewhere = ", in a new `out` folder" if folder.has_started() else ""
         raise RunError(
-            f"The {place} ran out of memory. Free some, or lower --batch-size or --image-size"
+            f"The {place} ran out of memory. Free some, or lower `batch_size` or `image_size`"
             f"{elsewhere}."
         ) from error
 
 
-def _announce(config: Config, data: RunData, hardware: str) -> None:
-    warn_of_gaps(data, config.balance)
+def _announcement(config: Config, data: RunData) -> Iterator[str]:
+    """The run's domains: one by one, or in sum where there are many."""
+    task, train, val = data.task, data.sources.train[: len(data.sources.val)], data.sources.val
     simulated = " (simulated domains)" if config.data == "digits" else ""
-    note(f"{config.data}{simulated}: {len(data.task.classes)} classes, {data.task.split} split")
-    for line in domain_lines(config, data):
-        note(f"  {line}")
-    if labelled := len(data.task.target_labels):
-        note(f"  {labelled:,} more target images are labelled, trained on and not scored")
-    note(
-        f"Training {config.method} with augment {config.augment}: "
-        f"{'a head on frozen ' if config.frozen else ''}{config.backbone} at {config.image_size} "
-        f"px, {config.steps:,} steps, on {hardware}"
-    )
+    yield f"{config.data}{simulated}: {len(task.classes)} classes, {task.split} split"
+    for role, splits in (
+        ("source", {"training": train, "validation": val}),
+        ("target", {"": data.test}),
+    ):
+        domains = list(zip(*splits.values(), strict=True))
+        for some_parts in [domains] if len(domains) > MOST_LISTED else [[own] for own in domains]:
+            names = [parts[0].domain for parts in some_parts]
+            totals = (sum(map(len, parts)) for parts in zip(*some_parts, strict=True))
+            sizes = ", ".join(f"{n:,} {use}".strip() for n, use in zip(totals, splits, strict=True))
+            title = (
+                f"{len(names):,} {role}s ({some(names, 2)})" if names[1:] else f"{role} {names[0]}"
+            )
+            yield f"{title}: {sizes} images"
+    if copies := int((data.record.split == "copy").sum()):
+        yield f"{counted(copies, 'image')} left out of the scores, as copies or by their group"
+    if labelled := len(task.target_labels):
+        yield f"{counted(labelled, 'labelled target image')} trained on, and not scored"
+    count = config.batch_domains(len(data.sources.train))
+    step = f"each step takes {count * config.batch_size:,} images, from {count:,} sources"
+    if count < len(data.sources.train):
+        yield f"{step} drawn at random"
+    elif count > MOST_IN_A_BATCH and not config.frozen:
+        yield f"{step}; `domains_per_batch=4` would take less time and memory"
 
 
-def _versions() -> dict[str, Any]:
-    versions: dict[str, Any] = {"python": platform.python_version()}
+def _warn_of_gaps(data: RunData, balance: bool) -> None:
+    """Name what would otherwise change a score silently."""
+    catalog, task = data.store.catalog, data.task
+    for name in task.sources:
+        labels = catalog.label[catalog.domain == catalog.find_domain(name)]
+        if count := int((labels == UNLABELLED).sum()):
+            warn(f"{count} images of the source {name} have no label, and are left out.")
+    if (heavy := imbalance_warning(class_counts(catalog, task.sources))) and not balance:
+        warn(heavy)
+    for part in data.test:
+        if task.class_split is None and part.unknown.any():
+            warn(
+                f"{part.unknown.sum()} images of {part.domain} are of classes that no source has. "
+                'Accuracy leaves them out; `setting="open"` scores their rejection.'
+            )
+
+
+def _warn_of_weaknesses(selection: Selection, data: RunData, balance: bool) -> None:
+    chance = chance_level([part.labels for part in data.sources.val], len(data.task.classes))
+    if is_near_chance(selection.val_accuracy, chance):
+        warn(
+            f"Source validation accuracy, {selection.val_accuracy:.1%}, is near chance: always "
+            f"naming one class scores {chance:.1%}. Check the labels, `lr`, `steps`, `weights` "
+            "and the method's settings."
+        )
+    if named := [f"{name} (0 of {count:,})" for name, count in selection.never_right.items()]:
+        remedy = "Add images of them" + ("." if balance else ", or try `balance`.")
+        warn(f"On source validation, the model never gets these right: {some(named)}. {remedy}")
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
     for package in ("edm-dg", "torch", "timm", "transformers", "numpy", "pillow"):
-        try:
+        with suppress(PackageNotFoundError):
             versions[package] = version(package)
-        except PackageNotFoundError:  # Run from a checkout that was never installed.
-            versions[package] = None
     return versions
