@@ -3,16 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_theory.estimates.bound import (
-    bound,
-    bound_figure,
-    bound_tables,
-    certificate_tables,
-    new_domain_table,
-)
-from edm_theory.flags import Source, check_destination, show, store
-from edm_train.augment.styles import Mode
+from edm_theory.flags import Source, present, write
 from edm_train.commands.dispatch import run
+from edm_train.destination import check_destination
 
 
 def command(
@@ -20,7 +13,7 @@ def command(
     delta: float = 0.05,
     epsilon: float = 0.1,
     compared: int | None = None,
-    curve: Mode = "edm",
+    curve: str = "edm",
     max_synthetic: int | None = None,
     repeats: int | None = None,
     images: int | None = None,
@@ -29,9 +22,10 @@ def command(
     out: Path | None = None,
     json: bool = False,
 ) -> None:
-    """The paper's Theorem 1, as printed and as proved, and certificates that do hold.
+    """The paper's Theorem 1, as printed and as proved, beside source error + L·r with L measured.
 
-    With many labelled targets, it also bounds the error in one more domain like them.
+    It also bounds the accuracy in synthetic styles and, with many labelled targets, in one more
+    domain like them.
 
     Args:
         delta: The chance that a bound is allowed to fail.
@@ -47,6 +41,8 @@ def command(
         out: A folder for bound.json and bound.png.
         json: Print the result as JSON.
     """
+    from edm_theory.estimates.bound import bound
+
     check_destination(out, "bound.json", "bound.png")
     subject = source.open()
     result = bound(
@@ -61,12 +57,8 @@ def command(
         eta=eta,
         seed=seed,
     )
-    tables = [new_domain_table(result.new_domain)] if result.new_domain else []
-    tables += bound_tables(result)
-    if result.certificate:
-        tables += certificate_tables(result.certificate, result.tail_certificate, result)
-    show(result, tables, json, subject.caveats)
-    store(result, bound_figure, out, "bound", subject.caveats)
+    present(result, json, subject.caveats)
+    write(result, out, "bound", subject.caveats)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

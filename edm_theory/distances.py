@@ -2,25 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
-from edm_theory.estimates.distances import (
-    MAX_SAMPLES,
-    distances,
-    distances_figure,
-    distances_tables,
-)
-from edm_theory.flags import Source, check_destination, show, store
-from edm_theory.maths.curves import Space
-from edm_theory.maths.transport import Estimator
+from edm_theory.flags import Source, present, write
 from edm_train.commands.dispatch import run
+from edm_train.destination import check_destination
 
 
 def command(
     source: Source,
-    space: Space = "features",
-    estimator: Estimator | None = None,
+    space: Literal["style", "features", "heads"] = "features",
+    estimator: Literal["exact", "sliced", "sinkhorn", "energy"] | None = None,
     class_conditional: bool = False,
-    max_samples: int = MAX_SAMPLES,
+    max_samples: int = 2_000,
     repeats: int | None = None,
     seed: int = 0,
     image_size: int | None = None,
@@ -41,6 +35,8 @@ def command(
         out: A folder for distances.json and distances.png.
         json: Print the result as JSON.
     """
+    from edm_theory.estimates.distances import distances
+
     check_destination(out, "distances.json", "distances.png")
     subject = source.open(image_size)
     result = distances(
@@ -52,8 +48,8 @@ def command(
         repeats=repeats,
         seed=seed,
     )
-    show(result, distances_tables(result), json, subject.caveats)
-    store(result, distances_figure, out, "distances", subject.caveats)
+    present(result, json, subject.caveats)
+    write(result, out, "distances", subject.caveats)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

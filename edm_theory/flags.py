@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,16 +28,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-FLAGS = [
-    "class_shares",
-    "compared",
-    "curves",
-    "images",
-    "max_synthetic",
-    "repeats",
-    "second_opinion",
-    "space",
-]
+FLAGS = (
+    *("class_shares", "compared", "curves", "estimator", "full", "images", "json"),
+    *("max_synthetic", "repeats", "second_opinion", "space"),
+)
 """Arguments that a result's sentences may name, besides those of `fit`."""
 
 
@@ -84,6 +78,18 @@ class Source:
         return from_data(str(self.data), **domains, **size)
 
 
+def open_all(ckpt: Sequence[Path], features: Sequence[Path], source: Source) -> list[Subject]:
+    """For a command that takes several models."""
+    models = [replace(source, ckpt=path) for path in ckpt]
+    models += [replace(source, features=path, data=None) for path in features]
+    return [model.open() for model in models or [Source()]]
+
+
+def tell(text: object) -> None:
+    """Print a result's words, with arguments spelled as flags."""
+    say(with_flags(text, FLAGS))
+
+
 def record(result: Any, caveats: Sequence[str] = ()) -> dict[str, Any]:
     """What --json prints and a result's file holds."""
     fields = to_jsonable_python(result, fallback=lambda array: array.tolist())
@@ -101,13 +107,13 @@ def present(result: Result, json: bool, caveats: Sequence[str] = ()) -> None:
     if json:
         return print_json(record(result, caveats))
     for line in (result, *caveats):
-        say(with_flags(line, FLAGS))
+        tell(line)
     for title, frame in tables(result).items():
         if len(frame):
             say("")
             print_frame(frame, title)
         for note in frame.attrs.get("notes", ()):
-            say(with_flags(note, FLAGS))
+            tell(note)
 
 
 def write(result: Result, out: Path | None, name: str, caveats: Sequence[str] = ()) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_theory.estimates.lipschitz import lipschitz, lipschitz_tables
-from edm_theory.flags import Source, check_destination, show, store
+from edm_theory.flags import Source, present, write
 from edm_train.commands.dispatch import run
+from edm_train.destination import check_destination
 
 
 def command(
@@ -15,7 +15,7 @@ def command(
     out: Path | None = None,
     json: bool = False,
 ) -> None:
-    """How fast the model's logits and loss can change: exact values, upper and lower bounds.
+    """How fast the model's error rises with distance, beside bounds on its Lipschitz constants.
 
     Args:
         images: Images per domain at which the Jacobian is measured. By default 32; fewer beyond
@@ -24,11 +24,13 @@ def command(
         out: A folder for lipschitz.json.
         json: Print the result as JSON.
     """
+    from edm_theory.estimates.lipschitz import lipschitz
+
     check_destination(out, "lipschitz.json")
     subject = source.open()
     result = lipschitz(subject, images=images, seed=seed)
-    show(result, lipschitz_tables(result), json, subject.caveats)
-    store(result, None, out, "lipschitz", subject.caveats)
+    present(result, json, subject.caveats)
+    write(result, out, "lipschitz", subject.caveats)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

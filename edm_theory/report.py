@@ -1,14 +1,11 @@
 """`edm-theory report`."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
-from edm_theory.flags import Source, record
-from edm_theory.reporting.old import print_answers, write_report
+from edm_theory.flags import Source, open_all, record, tell
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
-from edm_train.errors import InputError
 
 
 def command(
@@ -26,18 +23,20 @@ def command(
     plugin: Path | None = None,
     second_opinion: str | None = None,
     labels: Path | None = None,
+    full: bool = False,
+    no_images: bool = False,
 ) -> None:
-    """How well each model will do on its target and what to do next, then every estimate.
+    """How well each model will do on its target and what to do next, then the theory.
 
-    The page is one HTML file that needs no network.
+    The answer is printed at once. The page is one HTML file that needs no network.
 
     Args:
         ckpt: Run folders or checkpoint files.
         features: .npz files of features, from any model.
         data: Where the runs' data has moved.
         target: One of the runs' targets, or a new folder of images. By default, each target.
-        max_synthetic: The most synthetic domains. By default 16, and 64 in style space.
-        repeats: Draws of folds, samples and styles. By default 8, and 100 in style space.
+        max_synthetic: The most synthetic domains. By default, as in `radius`.
+        repeats: Draws of folds, samples and styles. By default, as in `radius`.
         seed: Seeds every draw. By default 0, or a features file's own.
         device: auto, cpu, cuda or cuda:INDEX.
         out: An .html file, or a folder for report.html. By default, the first run's folder.
@@ -46,29 +45,28 @@ def command(
         plugin: A Python file that registers augmentations of your own.
         second_opinion: A stronger model to check against: frozen, frozen-large or another run.
         labels: The file from `edm-theory label`, filled in. It makes the range a guarantee.
+        full: Add the parts that pass new images through the network, which can take minutes.
+            Otherwise they are shown only if an earlier command left them in the cache.
+        no_images: Leave your images out of the page, so that it can be passed on.
     """
-    source = partial(Source, target=target, device=device, sources=sources, plugin=plugin)
-    models = [source(ckpt=path, data=data) for path in ckpt]
-    models += [source(features=path) for path in features]
-    if not models:
-        raise InputError("Say what to report on: --ckpt RUN ..., or --features F.npz ...")
-    subjects = [model.open() for model in models]
+    source = Source(data=data, target=target, device=device, sources=sources, plugin=plugin)
+    subjects = open_all(ckpt, features, source)
+    from edm_theory.estimates.report import write_report
+
     out = out or subjects[0].folder
-    path = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
     report = write_report(
         subjects,
-        path,
+        out if out.suffix.lower() in (".html", ".htm") else out / "report.html",
+        full=full,
+        images=not no_images,
         max_synthetic=max_synthetic,
         repeats=repeats,
         seed=seed,
         second_opinion=second_opinion,
         labels=labels,
+        announce=None if json else tell,
     )
-    if json:
-        print_json(record(report))
-        return
-    print_answers(report)
-    say(f"Report: {path}")
+    print_json(record(report)) if json else say(f"Report: {report.path}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -29,13 +29,15 @@ from edm_train.files import atomic
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
 RED, SKY, GREY, INK = "#D55E00", "#56B4E9", "#707070", "#222222"
 PALETTE = BLUE, ORANGE, GREEN, PINK, RED, SKY
+CLASS_COLORS = *PALETTE, INK, "#CA9161", "#ECE133", "#332288", "#DDDDDD"
+"""For ten classes. The last is for images without a label."""
 BACKING = {"facecolor": "white", "alpha": 0.85, "pad": 1, "linewidth": 0}
 """Behind a label that may lie over marks."""
 FONT, BOXES = "DejaVu Sans", "Last Resort High-Efficiency"
 PANEL = 4.1, 3.4
 """Inches."""
 
-Panel = Callable[[Axes], None]
+Panel = Callable[[Axes], None]  # FORWARD
 
 
 @dataclass(frozen=True)

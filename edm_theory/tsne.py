@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_theory.estimates.tsne import IMAGES, tsne, tsne_figure
-from edm_theory.flags import Source, check_destination, record, store
+from edm_theory.flags import Source, open_all, record
 from edm_train.commands.dispatch import print_json, run
-from edm_train.errors import InputError
+from edm_train.console import say
+from edm_train.destination import check_destination
+from edm_train.files import write_json
 
 
 def command(
@@ -14,7 +15,7 @@ def command(
     features: tuple[Path, ...] = (),
     data: str | None = None,
     target: str | None = None,
-    images: int = IMAGES,
+    images: int = 560,
     seed: int = 0,
     device: str = "auto",
     out: Path | None = None,
@@ -33,18 +34,17 @@ def command(
         out: The folder for tsne.png and tsne.json. By default, the first run's.
         json: Print the coordinates as JSON.
     """
-    models = [Source(ckpt=path, data=data, target=target, device=device) for path in ckpt]
-    models += [Source(features=path, target=target) for path in features]
-    if not models:
-        raise InputError("Say what to draw: --ckpt RUN ..., or --features F.npz ...")
     check_destination(out, "tsne.json", "tsne.png")
-    subjects = [model.open() for model in models]
+    subjects = open_all(ckpt, features, Source(data=data, target=target, device=device))
     check_destination(out := out or subjects[0].folder, "tsne.json", "tsne.png")
-    found = {"embeddings": {own.name: tsne(own, images=images, seed=seed) for own in subjects}}
+    from edm_theory.estimates.tsne import side_by_side, tsne
+    from edm_theory.theme import save, with_caveats
+
+    embeddings = {own.name: tsne(own, images=images, seed=seed) for own in subjects}
     caveats = [*dict.fromkeys(caveat for own in subjects for caveat in own.caveats)]
-    store(found, lambda own: tsne_figure(own["embeddings"]), out, "tsne", caveats)
-    if json:
-        print_json(record(found, caveats))
+    write_json(out / "tsne.json", found := record({"embeddings": embeddings}, caveats))
+    save(with_caveats(side_by_side(embeddings), caveats), out / "tsne.png")
+    print_json(found) if json else say(f"Wrote {out / 'tsne.png'} and {out / 'tsne.json'}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,115 +1,64 @@
-"""Which domains the matrix holds. All are sampled to one size, which the smallest would set."""
+"""The distance between every two domains, and from each domain to itself: its floor."""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from bisect import bisect
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
-from typing import cast, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import seaborn as sns
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+import pandas as pd
+from scipy.spatial.distance import pdist, squareform
 
-from edm_theory.estimates.draws import labelled_rows
-from edm_theory.maths.checks import check_varies
-from edm_theory.maths.curves import SPACES, Space
-from edm_theory.maths.distances import (
-    FEWEST_ROWS,
-    Matrix,
-    Metric,
-    Sampling,
-    Strata,
-    bootstrapped_matrix,
-    by_shared_class,
-    label_shift,
-    sampled_matrix,
-)
-from edm_theory.maths.energy import energy_distance
+from edm_theory.maths.checks import check_repeats, check_varies
+from edm_theory.maths.energy import energy_distance, energy_matrix
 from edm_theory.maths.heads import HeadFitter
-from edm_theory.maths.intervals import Interval
-from edm_theory.maths.transport import Estimator, sinkhorn_divergence, sliced_w1, w1
-from edm_theory.maths.verdict import decimals
+from edm_theory.maths.intervals import t_bounds
+from edm_theory.maths.transport import sinkhorn_divergence, sliced_w1, w1
 from edm_theory.stratification import held_out_bias
-from edm_theory.theme import BLUE, INK, ORANGE, PANEL, caption, panels, short, theme
-from edm_train.console import track, warn
+from edm_train.styles import pooled_style
+from edm_train.console import track
 from edm_train.data.spelling import some
-from edm_train.errors import InputError, unknown
-from edm_train.features.errors import UnavailableError
-from edm_train.features.folds import pooled_style
-from edm_train.features.subject import Column, Subject
+from edm_train.display import PERCENT, Result, with_formats
+from edm_train.errors import InputError, unknown, warn
+from edm_train.features.subject import Subject, UnavailableError, as_subject
 from edm_train.randomness import stream
-from edm_train.tables import Table
 
-SMALL_SHARE = 1 / 4
-ENOUGH_ROWS = {"features": 80, "heads": 80, "style": 16}
-"""A domain this large always stays. Style space uses domains whole, so it needs fewer."""
+if TYPE_CHECKING:
+    from edm_train.model import Model
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
+Space = Literal["style", "features", "heads"]
+Estimator = Literal["exact", "sliced", "sinkhorn", "energy"]
+Strata = list[np.ndarray]
+"""A domain's rows, in groups that are compared only with their like: one, or one for each class."""
 
-def choose_domains(
-    subject: Subject, space: Space, class_conditional: bool
-) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The rows of each domain to compare, and why each of the others is set aside."""
-    rows, set_aside = {}, {}
-    for name in subject.sources + subject.targets:
-        try:
-            rows[name] = usable_rows(subject, name, space, class_conditional)
-        except UnavailableError as error:
-            set_aside[name] = str(error)
-    sizes = {name: len(own) for name, own in rows.items()}
-    usual = usual_size(sizes, subject.sources)
-    for name, size in sizes.items():
-        if size < max(FEWEST_ROWS, min(ENOUGH_ROWS[space], SMALL_SHARE * usual)):
-            need = f"a distance needs {FEWEST_ROWS}"
-            where = need if size < FEWEST_ROWS else f"others have {usual:,} or more"
-            set_aside[name] = f"Domain '{name}' has too few rows: {size}, where {where}."
-            del rows[name]
-    if len(rows) < 2:
-        reasons = [*set_aside.values()][:3] or [f"{subject.name} has one domain."]
-        raise UnavailableError(" ".join([*reasons, "A distance needs two domains."]))
-    return rows, set_aside
-
-
-def usual_size(sizes: Mapping[str, int], sources: Collection[str]) -> int:
-    """A size that at least two domains reach, one of them a source."""
-    second = max(sorted(sizes.values())[:-1], default=0)
-    return min(second, max((sizes[name] for name in sources if name in sizes), default=second))
-
-
-def usable_rows(
-    subject: Subject, domain: str, space: Space, class_conditional: bool = False
-) -> np.ndarray:
-    """Training changes an image's features, but not its style."""
-    if space == "heads":
-        return labelled_rows(subject, domain)
-    rows = subject.rows(domain) if space == "style" else subject.held_out(domain)
-    if class_conditional and (subject.label[rows] < 0).all():
-        raise UnavailableError(
-            f"Domain '{domain}' has no labels, which --class-conditional needs. Put its images in "
-            "class folders, or add the array 'label' to a features file."
-        )
-    return rows
-
-
-MAX_SAMPLES = 2_000
-REPEATS, STYLE_REPEATS = 5, 100
-FEWEST_APART, MOST_BESIDE_SMALL = 20, 20
-"""A small target gets a matrix of its own if it has these rows, among at most these domains."""
-MOST_REASONS = 3
-RELATIVE_EPSILON = 0.02
-HALVES = "floors, and distances in floors, between random halves"
-
+SPACES = {"style": "style space", "features": "feature space", "heads": "heads space"}
 METRICS = {
     "exact": "exact W1",
     "sliced": "sliced W1 (256 directions; smaller than W1)",
     "sinkhorn": "debiased Sinkhorn divergence",
     "energy": "energy distance (zero for like domains; half of it is at most W1)",
 }
+STYLE_METRIC = "Euclidean distance between (mean, deviation), the Gaussians' W2"
+FEWEST_ROWS, SMALL_SHARE = 4, 1 / 4
+ENOUGH_ROWS = {"features": 80, "heads": 80, "style": 16}
+"""A domain this large always stays. Style space uses domains whole, so it needs fewer."""
+FEWEST_APART, MOST_BESIDE_SMALL = 20, 20
+"""A small target gets a matrix of its own if it has these rows, among at most these domains."""
+RELATIVE_EPSILON = 0.02
+UNUSUAL_FROM = 1.25, 2.5
+MOST_PAIRED, MOST_LISTED, MOST_MAPPED = 8, 12, 40
 
 
-@dataclass(frozen=True, kw_only=True)
-class Distances:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Distances(Result):
     space: Space
     metric: str
     kind: str
@@ -135,17 +84,163 @@ class Distances:
     """Why each domain that is not in the matrix was left out."""
     small_targets_in_floors: dict[str, dict[str, float]] = field(default_factory=dict)
     """From each target that was set aside to the matrix's domains, at that target's own size."""
-    energy: "Distances | None" = None
+    energy: Distances | None = None
     """The same by the energy distance, when both were asked for."""
+
+    def __str__(self) -> str:
+        farthest = [name for name in self.by_domain()["Domain"] if name in self.targets]
+        sentences = [*map(self.about, [*farthest, *self.small_targets_in_floors][:3])]
+        name = self.by_domain()["Domain"].iloc[0]
+        return "\n".join(filter(None, sentences)) or (
+            f"In {SPACES[self.space]}, the domain farthest from the others is {name}."
+        )
+
+    def to_sources(self) -> pd.DataFrame:
+        """From each domain to every other source or, where there is none, to every other domain.
+
+        By the energy distance where there is one, since W1's floor favours bunched domains.
+        """
+        frame = pd.DataFrame((self.energy or self).distance, self.domains, self.domains)
+        frame = frame.mask(np.eye(len(frame), dtype=bool))
+        to_sources = frame.drop(columns=self.targets)
+        return to_sources.combine_first(frame[to_sources.isna().all(axis=1)]).loc[self.domains]
+
+    def about(self, target: str) -> str:
+        """How far a target lies from its nearest source. Empty if that was not measured."""
+        sources = [at for at, name in enumerate(self.domains) if name not in self.targets]
+        opening = f"In {SPACES[self.space]}, {target}"
+        if sources and (row := self.small_targets_in_floors.get(target)):
+            ratio, nearest = min((row[self.domains[at]], self.domains[at]) for at in sources)
+        elif sources and target in self.domains:
+            nearest, own = self.to_sources().loc[target].idxmin(), self.domains.index(target)
+            matrix, at = self.energy or self, self.domains.index(nearest)
+            pairs = np.ix_(sources, sources)
+            # Only the energy distance, which has no floor, can be read in multiples.
+            if not matrix.in_floors and np.array(matrix.low)[pairs].sum() > 0:
+                usual = squareform(np.array(matrix.distance)[pairs], checks=False).mean()
+                ratio = max(matrix.distance[own][at], 0) / usual
+                word = ("not unusual", "unusual", "very unusual")[bisect(UNUSUAL_FROM, ratio)]
+                return (
+                    f"{opening} is {word}: it lies {ratio:.1f} times as far from its nearest "
+                    f"source, {nearest}, as the sources lie from each other."
+                )
+            if not self.in_floors or not np.isfinite(ratio := self.in_floors[own][at]):
+                return f"{opening} lies nearest to the source {nearest}."
+        else:
+            return ""
+        return (
+            f"{opening} lies {ratio:.2f} times as far from its nearest source, {nearest}, as two "
+            "samples of one domain lie apart."
+        )
+
+    def table(self) -> pd.DataFrame:
+        """Every pair. ± is half of the 95% interval."""
+        pairs, names = np.triu_indices(len(self.domains), 1), np.array(self.domains)
+        frame = pd.DataFrame({"From": names[pairs[0]], "To": names[pairs[1]]})
+        for name, matrix in ("Distance", self), ("Energy", self.energy):
+            if matrix:
+                frame[name] = np.array(matrix.distance)[pairs]
+                frame[f"{name} ±"] = np.array(matrix.high)[pairs] - frame[name]
+        for name, values in ("In floors", self.in_floors), ("Label shift", self.label_shift_oracle):
+            if values:
+                frame[name] = np.array(values)[pairs]
+        return with_formats(frame, {"In floors": "{:.2f}", "Label shift": PERCENT})
+
+    def by_domain(self) -> pd.DataFrame:
+        """The domains, led by the farthest from the sources."""
+        to_sources = self.to_sources()
+        frame = pd.DataFrame(
+            {
+                "Domain": self.domains,
+                "Role": np.where(np.isin(self.domains, self.targets), "target", "source"),
+                "Nearest": to_sources.idxmin(axis=1),
+                f"Mean {'energy ' * bool(self.energy)}distance": to_sources.mean(axis=1),
+                "Floor": self.floor,
+                "Floor ±": pd.Series(self.floor_high) - pd.Series(self.floor),
+                "Rows": self.floor_samples,
+            },
+            index=self.domains,
+        )
+        return frame.sort_values(frame.columns[3], ascending=False, ignore_index=True)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        form = "Class-conditional distances" if self.label_shift_oracle else "Distances"
+        title = f"{form} in {SPACES[self.space]}, by {self.metric}: {self.kind}"
+        domains = self.by_domain().head(MOST_LISTED)
+        domains.attrs["notes"] = notes = [self.sampling, *self.reasons()]
+        if self.energy:
+            notes.append("The energy distance is zero for like domains; half of it is at most W1.")
+        if len(self.domains) <= MOST_PAIRED:
+            return {title: self.table(), "Each domain against the sources, and itself": domains}
+        notes.append(f"The {len(domains)} farthest of {len(self.domains):,}; `json` has each pair.")
+        return {title: domains}
+
+    def reasons(self) -> list[str]:
+        """Why the first few domains were set aside, and the names of some more."""
+        reasons, others = [*self.set_aside.values()][:3], [*self.set_aside][3:]
+        reasons += [f"Likewise: {some(others)}."] * bool(others)
+        return [f"Set aside in {SPACES[self.space]}. {reason}" for reason in reasons]
+
+    def plot(self) -> Figure:
+        from edm_theory.theme import caption, panels, theme
+
+        count = len(self.domains)
+        matrices = [self, self.energy] if self.energy and count <= MOST_PAIRED else [self]
+        with theme():
+            figure, row = panels(len(matrices))
+            if MOST_PAIRED < count <= MOST_MAPPED:  # It grows, so that names never overlap.
+                figure.set_size_inches(0.2 * count + 3, 0.2 * count + 2)
+            for matrix, axes in zip(matrices, row, strict=True):
+                (matrix.draw_matrix if count <= MOST_MAPPED else matrix.draw_farthest)(axes)
+            caption(figure, self.reasons())
+        return figure
+
+    def draw_matrix(self, axes: Axes) -> None:
+        matrix = np.array(self.distance) + np.diag([*self.floor.values()])
+        cells = axes.pcolormesh(matrix, cmap="Blues", vmin=0)
+        if len(matrix) > MOST_PAIRED:
+            axes.figure.colorbar(cells)
+        else:
+            places = max(2 - int(np.floor(np.log10(np.abs(matrix).max() or 1))), 0)
+            for (y, x), value in np.ndenumerate(matrix):
+                color = "white" if value > 0.6 * matrix.max() else "black"
+                style = {"ha": "center", "va": "center", "color": color, "fontsize": 9}
+                axes.text(x + 0.5, y + 0.5, f"{value:z.{places}f}", style)
+        centres, names = np.arange(len(matrix)) + 0.5, [*map(self.name_of, self.domains)]
+        slant = 30 if len(matrix) <= MOST_PAIRED else 90
+        axes.set_xticks(centres, names, rotation=slant, ha="right", va="center")
+        axes.set_xticklabels(names, rotation_mode="anchor")
+        axes.set_yticks(centres, names)
+        axes.invert_yaxis()
+        axes.grid(visible=False)
+        name = "Style distance" if self.space == "style" else self.metric.partition(" (")[0]
+        axes.set_title(f"{name[0].upper()}{name[1:]}", loc="left")
+        axes.set_xlabel(f"{SPACES[self.space].capitalize()} ({self.kind})\nDiagonal: the floors")
+
+    def draw_farthest(self, axes: Axes) -> None:
+        ranked = self.by_domain()
+        shown, mean = ranked.head(MOST_LISTED), ranked.columns[3]
+        axes.barh(shown.index, shown[mean], color=np.where(shown["Role"] == "target", "C1", "C0"))
+        axes.axvline(ranked[mean].median(), color="black", linewidth=1, linestyle="--")
+        axes.set_yticks(shown.index, [*map(self.name_of, shown["Domain"])], fontsize=9)
+        axes.invert_yaxis()
+        axes.set_title(SPACES[self.space].capitalize())
+        axes.set_xlabel(f"{mean} to the sources\nDashed: the median of {len(ranked):,}")
+
+    def name_of(self, domain: str) -> str:
+        from edm_theory.theme import short
+
+        return short(domain, 18) + " (target)" * (domain in self.targets)
 
 
 def distances(
-    subject: Subject,
+    model: Model | Subject,
     *,
+    target: str | Path | None = None,
     space: Space = "features",
     estimator: Estimator | None = None,
     class_conditional: bool = False,
-    max_samples: int = MAX_SAMPLES,
+    max_samples: int = 2_000,
     repeats: int | None = None,
     seed: int = 0,
 ) -> Distances:
@@ -153,340 +248,238 @@ def distances(
 
     Without `estimator` it is by exact W1, and in feature space `energy` holds a second matrix.
     """
-    adds_energy, estimator = estimator is None and space == "features", estimator or "exact"
-    check_choices(space, estimator, class_conditional)
-    rows, set_aside = choose_domains(subject, space, class_conditional)
-    options = space, estimator, class_conditional, max_samples, repeats, seed
-    result = replace(between(subject, rows, *options), set_aside=set_aside)
-    for reason in set_aside_sentences(result):
-        warn(f"Set aside in {SPACES[space]}. {reason}")
+    repeats = (100 if space == "style" else 5) if repeats is None else repeats
+    subject = as_subject(model, target)
+    survey = Survey(subject, space, class_conditional, max_samples, repeats, seed)
+    survey.check(estimator or "exact")
+    rows, set_aside = survey.choose_domains()
+    result = replace(survey.between(rows, estimator or "exact"), set_aside=set_aside)
+    if estimator is None and space == "features":
+        result = replace(result, energy=survey.between(rows, "energy"))
     if estimator == "energy":
         return result
-    if adds_energy:
-        result = replace(result, energy=between(subject, rows, space, "energy", *options[2:]))
     if uniform := [name for name, floor in result.floor.items() if not floor]:
         warn(f"Nothing varies within {some(uniform)}, so distances in floors mean little.")
-    apart = {}
-    is_plain = space == "features" and not class_conditional
-    for target in subject.targets if is_plain and len(rows) <= MOST_BESIDE_SMALL else ():
-        if target in set_aside and len(own := subject.held_out(target)) >= FEWEST_APART:
-            *row, _ = between(subject, rows | {target: own}, *options).in_floors[-1]
-            apart[target] = dict(zip(rows, row, strict=True))
-    return replace(result, small_targets_in_floors=apart)
-
-
-def set_aside_sentences(result: Distances) -> list[str]:
-    """The reasons for the first few domains, and the names of some more."""
-    names, reasons = [*result.set_aside][MOST_REASONS:], [*result.set_aside.values()]
-    return reasons[:MOST_REASONS] + [f"Likewise: {some(names)}."] * bool(names)
-
-
-def between(
-    subject: Subject,
-    rows: Mapping[str, np.ndarray],
-    space: Space,
-    estimator: Estimator,
-    class_conditional: bool,
-    max_samples: int,
-    repeats: int | None,
-    seed: int,
-) -> Distances:
-    """The matrix between the domains of `rows`."""
-    names, rng = [*rows], stream(subject.design.updated(seed=seed).seed, "distances")
-    column: Column = "style" if space == "style" else "features"
-    # A spread of rows is enough, and a whole domain may be very large.
-    probes = (own[:: 1 + len(own) // MAX_SAMPLES] for own in rows.values())
-    check_varies(column, *(subject.column(column, own) for own in probes))
-    labels = {name: subject.label[own] for name, own in rows.items()}
-    strata: dict[str, Strata] = {name: [np.arange(len(own))] for name, own in rows.items()}
-    if class_conditional:
-        strata = by_shared_class(labels)
-    strata = {name: [rows[name][group] for group in groups] for name, groups in strata.items()}
-    plan = Sampling.plan(strata, max_samples)
-    if repeats is None:
-        repeats = STYLE_REPEATS if space == "style" else REPEATS
-
-    if space == "style":
-        styles = subject.column("style", np.arange(len(subject.domain)))
-        matrix = bootstrapped_matrix(
-            plan.domains, lambda at: pooled_style(styles[at]), repeats, rng
-        )
-        metric, exact = "Euclidean distance between (mean, deviation), the Gaussians' W2", False
-        samples = [sum(map(len, groups)) for groups in plan.domains]
-        halves = [sum(len(group) // 2 for group in groups) for groups in plan.domains]
-        how = f"All images; intervals from {repeats} bootstrap samples; {HALVES}."
-    else:
-        fixed = plan.whole and space == "features" and estimator != "sliced"
-        matrix, metric = transported(subject, plan, space, estimator, fixed, repeats, rng)
-        exact = fixed and estimator == "exact"
-        samples, halves = ([sum(sizes)] * len(names) for sizes in (plan.sizes, plan.half_sizes))
-        how = (
-            f"Each domain whole ({samples[0]:,} rows); {HALVES}"
-            if plan.whole
-            else f"Sampled {samples[0]:,} rows per domain at random, without replacement; floors "
-            "between two such samples"
-        ) + f", over {repeats} repeats."
-        smallest = min(rows, key=lambda name: len(rows[name]))
-        if samples[0] == len(rows[smallest]) // 2:
-            how += f" That is half of the smallest domain, {smallest}."
-        how += " No row was trained on." if subject.trained_on().any() else ""
-    if class_conditional:
-        how += f" Averaged over the {len(plan.sizes)} classes that all domains share."
-
-    floors = matrix.mean.diagonal()
-    parts = matrix.mean, matrix.low.clip(min=np.minimum(matrix.mean, 0)), matrix.high
-    if estimator == "energy":  # Its estimate falls on either side of zero.
-        own = np.array([held_out_bias(subject, name) * (not class_conditional) for name in names])
-        bias = own[:, None] + own - 2 * np.diag(own)
-        parts = matrix.mean + bias, matrix.low + bias, matrix.high + bias
-    across = [(part * (1 - np.eye(len(names)))).tolist() for part in parts]
-    within = [dict(zip(names, part.diagonal().tolist(), strict=True)) for part in parts]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        in_floors = (matrix.at_floor_size - np.diag(floors)) / ((floors[:, None] + floors) / 2)
-    oracle = class_conditional or space == "heads"
-    return Distances(
-        space=space,
-        metric=metric,
-        kind=("exact" if exact else "estimate") + (", oracle" if oracle else ""),
-        domains=names,
-        targets=[name for name in subject.targets if name in rows],
-        distance=across[0],
-        low=across[1],
-        high=across[2],
-        floor=within[0],
-        floor_low=within[1],
-        floor_high=within[2],
-        in_floors=[] if estimator == "energy" else in_floors.tolist(),
-        samples=dict(zip(names, samples, strict=True)),
-        floor_samples=dict(zip(names, halves, strict=True)),
-        sampling=how,
-        label_shift_oracle=label_shift([*labels.values()]).tolist() if class_conditional else None,
-    )
-
-
-def check_choices(space: Space, estimator: Estimator, class_conditional: bool) -> None:
-    if space not in get_args(Space):
-        raise unknown("space", space, get_args(Space))
-    if estimator not in METRICS:
-        raise unknown("estimator", estimator, METRICS)
-    if space == "style" and estimator != "exact":
-        raise InputError("A distance in style space has a closed form. Drop --estimator.")
-    if space == "heads" and estimator == "energy":
-        raise InputError("The energy distance applies to feature space. Drop --estimator.")
-    if space == "heads" and class_conditional:
-        raise InputError("A head needs more than one class. Drop --class-conditional.")
-
-
-def transported(
-    subject: Subject,
-    plan: Sampling,
-    space: Space,
-    estimator: Estimator,
-    fixed: bool,
-    repeats: int,
-    rng: np.random.Generator,
-) -> tuple[Matrix, str]:
-    """The matrix between samples of features or of heads, and the name of its metric."""
-    fitter = None
-    if space == "heads":  # One penalty for every domain, so that their heads can be compared.
-        used = np.concatenate([rows for strata in plan.domains for rows in strata])
-        of_sources = np.intersect1d(used, subject.held_out())
-        features = subject.column("features", of_sources if len(of_sources) else used)
-        fitter = HeadFitter.scaled_to(features, len(subject.classes))
-
-    def points(rows: np.ndarray) -> np.ndarray:
-        features = subject.column("features", rows)
-        return features if fitter is None else fitter.fit(features, subject.label[rows], rng)
-
-    def freshly_sliced(x: np.ndarray, y: np.ndarray) -> float:
-        """New directions every time, so that the intervals cover their choice."""
-        return sliced_w1(x, y, seed=int(rng.integers(2**31)))
-
-    metric: Metric = energy_distance if estimator == "energy" else w1
-    name = METRICS[estimator]
-    if estimator == "sliced":
-        metric = freshly_sliced
-    elif estimator == "sinkhorn":
-        # One ε for the whole matrix, or its entries could not be compared.
-        probes = [points(rng.permutation(np.concatenate(own))[:200]) for own in plan.domains]
-        spread = float(np.sqrt(np.vstack(probes).var(axis=0, dtype=np.float64).sum())) or 1.0
-        metric = partial(sinkhorn_divergence, epsilon=RELATIVE_EPSILON * spread)
-        name += f" (ε = {RELATIVE_EPSILON * spread:.3g})"
-    samples = track(plan.draw(repeats, rng), "Distances", repeats)
-    return sampled_matrix(samples, points, metric, fixed), name
-
-
-MOST_PAIRED = 8
-"""Up to this many domains, every pair is shown."""
-MOST_LISTED = 12
+    is_plain = space == "features" and not class_conditional and len(rows) <= MOST_BESIDE_SMALL
+    for name in subject.targets if is_plain else ():
+        if name in set_aside and len(own := subject.held_out(name)) >= FEWEST_APART:
+            *row, _ = survey.between(rows | {name: own}, estimator or "exact").in_floors[-1]
+            result.small_targets_in_floors[name] = dict(zip(rows, row, strict=True))
+    return result
 
 
 @dataclass(frozen=True)
-class Remoteness:
-    domain: str
-    index: int
-    mean: float
-    """The mean distance to the sources other than itself."""
-    nearest: str
+class Survey:
+    """How domains are sampled and compared. In its matrices, the diagonal holds the floors."""
 
+    subject: Subject
+    space: Space
+    class_conditional: bool
+    max_samples: int
+    repeats: int
+    seed: int
 
-def remoteness(result: Distances) -> list[Remoteness]:
-    """Against the other sources or, where there is none, against every other domain."""
-    is_source = ~np.isin(result.domains, result.targets)
-    found = []
-    for index, (name, row) in enumerate(zip(result.domains, result.distance, strict=True)):
-        others = np.arange(len(row)) != index
-        others = np.flatnonzero(others & is_source if (others & is_source).any() else others)
-        to_others = np.array(row)[others]
-        nearest = result.domains[others[to_others.argmin()]]
-        found.append(Remoteness(name, index, float(to_others.mean()), nearest))
-    return sorted(found, key=lambda each: -each.mean)
+    def check(self, estimator: Estimator) -> None:
+        check_repeats(self.repeats)
+        if self.space not in SPACES:
+            raise unknown("space", self.space, SPACES)
+        if estimator not in METRICS:
+            raise unknown("estimator", estimator, METRICS)
+        if self.max_samples < FEWEST_ROWS or self.seed < 0:
+            raise InputError(
+                f"`max_samples` must be at least {FEWEST_ROWS}, and `seed` at least 0."
+            )
+        if self.space == "style" and estimator != "exact":
+            raise InputError("A distance in style space has a closed form. Drop `estimator`.")
+        if self.space == "heads" and estimator == "energy":
+            raise InputError("The energy distance applies to feature space. Drop `estimator`.")
+        if self.space == "heads" and self.class_conditional:
+            raise InputError("A head needs more than one class. Drop `class_conditional`.")
 
+    def choose_domains(self) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+        """The rows of each domain to compare, and why each of the others is set aside.
 
-def distances_tables(result: Distances) -> list[Table]:
-    form = "Class-conditional distances" if result.label_shift_oracle else "Distances"
-    title = f"{form} in {SPACES[result.space]}, by {result.metric}: {result.kind}"
-    notes = [result.sampling, *(f"Set aside. {why}" for why in set_aside_sentences(result))]
-    for target, row in [*result.small_targets_in_floors.items()][:MOST_LISTED]:
-        ratios = some([f"{ratio:.2f} from {name}" for name, ratio in row.items()], MOST_PAIRED)
-        notes.append(f"In floors, on samples of its own smaller size, {target} is {ratios}.")
-    if result.energy:
-        notes.append("The energy distance is zero for like domains, and half of it is at most W1.")
-    if len(result.domains) > MOST_PAIRED:
-        return [by_domain(result, title, notes)]
-    return [by_pair(result, title, notes), *[floors(result)] * bool(result.in_floors)]
+        All are sampled to one size, so a very small domain would shrink every other's sample.
+        """
+        subject, rows, set_aside = self.subject, {}, {}
+        for name in subject.sources + subject.targets:
+            # Training changes an image's features, but not its style.
+            own = subject.rows(name) if self.space == "style" else subject.held_out(name)
+            if self.space == "heads" or self.class_conditional:
+                own = own[subject.label[own] >= 0]
+                if not len(own):
+                    set_aside[name] = (
+                        f"Domain '{name}' has no labels, which this needs. Put its images in class "
+                        "folders, or add the array 'label' to a features file."
+                    )
+                    continue
+            rows[name] = own
+        sizes = {name: len(own) for name, own in rows.items()}
+        second = max(sorted(sizes.values())[:-1], default=0)
+        usual = min(second, max((sizes.get(name, 0) for name in subject.sources), default=second))
+        for name, size in sizes.items():
+            if size < max(FEWEST_ROWS, min(ENOUGH_ROWS[self.space], SMALL_SHARE * usual)):
+                need = f"a distance needs {FEWEST_ROWS}"
+                where = need if size < FEWEST_ROWS else f"others have {usual:,} or more"
+                set_aside[name] = f"Domain '{name}' has too few rows: {size}, where {where}."
+                del rows[name]
+        if len(rows) < 2:
+            reasons = [*set_aside.values()][:3] or [f"{subject.name} has one domain."]
+            raise UnavailableError(" ".join([*reasons, "A distance needs two domains."]))
+        return rows, set_aside
 
+    def stratify(self, rows: Mapping[str, np.ndarray]) -> list[Strata]:
+        if not self.class_conditional:
+            return [[own] for own in rows.values()]
+        label = self.subject.label
+        shared = np.flatnonzero(self.class_counts(rows).min(axis=0) >= FEWEST_ROWS)
+        if not len(shared):
+            raise InputError(
+                f"No class has {FEWEST_ROWS} labelled rows in every domain. Label more, or drop "
+                "`class_conditional`."
+            )
+        return [[own[label[own] == each] for each in shared] for own in rows.values()]
 
-def number_format(result: Distances) -> str:
-    return f".{decimals(float(np.abs(result.distance).max()))}f"
+    def class_counts(self, rows: Mapping[str, np.ndarray]) -> np.ndarray:
+        label = self.subject.label
+        return np.array([np.bincount(label[at], minlength=label.max() + 1) for at in rows.values()])
 
-
-def by_pair(result: Distances, title: str, notes: list[str]) -> Table:
-    shift, rows = result.label_shift_oracle, []
-    for i, j in combinations(range(len(result.domains)), 2):
-        value = Interval(result.distance[i][j], result.low[i][j], result.high[i][j])
-        rows.append(
-            {
-                "From": result.domains[i],
-                "To": result.domains[j],
-                "Distance": format(value, number_format(result)),
-            }
+    def between(self, rows: Mapping[str, np.ndarray], estimator: Estimator) -> Distances:
+        subject, names, rng = self.subject, [*rows], stream(self.seed, "distances")
+        column = subject.require("style" if self.space == "style" else "features")
+        # A spread of rows is enough, and a whole domain may be very large.
+        check_varies(
+            self.space.replace("heads", "features"),
+            *(column[at[:: 1 + len(at) // 2_000]] for at in rows.values()),
         )
-        if result.in_floors:
-            ratio = result.in_floors[i][j]
-            rows[-1]["In floors"] = f"{ratio:.2f}" if math.isfinite(ratio) else "–"
-        if energy := result.energy:
-            value = Interval(energy.distance[i][j], energy.low[i][j], energy.high[i][j])
-            rows[-1]["Energy distance"] = format(value, number_format(result))
-        if shift:
-            rows[-1]["Label shift"] = f"{shift[i][j]:.1%}"
-    return Table(title, [*rows[0]], [[*row.values()] for row in rows], notes)
+        domains = self.stratify(rows)
+        counts = np.array([[*map(len, strata)] for strata in domains])
+        # Equal domains within the limit are used whole. Otherwise a sample is at most half of the
+        # smallest, so that each floor has the same size as the distances.
+        is_whole = bool((counts == counts[0]).all() and counts[0].sum() <= self.max_samples)
+        halves = counts // 2
+        if self.space != "style":
+            least = halves.min(axis=0)
+            halves[:] = np.maximum(least * min(self.max_samples, least.sum()) // least.sum(), 1)
+        samples = counts if is_whole or self.space == "style" else halves
 
+        metric, compare = self.comparer(domains, estimator, rng)
+        halved = np.array([compare(*own) for own in self.draw(domains, halves, rng)])
+        floors = halved * np.eye(len(names))
+        is_fixed = is_whole and self.space == "features" and estimator != "sliced"
+        if self.space == "style":
+            resampled = [
+                compare([[rng.choice(at, len(at)) for at in own] for own in domains], None)
+                for _ in range(self.repeats)
+            ]
+            margins = 1.96 * np.std(resampled, axis=0, ddof=1) * np.array([0, -1, 1])[:, None, None]
+            parts = compare(domains, None) + margins + t_bounds(floors)
+            how = f"All images, with intervals from {self.repeats} bootstrap samples"
+        elif is_whole:
+            wholes = [compare(domains, None) for _ in range(1 if is_fixed else self.repeats)]
+            parts, how = np.array(t_bounds(floors + wholes)), "Each domain whole"
+        else:
+            parts = np.array(t_bounds(halved))
+            how = f"Sampled {halves[0].sum():,} rows per domain, without replacement"
+            if halves[0].sum() == counts.sum(axis=1).min() // 2:
+                how += f" (half of the smallest domain, {names[counts.sum(axis=1).argmin()]})"
+        how += f". Floors lie between two disjoint samples, over {self.repeats} repeats."
+        shift = None
+        if self.class_conditional:
+            how += f" Averaged over the {counts.shape[1]} classes that all domains share."
+            shares = self.class_counts(rows) / np.array([[len(own)] for own in rows.values()])
+            shift = squareform(pdist(shares, "cityblock") / 2).tolist()
 
-def floors(result: Distances) -> Table:
-    places = number_format(result)
-    rows = [
-        [
-            name,
-            format(Interval(floor, result.floor_low[name], result.floor_high[name]), places),
-            f"{result.floor_samples[name]:,}",
-        ]
-        for name, floor in result.floor.items()
-    ]
-    title = "Floors, between two samples of one domain: estimate, with 95% intervals"
-    return Table(title, ["Domain", "Floor", "Rows in each sample"], rows)
+        if estimator != "energy":  # That one's estimate falls on either side of zero.
+            parts[1] = parts[1].clip(min=np.minimum(parts[0], 0))
+        elif not self.class_conditional:
+            bias = np.array([held_out_bias(subject, name) for name in names])
+            parts += bias[:, None] + bias - 2 * np.diag(bias)
+        apart, floor = 1 - np.eye(len(names)), parts[0].diagonal()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            in_floors = halved.mean(axis=0) * apart / ((floor[:, None] + floor) / 2)
 
+        def by_name(values: np.ndarray) -> dict:
+            return dict(zip(names, values.tolist(), strict=True))
 
-def by_domain(result: Distances, title: str, notes: list[str]) -> Table:
-    places, ranked = number_format(result), remoteness(result)
-    rows = [
-        {
-            "Domain": each.domain,
-            "Role": "target" if each.domain in result.targets else "source",
-            "Mean to the sources": format(each.mean, places),
-            "Floor": format(result.floor[each.domain], places),
-            "Nearest": each.nearest,
-        }
-        for each in ranked[:MOST_LISTED]
-    ]
-    if result.energy:
-        energies = {each.domain: each.mean for each in remoteness(result.energy)}
-        rows = [row | {"Energy distance": format(energies[row["Domain"]], places)} for row in rows]
-    pairs = np.array(result.distance)[np.triu_indices(len(ranked), 1)]
-    summary = (
-        f"The {len(rows)} of {len(ranked):,} domains that lie farthest from the sources. The "
-        f"{len(pairs):,} pairs run from {pairs.min():{places}} to {pairs.max():{places}}, with a "
-        f"median of {np.median(pairs):{places}}; the median floor is "
-        f"{np.median([*result.floor.values()]):{places}}. --json gives every pair."
-    )
-    return Table(title, [*rows[0]], [[*row.values()] for row in rows], [summary, *notes])
+        is_oracle = self.class_conditional or self.space == "heads"
+        return Distances(
+            space=self.space,
+            metric=metric,
+            kind=("exact" if is_fixed and estimator == "exact" else "estimate")
+            + ", oracle" * is_oracle,
+            domains=names,
+            targets=[name for name in subject.targets if name in rows],
+            distance=(parts[0] * apart).tolist(),
+            low=(parts[1] * apart).tolist(),
+            high=(parts[2] * apart).tolist(),
+            floor=by_name(floor),
+            floor_low=by_name(parts[1].diagonal()),
+            floor_high=by_name(parts[2].diagonal()),
+            in_floors=[] if estimator == "energy" else in_floors.tolist(),
+            samples=by_name(samples.sum(axis=1)),
+            floor_samples=by_name(halves.sum(axis=1)),
+            sampling=how,
+            label_shift_oracle=shift,
+        )
 
+    def draw(
+        self, domains: list[Strata], sizes: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[tuple[list[Strata], list[Strata]]]:
+        """For each repeat, two disjoint samples of every domain."""
+        for _ in track(range(self.repeats), "Distances", self.repeats):
+            pairs = [
+                [rng.choice(at, (2, n), replace=False) for at, n in zip(own, ns, strict=True)]
+                for own, ns in zip(domains, sizes, strict=True)
+            ]
+            yield [[a for a, _ in own] for own in pairs], [[b for _, b in own] for own in pairs]
 
-MOST_MAPPED = 40
-NAME_HEIGHT = 0.2
-"""Inches."""
+    def comparer(
+        self, domains: list[Strata], estimator: Estimator, rng: np.random.Generator
+    ) -> tuple[str, Callable[[list[Strata], list[Strata] | None], np.ndarray]]:
+        """The metric's name, and a function from samples, and any second ones, to a matrix."""
+        subject, name = self.subject, METRICS[estimator]
+        if self.space == "heads":  # One penalty for every domain, so that heads can be compared.
+            used = np.concatenate([rows for (rows,) in domains])
+            of_sources = np.intersect1d(used, subject.held_out())
+            features = subject.features[of_sources if len(of_sources) else used]
+            fitter = HeadFitter.scaled_to(features, len(subject.classes))
 
+        def points(rows: np.ndarray) -> np.ndarray:
+            if self.space == "style":
+                return pooled_style(subject.style[rows])
+            if self.space == "heads":
+                return fitter.fit(subject.features[rows], subject.label[rows], rng)
+            return subject.features[rows]
 
-def labelled(result: Distances, name: str) -> str:
-    return short(name, 18) + " (target)" * (name in result.targets)
+        def freshly_sliced(x: np.ndarray, y: np.ndarray) -> float:
+            """New directions every time, so that the intervals cover their choice."""
+            return sliced_w1(x, y, seed=int(rng.integers(2**31)))
 
+        metric: Callable[[np.ndarray, np.ndarray], float]
+        if self.space == "style":
+            name, metric = STYLE_METRIC, math.dist
+        elif estimator == "sinkhorn":
+            # One ε for the whole matrix, or its entries could not be compared.
+            probes = [points(rng.permutation(np.concatenate(own))[:200]) for own in domains]
+            spread = float(np.sqrt(np.vstack(probes).var(axis=0, dtype=np.float64).sum())) or 1.0
+            metric = partial(sinkhorn_divergence, epsilon=RELATIVE_EPSILON * spread)
+            name += f" (ε = {RELATIVE_EPSILON * spread:.3g})"
+        else:
+            metric = {"exact": w1, "sliced": freshly_sliced, "energy": energy_distance}[estimator]
 
-def plot_distances(result: Distances, axes: Axes) -> None:
-    matrix = np.array(result.distance) + np.diag(list(result.floor.values()))
-    names = [labelled(result, name) for name in result.domains]
-    # The figure grows with the domains, so that their names never overlap.
-    if (side := NAME_HEIGHT * len(names) + 2) > PANEL[0]:
-        cast(Figure, axes.figure).set_size_inches(side + 1, side)
-    numbered = len(names) <= MOST_PAIRED
-    places = max(decimals(matrix.max()) - 1, 0)
-    cells = {"annot": numbered, "fmt": f".{places}f", "cbar": not numbered, "vmin": 0}
-    sns.heatmap(matrix, xticklabels=False, yticklabels=False, cmap="Blues", ax=axes, **cells)
-    centres = np.arange(len(names)) + 0.5
-    axes.set_xticks(
-        centres,
-        names,
-        rotation=30 if numbered else 90,
-        ha="right",
-        va="top" if numbered else "center",
-        rotation_mode="anchor",
-    )
-    axes.set_yticks(centres, names)
-    axes.set_title(f"{SPACES[result.space].capitalize()} ({result.kind})")
-    axes.set_xlabel("The diagonal is each domain's floor")
+        def compare(first: list[Strata], second: list[Strata] | None) -> np.ndarray:
+            matrices = []
+            for stratum in range(len(first[0])):
+                sets = [points(own[stratum]) for own in first]
+                if estimator == "energy":
+                    matrix = energy_matrix(np.array(sets))
+                else:
+                    matrix = squareform([metric(x, y) for x, y in combinations(sets, 2)])
+                if second:
+                    others = [points(own[stratum]) for own in second]
+                    np.fill_diagonal(matrix, [*map(metric, sets, others)])
+                matrices.append(matrix)
+            return np.mean(matrices, axis=0)
 
-
-def plot_remoteness(result: Distances, axes: Axes) -> None:
-    ranked = remoteness(result)
-    shown = ranked[:MOST_LISTED]
-    places = range(len(shown))
-    colors = [ORANGE if each.domain in result.targets else BLUE for each in shown]
-    axes.scatter([each.mean for each in shown], places, color=colors, zorder=3)
-    median = float(np.median([each.mean for each in ranked]))
-    axes.axvline(median, color=INK, linewidth=1, linestyle="--")
-    axes.set_yticks(places, [labelled(result, each.domain) for each in shown], fontsize=9)
-    axes.invert_yaxis()
-    axes.locator_params("x", nbins=4)
-    axes.set_title(SPACES[result.space].capitalize())
-    axes.set_xlabel(f"Mean distance to the sources\nDashed: the median of {len(ranked):,}")
-
-
-@theme()
-def distances_figure(result: Distances) -> Figure:
-    plot = plot_distances if len(result.domains) <= MOST_MAPPED else plot_remoteness
-    # A heat map of many domains needs the whole figure.
-    beside = [result.energy] if result.energy and len(result.domains) <= MOST_PAIRED else []
-    figure, row = panels(1 + len(beside))
-    for matrix, axes in zip([result, *beside], row, strict=True):
-        plot(matrix, axes)
-    if beside:
-        row[0].set_title(f"W1 ({result.kind})")
-        row[1].set_title(f"Energy distance ({beside[0].kind})")
-    set_aside = some([*map(short, result.set_aside)], 3)
-    caption(
-        figure,
-        [
-            f"By {result.metric}{', and by energy distance' * bool(beside)}."
-            + f" Set aside: {set_aside}." * bool(set_aside)
-        ],
-    )
-    return figure
+        return name, compare

@@ -1,29 +1,33 @@
 """Which images to embed, and where t-SNE puts them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import cycle, islice
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import seaborn as sns
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from sklearn.manifold import TSNE
+import pandas as pd
 
-from edm_theory.theme import GREY, INK, PALETTE, caption, short, theme
+from edm_train.display import Result
 from edm_train.errors import InputError
-from edm_train.features.errors import UnavailableError
-from edm_train.features.subject import Subject
+from edm_train.features.subject import Subject, UnavailableError, as_subject
 from edm_train.randomness import stream
 
+if TYPE_CHECKING:
+    from edm_train.model import Model
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 IMAGES, MOST_CLASSES, FEWEST_OF_A_CLASS = 560, 10, 4
-GRID = 999
+GRID, COLUMNS = 999, 4
+SOURCE_MARKERS = "o^sPXv*"
+CAUTION = "No image here was trained on. t-SNE keeps neighbours, but not distances or sizes."
 
 
-@dataclass(frozen=True)
-class Embedding:
+@dataclass(frozen=True, repr=False)
+class Embedding(Result):
     """t-SNE coordinates on a grid of 0 to 999. Labels and domains index the two lists of names.
 
     An image without a label has −1.
@@ -38,17 +42,70 @@ class Embedding:
     targets: int = 1
     """How many of the domains, at their end."""
 
+    def __str__(self) -> str:
+        return f"t-SNE of {len(self.x):,} images from {len(self.domains):,} domains. {CAUTION}"
 
-def tsne(subject: Subject, *, images: int = IMAGES, seed: int = 0) -> Embedding:
+    def table(self) -> pd.DataFrame:
+        label = pd.Categorical.from_codes(self.label, self.classes)
+        domain = pd.Categorical.from_codes(self.domain, self.domains)
+        return pd.DataFrame({"x": self.x, "y": self.y, "label": label, "domain": domain})
+
+    def plot(self) -> Figure:
+        return side_by_side({"": self})
+
+    def looks(self) -> list[dict[str, Any]]:
+        """Targets are edged diamonds. Too many sources to tell apart share one shape."""
+        sources = len(self.domains) - self.targets
+        markers = SOURCE_MARKERS[:sources] if sources <= len(SOURCE_MARKERS) else "o" * sources
+        plain = [{"marker": marker, "mew": 0, "markersize": 4.2} for marker in markers]
+        edged = {"marker": "D", "mec": "#8C8C8C", "mew": 0.7, "markersize": 3.8}
+        return [*plain, *[edged] * self.targets]
+
+    def draw(self, axes: Axes, title: str) -> None:
+        from edm_theory.theme import CLASS_COLORS
+
+        looks = self.looks()
+        for (domain, label), own in self.table().groupby(
+            [np.array(self.domain), np.array(self.label)]
+        ):
+            axes.plot(own["x"], own["y"], linestyle="", color=CLASS_COLORS[label], **looks[domain])
+        axes.set(title=title, xticks=[], yticks=[])
+        axes.margins(0.03)
+        axes.spines[:].set_visible(True)
+
+    def add_legend(self, figure: Any, columns: int = 11) -> None:
+        from matplotlib.lines import Line2D
+
+        from edm_theory.theme import CLASS_COLORS, GREY, short
+
+        classes = [*enumerate(self.classes), *[(-1, "unlabelled")] * (-1 in self.label)]
+        handles = [Line2D([], [], c=CLASS_COLORS[n], lw=6, label=short(c, 16)) for n, c in classes]
+        looks = self.looks()
+        for look in {look["marker"]: look for look in looks}.values():
+            names = [name for name, own in zip(self.domains, looks, strict=True) if own == look]
+            is_target = look["marker"] == "D"
+            name = short(names[0], 16) + " (target)" * is_target
+            name = f"{len(names)} {'targets' if is_target else 'sources'}" if names[1:] else name
+            large: dict[str, Any] = look | {"markersize": 7, "c": "white" if is_target else GREY}
+            handles.append(Line2D([], [], linestyle="", label=name, **large))
+        figure.legend(handles=handles, loc="outside upper center", ncols=columns, columnspacing=1.2)
+
+
+def tsne(
+    model: Model | Subject, *, target: str | Path | None = None, images: int = IMAGES, seed: int = 0
+) -> Embedding:
     """About `images` images, the same for every run on this data, of at most ten classes."""
+    from sklearn.manifold import TSNE
+
     if images < 10 or seed < 0:
-        raise InputError("--images must be at least 10, and --seed at least 0.")
+        raise InputError("`images` must be at least 10, and `seed` at least 0.")
+    subject = as_subject(model, target)
     try:
         rows = balanced_sample(subject, images, MOST_CLASSES)
     except UnavailableError:
         rows = plain_sample(subject, images)
-    model = TSNE(perplexity=min(30, (len(rows) - 1) / 3), random_state=seed)
-    points = model.fit_transform(subject.column("features", rows))
+    embedder = TSNE(perplexity=min(30, (len(rows) - 1) / 3), random_state=seed)
+    points = embedder.fit_transform(subject.require("features")[rows])
     points -= points.min(axis=0)
     x, y = np.rint(points * (GRID / points.max())).astype(int).T.tolist()
     labels = sorted(set(subject.label[rows].tolist()) - {-1})
@@ -88,63 +145,23 @@ def balanced_sample(subject: Subject, images: int, classes: int | None = None) -
     )
 
 
-CLASS_COLORS = [*PALETTE, INK, *sns.color_palette("colorblind")[5:9:3], "#332288"]
-UNLABELLED = "#DDDDDD"
-SOURCE_MARKERS = "o^sPXv*"
-COLUMNS = 4
-LINE = "No image here was trained on. t-SNE keeps neighbours, but not distances or sizes."
-
-
-def domain_looks(embedding: Embedding) -> list[dict[str, Any]]:
-    """Targets are edged diamonds. Sources share one shape if there are too many to tell apart."""
-    sources = len(embedding.domains) - embedding.targets
-    markers = islice(cycle(SOURCE_MARKERS if sources <= len(SOURCE_MARKERS) else "o"), sources)
-    plain = [{"marker": marker, "markeredgewidth": 0, "markersize": 4.2} for marker in markers]
-    edged = {"marker": "D", "markeredgecolor": "#8C8C8C", "markeredgewidth": 0.7, "markersize": 3.8}
-    return [*plain, *[edged] * embedding.targets]
-
-
-def plot_embedding(axes: Axes, title: str, embedding: Embedding) -> None:
-    x, y = np.array([embedding.x, embedding.y])
-    looks, colors = domain_looks(embedding), [*CLASS_COLORS, UNLABELLED]
-    for domain, label in sorted(set(zip(embedding.domain, embedding.label, strict=True))):
-        own = np.equal(embedding.domain, domain) & np.equal(embedding.label, label)
-        axes.plot(x[own], y[own], linestyle="", color=colors[label], **looks[domain])
-    axes.set(title=title, xticks=[], yticks=[])
-    axes.margins(0.03)
-    axes.spines[:].set_visible(True)
-
-
-def add_legend(figure: Any, embedding: Embedding, columns: int = 11) -> None:
-    classes = [*zip(embedding.classes, CLASS_COLORS, strict=False)]
-    classes += [("unlabelled", UNLABELLED)] * (-1 in embedding.label)
-    handles = [Line2D([], [], color=color, linewidth=6, label=short(c, 16)) for c, color in classes]
-    looks = domain_looks(embedding)
-    for look in {look["marker"]: look for look in looks}.values():
-        names = [name for name, own in zip(embedding.domains, looks, strict=True) if own == look]
-        is_target = look["marker"] == "D"
-        name = short(names[0], 16) + " (target)" * is_target
-        name = f"{len(names)} {'targets' if is_target else 'sources'}" if names[1:] else name
-        large: dict[str, Any] = look | {"markersize": 7, "color": "white" if is_target else GREY}
-        handles.append(Line2D([], [], linestyle="", label=name, **large))
-    figure.legend(handles=handles, loc="outside upper center", ncols=columns, columnspacing=1.2)
-
-
-@theme()
-def tsne_figure(embeddings: Mapping[str, Embedding]) -> Figure:
+def side_by_side(embeddings: Mapping[str, Embedding]) -> Figure:
     """One legend if all show the same classes and domains, and otherwise one for each."""
+    from matplotlib.figure import Figure
+
+    from edm_theory.theme import caption, theme
+
     columns, first = min(len(embeddings), COLUMNS), next(iter(embeddings.values()))
     rows = -(-len(embeddings) // columns)
-    are_alike = all(
-        (e.classes, e.domains) == (first.classes, first.domains) for e in embeddings.values()
-    )
-    figure = Figure(figsize=(max(4.2 * columns, 6), (4.2 if are_alike else 5) * rows + 0.5))
-    parts = figure.subfigures(rows, columns, squeeze=False).flat
-    for (name, embedding), part in zip(embeddings.items(), parts, strict=False):
-        plot_embedding(part.subplots(), name if len(name) < 36 else f"…{name[-35:]}", embedding)
-        if not are_alike:
-            add_legend(part, embedding, 3)
-    if are_alike:
-        add_legend(figure, first, max(3 * columns, 4))
-    caption(figure, [LINE])
+    are_alike = len({(*own.classes, *own.domains) for own in embeddings.values()}) == 1
+    with theme():
+        figure = Figure(figsize=(max(4.2 * columns, 6), (4.2 if are_alike else 5) * rows + 0.5))
+        parts = figure.subfigures(rows, columns, squeeze=False).flat
+        for (name, embedding), part in zip(embeddings.items(), parts, strict=False):
+            embedding.draw(part.subplots(), name if len(name) < 36 else f"…{name[-35:]}")
+            if not are_alike:
+                embedding.add_legend(part, 3)
+        if are_alike:
+            first.add_legend(figure, max(3 * columns, 4))
+        caption(figure, [CAUTION])
     return figure

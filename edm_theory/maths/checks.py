@@ -1,10 +1,26 @@
 """Refusing input from which any number would mislead."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edm_train.errors import InputError
-from edm_train.features.errors import UnavailableError
+from edm_train.features.subject import UnavailableError
+
+T = TypeVar("T")
+
+
+def attempt(
+    left_out: dict[str, str], name: str, compute: Callable[..., T], /, *args: Any, **kwargs: Any
+) -> T | None:
+    """A part of a result, or else None with the reason in `left_out`. Bad input still raises."""
+    try:
+        return compute(*args, **kwargs)
+    except UnavailableError as error:
+        left_out[name] = str(error)
+        return None
 
 
 def finite_matrix(values: ArrayLike, name: str) -> np.ndarray:
@@ -37,9 +53,9 @@ def check_varies(name: str, *samples: np.ndarray) -> None:
 
 def check_fraction(value: float, name: str) -> None:
     if not 0 < value < 1:
-        raise InputError(f"{name} must lie strictly between 0 and 1, such as 0.05; got {value}.")
+        raise InputError(f"`{name}` must lie strictly between 0 and 1, such as 0.05; got {value}.")
 
 
 def check_repeats(repeats: int) -> None:
     if repeats < 2:
-        raise InputError(f"An interval needs at least 2 repeats; got {repeats}. Raise --repeats.")
+        raise InputError(f"An interval needs at least 2 repeats; got {repeats}. Raise `repeats`.")

@@ -23,6 +23,12 @@ def energy_distance(x: ArrayLike, y: ArrayLike) -> float:
     return float(energy_form(first, second[None])[0, 0])
 
 
+def energy_matrix(domains: np.ndarray) -> np.ndarray:
+    """Between every two of N × m × d independent samples."""
+    means = mean_distances(domains)
+    return 2 * means - means.diagonal() - means.diagonal()[:, None]
+
+
 def energy_form(
     target: np.ndarray,
     domains: np.ndarray,

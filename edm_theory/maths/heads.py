@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
+from threadpoolctl import ThreadpoolController
 
 from edm_theory.maths.checks import check_finite, finite_matrix
-from edm_theory.maths.threads import blas
 from edm_train.errors import RunError
 
+THREADS = ThreadpoolController()
 HEADS = 16
 RELATIVE_PENALTY = 1e-3
 
@@ -37,7 +38,7 @@ class HeadFitter:
         """One flattened head for each of `HEADS` bootstrap samples of the rows."""
         count = len(labels)
         shares = rng.multinomial(count, np.full(count, 1 / count), size=HEADS) / count
-        with blas().limit(limits=1):
+        with THREADS.limit(limits=1):  # On small matrices, one thread is far the quickest.
             return self.fit_weighted(features, labels, shares)
 
     def fit_weighted(

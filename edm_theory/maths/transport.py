@@ -4,12 +4,14 @@ Left to its defaults POT squares the cost, and answers with a wrong number and a
 when it reaches its iteration cap, meets a NaN or underflows.
 """
 
+import os
+import sys
 import warnings
 from dataclasses import dataclass
-from typing import Literal
+from functools import cache
+from types import ModuleType
 
 import numpy as np
-import ot
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
@@ -17,8 +19,6 @@ from scipy.special import xlogy
 
 from edm_theory.maths.checks import finite_matrix
 from edm_train.errors import InputError, RunError
-
-Estimator = Literal["exact", "sliced", "sinkhorn", "energy"]
 
 SIMPLEX_ITERATIONS = 100_000_000
 SINKHORN_ITERATIONS = 20_000
@@ -37,6 +37,16 @@ class Transport:
     """The optimal dual variable of each row."""
 
 
+@cache
+def pot() -> ModuleType:
+    """POT, imported on first use and kept from importing torch, since each takes seconds."""
+    if "torch" not in sys.modules:
+        os.environ.setdefault("POT_BACKEND_DISABLE_PYTORCH", "1")
+    import ot
+
+    return ot
+
+
 def point_sets(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Both sets in float64, about a common origin, so that a large offset costs no precision."""
     first, second = finite_matrix(x, "the first sample"), finite_matrix(y, "the second sample")
@@ -52,7 +62,7 @@ def point_sets(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 def euclidean_cost(x: ArrayLike, y: ArrayLike) -> np.ndarray:
     """‖x_i − y_j‖ for x of n × d and y of m × d."""
     first, second = point_sets(x, y)
-    cost = ot.dist(first, second, metric="euclidean")
+    cost = pot().dist(first, second, metric="euclidean")
     # POT expands ‖x‖² + ‖y‖² − 2x·y, which cancels for close points far from the origin.
     inexact = cost < CANCELLATION * np.linalg.norm(first, axis=1, keepdims=True)
     for row in np.flatnonzero(inexact.any(axis=1)):
@@ -77,7 +87,7 @@ def solve(
     """min ⟨plan, cost⟩ over plans with the given marginals, by the network simplex."""
     matrix = finite_matrix(cost, "the transport cost")
     rows, columns = masses(row_weights, matrix.shape[0]), masses(column_weights, matrix.shape[1])
-    plan, log = ot.emd(rows, columns, matrix, numItermax=max_iterations, log=True)
+    plan, log = pot().emd(rows, columns, matrix, numItermax=max_iterations, log=True)
     if log["warning"] is not None:
         raise RunError(
             f"Exact transport between {len(rows):,} and {len(columns):,} points did not converge "
@@ -110,7 +120,7 @@ def sliced_w1(x: ArrayLike, y: ArrayLike, directions: int = 256, seed: int = 0) 
     """
     first, second = point_sets(x, y)
     return float(
-        ot.sliced_wasserstein_distance(first, second, n_projections=directions, p=1, seed=seed)
+        pot().sliced_wasserstein_distance(first, second, n_projections=directions, p=1, seed=seed)
     )
 
 
@@ -139,14 +149,14 @@ def entropic_cost(cost: np.ndarray, epsilon: float, max_iterations: int) -> floa
     enough = SINKHORN_MASS_ERROR / np.sqrt(len(columns)) / 2
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The marginals below are the test of success.
-        plan = ot.sinkhorn(
+        plan = pot().sinkhorn(
             rows, columns, shifted, epsilon, numItermax=max_iterations, stopThr=enough
         )
     error = np.abs(plan.sum(axis=1) - rows).sum() + np.abs(plan.sum(axis=0) - columns).sum()
     if not error <= SINKHORN_MASS_ERROR:
         raise RunError(
             f"Sinkhorn did not converge at epsilon {epsilon:.3g}: {error:.2g} of the mass is "
-            "misplaced. Use --estimator exact."
+            'misplaced. Use `estimator="exact"`.'
         )
     divergence = xlogy(plan, plan * plan.size).sum()
     return float((plan * cost).sum() + epsilon * divergence)

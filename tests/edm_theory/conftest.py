@@ -72,3 +72,25 @@ def npz(tmp_path):
         return tmp_path / "own.npz"
 
     return write
+
+
+@pytest.fixture
+def sites(npz):
+    """Writes a features file in which each domain moves four classes by a shift of its own."""
+
+    def write(sources, targets, spread=1.0):
+        rng, count = np.random.default_rng(0), sources + targets
+        label, is_source = np.arange(40 * count) % 4, np.arange(40 * count) < 40 * sources
+        shifts = spread * rng.normal(size=(count, 4)).repeat(40, axis=0)
+        split = np.tile(np.repeat(["train", "val"], [24, 16]), count)
+        return npz(
+            features=6 * np.eye(4)[label] + shifts + rng.normal(size=shifts.shape),
+            label=label,
+            domain=np.repeat([f"d{index:02}" for index in range(count)], 40),
+            role=np.where(is_source, "source", "target"),
+            split=np.where(is_source, split, "test"),
+            head_weight=np.eye(4),
+            head_bias=np.zeros(4),
+        )
+
+    return write

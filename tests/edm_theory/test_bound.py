@@ -8,7 +8,6 @@ from edm_theory.api import (
     certificates,
     from_checkpoint,
     from_features,
-    lipschitz,
     radius,
 )
 from edm_train import evaluate
@@ -34,7 +33,7 @@ def test_the_headline_rests_on_real_sources_and_training_images(
 
 def test_the_text_is_candid(edm_theory, features_file, tmp_path):
     printed = edm_theory("bound", "--features", features_file, "--out", tmp_path)
-    for words in ("so it is vacuous", "what-if", "do not bound the target's error", "oracle"):
+    for words in ("is vacuous", "what-if", "says nothing of the target", "oracle"):
         assert words in printed
     assert (tmp_path / "bound.png").exists()
 
@@ -69,7 +68,7 @@ def test_too_few_stored_styles_cost_only_the_tail_certificate(edm_theory, featur
     assert result["tail_certificate"] is None and result["certificate"]["delta"] == 0.01
     assert "need 51 styles, but 36" in result["left_out"]["tail_certificate"]
     printed = edm_theory(*command)
-    assert "Mean over all styles" in printed and "Left out, the tail certificate" in printed
+    assert "Mean over all styles" in printed and "need 51 styles" in printed
 
 
 def test_a_file_that_lost_training_rows_is_refused(features_file, npz, refusal):
@@ -91,25 +90,31 @@ def test_a_certificate_measures_the_error_in_the_styles_drawn(run):
     assert 1 - evaluate(run).val_accuracy < blanked.measured - 0.3
 
 
-def test_lipschitz_bounds_are_ordered_and_a_file_gives_those_it_can(edm_theory, run, features_file):
-    result = edm_theory("lipschitz", "--ckpt", run, "--images", 4, "--json")
-    assert result["left_out"] == {} and len(result["jacobian"]) == 4
-    for norms in result["jacobian"].values():
-        assert 0 < norms["median"] <= norms["largest"] < 10 ** result["network_log10"]
-    assert result["head_row_distance"] <= np.sqrt(2) * result["head_spectral_norm"]
-    from_file = lipschitz(from_features(features_file))
-    assert from_file.left_out.keys() == {"network_log10", "jacobian"}
-    assert from_file.loss_in_style == result["loss_in_style"] > 0
-    assert from_file.loss_in_weights == result["loss_in_weights"]
+def test_source_error_plus_l_r_stands_beside_the_theorem(edm_theory, sites):
+    flags = "--features", sites(4, 1, spread=2), "--repeats", 2
+    found = edm_theory("bound", *flags, "--json")["estimate"]
+    assert found["estimate"] == pytest.approx(found["source_error"] + found["slope"] * found["r"])
+    assert f"near {1 - found['estimate']:.0%}" in edm_theory("bound", *flags)
+
+
+def test_the_bound_certifies_a_new_domain(edm_theory, sites):
+    flags = "--features", sites(16, 30), "--repeats", 2
+    found, arrays = edm_theory("bound", *flags, "--json")["new_domain"], np.load(flags[1])
+    wrong = (arrays["features"].argmax(1) != arrays["label"])[arrays["role"] == "target"]
+    assert (found["domains"], found["measured"]) == (30, pytest.approx(wrong.mean()))
+    assert found["tail_bound"] == wrong.reshape(30, -1).mean(axis=1).max()
+    assert found["measured"] < found["bound"] < found["measured"] + 0.12
+    printed = edm_theory("bound", *flags, "--epsilon", 0.05)
+    assert "needs 59 held-out ones: 29 more" in printed and len(printed.splitlines()) < 55
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (("--delta", 0), "delta must lie"),
-        (("--delta", 1.5), "delta must lie"),
-        (("--delta", "nan"), "delta must lie"),
-        (("--epsilon", 1), "epsilon must lie"),
+        (("--delta", 0), "--delta must lie"),
+        (("--delta", 1.5), "--delta must lie"),
+        (("--delta", "nan"), "--delta must lie"),
+        (("--epsilon", 1), "--epsilon must lie"),
     ],
 )
 def test_bad_levels_are_refused(refusal, features_file, flags, message):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from edm_theory.api import distances, from_checkpoint, from_features
-from edm_theory.estimates.distances import distances_figure
 from edm_theory.maths.transport import w1
 from edm_theory.theme import render
 
@@ -50,7 +49,7 @@ def test_a_sliced_interval_covers_the_choice_of_directions(npz):
 def test_logits_may_differ_from_the_heads_by_rounding_and_a_shift(npz):
     logits = (SHIFTED["features"] + 7).astype(np.float16)
     subject = from_features(npz(**SHIFTED, **HEAD, logits=logits))
-    assert np.array_equal(subject.column("logits", np.arange(80)), logits)
+    assert np.array_equal(subject.logits, logits)
 
 
 def test_many_rows_are_sampled_in_little_memory_and_said_to_be(npz):
@@ -88,7 +87,9 @@ def test_training_rows_are_left_out(npz):
 def test_style_distances_are_between_pooled_pixel_statistics(run):
     subject = from_checkpoint(run)
     result = distances(subject, space="style", repeats=10)
-    first, second = (subject.images(subject.rows(name)).double() for name in result.domains[:2])
+    first, second = (
+        subject.images.tensor(subject.rows(name)).double() for name in result.domains[:2]
+    )
     gaps = [
         first.mean((0, 2, 3)) - second.mean((0, 2, 3)),
         first.std((0, 2, 3), correction=0) - second.std((0, 2, 3), correction=0),
@@ -168,14 +169,14 @@ def clouds(**sizes):
         (9, {"class_conditional": True}),
     ],
 )
-def test_a_small_domain_is_set_aside_and_changes_no_other_distance(npz, capsys, rows, options):
+def test_a_small_domain_is_set_aside_and_changes_no_other_distance(npz, rows, options):
     without, beside = (
         distances(from_features(npz(**clouds(a=120, b=130, **more))), repeats=2, **options)
         for more in ({}, {"tiny": rows})
     )
     assert replace(beside, set_aside={}) == without
     assert f"'tiny' has too few rows: {rows}" in beside.set_aside["tiny"]
-    assert capsys.readouterr().err.count("'tiny'") == 1
+    assert beside.set_aside["tiny"] in beside.plot().get_supxlabel().replace("\n", " ")
 
 
 def test_small_sources_stay_beside_large_targets(npz):
@@ -205,13 +206,13 @@ def test_constant_features_get_a_message(refusal, npz, command, space):
     assert "Every image has the same features" in refusal(*command, *flags)
 
 
-def test_many_names_do_not_overlap_and_a_missing_glyph_gets_one_warning(npz, capsys, recwarn):
+def test_many_names_do_not_overlap_and_a_missing_glyph_gets_one_warning(npz):
     # No font has U+3134A but one made for the rarest Han characters. STIX comes with Matplotlib.
     names = [*(f"site {n}" for n in range(28)), "\U0003134a", "\u210a"]
-    figure = distances_figure(distances(from_features(npz(**clouds(**dict.fromkeys(names, 4))))))
-    render(figure, "png")
-    (message,) = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]
-    assert "font has \U0003134a, so" in message and not recwarn.list
+    figure = distances(from_features(npz(**clouds(**dict.fromkeys(names, 4)))), repeats=2).plot()
+    with pytest.warns(UserWarning, match="font has \U0003134a, so") as caught:
+        render(figure, "png")
+    assert len(caught) == 1
     for labels in (figure.axes[0].get_xticklabels(), figure.axes[0].get_yticklabels()):
         assert not any(a.overlaps(b) for a, b in pairwise(x.get_window_extent() for x in labels))
 
@@ -220,3 +221,30 @@ def test_many_names_do_not_overlap_and_a_missing_glyph_gets_one_warning(npz, cap
 def test_the_destination_is_checked_before_any_work(refusal, npz, command):
     file = npz(domain=["a"] * 4, features=np.eye(4))  # Any estimate would refuse it.
     assert "Cannot write in" in refusal(command, "--features", file, "--out", file / "out")
+
+
+def test_the_energy_distance_stands_beside_w1(edm_theory, sites):
+    flags = "--features", sites(2, 1, spread=4), "--json"
+    both, alone = (edm_theory("distances", *flags, *f) for f in ((), ("--estimator", "energy")))
+    assert both["energy"]["distance"] == alone["distance"]
+    assert 0 < alone["distance"][0][2] / 2 < both["distance"][0][2]
+
+
+def test_a_split_by_class_does_not_make_like_domains_seem_closer_than_zero(sites):
+    found = distances(from_features(sites(16, 0, spread=0)), estimator="energy", repeats=10)
+    assert abs(np.mean(found.distance)) < 0.1  # Uncorrected, it is −0.4.
+
+
+def test_one_nearest_source_is_named_though_w1_favours_a_bunched_one(npz):
+    features = np.random.default_rng(0).normal(size=(3, 100, 64))
+    features[0] *= 0.1
+    file = npz(features=np.vstack(features), domain=np.repeat(["bunched", "alike", "t"], 100))
+    found = distances(from_features(file, target="t"))
+    assert found.distance[2][0] < found.distance[2][1]
+    assert found.by_domain().set_index("Domain").loc["t", "Nearest"] == "alike"
+    assert "not unusual" in str(found) and "source, alike," in str(found)
+
+
+def test_many_domains_print_few_lines(edm_theory, sites, tmp_path):
+    flags = "--features", sites(16, 30), "--repeats", 2, "--out", tmp_path
+    assert len(edm_theory("distances", *flags).splitlines()) < 25

@@ -9,14 +9,20 @@ L₀ = 8(N − 1)·G and L_n = 8(M_n − 1)·G, so the distance terms never vani
 are estimates put in the place of quantities that nobody can observe: the total is a proxy.
 """
 
+from __future__ import annotations
+
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+import pandas as pd
 
 from edm_theory.maths.checks import check_finite, check_fraction
 from edm_train.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Version = Literal["printed", "proved"]
 
@@ -83,8 +89,45 @@ class Terms:
     """L_n"""
     inputs: Inputs
     kind: str = "proxy"
-    what_if: "list[Terms]" = field(default_factory=list)
+    what_if: list[Terms] = field(default_factory=list)
     """Against N, counting synthetic domains as if they were independent real ones."""
+
+    def vacuity(self) -> str:
+        if not self.vacuous:
+            return f"totals {self.total:.2f}, under 1, but as a proxy and not a guarantee."
+        remedy = "No number of such domains would bring it under 1."
+        if self.domains_needed:
+            remedy = f"It would take {self.domains_needed:,} such real domains to bring it under 1."
+        return f"is vacuous: it totals {self.total:.2f}, for a loss that cannot exceed 1. {remedy}"
+
+    def against_n(self) -> pd.DataFrame:
+        rows = [
+            (own.n, own.inputs.r, own.empirical, own.environment, own.task, own.total)
+            for own in self.what_if or [self]
+        ]
+        frame = pd.DataFrame(rows, columns=["N", "r", "Empirical", "Environment", "Task", "Total"])
+        frame.attrs["notes"] = ["Synthetic domains are not independent draws, as real ones are."]
+        return frame
+
+    def draw(self, axes: Axes, title: str) -> None:
+        """The terms stacked: solid for the real sources, pale for the what-if."""
+        from edm_theory.theme import BACKING, BLUE, ORANGE, RED, SKY
+
+        along, bottom = self.against_n(), np.zeros(len(self.what_if or [self]))
+        for term, color in ("Empirical", ORANGE), ("Task", SKY), ("Environment", BLUE):
+            look = {"color": color, "hatch": "//" * (term == "Task"), "label": term.lower()}
+            bars = axes.bar(along.index, along[term], bottom=bottom, **look)
+            for bar in bars[1:]:
+                bar.set_alpha(0.55)
+            bottom += along[term].to_numpy()
+        axes.bar_label(bars, [f"{x:.2f}" for x in bottom], padding=2, fontsize=9, bbox=BACKING)
+        axes.axhline(1, color=RED, linestyle="--", label="vacuous from here")
+        axes.set_xticks(along.index, along["N"])
+        axes.set(title=f"{title} ({self.kind})", ylabel="Bound on the loss")
+        axes.set_xlabel("N (pale: if synthetic domains were real)" if len(along) > 1 else "N")
+        axes.set_ylim(0, 1.45 * max(bottom.max(), 1))
+        axes.grid(axis="x", visible=False)
+        axes.legend(loc="upper right", ncols=2)
 
 
 def theorem_1(inputs: Inputs) -> Terms:

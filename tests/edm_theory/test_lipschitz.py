@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 import torch
+from edm_theory.estimates.rehearsals import rehearse
 from torch import nn
 from torchvision.models import ResNet
 from torchvision.models.resnet import BasicBlock
 
-from edm_theory.maths.lipschitz import (
+from edm_theory.api import from_features, lipschitz
+from edm_theory.estimates.layers import UncoveredLayerError, jacobian_norms, log10_upper_bound
+from edm_theory.estimates.lipschitz import (
     loss_constant,
-    row_distances,
-    spectral_norm,
     steepest_slope,
     weight_constant,
 )
-from edm_theory.maths.networks import UncoveredLayerError, jacobian_norms, log10_upper_bound
 
 IMAGES = torch.randn(3, 1, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -26,9 +26,17 @@ def filled(layer, value):
     return layer
 
 
-def test_the_heads_constants_are_exact():
-    weight = np.diag([3.0, 4.0])
-    assert (spectral_norm(weight), row_distances(weight)[0]) == pytest.approx((4, 5))
+def test_the_heads_constants_are_exact_and_one_source_measures_no_slope(npz):
+    head = {"head_weight": np.diag([3.0, 4.0]), "head_bias": np.zeros(2)}
+    found = lipschitz(from_features(npz(features=np.eye(2), domain=["a", "a"], **head)))
+    assert (found.head_spectral_norm, found.head_row_distance) == pytest.approx((4, 5))
+    assert found.measured is None and "measured" in found.left_out
+
+
+def test_the_measured_slope_is_the_rehearsals(edm_theory, sites):
+    found = edm_theory("lipschitz", "--features", file := sites(4, 2, spread=2), "--json")
+    assert found["measured"] == rehearse(from_features(file)).slope > 0
+    assert found["kinds"]["measured"] == "estimate"
 
 
 @pytest.mark.parametrize("members", [1, 3])
@@ -127,3 +135,15 @@ def test_lower_stays_under_upper_on_a_resnet():
 def test_uncovered_layers_are_refused_by_name(layer):
     with pytest.raises(UncoveredLayerError, match=type(layer).__name__):
         upper(nn.Sequential(layer))
+
+
+def test_lipschitz_bounds_are_ordered_and_a_file_gives_those_it_can(edm_theory, run, features_file):
+    result = edm_theory("lipschitz", "--ckpt", run, "--images", 4, "--json")
+    assert result["left_out"] == {} and len(result["jacobian"]) == 4
+    for norms in result["jacobian"].values():
+        assert 0 < norms["median"] <= norms["largest"] < 10 ** result["network_log10"]
+    assert result["head_row_distance"] <= np.sqrt(2) * result["head_spectral_norm"]
+    from_file = lipschitz(from_features(features_file))
+    assert from_file.left_out.keys() == {"network_log10", "jacobian"}
+    assert from_file.loss_in_style == result["loss_in_style"] > 0
+    assert from_file.loss_in_weights == result["loss_in_weights"]

@@ -3,7 +3,7 @@ from math import log, sqrt
 
 import pytest
 
-from edm_theory.maths.theorem import Inputs, theorem_1
+from edm_theory.estimates.theorem import Inputs, theorem_1
 from edm_train.errors import InputError
 
 PRINTED = Inputs(

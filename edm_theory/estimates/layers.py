@@ -12,6 +12,8 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from edm_train.errors import InputError
+from edm_train.features.subject import UnavailableError
+from edm_train.models.networks import Classifier, Ensemble
 
 POWER_ITERATIONS = 6
 
@@ -24,7 +26,7 @@ SUMS = {operator.add, operator.iadd, torch.add}
 BATCH_NORMS = {nn.BatchNorm1d, nn.BatchNorm2d}
 
 
-class UncoveredLayerError(InputError):
+class UncoveredLayerError(UnavailableError):
     """The network holds an operation for which the product has no factor."""
 
     def __init__(self, what: str) -> None:
@@ -32,6 +34,17 @@ class UncoveredLayerError(InputError):
             f"The layer product does not cover {what}. It covers convolutions, linear layers, "
             "BatchNorm, ReLU, max-pooling, global average pooling and residual sums."
         )
+
+
+def log10_network_bound(network: nn.Module, example: Tensor, classes: int) -> float:
+    if isinstance(network, Ensemble):
+        # Each output's gradient is an average of (e_c − p)ᵀJ over members, and ‖e_c − p‖ ≤ √2.
+        each = (log10_network_bound(member, example, classes) for member in network.members)
+        return max(each) + math.log10(2 * classes) / 2
+    if isinstance(network, Classifier):  # Its own forward pass holds autocast, beyond tracing.
+        network = nn.Sequential(network.backbone, network.neck or nn.Identity(), network.head)
+        network.training = False
+    return log10_upper_bound(network, example)
 
 
 def log10_upper_bound(network: nn.Module, example: Tensor) -> float:
@@ -119,14 +132,6 @@ def linear_norm(layer: nn.Linear | nn.Conv2d, gain: Tensor | None = None) -> flo
         matrix = gain.double().cpu()[:, None] * matrix
     squared = float(torch.linalg.eigvalsh(matrix @ matrix.T)[-1])
     return math.sqrt(max(squared, 0) * layer.weight.shape[2:].numel())
-
-
-def log10_ensemble_bound(members: list[float], classes: int) -> float:
-    """A bound for the log of the members' mean softmax, from the log10 of theirs.
-
-    Each output's gradient is an average of (e_c − p)ᵀJ over members, and ‖e_c − p‖ ≤ √2.
-    """
-    return max(members) + math.log10(2 * classes) / 2
 
 
 def jacobian_norms(network: Callable[[Tensor], Tensor], inputs: Tensor) -> np.ndarray:

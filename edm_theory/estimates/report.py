@@ -1,0 +1,335 @@
+"""The report: one HTML file of results, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+import base64
+import io
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from edm_theory.estimates.bound import Bound, bound
+from edm_theory.estimates.certificates import Certificates, NewDomain, new_domain
+from edm_theory.estimates.distances import MOST_PAIRED, Distances, distances
+from edm_theory.estimates.forecast import Forecast, forecast
+from edm_theory.estimates.lipschitz import Lipschitz, lipschitz
+from edm_theory.estimates.radius import Radius, StylePlane, radius, style_plane
+from edm_theory.flags import FLAGS, tables
+from edm_theory.maths.checks import attempt
+from edm_train.commands.dispatch import with_flags
+from edm_train.data.spelling import some
+from edm_train.destination import check_destination
+from edm_train.display import PERCENT, Result, as_text, with_formats
+from edm_train.features.subject import Subject, as_subject
+from edm_train.files import write_text
+
+if TYPE_CHECKING:
+    from edm_train.model import Model
+
+MOST_IN_FULL, MOST_LISTED = 6, 10
+"""Of more targets than the first, only the worst gets more than a forecast."""
+ALL_ROWS = 1_600
+"""The distances' work grows with the square of all domains' rows together, so they share these."""
+LARGE_DROP, POOR = 0.05, 0.85
+"""A model is worth teaching if it loses this much on the target, or is right less often."""
+LARGEST_SIDE = 160
+
+
+@dataclass(frozen=True)
+class NextStep:
+    why: str
+    command: str = ""
+
+
+@dataclass(kw_only=True)
+class Analysis:
+    """Of one model and one of its targets. A part that was not computed is None."""
+
+    name: str
+    sources: list[str]
+    target: str | None
+    caveats: list[str]
+    forecast: Forecast | None = None
+    new_domain: NewDomain | None = None
+    distances: dict[str, Distances] = field(default_factory=dict)
+    radius: Radius | None = None
+    ranking: Radius | None = None
+    """Every augmentation, by how far it shortens r."""
+    style_plane: StylePlane | None = None
+    bound: Bound | None = None
+    certificates: Certificates | None = None
+    lipschitz: Lipschitz | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each part that is missing could not be computed."""
+    next_steps: list[NextStep] = field(default_factory=list)
+    in_full: bool = True
+
+    @property
+    def title(self) -> str:
+        return self.name if self.target is None else f"{self.name}, target {self.target}"
+
+    def answer(self) -> list[str]:
+        if self.target is None:
+            return ["There is no target, so only the sources are analysed."]
+        if self.forecast is None:
+            return [f"There is no forecast for {self.target}.", self.left_out["forecast"]]
+        return str(self.forecast).splitlines()
+
+    def novelty(self) -> str:
+        matrix = self.distances.get("features")
+        return matrix.about(self.target) if matrix and self.target else ""
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Result):
+    path: Path
+    analyses: list[Analysis]
+    answers: dict[str, list[str]]
+    """The first screen's lines, by the analysis's title."""
+
+    def __str__(self) -> str:
+        headlines = [f"{title}: {lines[0]}" for title, lines in self.answers.items()]
+        return "\n".join([*headlines, f"Report: {self.path}"])
+
+    def table(self) -> pd.DataFrame:
+        return accuracies(self.analyses)
+
+
+def write_report(
+    subjects: Model | Subject | Sequence[Model | Subject],
+    path: str | Path,
+    *,
+    target: str | Path | None = None,
+    full: bool = False,
+    images: bool = True,
+    max_synthetic: int | None = None,
+    repeats: int | None = None,
+    seed: int | None = None,
+    second_opinion: str | None = None,
+    labels: Path | None = None,
+    announce: Callable[[str], None] | None = None,
+) -> Report:
+    """Analyse each model and each of its targets, and write the page to `path`.
+
+    The arguments are the flags of `edm-theory report`. `announce`, such as `print`, is given each
+    part of the answer as soon as it is known.
+    """
+    path, announce = Path(path), announce or (lambda _: None)
+    check_destination(path.parent, path.name)
+    listed = subjects if isinstance(subjects, list | tuple) else [subjects]
+    opened = [as_subject(model, target) for model in listed]
+    every, shown, overviews = [], [], []
+    for subject in opened:
+        own = forecasts(subject, len(opened), second_opinion=second_opinion, labels=labels)
+        every += own
+        shown += [(subject, analysis) for analysis in own if analysis.in_full]
+        if len(own) > MOST_IN_FULL:
+            overviews.append((subject.name, *overview(own)))
+            _, lines, table = overviews[-1]
+            announce("\n".join([*lines, as_text(table).to_string(index=False), ""]))
+        for analysis in (analysis for analysis in own if analysis.in_full):
+            announce("\n  ".join([analysis.title, *analysis.answer(), *analysis.caveats]))
+
+    # Whoever picks a model from this page has compared them all on the same held-out images.
+    compared = sum(subject.compared for subject in opened)
+    for subject, analysis in shown:
+        add_theory(analysis, subject, full, compared, max_synthetic, repeats, seed)
+        analysis.next_steps = [*next_steps(analysis, subject, labels)]
+    write_text(path, page(shown, overviews, images, seed))
+    for _, analysis in shown:
+        steps = [f"{step.why}\n    {step.command}".strip() for step in analysis.next_steps]
+        announce("\n  ".join(filter(None, [f"\nFor {analysis.title}", analysis.novelty(), *steps])))
+    return Report(path, every, {analysis.title: analysis.answer() for _, analysis in shown})
+
+
+def forecasts(subject: Subject, models: int, **evidence: Any) -> list[Analysis]:
+    start = partial(
+        Analysis, name=subject.name, sources=subject.sources, caveats=[*subject.caveats]
+    )
+    analyses = [start(target=target) for target in subject.targets]
+    for own in analyses:
+        own.forecast = attempt(
+            own.left_out, "forecast", forecast, subject, target=own.target, **evidence
+        )
+    if subject.has_many_targets:
+        worst = max(analyses, key=lambda own: own.forecast.predicted_error if own.forecast else -1)
+        # The guarantee must hold for whichever of the models is picked.
+        worst.new_domain = attempt(
+            worst.left_out, "new_domain", new_domain, subject, delta=0.05 / models
+        )
+        for own in analyses:
+            own.in_full = own is worst or len(analyses) <= MOST_IN_FULL
+    return analyses or [start(target=None)]
+
+
+def add_theory(
+    analysis: Analysis,
+    subject: Subject,
+    full: bool,
+    compared: int,
+    max_synthetic: int | None,
+    repeats: int | None,
+    seed: int | None,
+) -> None:
+    """Unless `full`, only the radius of a cheap network passes new images through it."""
+    domains, target = len(subject.sources + subject.targets), analysis.target
+    is_few, cached_only = domains <= MOST_PAIRED, nullcontext if full else subject.views.cached_only
+
+    def part(name: str, estimate: Callable[..., Any], **options: Any) -> Any:
+        return attempt(analysis.left_out, name, estimate, subject, **options)
+
+    sampling = {"max_samples": max(ALL_ROWS // domains, 16), "seed": seed or 0}
+    for space in ("features", "style", "heads") if full and is_few else ("features",):
+        estimator = None if is_few else "energy"
+        if found := part(
+            f"distances_{space}", distances, space=space, estimator=estimator, **sampling
+        ):
+            analysis.distances[space] = found
+    with cached_only():
+        analysis.lipschitz = part("lipschitz", lipschitz, seed=seed)
+    if target is None:
+        return
+    draws = {"target": target, "max_synthetic": max_synthetic, "repeats": repeats, "seed": seed}
+    with cached_only() if subject.views.slow else nullcontext():
+        analysis.radius = part("radius", radius, estimator=None if full else "energy", **draws)
+    if analysis.radius or full:
+        analysis.style_plane = part("style_plane", style_plane, seed=seed)
+    with cached_only():
+        analysis.ranking = part("ranking", radius, curves=["all"], **draws)
+        quick = {} if full else {"max_synthetic": 0, "repeats": repeats or 2, "as_proved": False}
+        if found := part("bound", bound, compared=compared, **draws | quick):
+            analysis.bound = replace(found, new_domain=None)
+            if found.certificate:
+                analysis.certificates = Certificates(found.certificate, found.tail_certificate)
+
+
+def accuracies(analyses: Sequence[Analysis]) -> pd.DataFrame:
+    columns = ["Expected", "From", "To", "Source validation", "True (oracle)"]
+    errors = [
+        [own.predicted_error, own.high, own.low, own.validation_error, own.true_error_oracle]
+        if (own := analysis.forecast)
+        else [None] * len(columns)
+        for analysis in analyses
+    ]
+    frame = 1 - pd.DataFrame(errors, columns=columns, dtype=float)
+    frame.insert(0, "Target", [analysis.target for analysis in analyses])
+    frame.insert(0, "Model", [analysis.name for analysis in analyses])
+    return with_formats(
+        frame, dict.fromkeys(columns[:3], "{:.0%}") | dict.fromkeys(columns[3:], PERCENT)
+    )
+
+
+def overview(analyses: Sequence[Analysis]) -> tuple[list[str], pd.DataFrame]:
+    """For one model's many targets: a few sentences, and the worst targets."""
+    table = accuracies(analyses).drop(columns=["Model", "Source validation"])
+    if not (count := table["Expected"].count()):
+        return [f"There is no forecast for any of {len(table):,} targets."], table.head(0)
+    lines = [
+        f"Expect about {table['Expected'].mean():.0%} accuracy, on average over {count:,} targets.",
+        *(str(own.new_domain) for own in analyses if own.new_domain),
+        "These are the lowest. `target` shows any one in full, and `json` has them all.",
+    ]
+    return lines, table.nsmallest(MOST_LISTED, "Expected")
+
+
+def next_steps(analysis: Analysis, subject: Subject, labels: Path | None) -> Iterator[NextStep]:
+    if (model := subject.model) is None:
+        return
+    target, found = analysis.target, analysis.forecast
+    where = ["--data", subject.data] * (subject.data != model.config.data)
+    if target is not None and tuple(model.targets) != (target,):
+        where += ["--target", subject.locate(target)]
+
+    def theory(name: str, *words: object) -> str:
+        return shlex.join(map(str, ["edm-theory", name, "--ckpt", subject.name, *where, *words]))
+
+    if not model.finished:
+        yield NextStep("Finish the run: its own edm-train fit command resumes it.")
+    if target is None:
+        why = "Name a folder of the new site's images, labelled or not."
+        yield NextStep(why, theory("report", "--target", "FOLDER"))
+    if found is None:
+        return
+    allowed = min(found.validation_error + LARGE_DROP, 1 - POOR)
+    if is_weak := found.predicted_error > allowed or (found.cannot_tell and not labels):
+        why = "To improve it, label the 20 images that would teach it most."
+        yield NextStep(
+            why, theory("label", "--for", "training", "--count", 20, "--out", "teach.csv")
+        )
+    if labels:
+        why = "For a statement to sign, and a rule for which images to refer, certify it."
+        yield NextStep(why, theory("certify", "--labels", labels))
+    else:
+        why = "For a guarantee on this model as it is, label 60 images that are picked at random."
+        yield NextStep(why, theory("label", "--count", 60, "--out", "check.csv"))
+    if is_weak and analysis.ranking and (name := analysis.ranking.recommended):
+        why = f"Or train with {name}, the augmentation that brings the sources closest to it."
+        words = ["--config", model.folder / "config.json", "--augment", name, "--target-informed"]
+        words += [*where, "--out", f"{model.folder.resolve()}-{name}"]
+        yield NextStep(why, shlex.join(map(str, ["edm-train", "fit", *words])))
+
+
+def page(
+    shown: Sequence[tuple[Subject, Analysis]],
+    overviews: Sequence[Any],
+    images: bool,
+    seed: int | None,
+) -> str:
+    from edm_theory.estimates.radius_figures import sample_strips
+    from edm_theory.theme import render
+
+    def samples(subject: Subject, analysis: Analysis) -> dict[str, np.ndarray]:
+        return sample_strips(subject, analysis.target, seed) if images else {}
+
+    def at_risk(subject: Subject, analysis: Analysis) -> Iterator[tuple[str, Any]]:
+        """For each class, some target images with what the model calls them."""
+        if images and subject.images and (found := analysis.forecast):
+            for name in [*found.at_risk()][:3]:
+                rows = subject.rows(str(analysis.target))[found.classes[name].examples]
+                called = np.array(subject.classes)[subject.require("logits")[rows].argmax(axis=1)]
+                if len(rows):
+                    yield name, zip(subject.images.pixels(rows), called, strict=True)
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("edm_theory"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters |= {
+        "words": partial(with_flags, flags=FLAGS),
+        "as_text": as_text,
+        "tables": tables,
+        "some": some,
+        "png": png,
+        "svg": lambda result: data_address("svg+xml", render(result.plot(), "svg")),
+    }
+    return environment.get_template("report.html").render(
+        shown=shown,
+        overviews=overviews,
+        comparison=accuracies([analysis for _, analysis in shown]),
+        samples=samples,
+        at_risk=at_risk,
+        version=version("edm-dg"),
+    )
+
+
+def png(pixels: np.ndarray) -> str:
+    image = Image.fromarray(pixels)
+    image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    image.save(buffer := io.BytesIO(), "png")
+    return data_address("png", buffer.getvalue())
+
+
+def data_address(kind: str, image: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
