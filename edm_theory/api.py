@@ -9,13 +9,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edm_theory.estimates.bound import Bound, Certificates, bound, certificates, new_domain
+    from edm_theory.estimates.bound import Bound, bound
+    from edm_theory.estimates.certificates import Certificates, certificates, new_domain
     from edm_theory.estimates.distances import Distances, distances
     from edm_theory.estimates.forecast import Forecast, forecast
     from edm_theory.estimates.lipschitz import Lipschitz, lipschitz
     from edm_theory.estimates.radius import Radius, StylePlane, radius, style_plane
+    from edm_theory.estimates.report import write_report
     from edm_theory.estimates.tsne import tsne
-    from edm_theory.reporting.build import write_report
     from edm_train.features.file import from_features
     from edm_train.features.models import from_model
     from edm_train.features.runs import from_checkpoint, from_data
@@ -26,9 +27,9 @@ if TYPE_CHECKING:
 _MODULES = {
     "Bound": "edm_theory.estimates.bound",
     "bound": "edm_theory.estimates.bound",
-    "Certificates": "edm_theory.estimates.bound",
-    "certificates": "edm_theory.estimates.bound",
-    "new_domain": "edm_theory.estimates.bound",
+    "Certificates": "edm_theory.estimates.certificates",
+    "certificates": "edm_theory.estimates.certificates",
+    "new_domain": "edm_theory.estimates.certificates",
     "Distances": "edm_theory.estimates.distances",
     "distances": "edm_theory.estimates.distances",
     "Forecast": "edm_theory.estimates.forecast",
@@ -39,8 +40,8 @@ _MODULES = {
     "StylePlane": "edm_theory.estimates.radius",
     "radius": "edm_theory.estimates.radius",
     "style_plane": "edm_theory.estimates.radius",
+    "write_report": "edm_theory.estimates.report",
     "tsne": "edm_theory.estimates.tsne",
-    "write_report": "edm_theory.reporting.build",
     "from_features": "edm_train.features.file",
     "from_model": "edm_train.features.models",
     "from_checkpoint": "edm_train.features.runs",

@@ -17,7 +17,6 @@ FIRST = (
     *("method", "augment", "max_images", "seed", "device"),
 )
 """What --help shows, with the command's own flags."""
-REPEATABLE = ("--target", "--sources", "--labels")
 
 
 def parse_run_flags(
@@ -59,12 +58,7 @@ def parse_run_flags(
         values.setdefault("out", Path(str(from_file.pop("out"))))
     if "from" in from_file:
         from_file["from_run"] = from_file.pop("from")
-    taken = {}
-    if (from_file | given).get("from_run"):
-        from edm_train.training.warm_start import inherited
-
-        taken = inherited({name.replace("-", "_"): v for name, v in (from_file | given).items()})
-    return configure(taken, from_file, given), values
+    return configure(from_file, given), values
 
 
 def flag(kind: Any, text: str, hint: str = "") -> Any:
@@ -82,21 +76,6 @@ def _parse(
         options, prog=prog, description=text, args=argv, config=style, return_unknown_args=True
     )
     return dict(given), rest
-
-
-def _gathered(argv: Sequence[str]) -> list[str]:
-    """Each flag once. Given two --target, tyro would keep the last, and so train on the first."""
-    flags: dict[str, list[str]] = {"": []}
-    name = ""
-    for word in argv:
-        if not word.startswith("--"):
-            flags[name].append(word)
-            continue
-        name, has_value, value = word.partition("=")
-        name = {"--from": "--from-run"}.get(name, name)
-        earlier = flags.pop(name, []) if name in REPEATABLE else []
-        flags[name] = [*earlier, *[value] * bool(has_value)]
-    return [*flags.pop(""), *(word for name, values in flags.items() for word in (name, *values))]
 
 
 def _refuse(words: Sequence[str], fields: Collection[str]) -> None:
