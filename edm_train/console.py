@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +12,7 @@ from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
     Progress,
+    Task,
     TextColumn,
     TimeRemainingColumn,
 )
@@ -30,6 +31,9 @@ stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 FIRST_LINE_SECONDS = 1.0
 LINE_SECONDS = 10.0
+
+under_way: list[Task] = []
+"""What `progress` is showing now, for a page that shows it too."""
 
 
 def say(message: str) -> None:
@@ -71,25 +75,25 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
         *columns, TimeRemainingColumn(), console=stderr, transient=True, redirect_stdout=False
     )
     task = bar.add_task(label, total=total, completed=done)
-    if stderr.is_terminal or stderr.is_jupyter:
-        with bar:
-            yield lambda amount: bar.advance(task, amount)
-        return
-
+    state, is_live = bar.tasks[0], stderr.is_terminal or stderr.is_jupyter
     next_line = time.monotonic() + FIRST_LINE_SECONDS
 
     def advance(amount: int) -> None:
         nonlocal next_line
         bar.advance(task, amount)
-        if time.monotonic() >= next_line:
+        if not is_live and time.monotonic() >= next_line:
             next_line = time.monotonic() + LINE_SECONDS
-            state = bar.tasks[0]
             line = f"{label}: {state.completed:,.0f}" + (f"/{total:,}" if total else "")
             if state.time_remaining is not None:
                 line += f", {timedelta(seconds=state.time_remaining)} left"
             note(line)
 
-    yield advance
+    under_way.append(state)
+    try:
+        with bar if is_live else nullcontext():
+            yield advance
+    finally:
+        under_way.remove(state)
 
 
 def track(items: Iterable[T], label: str, total: int | None) -> Iterator[T]:

@@ -39,7 +39,8 @@ class SourceImages:
         def read(rows: np.ndarray) -> Tensor:
             return torch.cat(list(view_batches(sources.store, rows, device)))
 
-        return cls([part.rows for part in sources.train], read, sources.store.preprocessing)
+        rows = [part.rows for part in sources.train]
+        return cls(rows, read, sources.store.preprocessing, sources.targets)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -20,6 +20,7 @@ from edm_train.errors import InputError, InputWarning, RunError, is_out_of_memor
 from edm_train.files import to_json
 
 PARSER_STYLE = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
+REPEATABLE = ("--target", "--sources", "--labels", "--curves", "--set", "--select", "--rows")
 
 # Parameter numbers from glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -107,11 +108,27 @@ def exit_statuses(flags: Collection[str] = ()) -> Iterator[None]:
         sys.exit(130)
 
 
+def gathered(argv: Sequence[str]) -> list[str]:
+    """Join a repeated flag's values, since tyro would keep only the last --target or --labels."""
+    groups: list[list[str]] = [[]]
+    for word in argv:
+        name, *value = word.split("=", 1)
+        if name in REPEATABLE:
+            earlier = next((group for group in groups if group[:1] == [name]), [name])
+            groups = [*(group for group in groups if group is not earlier), earlier + value]
+        elif word.startswith("--"):
+            groups.append([word])
+        else:
+            groups[-1].append(word)
+    return [word for group in groups for word in group]
+
+
 def run(command: Callable[..., None], prog: str, argv: Sequence[str] | None = None) -> None:
     """Call `command` with flags taken from its signature, and help from its docstring."""
     keep_freed_memory()
     with exit_statuses(inspect.signature(command).parameters):
-        tyro.cli(command, prog=prog, args=argv, config=PARSER_STYLE)
+        words = gathered(sys.argv[1:] if argv is None else argv)
+        tyro.cli(command, prog=prog, args=words, config=PARSER_STYLE)
 
 
 def dispatch(

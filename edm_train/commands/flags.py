@@ -1,5 +1,6 @@
 """The flags of `fit` and `bench`, built from `Config` and from each method's settings."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, TypedDict
@@ -7,6 +8,7 @@ from typing import Annotated, Any, NotRequired, TypedDict
 import tyro
 from pydantic import BaseModel
 
+from edm_train.commands.dispatch import gathered
 from edm_train.config.presets import PRESETS
 from edm_train.config.settings import Config, configure, read_config_file
 from edm_train.errors import InputError, unknown
@@ -23,15 +25,13 @@ def parse_run_flags(
     argv: Sequence[str], prog: str, description: str, **own: Any
 ) -> tuple[Config, dict[str, Any]]:
     """The configuration, and the values given for the command's `own` flags (see `flag`)."""
-    argv = _gathered(argv)
+    argv = gathered([re.sub(r"^--from(?==|$)", "--from-run", word) for word in argv])
     fields = _flags(Config, PRESETS) | own
     del fields["method_settings"]
     fields["config"] = flag(Path, "A TOML or JSON file of settings. Flags override it.")
     fields["help_all"] = flag(bool, "Show every flag, with each method's own settings.")
     if {"-h", "--help"} & {*argv}:
-        shown = {
-            name: fields[name] for name in (*FIRST, *own, "config", "help_all") if name in fields
-        }
+        shown = {name: fields[name] for name in (*FIRST, *own, "config", "help_all")}
         _parse(shown, prog, description, ["--help"])
 
     given, rest = _parse(fields, prog, description, argv)

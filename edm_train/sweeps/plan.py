@@ -142,7 +142,8 @@ def _require_same_run(run: PlannedRun, task: Task, catalog: Catalog) -> None:
     if files.result.exists():
         before = read_json(files.config, FORMAT_VERSION)["config"]
         if before["data"] != run.config.data:
-            files.require_same_data(task, prepare_data(run.config, task, catalog).fingerprints())
+            data = prepare_data(run.config, task, catalog, files.description())
+            files.require_same_data(data.task, data.fingerprints)
 
 
 def _is_held(lock: Path) -> bool:
