@@ -3,89 +3,62 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import chardet
 
-from edm_train.console import note
-from edm_train.errors import InputError
+from edm_train.errors import InputError, warn
 
 MAX_TEXT_BYTES = 500_000_000
+UNICODE = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
+EAST_ASIAN = "cp932", "cp949", "cp950", "gb18030"
 # Offered every code page, the detector takes a few Western names for Icelandic or Baltic ones.
-ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("ascii", "cp1250", "cp1251", "cp1252", "cp1253", "cp932", "cp949", "cp950", "gb18030"),
-)
+WINDOWS = "cp874", *(f"cp{page}" for page in range(1250, 1257)), *EAST_ASIAN
+# What a code page makes of an accent that was written as UTF-8.
+GARBLED = re.compile("[ÃĂ][\xa0-\xbf]")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def read_text(path: Path) -> str:
-    """The file's text in whatever usual encoding it has, with Unix line ends."""
+def read_text(path: Path, encoding: str | None = None) -> str:
     try:
-        check_text_size(path.stat().st_size, str(path))
         with path.open("rb") as file:
-            encoded = file.read(MAX_TEXT_BYTES)
+            return decode_text(file.read(MAX_TEXT_BYTES + 1), str(path), encoding)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    return decode_text(encoded, str(path))
-
-
-def check_text_size(size: int, name: str) -> None:
-    if size > MAX_TEXT_BYTES:
-        raise InputError(
-            f"{name} has {size:,} bytes, over the limit of {MAX_TEXT_BYTES:,} for a text file. "
-            "Check that it is the file you meant."
-        )
-
-
-class NotTextError(InputError):
-    """A binary file, whatever its name says."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(f"{name} is not a text file. Save it as UTF-8 text.")
 
 
 def decode_text(
-    encoded: bytes, name: str, encoding: str | None = None, remedy: str = "save it as UTF-8"
+    encoded: bytes, name: str, encoding: str | None = None, code_pages: Sequence[str] = WINDOWS
 ) -> str:
-    """`encoding` is detected unless given. `remedy` says how to correct a wrong guess."""
-    used = encoding or _detect(encoded) or "utf-8"
-    if not encoding and used.lower().startswith("windows") and _holds_utf8(encoded):
-        used = "utf-8"  # With a stray byte. In a code page, its other accents would be garbled.
+    """The text, with Unix line ends. `encoding` applies only if it is not Unicode."""
+    if len(encoded) > MAX_TEXT_BYTES:
+        raise InputError(f"{name} is over the limit of {MAX_TEXT_BYTES:,} bytes for a text file.")
+    offered = *UNICODE, *code_pages
+    found = chardet.detect(encoded, max_bytes=len(encoded) + 1, include_encodings=offered)
+    guess = found["encoding"] or "utf-8"
+    is_unicode = guess.lower() in UNICODE or encoded.isascii()
+    used = guess if is_unicode else encoding or guess
+    remedy = "give its `encoding`, or save it as UTF-8"
     try:
         text = encoded.decode(used)
     except UnicodeDecodeError as error:
-        if b"\0" in encoded and used == "utf-8":
-            raise NotTextError(name) from error
         line = encoded.count(b"\n", 0, error.start) + 1
         raise InputError(
-            f"{name} was read as {used}, but line {line} is in another encoding. "
-            f"Retype that line, or {remedy}."
+            f"{name} is not {used} text at line {line}. Retype that line, {remedy}."
         ) from error
     except (LookupError, ValueError) as error:
         raise InputError(f"Unknown encoding '{used}'. Use a name such as cp1252.") from error
     if "\0" in text:
-        raise NotTextError(name)
-    if not (encoding or encoded.isascii() or used.lower().startswith("utf")):
-        note(f"{name} is not Unicode, and was read as {used}. If names look wrong, {remedy}.")
+        raise InputError(f"{name} is not a text file. Save it as UTF-8 text.")
+    if not (is_unicode or encoding):
+        if GARBLED.search(text):
+            raise InputError(f"{name} mixes UTF-8 with another encoding. Retype its accents.")
+        words = dict.fromkeys(word for word in re.split(r"[\s,;/|]", text) if not word.isascii())
+        shown = ", ".join(list(words)[:5])
+        warn(f"{name} is not Unicode. Read as {used}, it has {shown}. If that is wrong, {remedy}.")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def readings(encoded: bytes, name: str) -> Iterator[str]:
-    """The texts that these bytes can stand for, likeliest first. Unicode has only one."""
-    yield decode_text(encoded, name)
-
-
-def _detect(encoded: bytes) -> str | None:
-    whole = len(encoded) + 1
-    return chardet.detect(encoded, max_bytes=whole, include_encodings=ENCODINGS)["encoding"]
-
-
-def _holds_utf8(encoded: bytes) -> bool:
-    runs = set(re.findall(rb"[\x80-\xff]+", encoded))
-    return any(run.decode(errors="ignore").encode() == run for run in runs)
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

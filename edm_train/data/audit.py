@@ -2,30 +2,27 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from edm_train.console import track
+from edm_train.data import copies, decode
 from edm_train.data.catalog import UNLABELLED, Catalog
-from edm_train.data.cautions import class_counts, imbalance_warning, split_like_sources
-from edm_train.data.decode import UndecodableError, decode_with_levels, reason
-from edm_train.data.domains import named_roles
-from edm_train.data.levels import Levels, PixelRange, range_problems
+from edm_train.data.domains import class_counts, held_out_splits, imbalance_warning, named_roles
 from edm_train.data.spelling import counted, some
 from edm_train.data.store import map_rows
+from edm_train.display import Result
 
 STRIP_ROWS = 512
 OUT_OF_MEMORY = "decoding it ran out of memory. Shrink the image, or allow more memory"
-Outcome = tuple[bytes, Levels] | str | None
-"""A digest of the pixels, which any lossless copy shares; or why there are none; or None if the
-memory ran out."""
 
 
-@dataclass(frozen=True)
-class Audit:
+@dataclass(frozen=True, repr=False)
+class Audit(Result):
     location: str
     layout: str
     benchmark: str | None
@@ -33,39 +30,66 @@ class Audit:
     classes: list[str]
     domains: dict[str, int]
     """Images per domain, unreadable ones included."""
+    classes_by_domain: dict[str, int]
+    splits: dict[str, dict[str, int]]
+    """Per domain: the images in each split that the data brings."""
     problems: list[str]
     unreadable: list[str]
     identical: list[list[str]]
-    """Each group of images that have the same pixels, harmful or not."""
+    """Each set of images that have the same pixels, harmful or not."""
+    near_copies: list[list[str]]
+    """Each set of images of which some are resized, recompressed or cropped copies of others."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.location}: {counted(self.images, 'image')} as {self.layout}\n"
+            f"Classes ({len(self.classes)}): {some(self.classes, limit=100)}"
+        )
+
+    def table(self) -> pd.DataFrame:
+        splits = [", ".join(f"{s} {n:,}" for s, n in own.items()) for own in self.splits.values()]
+        return pd.DataFrame(
+            {
+                "domain": [*self.domains],
+                "images": [*self.domains.values()],
+                "classes": [count or "unlabelled" for count in self.classes_by_domain.values()],
+                "own split": [own or "none" for own in splits],
+            }
+        )
 
 
 def audit(
     catalog: Catalog,
     targets: Collection[str] = (),
     sources: Collection[str] = (),
-    pixel_range: PixelRange | None = None,
+    pixel_range: decode.PixelRange | None = None,
 ) -> Audit:
     """Decode every image. Without `targets`, any domain counts as a possible target."""
-    source_indices, target_indices = (
-        set(map(catalog.find_domain, names)) for names in named_roles(catalog, sources, targets)
-    )
-    unreadable: dict[int, str] = {}
-    rows_by_digest: dict[bytes, list[int]] = defaultdict(list)
-    levels = np.full((len(catalog), len(Levels())), np.nan)
-    too_large = []
-    for row, outcome in _outcomes(catalog, pixel_range):
-        if outcome is None:
-            too_large.append(catalog.names[row])
-        elif isinstance(outcome, str):
-            unreadable[row] = outcome
-        else:
-            digest, levels[row] = outcome
-            rows_by_digest[digest].append(row)
-    groups = [rows for rows in rows_by_digest.values() if len(rows) > 1]
-    trained_on = [catalog.domains[index] for index in sorted(source_indices)]
+    trained_on, held_out = named_roles(catalog, sources, targets)
+    problems = list(catalog.problems)
+    if not sources and (splits := [s for s in held_out_splits(catalog) if s in trained_on]):
+        trained_on = tuple(name for name in trained_on if name not in splits)
+        problems.append(f"`fit` will not train on {some(splits)}, unless named in `sources`.")
+    scale = decode.Scale(pixel_range)
+    errors, digests, levels, thumbnails = _examine_all(catalog, scale)
+    measured = decode.Scale(pixel_range, decode.measure_depths(catalog, levels))
+    if measured.key != scale.key and not pixel_range:
+        errors, digests, levels, thumbnails = _examine_all(catalog, measured)
+    readable = np.flatnonzero(errors == "")
+    identical = _sets(readable, digests[readable])
+    near = _sets(readable, copies.copy_sets(thumbnails[readable])) if len(readable) else []
+    near = [rows for rows in near if len(set(digests[rows])) > 1]
+
+    unreadable = {catalog.names[row]: errors[row] for row in np.flatnonzero(errors != "")}
+    problems += [f"Cannot read {name}: {error}." for name, error in unreadable.items()]
+    problems += [problem for problem, _ in decode.level_problems(catalog, levels, measured, True)]
+    problems += filter(None, [imbalance_warning(class_counts(catalog, trained_on))])
     # With sources alone, every other domain may yet be a target.
-    in_use = source_indices | target_indices if targets else range(len(catalog.domains))
-    used = [[row for row in rows if catalog.domain[row] in in_use] for rows in groups]
+    used = {*trained_on, *held_out} if targets else set(catalog.domains)
+    for kind, sets in ("identical images", identical), ("near copies", near):
+        problems += _duplicates(catalog, kind, sets, used, set(held_out))
+    rows_of = {name: catalog.domain == index for index, name in enumerate(catalog.domains)}
+    split = np.full(len(catalog), "") if catalog.split is None else catalog.split
     return Audit(
         location=catalog.location,
         layout=catalog.layout,
@@ -73,74 +97,71 @@ def audit(
         images=len(catalog),
         classes=list(catalog.classes),
         domains=catalog.counts(),
-        problems=[
-            *catalog.problems,
-            *(f"Cannot read {catalog.names[row]}: {error}." for row, error in unreadable.items()),
-            *(f"Did not check {name}: {OUT_OF_MEMORY}." for name in too_large),
-            *range_problems(catalog, levels, pixel_range),
-            *split_like_sources(catalog, trained_on),
-            *filter(None, [imbalance_warning(class_counts(catalog, trained_on))]),
-            *_duplicates(catalog, [rows for rows in used if len(rows) > 1], target_indices),
-        ],
-        unreadable=[catalog.names[row] for row in unreadable],
-        identical=[[catalog.names[row] for row in rows] for rows in groups],
+        classes_by_domain={d: len({*catalog.label[r]} - {UNLABELLED}) for d, r in rows_of.items()},
+        splits={
+            name: {s: n for s in ("train", "val", "test") if (n := int(sum(split[rows] == s)))}
+            for name, rows in rows_of.items()
+        },
+        problems=problems,
+        unreadable=list(unreadable),
+        identical=[[catalog.names[row] for row in rows] for rows in identical],
+        near_copies=[[catalog.names[row] for row in rows] for rows in near],
     )
 
 
-def _outcomes(catalog: Catalog, pixel_range: PixelRange | None) -> Iterator[tuple[int, Outcome]]:
-    examine = partial(_examine, catalog, pixel_range)
-    postponed = []
-    outcomes = map_rows(examine, np.arange(len(catalog)))
-    for row, outcome in enumerate(track(outcomes, "Checking images", len(catalog))):
-        if outcome is None:
-            postponed.append(row)
-        else:
-            yield row, outcome
-    # Alone, an image may fit that did not beside those of the other threads.
-    yield from ((row, examine(row)) for row in postponed)
+def _examine_all(catalog: Catalog, scale: decode.Scale) -> list[np.ndarray]:
+    outcomes = map_rows(partial(_examine, catalog, scale), np.arange(len(catalog)))
+    errors, *others = zip(*track(outcomes, "Checking images", len(catalog)), strict=True)
+    return [np.array(errors, dtype=object), *map(np.array, others)]
 
 
-def _examine(catalog: Catalog, pixel_range: PixelRange | None, row: int) -> Outcome:
+def _examine(
+    catalog: Catalog, scale: decode.Scale, row: int
+) -> tuple[str, str, decode.Levels, np.ndarray]:
+    """Any error, a digest of the pixels (which lossless copies share), levels and thumbnail."""
     try:
-        image, levels = decode_with_levels(catalog.files.read(row), pixel_range)
-        digest = hashlib.sha256(repr(image.size).encode())
+        image, levels = decode.decode_with_levels(catalog.files.read(row), scale)
+        digest = hashlib.md5(repr(image.size).encode(), usedforsecurity=False)
         for top in range(0, image.height, STRIP_ROWS):  # All at once would copy the image twice.
-            bottom = min(top + STRIP_ROWS, image.height)
-            digest.update(image.crop((0, top, image.width, bottom)).tobytes())
-    except (UndecodableError, OSError) as error:
-        return reason(error)
-    except MemoryError:
-        return None
-    return digest.digest(), levels
+            strip = 0, top, image.width, min(top + STRIP_ROWS, image.height)
+            digest.update(image.crop(strip).tobytes())
+        return "", digest.hexdigest(), levels, copies.thumbnail(image)
+    except (decode.UndecodableError, OSError, MemoryError) as error:
+        why = OUT_OF_MEMORY if isinstance(error, MemoryError) else decode.reason(error)
+        return why, "", decode.Levels(), np.zeros(copies.SHAPE, np.uint8)
 
 
-def _duplicates(catalog: Catalog, groups: list[list[int]], targets: set[int]) -> Iterator[str]:
-    """One problem for each way and place in which identical images would distort a result."""
-    examples: dict[str, list[str]] = defaultdict(list)
-    for rows in groups:
-        for harm in _harms(catalog, rows, targets):
-            examples[harm].append(some([catalog.names[row] for row in rows], separator=" = "))
-    for harm, found in sorted(examples.items()):
-        listed = some(found, limit=3, separator="; ")
-        yield f"{counted(len(found), 'set')} of identical images {harm}: {listed}."
+def _sets(rows: np.ndarray, keys: np.ndarray) -> list[list[int]]:
+    """The rows that share a key with another."""
+    by_key = defaultdict(list)
+    for row, key in zip(rows.tolist(), keys.tolist(), strict=True):
+        by_key[key].append(row)
+    return [own for own in by_key.values() if len(own) > 1]
 
 
-def _harms(catalog: Catalog, rows: list[int], targets: set[int]) -> Iterator[str]:
-    domains = set(catalog.domain[rows].tolist())
+def _duplicates(
+    catalog: Catalog, kind: str, sets: list[list[int]], used: set[str], targets: set[str]
+) -> Iterator[str]:
+    """One problem for each way and place in which copies matter."""
+    examples = defaultdict(list)
+    for rows in sets:
+        rows = [row for row in rows if catalog.domains[catalog.domain[row]] in used]
+        for place in _places(catalog, rows, targets) if len(rows) > 1 else ():
+            examples[place].append(some([catalog.names[row] for row in rows], separator=" = "))
+    for place, found in sorted(examples.items()):
+        yield f"{counted(len(found), 'set')} of {kind} {place}: {some(found, 3, '; ')}."
 
-    def named(indices: set[int]) -> str:
-        return " and ".join(catalog.domains[index] for index in sorted(indices))
 
-    if domains & targets and domains - targets:
-        yield f"in the source {named(domains - targets)} and the target {named(domains & targets)}"
-    elif len(domains) > 1 and not targets:
-        yield f"in {named(domains)}, a leak if one of them is the target"
-    in_sources = [row for row in rows if catalog.domain[row] not in targets]
+def _places(catalog: Catalog, rows: Sequence[int], targets: set[str]) -> Iterator[str]:
+    domains = {catalog.domains[index] for index in catalog.domain[rows]}
+    sources, tested = (" and ".join(sorted(own)) for own in (domains - targets, domains & targets))
+    in_sources = [row for row in rows if catalog.domains[catalog.domain[row]] not in targets]
     splits = set(() if catalog.split is None else catalog.split[in_sources].tolist()) - {""}
-    is_fixed = bool(splits) and catalog.split_is_binding
-    if len(splits) > 1:
+    if sources and tested:
+        yield f"in the source {sources} and the target {tested}, whose score leaves them out"
+    elif len(splits) > 1:
         yield f"across the {' and '.join(sorted(splits))} splits"
-    elif len(in_sources) > 1 and not is_fixed and (targets or len(domains) == 1):
-        yield f"in {named(domains - targets)}, which a random split can put in train and val"
+    else:
+        yield f"in {sources or tested}"
     if len(set(catalog.label[rows].tolist()) - {UNLABELLED}) > 1:
         yield "with different labels"

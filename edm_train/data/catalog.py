@@ -1,16 +1,57 @@
-"""What a data set holds, whatever its layout on disk."""
+"""What a data set holds, with one class map and one order whatever its layout on disk."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+import hashlib
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from edm_train.data.benchmarks import with_domains
-from edm_train.data.spelling import plain
+from edm_train.console import track
+from edm_train.data.benchmarks import WRITERS, resembled
+from edm_train.data.spelling import plain, printable, unsigned
+from edm_train.data.trees import Reader
 from edm_train.errors import InputError, unknown
 
 UNLABELLED = -1
+FOLDER, NO_DOMAIN = "folder", "none"
+"""In place of a column's name."""
+NO_LABEL = re.compile(
+    r"[\W_]*(no(label|class)(s|es)?|to(be)?label(l?ed)?|unsorted|unassigned"
+    r"|(un|not)(labell?ed|annotated|classified|categori[sz]ed|tagged))(images|data)?\W*"
+)
+"""What labelling tools and people call the images that still lack a label."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a user can say about how data is read. Whatever is None is recognised from the data."""
+
+    encoding: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    domain_column: str | None = None
+    group_column: str | None = None
+    format_version: int = 3
+    """A stored run's. It must find the images and classes that it found when it was trained."""
+    folders_first: bool = False  # FORWARD
+
+    def __post_init__(self) -> None:  # FORWARD
+        if self.folders_first:
+            object.__setattr__(self, "format_version", 1)
+
+    @property
+    def is_older(self) -> bool:
+        return self.format_version < 3
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that the user named."""
+        named = self.path_column, self.label_column, self.domain_column, self.group_column
+        return [name for name in named if name and name not in (FOLDER, NO_DOMAIN)]
 
 
 class ImageFiles(Protocol):
@@ -45,6 +86,8 @@ class Catalog:
     """Per row: "train", "val", "test" or "", where the data brings its own split."""
     split_is_binding: bool = False
     """True for a manifest's column. A benchmark's lists apply only when asked for."""
+    group: np.ndarray | None = None
+    """Per row: the patient, slide or video that `group_column` gives, or "" for none."""
     benchmark: str | None = None
     """A key of BENCHMARKS, when domains and classes are that benchmark's."""
     problems: tuple[str, ...] = ()
@@ -60,6 +103,13 @@ class Catalog:
         counts = np.bincount(self.domain, minlength=len(self.domains))
         return dict(zip(self.domains, counts.tolist(), strict=True))
 
+    def holds(self, name: str) -> bool:
+        """Whether it is the data set that `download` calls so, wherever it lies."""
+        if name != WRITERS:
+            return self.benchmark == name
+        are_writers = all(re.fullmatch(r"w\d{4}", domain) for domain in self.domains)
+        return are_writers and set(self.classes) <= set("0123456789")
+
     def has_domain(self, name: str) -> bool:
         try:
             self.find_domain(name)
@@ -71,13 +121,138 @@ class Catalog:
         """The index of a domain, in any spelling. A benchmark's also go by their initials."""
         if name in self.domains:
             return self.domains.index(name)
-        benchmark = with_domains(self.domains)
+        benchmark = resembled(self.domains)
         matches = [
             index
             for index, domain in enumerate(self.domains)
-            if plain(name) == plain(domain)
-            or (benchmark is not None and benchmark.is_spelling(name, domain))
+            if plain(name) == plain(domain) or (benchmark and benchmark.is_spelling(name, domain))
         ]
         if len(matches) != 1:
             raise unknown("domain", name, self.domains)
         return matches[0]
+
+
+class Entry(NamedTuple):
+    """An image as its layout describes it, with "" for whatever that does not say."""
+
+    path: str
+    domain: str
+    label: str = ""
+    split: str = ""
+    group: str = ""
+    place: int = 0
+    """Sorts before all else, so that images given one by one keep their order."""
+
+
+@dataclass
+class Found:
+    layout: str
+    entries: list[Entry]
+    problems: list[str] = field(default_factory=list)
+    split_is_binding: bool = False
+    reader: Reader | None = None
+    """Holds the images, if they are not files under the folder that was opened."""
+
+    @property
+    def has_domains(self) -> bool:
+        return len({entry.domain for entry in self.entries}) > 1
+
+
+@dataclass(frozen=True)
+class NamedFiles:
+    """ImageFiles for any Reader."""
+
+    reader: Reader
+    paths: Sequence[str]
+
+    def read(self, row: int) -> bytes:
+        return self.reader.read(self.paths[row])
+
+    def stamp(self) -> str:
+        digest = hashlib.sha256()
+        for path in track(self.paths, "Looking for changed files", len(self.paths)):
+            digest.update(self.reader.version(path).encode(errors="surrogatepass") + b"\0")
+        return digest.hexdigest()
+
+
+def assemble(found: Found, reader: Reader, location: str, is_older: bool = False) -> Catalog:
+    """Merge the spellings of each name, number the names, and sort the images."""
+    key, problems = unsigned if is_older else plain, list(found.problems)
+    cells = {(entry.domain, entry.label) for entry in found.entries}
+    labelled = [(d, c) for d, c in cells if c and (is_older or not NO_LABEL.fullmatch(plain(c)))]
+    domain_of = _unify("domain", [domain for domain, _ in cells], key, (), problems)
+    class_of = _unify("class", [c for _, c in labelled], key, _distinct(labelled, key), problems)
+    benchmark = _respell_benchmark(domain_of, class_of)
+    domains = tuple(sorted(set(domain_of.values()), key=key))
+    classes = tuple(sorted(set(class_of.values())))
+    domain = {name: domains.index(own) for name, own in domain_of.items()}
+    label = {name: classes.index(own) for name, own in class_of.items()}
+
+    def order(entry: Entry) -> tuple[int, int, int, str, str]:
+        own, name = label.get(entry.label, UNLABELLED), entry.path.rpartition("/")[2]
+        return entry.place, domain[entry.domain], own, name, entry.path
+
+    entries = sorted(found.entries, key=order)
+    paths, _, _, splits, groups, _ = zip(*entries, strict=True)
+    return Catalog(
+        location=location,
+        layout=printable(found.layout),
+        classes=classes,
+        domains=domains,
+        names=list(map(printable, paths)),
+        domain=np.array([domain[entry.domain] for entry in entries]),
+        label=np.array([label.get(entry.label, UNLABELLED) for entry in entries]),
+        files=NamedFiles(reader, paths),
+        split=np.array(splits) if any(splits) else None,
+        split_is_binding=found.split_is_binding and any(splits),
+        group=np.array(list(map(printable, groups))) if any(groups) else None,
+        benchmark=benchmark,
+        problems=tuple(map(printable, problems)),
+    )
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", printable(name))
+
+
+def _distinct(labelled: list[tuple[str, str]], key: Callable[[str], str]) -> set[str]:
+    """Spellings that are no slip: side by side in two domains, or letters like `a` and `A`."""
+    spellings = {(key(domain), _tidy(label)) for domain, label in labelled}
+    counts = Counter((domain, key(label)) for domain, label in spellings)
+    both = Counter(label for (_, label), count in counts.items() if count > 1)
+    return {
+        name for name, domains in both.items() if domains > 1 or re.fullmatch(r"[^\W\d_]", name)
+    }
+
+
+def _unify(
+    kind: str, names: list[str], key: Callable[[str], str], apart: Collection[str], notes: list[str]
+) -> dict[str, str]:
+    """Map each spelling of a name to its commonest one."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for name in map(_tidy, sorted(names)):
+        spellings[key(name)][name] += 1
+    chosen = {}
+    for common, counts in spellings.items():
+        if common in apart:
+            notes.append(f"Kept {' and '.join(counts)} apart, since they occur side by side.")
+            continue
+        chosen[common] = max(counts, key=counts.__getitem__)
+        if len(counts) > 1:
+            notes.append(f"Read {' and '.join(counts)} as one {kind}, {chosen[common]}.")
+    return {name: chosen.get(key(_tidy(name)), _tidy(name)) for name in set(names)}
+
+
+def _respell_benchmark(domain_of: dict[str, str], class_of: dict[str, str]) -> str | None:
+    """If the data is exactly a benchmark, give it its names, so that all copies of it agree."""
+    domains, classes = set(domain_of.values()), set(class_of.values())
+    if not (benchmark := resembled(domains)):
+        return None
+    own_domains = {name: benchmark.domain_named(name) or "" for name in domains}
+    own_classes = {plain(name): name for name in benchmark.classes}
+    has_domains = sorted(own_domains.values()) == sorted(benchmark.domains)
+    if not has_domains or sorted(map(plain, classes)) != sorted(own_classes):
+        return None
+    domain_of |= {spelling: own_domains[name] for spelling, name in domain_of.items()}
+    class_of |= {spelling: own_classes[plain(name)] for spelling, name in class_of.items()}
+    return benchmark.name

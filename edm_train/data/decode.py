@@ -1,46 +1,74 @@
-"""From an encoded file to the RGB picture that an image viewer would show."""
+"""From an encoded file to the 8-bit RGB picture that a model is given.
+
+A 16-bit file seldom says how many of its bits the camera filled. So a run measures the depths
+that its domains use, and each image is then read at the least of those that holds its values. Its
+pixels depend on the run and the file alone. Where that is a guess, `check_levels` stops.
+"""
 
 import io
-import re
-import sys
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from edm_train.data.levels import Levels, PixelRange, eight_bits, measure
-from edm_train.errors import InputError
+from edm_train.errors import InputError, import_extra, warn
+
+if TYPE_CHECKING:
+    from edm_train.data.catalog import Catalog
 
 MAX_PIXELS = 150_000_000
 # By content, whatever the file's name says. Left open, Pillow would run Ghostscript on some files.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+OLDER_SUFFIXES = tuple(".jpg .jpeg .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm".split())  # noqa: SIM905
+SUFFIXES = (*OLDER_SUFFIXES, ".avif", ".heic", ".heif", ".hif", ".jpe", ".pbm", ".pnm")
+FOREIGN_SUFFIXES = (
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".raw", ".rw2", ".exr", ".hdr"),
+    *(".czi", ".dcm", ".dicom", ".fits", ".lif", ".lsm", ".nd2", ".ndpi", ".nii", ".svs"),
+    *(".eps", ".ico", ".j2k", ".jp2", ".jxl", ".pcx", ".psd", ".svg", ".tga"),
 )
-TOO_LARGE = f"more than the limit of {MAX_PIXELS:,} pixels"
-UNKNOWN_TIFF = (
-    "a TIFF that is cut short, or of a kind that cannot be read, such as float colour or more "
-    "than four bands"
-)
-DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
-OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+"""Of files that people call images, but that must be converted first."""
+WHITES = 255, 1023, 4095, 16383, 65535
+USUAL_WHITES = 4095, 65535
+UNSTATED = 0
+SLIVER = 1 / 4
+GIVE_RANGE = "Give the values for black and white as `pixel_range`, such as 0 4095 for 12 bits."
+APART = "Give each camera's images separately, or their one scale as `pixel_range`."
 
-# NumPy's default float, which Pillow can unpack but does not list for TIFF.
-for order, raw_mode in (TiffImagePlugin.II, "F;64F"), (TiffImagePlugin.MM, "F;64BF"):
-    TiffImagePlugin.OPEN_INFO.setdefault((order, 1, (3,), 1, (64,), ()), ("F", raw_mode))
+PixelRange = tuple[float, float]
+"""The values that become black and white."""
+Depths = tuple[tuple[int, int], ...]
+"""Each white in use, and the greatest value under which images are darker than the run's own."""
+
 # MAX_PIXELS takes the place of this warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class Scale(NamedTuple):
+    """How the values of 16-bit, signed and float images become 0 to 255."""
+
+    pixel_range: PixelRange | None = None
+    depths: Depths | None = ()
+    """None for runs of formats 1 and 2, which read all 16 bits and a TIFF's first page."""
+
+    @property
+    def whites(self) -> tuple[int, ...]:
+        return (65535,) if self.depths is None else tuple(dict(self.depths)) or USUAL_WHITES
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """All that decides the pixels, for caches."""
+        return self.pixel_range, self.depths is not None and self.whites
+
+
+class Levels(NamedTuple):
+    """An image's extreme values, and the white that its file states. NaN for an 8-bit image."""
+
+    least: float = np.nan
+    greatest: float = np.nan
+    white: float = np.nan
 
 
 class UndecodableError(InputError):
@@ -56,100 +84,194 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def decode(encoded: bytes, pixel_range: PixelRange | None = None) -> Image.Image:
-    """The first frame, upright, in 8-bit RGB, with transparent areas white."""
-    return decode_with_levels(encoded, pixel_range)[0]
+def check_range(pixel_range: PixelRange | None) -> None:
+    if pixel_range and not -np.inf < pixel_range[0] < pixel_range[1] < np.inf:
+        raise InputError("`pixel_range` takes the value for black, then a larger one for white.")
 
 
-def decode_with_levels(
-    encoded: bytes, pixel_range: PixelRange | None = None
-) -> tuple[Image.Image, Levels]:
-    image, packing = _load(encoded)
-    levels = Levels()
-    if image.mode.startswith(("I", "F")):
-        image, levels = _deep_grey(image, packing, pixel_range)
-    elif DEEP_COLOUR.search(str(packing)):
-        image, levels = _deep_colour(image, encoded, pixel_range)
+def decode(encoded: bytes, scale: Scale | None = None) -> Image.Image:
+    """The picture, upright, in 8-bit RGB, with transparent areas white."""
+    return decode_with_levels(encoded, scale)[0]
+
+
+def decode_with_levels(encoded: bytes, scale: Scale | None = None) -> tuple[Image.Image, Levels]:
+    if not encoded:
+        raise UndecodableError("the file is empty")
+    if not isinstance(scale, Scale):  # FORWARD
+        scale = Scale(scale)  # FORWARD
+    is_tiff = encoded.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"))
     try:
+        image, levels = (_tiff if is_tiff else _picture)(encoded, scale or Scale())
+        with suppress(SyntaxError, ValueError, TypeError):  # Viewers, too, ignore damaged EXIF.
+            ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
         return image if image.mode == "RGB" else image.convert("RGB"), levels
-    except (ValueError, TypeError) as error:
-        raise UndecodableError(f"its colours cannot be converted to RGB ({error})") from error
-
-
-def _load(encoded: bytes, low_bytes: bool = False) -> tuple[Image.Image, Any]:
-    """The upright image, and Pillow's description of how its pixels were packed."""
-    if not encoded:
-        raise UndecodableError("the file is empty")
-    try:
-        image = Image.open(io.BytesIO(encoded), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        packing = image.tile[0].args if image.tile else None
-        if low_bytes:
-            _swap_bytes(image)
-        image.load()
+    except MemoryError:
+        raise
+    except InputError as error:
+        raise UndecodableError(str(error)) from error
     except Image.DecompressionBombError as error:
-        raise UndecodableError(TOO_LARGE) from error
+        raise UndecodableError(f"more than the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
-        if encoded.startswith(tuple(TiffImagePlugin.PREFIXES)):
-            raise UndecodableError(UNKNOWN_TIFF) from error
-        raise UndecodableError(f"not an image in a known format ({', '.join(FORMATS)})") from error
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many types on damaged data.
-        if "too large" in str(error).lower() or "too much" in str(error).lower():
-            raise UndecodableError(f"its metadata is over Pillow's limit ({error})") from error
+        raise UndecodableError(f"not an image of a known kind ({', '.join(FORMATS)})") from error
+    except Exception as error:  # Decoders raise many types on damaged data.
         raise UndecodableError(f"truncated or damaged ({error})") from error
-    try:
-        ImageOps.exif_transpose(image, in_place=True)
-    except MemoryError:
-        raise
-    except Exception:  # Viewers, too, show a picture whose EXIF data is damaged.
-        pass
-    return image, packing
 
 
-def _swap_bytes(image: ImageFile.ImageFile) -> None:
-    """Pillow keeps each 16-bit colour's high byte; told the other byte order, it keeps the low."""
+def _picture(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
+    formats = [*FORMATS]
+    if encoded[4:8] == b"ftyp" and (b"hei" in encoded[8:32] or b"hev" in encoded[8:32]):
+        import_extra("pillow_heif", "heic").register_heif_opener()
+        formats = ["HEIF"]
+    image = Image.open(io.BytesIO(encoded), formats=formats)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    packing = image.tile[0].args if image.tile else None
+    image.load()
+    if image.format == "PNG" and encoded[24] == 16:  # Pillow would cut its colours to 8 bits.
+        import imagecodecs
 
-    def swapped(args: Any) -> Any:
-        if isinstance(args, tuple):
-            return swapped(args[0]), *args[1:]
-        return DEEP_COLOUR.sub(lambda match: match[1] + OTHER_BYTE[match[2]], args)
+        values, white = np.atleast_3d(imagecodecs.png_decode(encoded)), UNSTATED
+    elif image.mode == "I" and isinstance(packing, tuple) and packing[-1] > 255:
+        white = packing[-1]  # A PGM states its white, and Pillow has stretched it to 16 bits.
+        values = np.atleast_3d(np.rint(np.asarray(image) * (white / 65535)))
+    elif image.mode.startswith(("I", "F")):
+        values, white = np.atleast_3d(image), 1 if image.mode == "F" else UNSTATED
+    else:
+        return image, Levels()
+    picture, levels = _from_values(values, white, scale, has_alpha=values.shape[2] in (2, 4))
+    picture.info["exif"] = image.info.get("exif", b"")
+    return picture, levels
 
-    image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
+
+def _tiff(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
+    import tifffile
+
+    kinds, alphas = tifffile.PHOTOMETRIC, tifffile.EXTRASAMPLE
+    with tifffile.TiffFile(io.BytesIO(encoded), _multifile=False) as tiff:
+        page, is_older = tiff.pages.first, scale.depths is None
+        whole = page if is_older else tiff.series[0]
+        sizes = {axis: n for axis, n in zip(whole.axes, whole.shape, strict=True) if n > 1}
+        bands = sizes.get("S", 1) * sizes.get("C", 1)
+        others = [own for own in tiff.series[1:] if not own.keyframe.subfiletype & 0b101]
+        if not is_older and (others or sizes.keys() - set("YXSC")):  # Not previews or masks.
+            raise InputError(
+                f"a TIFF of {len(tiff.pages)} pages, which may be channels, slices or times. Save "
+                "each picture as a file, or up to three channels as RGB or an ImageJ composite"
+            )
+        if page.imagewidth * page.imagelength > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        is_plain = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB)
+        is_jpeg = page.compression == tifffile.COMPRESSION.JPEG and page.bitspersample == 8
+        if "C" not in sizes and (is_jpeg or not is_plain or np.min(page.bitspersample) < 8):
+            return _picture(encoded, scale)  # Palettes, inks and the like.
+        alpha = next(iter(page.extrasamples), alphas.UNSPECIFIED)
+        has_alpha = alpha != alphas.UNSPECIFIED and bands in (2, 4)
+        if (bands - has_alpha > 3 and not is_older) or not is_plain or page.dtype.kind == "c":
+            raise InputError(f"a TIFF of {bands} channels that are not RGB. Save three of them")
+        places = [whole.axes.index(axis) for axis in "YX"]
+        values = np.moveaxis(whole.asarray(), places, (0, 1))
+        values = values.reshape(*values.shape[:2], -1)[..., : 3 + has_alpha]
+        is_packed = page.bitspersample % 8
+        white = 1 if values.dtype.kind == "f" else 2**page.bitspersample - 1 if is_packed else 0
+        image, levels = _from_values(values, white, scale, has_alpha)
+        if page.photometric == kinds.MINISWHITE:
+            image = Image.merge(
+                image.mode, [*map(ImageOps.invert, image.split()[:3]), *image.split()[3:]]
+            )
+        if alpha == alphas.ASSOCALPHA and has_alpha:
+            image = Image.merge("RGBa", image.split()).convert("RGBA")
+        image.getexif()[ExifTags.Base.Orientation] = page.tags.valueof("Orientation", 1)
+        return image, levels
 
 
-def _deep_colour(
-    image: Image.Image, encoded: bytes, pixel_range: PixelRange | None
+def _from_values(
+    values: np.ndarray, white: int, scale: Scale, has_alpha: bool
 ) -> tuple[Image.Image, Levels]:
-    pixels = np.array(image)
-    values = pixels[..., :3].astype(np.uint16) << 8
-    if not pixel_range:
-        return image, measure(values, (0, 65535))
-    values |= np.asarray(_load(encoded, low_bytes=True)[0])[..., :3]
-    levels = measure(values, pixel_range)
-    pixels[..., :3] = eight_bits(values, levels)
-    return Image.fromarray(pixels), levels
+    """From H×W×bands. One band is grey, and two are red and green."""
+    colour, alpha = (values[..., :-1], values[..., -1:]) if has_alpha else (values, values[..., :0])
+    levels = Levels()
+    if values.dtype != np.uint8:
+        finite = colour[np.isfinite(colour)] if colour.dtype.kind == "f" else colour
+        least, greatest = map(float, (finite.min(), finite.max()) if finite.size else (0, 0))
+        levels = Levels(least, greatest, white)
+        white = white or next((own for own in scale.whites if greatest <= own), 65535)
+        if not scale.pixel_range and (least < 0 or greatest > white):
+            raise InputError(
+                f"its values run from {least:g} to {greatest:g}, outside 0 to {white}. "
+                "Give the values for black and white as `pixel_range`"
+            )
+        if white == 65535 and colour.shape[2] > 1 and not scale.pixel_range:
+            colour = (colour >> 8).astype(np.uint8)  # As viewers and Pillow do.
+        else:
+            colour = _eight_bits(colour, *(scale.pixel_range or (0, white)))
+        alpha = _eight_bits(alpha, 0, white if alpha.max(initial=0) <= white else 65535)
+    if colour.shape[2] < 3:
+        colour = np.dstack([colour] * 3 if colour.shape[2] == 1 else [colour, 0 * colour[..., 0]])
+    return Image.fromarray(np.dstack([colour, alpha])), levels
 
 
-def _deep_grey(
-    image: Image.Image, packing: Any, pixel_range: PixelRange | None
-) -> tuple[Image.Image, Levels]:
-    """Pillow's own conversion would clip it to nearly all white."""
-    values = np.asarray(image)
-    if pixel_range and (image.format, image.mode) == ("PPM", "I") and isinstance(packing, tuple):
-        values = np.rint(values * (packing[-1] / 65535))  # Pillow stretched it from its maximum.
-    levels = measure(values, pixel_range or (0, 1 if image.mode == "F" else 65535))
-    if not pixel_range and (levels.least < levels.black or levels.greatest > levels.white):
-        raise UndecodableError(
-            f"its values run from {levels.least:g} to {levels.greatest:g}, outside 0 to "
-            f"{levels.white}, so `fit` needs --pixel-range LOW HIGH"
-        )
-    grey = Image.fromarray(eight_bits(values, levels))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
-    return grey, levels
+def _eight_bits(values: np.ndarray, black: float, white: float) -> np.ndarray:
+    """Values beyond the range are clipped, and NaN, which marks missing data, is black."""
+    low, high = np.float32(black), np.float32(white)
+    scaled = (values.clip(low, high) - low) * np.float32(255 / (white - black))
+    return np.rint(np.nan_to_num(scaled, copy=False)).astype(np.uint8)
+
+
+def measure_depths(catalog: "Catalog", levels: np.ndarray) -> Depths:
+    """The depths of a new run, from each row's Levels. All of a domain is read at one depth."""
+    peaks: dict[int, list[float]] = {}
+    is_open = (levels[:, 2] == UNSTATED) & (levels[:, 1] <= 65535)
+    for domain in np.unique(catalog.domain[is_open]):
+        own = levels[is_open & (catalog.domain == domain), 1]
+        peaks.setdefault(next(white for white in WHITES if own.max() <= white), []).extend(own)
+    return tuple(
+        (white, int(min(white * SLIVER + 1, np.quantile(peaks.get(white, white), 0.05))))
+        for white in sorted({*USUAL_WHITES, *peaks} if peaks else ())
+        if not any(min(own) <= white < deeper for deeper, own in peaks.items())
+    )
+
+
+def check_levels(
+    catalog: "Catalog", levels: np.ndarray, scale: Scale, is_new: bool = False
+) -> None:
+    """Stop where a domain's depth would be a guess. `levels` holds each row's Levels."""
+    for problem, is_guess in level_problems(catalog, levels, scale, is_new):
+        if is_guess and not scale.pixel_range and scale.depths is not None:
+            raise InputError(problem)
+        warn(problem)
+
+
+def level_problems(
+    catalog: "Catalog", levels: np.ndarray, scale: Scale, is_new: bool
+) -> Iterator[tuple[str, bool]]:
+    """Each problem, and whether it leaves the depth in doubt. `is_new` is for a run's own data."""
+    is_deep = ~np.isnan(levels[:, 0])
+    if is_new and scale.pixel_range and not is_deep.any():
+        yield "`pixel_range` changes nothing: it applies to 16-bit, signed and float images.", False
+    for domain in np.unique(catalog.domain[is_deep]):
+        least, greatest, stated = levels[is_deep & (catalog.domain == domain)].T
+        name = "The images" + f" of {catalog.domains[domain]}" * (catalog.layout != "images")
+        chosen = np.take(scale.whites, np.searchsorted(scale.whites, greatest), mode="clip")
+        whites = np.where(stated == UNSTATED, chosen, stated)
+        if not scale.pixel_range and len(mixed := np.unique(chosen[stated == UNSTATED])) > 1:
+            bits = " and ".join(str(int(white).bit_length()) for white in mixed)
+            yield (
+                f"{name} fill {bits} bits, so are of two cameras or partly dark. {APART}",
+                True,
+            )
+            continue
+        black, white = scale.pixel_range or (0, np.quantile(whites, 0.5, method="nearest"))
+        # Not the extremes, so that a few images with a saturated pixel do not hide the rest.
+        low = np.quantile(least, 0.25, method="nearest")
+        high = np.quantile(greatest, 0.75, method="nearest")
+        bottom, top = ((np.array([low, high]) - black) / (white - black)).clip(0, 1)
+        if top - bottom <= SLIVER:
+            is_dark = top <= SLIVER and (
+                is_new or high < dict(scale.depths or ()).get(white, np.inf)
+            )
+            span = f"{black:g} to {white:g}, typically {low:g} to {high:g}"
+            is_guess = is_dark or (is_new and top - bottom <= SLIVER / 2)
+            yield f"{name} use a sliver of the range {span}. {GIVE_RANGE}", is_guess

@@ -6,7 +6,6 @@ into another.
 """
 
 import functools
-import hashlib
 import io
 from collections.abc import Callable
 
@@ -15,22 +14,12 @@ from PIL import Image
 from scipy import ndimage
 from sklearn.datasets import load_digits
 
-from edm_train.data.catalog import Catalog
+from edm_train.data.catalog import Catalog, Entry, Found, assemble
+from edm_train.data.trees import InMemory
 from edm_train.randomness import stream
 
 SIDE = 32
 Colour = tuple[int, int, int]
-
-
-class EncodedImages:
-    def __init__(self, images: list[bytes]) -> None:
-        self.images = images
-
-    def read(self, row: int) -> bytes:
-        return self.images[row]
-
-    def stamp(self) -> str:
-        return hashlib.sha256(b"".join(self.images)).hexdigest()
 
 
 def _posed(
@@ -93,22 +82,12 @@ DOMAINS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
 def digits_catalog() -> Catalog:
     originals = load_digits()
     by_class = np.argsort(originals.target, kind="stable")
-    dealt = [by_class[first :: len(DOMAINS)] for first in range(len(DOMAINS))]
-    names, encoded = [], []
-    for (domain, draw), indices in zip(DOMAINS.items(), dealt, strict=True):
-        for index in indices:
+    found, files = Found("built in, with simulated domains", []), InMemory()
+    for first, (domain, draw) in enumerate(DOMAINS.items()):
+        for index in by_class[first :: len(DOMAINS)]:
             image = draw(originals.images[index] / 16, stream(0, "digits", int(index)))
-            file = io.BytesIO()
+            file, label = io.BytesIO(), str(originals.target[index])
             Image.fromarray(image.round().clip(0, 255).astype(np.uint8)).save(file, "PPM")
-            encoded.append(file.getvalue())
-            names.append(f"{domain}/{originals.target[index]}/{index:04}")
-    return Catalog(
-        location="digits",
-        layout="built in, with simulated domains",
-        classes=tuple(map(str, range(10))),
-        domains=tuple(DOMAINS),
-        names=names,
-        domain=np.repeat(np.arange(len(DOMAINS)), list(map(len, dealt))),
-        label=originals.target[np.concatenate(dealt)],
-        files=EncodedImages(encoded),
-    )
+            files[path := f"{domain}/{label}/{index:04}"] = file.getvalue()
+            found.entries.append(Entry(path, domain, label))
+    return assemble(found, files, "digits")

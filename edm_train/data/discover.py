@@ -1,42 +1,25 @@
-"""From a path or a name to a Catalog, whatever the layout."""
+"""From a path, a name or some images to a Catalog, whatever the layout."""
 
-from collections.abc import Callable, Iterator, Sequence
+import io
+import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from edm_train.data import writers
-from edm_train.data.archive import Zip
-from edm_train.data.assemble import Entry, Found, assemble
-from edm_train.data.benchmarks import DOWNLOADABLE
-from edm_train.data.catalog import Catalog
-from edm_train.data.layouts import beside, lists, manifest
-from edm_train.data.layouts.folders import nest, other_files, read_domain
-from edm_train.data.layouts.source import Source
-from edm_train.data.options import ReadOptions
+from PIL import Image
+
+from edm_train.data import lists, manifest, parquet
+from edm_train.data.benchmarks import DOWNLOADABLE, download_folder, resembled
+from edm_train.data.catalog import FOLDER, Catalog, Entry, Found, ReadOptions, assemble
+from edm_train.data.decode import FOREIGN_SUFFIXES
+from edm_train.data.folders import Source, nest, other_files, read_domain
+from edm_train.data.gaps import class_gaps, departures
 from edm_train.data.spelling import plain, printable, some
-from edm_train.data.trees import Folder, Listing
+from edm_train.data.trees import Folder, InMemory, Reader, Zip
 from edm_train.errors import InputError
 
-NAMES = ("digits", *DOWNLOADABLE, writers.NAME)
-
-
-def _read_parquet(source: Source) -> Found | None:
-    if not source.paths((".parquet",)):
-        return None
-    from edm_train.data.layouts import parquet  # pyarrow is slow to import.
-
-    return parquet.read(source)
-
-
-READERS: tuple[Callable[[Source], Found | None], ...] = (
-    manifest.read,
-    beside.read,
-    _read_parquet,
-    lists.read_selection,
-    lists.read,
-    lambda source: source.by_folders,
-)
-"""Each accepts the data, or declines with None. The first that accepts is used."""
+Images = str | os.PathLike[str] | Image.Image
+NAMES = ("digits", *DOWNLOADABLE)
 MOST_PASSED_OVER = 3
 EXPECTED = (
     "Expected <domain>/<class>/<image> folders or a zip of them, a CSV, TSV or JSON Lines "
@@ -46,104 +29,58 @@ EXPECTED = (
 
 def open_catalog(data: str | Path, options: ReadOptions | None = None) -> Catalog:
     """Open a folder, zip, manifest or parquet file, or one of NAMES."""
-    if not str(data).strip():
-        raise InputError(f"The data's path is empty. Pass a path, or one of {', '.join(NAMES)}.")
-    path = Path(data).expanduser()
-    name = next((name for name in NAMES if plain(name) == plain(str(data))), None)
-    if not path.exists():
-        if name is None:
-            raise InputError(
-                f"{data} does not exist. Pass the data's path, or one of {', '.join(NAMES)}."
-            )
-        return _open_named(name)
+    path, options = Path(data).expanduser(), options or ReadOptions()
+    name = next((name for name in NAMES if plain(name) == plain(str(data))), "")
+    if not str(data).strip() or not (name or path.exists()):
+        raise InputError(f"'{data}' does not exist. Pass a path, or one of {', '.join(NAMES)}.")
+    is_ours = name == "digits" or download_folder(name).exists()
     # A checkpoint remembers the name, which must mean the same in every working folder.
-    if data == name and (name == "digits" or download_folder(name).exists()):
-        catalog = _open_named(name)
-        problem = f"Used EDM's own {name}. For the one in this folder, pass ./{name}."
-        return replace(catalog, problems=(problem, *catalog.problems))
-    return _open_path(path, options or ReadOptions())
-
-
-def open_images(paths: Sequence[Path], domain: str) -> Catalog:
-    """Loose files and folders as one domain, labelled where a folder holds class folders."""
-    found = Found("images", [])
-    for path in paths:
-        if path.is_dir():
-            listing = Folder(path).scan()
-            top = nest(listing, path.resolve().name)
-            entries = read_domain(top, domain)
-            if not entries:
-                raise InputError(f"{path} holds no images (found {_contents(listing)}).")
-            found.entries += [Entry(str(path / e.path), domain, e.label) for e in entries]
-            found.problems += [*listing.problems, *other_files(top.walk())]
-            if tables := listing.paths(beside.TABLES):
-                found.problems.append(
-                    f"Did not use the table {some(tables)}: a folder of images is labelled by its "
-                    "subfolders. `fit` and `forecast` take a CSV of path and label as --labels."
-                )
-        elif path.exists():
-            found.entries.append(Entry(str(path), domain))
-        else:
-            raise InputError(f"{path} does not exist. Check the path.")
-    if not found.entries:
-        raise InputError("No images were given. Name image files, or folders of them.")
-    found.entries = list({entry.path: entry for entry in found.entries}.values())
-    catalog = assemble(found, Folder(Path.cwd()), str(paths[0].resolve()))
-    # Gaps in the labels are no fault here.
-    problems = tuple(map(printable, found.problems))
-    # `predict` may be given a whole data set's folder, whose own entry must stay.
-    return replace(catalog, problems=problems, scope=(found.layout,))
-
-
-def download_folder(name: str) -> Path:
-    """Where `download` puts a data set, and where `--data NAME` looks."""
-    return writers.default_folder() if name == writers.NAME else DOWNLOADABLE[name].folder
-
-
-def _open_named(name: str) -> Catalog:
-    if name == "digits":
-        from edm_train.data.digits import digits_catalog
-
-        return digits_catalog()
-    if not (folder := download_folder(name)).exists():
-        title = DOWNLOADABLE[name].title if name in DOWNLOADABLE else name
+    if path.exists() and not (data == name and is_ours):
+        return _open_path(path, options)
+    if not is_ours:
         raise InputError(
-            f"{title} is not downloaded. Run `edm-train download {name}`, "
+            f"{name} is not downloaded. Run `edm-train download {name}`, "
             "or pass the path of a copy that you have."
         )
-    return replace(_open_path(folder, ReadOptions()), location=name)
+    if options.group_column:
+        raise InputError(f"{name} has no groups. Leave out `group_column`.")
+    if name == "digits":
+        from edm_train.data.digits import digits_catalog  # scikit-learn is slow to import.
+
+        catalog = digits_catalog()
+    else:
+        catalog = replace(_open_path(download_folder(name), ReadOptions()), location=name)
+    shadowed = [f"Used EDM's own {name}. For the one in this folder, pass ./{name}."]
+    return replace(catalog, problems=(*shadowed * path.exists(), *catalog.problems))
 
 
 def _open_path(path: Path, options: ReadOptions) -> Catalog:
     source = _source(path, options)
     location = source.tree.root / source.file
-    found = next(found for read in READERS if (found := read(source)))
-    passed_over = [*_passed_over(source)]
-    if options.columns and not found.layout.startswith(("manifest", "parquet")) and passed_over:
-        raise InputError(" ".join(passed_over))
-    if options.columns and not source.paths(manifest.FILES + beside.TABLES):
-        raise InputError(f"{location} holds no table with the column {options.columns[0]}.")
-    if not found.entries and source.file:
-        raise InputError(f"Found no images in {location}. {EXPECTED}")
-    if not source.file and not any(entry.label for entry in found.entries):
+    found = manifest.read(source) or parquet.read(source) or lists.read(source) or source.by_folders
+    unused = [f"Did not use the table {table}. {why}" for table, why in source.passed_over.items()]
+    if others := list(source.passed_over)[MOST_PASSED_OVER:]:
+        unused[MOST_PASSED_OVER:] = [f"Nor did it use {some(others)}."]
+    is_tabled = found.layout.startswith(("manifest", "parquet"))
+    if options.columns and not is_tabled and (unused or not source.paths(manifest.TABLES)):
+        no_table = f"{location} holds no table with the column {options.columns[0]}."
+        raise InputError(" ".join(unused) or no_table)
+    if not (found.entries if source.file else any(entry.label for entry in found.entries)):
         raise InputError(
-            f"Found no labelled images in {location}, which holds {_contents(source.listing)}. "
-            + (" ".join(passed_over) or EXPECTED)
+            f"Found no labelled images in {location}, which holds {_contents(source)}. "
+            + (" ".join(unused) or EXPECTED)
         )
-    found.problems[:0] = passed_over
-    catalog = assemble(found, found.reader or source.tree, str(location))
+    if options.group_column == FOLDER:
+        found.entries = [
+            e._replace(group=e.group or Path(e.path).parent.name) for e in found.entries
+        ]
+    found.problems[:0] = unused
+    catalog = assemble(found, found.reader or source.tree, str(location), options.is_older)
+    benchmark = resembled(catalog.domains, catalog.classes)
+    gaps = *class_gaps(catalog), *(departures(catalog, benchmark) if benchmark else ())
     # Other columns give the same files in another order.
-    is_usual = replace(options, folders_first=False) == ReadOptions()
-    return catalog if is_usual else replace(catalog, scope=(repr(options),))
-
-
-def _passed_over(source: Source) -> Iterator[str]:
-    paths = [*source.passed_over]
-    for path in paths[:MOST_PASSED_OVER]:
-        reason = source.passed_over[path].replace(str(source.tree.root / path), "It", 1)
-        yield f"Did not use the table {path}. {reason.replace('It, line', 'Its line')}"
-    if others := paths[MOST_PASSED_OVER:]:
-        yield f"Nor did it use {some(others)}."
+    scope = () if options == ReadOptions() else (repr(options),)
+    return replace(catalog, problems=(*catalog.problems, *gaps), scope=scope)
 
 
 def _source(path: Path, options: ReadOptions) -> Source:
@@ -152,13 +89,98 @@ def _source(path: Path, options: ReadOptions) -> Source:
     # A link keeps its own name and folder: in the hub's cache, what it points to has neither.
     folder, suffix = path.parent.resolve(), path.suffix.lower()
     if suffix == ".zip":
-        return Source(Zip(folder / path.name), options)
+        encoding = "cp437" if options.is_older else options.encoding
+        return Source(Zip(folder / path.name, encoding), options)
     if suffix in manifest.FILES:
         return Source(Folder(folder), options, path.name)
-    remedy = "Save it as CSV" if suffix in beside.WORKBOOKS else "Unpack it if it is packed"
+    remedy = "Save it as CSV" if suffix in manifest.WORKBOOKS else "Unpack it if it is packed"
     raise InputError(f"Cannot read data from {path}. {EXPECTED} {remedy}.")
 
 
-def _contents(listing: Listing) -> str:
-    folders = [f"{folder}/" for folder in listing.files if folder]
-    return printable(some(listing.paths(("",)) or folders, limit=3)) or "nothing"
+def _contents(source: Source) -> str:
+    names = source.paths(("",)) or [f"{folder}/" for folder in source.listing.files if folder]
+    return printable(some(names, limit=3)) or "nothing"
+
+
+class _Gathered(dict[str, tuple[Reader, str]]):
+    """A Reader of images from several places."""
+
+    def read(self, name: str) -> bytes:
+        if name.lower().endswith(FOREIGN_SUFFIXES):  # By content, a RAW would give its thumbnail.
+            raise OSError(f"{Path(name).suffix} files are not read. Convert it to PNG or TIFF")
+        reader, path = self[name]
+        return reader.read(path)
+
+    def version(self, name: str) -> str:
+        reader, path = self[name]
+        return reader.version(path)
+
+
+def open_images(
+    images: Images | Iterable[Images],
+    domain: str = "images",
+    options: ReadOptions | None = None,
+    every_file: bool = False,
+) -> Catalog:
+    """Files, folders, zips and PIL images as one domain, in the order given.
+
+    Class folders give labels. With `every_file`, an image of a kind that cannot be read, such as
+    DICOM, gets a row that fails when it is read. Otherwise it is named among the problems.
+    """
+    options = options or ReadOptions()
+    given = [images] if isinstance(images, str) or not isinstance(images, Iterable) else [*images]
+    found, files, location = Found("images", []), _Gathered(), ""
+    for place, item in enumerate(given):
+        if isinstance(item, Image.Image):
+            name = f"image {place}"
+            files[name] = InMemory({name: _encoded(item)}), name
+            found.entries.append(Entry(name, domain, place=place))
+            continue
+        if not isinstance(item, str | os.PathLike):
+            raise InputError(f"Expected paths or PIL images, not {type(item).__name__}.")
+        if not str(item) or not (path := Path(item).expanduser()).exists():
+            raise InputError(f"'{item}' does not exist. Check the path.")
+        location = location or str(path.resolve())
+        if path.is_dir() or path.suffix.lower() == ".zip":
+            source = _source(path, options)
+            tree, entries = source.tree, _images_in(source, domain, every_file, found.problems)
+        else:
+            tree, entries, path = (
+                Folder(path.parent.resolve()),
+                [Entry(path.name, domain)],
+                path.parent,
+            )
+        for entry in entries:
+            if (name := str(path / entry.path)) not in files:
+                files[name] = tree, entry.path
+                found.entries.append(entry._replace(path=name, place=place))
+    if not found.entries:
+        raise InputError("No images were given. Name image files, or folders of them.")
+    # `predict` may be given a whole data set's folder, whose own cache entry must stay.
+    return replace(assemble(found, files, location, options.is_older), scope=(found.layout,))
+
+
+def _images_in(source: Source, domain: str, every_file: bool, problems: list[str]) -> list[Entry]:
+    top = nest(source, source.suffixes + FOREIGN_SUFFIXES * every_file)
+    if not top.total:
+        raise InputError(f"{source.tree.root} holds no images (found {_contents(source)}).")
+    problems += [*source.listing.problems, *other_files(top.walk())]
+    if tables := source.paths(manifest.TABLES):
+        problems.append(
+            f"Did not use the table {some(tables)}: a folder of images is labelled by its "
+            "subfolders. A CSV file of path and label can be given as `labels`."
+        )
+    return read_domain(top, domain)
+
+
+def _encoded(image: Image.Image) -> bytes:
+    """Without loss, and with its EXIF rotation, so that it is read as its file would be."""
+    file = io.BytesIO()
+    is_deep_or_print = image.mode in ("I", "F", "CMYK", "YCbCr", "LAB")
+    try:
+        image.save(
+            file, "TIFF" if is_deep_or_print else "PNG", exif=image.getexif(), compress_level=1
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot use a PIL image of mode {image.mode}: {error}.") from error
+    return file.getvalue()

@@ -1,14 +1,19 @@
 """Which domains a run trains on and which it holds out: by name, by pattern or at random."""
 
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from edm_train.config import Config
-from edm_train.data.catalog import Catalog
-from edm_train.data.spelling import counted, is_pattern, matching, plain, some
-from edm_train.errors import InputError
+import numpy as np
+
+from edm_train.data.catalog import UNLABELLED, Catalog
+from edm_train.data.spelling import counted, is_pattern, matching, some, unsigned
+from edm_train.errors import InputError, warn
 from edm_train.randomness import stream
 
 Names = tuple[str, ...]
+HEAVY_IMBALANCE = 10
+HELD_OUT = r"(test(ing)?|val(id|idation)?|crossval|dev|eval(uation)?|h[eo]ldout)"
+HELD_OUT_NAME = re.compile(rf"{HELD_OUT}(set|data|images|imgs|split)?\d*")
 
 
 def named_domains(catalog: Catalog, words: Iterable[str], skipped: Collection[str] = ()) -> Names:
@@ -29,33 +34,62 @@ def named_domains(catalog: Catalog, words: Iterable[str], skipped: Collection[st
 def named_roles(
     catalog: Catalog, sources: Collection[str], targets: Collection[str]
 ) -> tuple[Names, Names]:
-    """The domains that --sources allows, in the catalog's order, and those that --target names."""
+    """The domains that `sources` allows, in the catalog's order, and those of `targets`."""
     held_out = named_domains(catalog, targets)
     allowed = named_domains(catalog, sources, held_out)
     if both := [name for name in allowed if name in held_out]:
-        raise InputError(f"{both[0]} is in both --sources and --target. Leave it out of one.")
+        raise InputError(f"{both[0]} is in both `sources` and `target`. Leave it out of one.")
     if sources and not allowed:
-        raise InputError(f"--sources matches only targets: {some(held_out)}. Name other domains.")
+        raise InputError(f"`sources` matches only targets: {some(held_out)}. Name other domains.")
     others = (name for name in catalog.domains if name not in held_out)
     return tuple(name for name in others if name in allowed or not sources), held_out
 
 
-def choose_domains(catalog: Catalog, config: Config) -> tuple[Names, Names]:
-    """The run's sources and targets."""
-    sources, targets = named_roles(catalog, config.sources, config.target)
-    if not sources:
-        raise InputError("Every domain is a target, so none is left to train on. Name fewer.")
-    if count := config.holdout_domains:
-        if count >= len(sources):
+def held_out_splits(catalog: Catalog) -> Names:
+    """Domains named as a test or validation set is: `test`, or `seg_test` beside `seg_train`."""
+    keys = {unsigned(name): name for name in catalog.domains}
+    return tuple(
+        name
+        for key, name in keys.items()
+        if len(keys) > 1
+        and (HELD_OUT_NAME.fullmatch(key) or re.sub(HELD_OUT, "train", key) in keys.keys() - {key})
+    )
+
+
+def choose_domains(
+    catalog: Catalog,
+    sources: Collection[str],
+    targets: Collection[str] = (),
+    holdout: int = 0,
+    max_sources: int | None = None,
+    seed: int = 0,
+    keep_splits: bool = False,
+) -> tuple[Names, Names]:
+    """The sources and targets. A test set is a source only if named, or with `keep_splits`."""
+    if hasattr(sources, "split_seed"):  # FORWARD
+        c = sources
+        return choose_domains(
+            catalog, c.sources, c.target, c.holdout_domains, c.max_sources, c.split_seed
+        )
+    chosen, held_out = named_roles(catalog, sources, targets)
+    splits = tuple(name for name in held_out_splits(catalog) if name in chosen)
+    if splits and not (sources or keep_splits):
+        chosen, held_out = tuple(name for name in chosen if name not in splits), held_out or splits
+        warn(
+            f"Did not train on {' and '.join(splits)}, named as held-out data. "
+            "To do so, list every domain to train on as `sources`."
+        )
+    if not chosen:
+        raise InputError("Every domain is held out, so none is left to train on. Name `sources`.")
+    if holdout:
+        if holdout >= len(chosen):
             raise InputError(
-                f"--holdout-domains {count} leaves nothing to train on: there is a choice of only "
-                f"{counted(len(sources), 'domain')}. Hold out fewer."
+                f"`holdout_domains={holdout}` leaves nothing to train on: there is a choice of "
+                f"only {counted(len(chosen), 'domain')}. Hold out fewer."
             )
-        held_out = at_random(sources, count, config.split_seed, "held-out domains")
-        sources, targets = tuple(s for s in sources if s not in held_out), targets + held_out
-    if config.max_sources:
-        sources = at_random(sources, config.max_sources, config.split_seed, "sources")
-    return sources, targets
+        drawn = at_random(chosen, holdout, seed, "held-out domains")
+        chosen, held_out = tuple(name for name in chosen if name not in drawn), held_out + drawn
+    return at_random(chosen, max_sources, seed, "sources") if max_sources else chosen, held_out
 
 
 def at_random(names: Sequence[str], count: int, seed: int, purpose: str) -> Names:
@@ -63,7 +97,26 @@ def at_random(names: Sequence[str], count: int, seed: int, purpose: str) -> Name
 
     def ticket(name: str) -> int:
         # NumPy promises raw bits, unlike shuffles, never to change: checkpoints rely on that.
-        return int(stream(seed, purpose, plain(name)).bit_generator.random_raw())
+        return int(stream(seed, purpose, unsigned(name)).bit_generator.random_raw())
 
     drawn = set(sorted(names, key=ticket)[:count])
     return tuple(name for name in names if name in drawn)
+
+
+def imbalance_warning(counts: Mapping[str, int]) -> str | None:
+    """For the sources' images per class, if one class has many times as many as another."""
+    present = {name: count for name, count in counts.items() if count}
+    if not present or max(present.values()) < HEAVY_IMBALANCE * min(present.values()):
+        return None
+    most, fewest = max(present, key=present.__getitem__), min(present, key=present.__getitem__)
+    return (
+        f"The classes are heavily imbalanced: the sources have {present[most]:,} images of {most} "
+        f"and {present[fewest]:,} of {fewest}, so accuracy can hide a class that is never right. "
+        "Train with `balance` to even them out."
+    )
+
+
+def class_counts(catalog: Catalog, domains: Sequence[str]) -> dict[str, int]:
+    labels = catalog.label[np.isin(catalog.domain, [*map(catalog.find_domain, domains)])]
+    counts = np.bincount(labels[labels != UNLABELLED], minlength=len(catalog.classes))
+    return dict(zip(catalog.classes, counts.tolist(), strict=True))

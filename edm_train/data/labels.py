@@ -1,67 +1,102 @@
-"""Labels for some of a catalog's images, from a table with the columns `path` and `label`."""
+"""Answers about some of a catalog's images, from tables with the columns `path` and `label`."""
 
 import filecmp
 import os
-import posixpath
-import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from edm_train.console import warn
+from edm_train.data.catalog import NO_LABEL
 from edm_train.data.spelling import counted, plain, some
-from edm_train.data.table import NO_VALUE, as_name, read_table, without_zeros
-from edm_train.errors import InputError, unknown
+from edm_train.data.table import COLUMNS as SPELLINGS
+from edm_train.data.table import NO_VALUE, as_name, csv_sheet
+from edm_train.data.trees import UPLOADED, Finder, folders_of
+from edm_train.errors import InputError, unknown, warn
 from edm_train.text import FORMULA_STARTS, read_text
 
 COLUMNS = ("path", "label")
+BLANK, NONE_OF_THESE, CANNOT_TELL = -1, -2, -3
+WORDS = {BLANK: "", NONE_OF_THESE: "none of these", CANNOT_TELL: "cannot tell"}
+OTHER_WORDS = {
+    **dict.fromkeys(("noneofthese", "noneoftheabove", "none", "other"), NONE_OF_THESE),
+    **dict.fromkeys(("cannottell", "can'ttell", "can’ttell", "canttell"), CANNOT_TELL),
+    **dict.fromkeys(("?", "unsure", "notsure", "unclear"), CANNOT_TELL),
+}
+"""A class of the same name comes first."""
 
 
-def read_labels(path: str | Path, names: Sequence[str], classes: Sequence[str]) -> dict[int, int]:
-    """For each labelled image, its index in `names` and its class's in `classes`.
+@dataclass(frozen=True)
+class Labels:
+    answers: dict[int, int]
+    """By image, in the files' order: the index of its class, or a key of WORDS."""
+    where: dict[int, str]
+    """By image: the file and line of its answer."""
 
-    A path stands for the name that ends most like it, so that folders may move. Rows without a
-    label are skipped, with a warning.
-    """
-    path, images = Path(path).expanduser(), _Images(names)
-    labels: dict[int, int] = {}
-    blank, moved = 0, []
-    for line, (image, cell) in read_table(read_text(path), str(path), COLUMNS):
+    @property
+    def classes(self) -> dict[int, int]:
+        """The answers that are classes."""
+        return {row: answer for row, answer in self.answers.items() if answer >= 0}
+
+    def items(self) -> Iterable[tuple[int, int]]:  # FORWARD
+        return self.classes.items()
+
+
+def read_labels(
+    files: str | Path | Iterable[str | Path],
+    names: Sequence[str],
+    classes: Sequence[str],
+    encoding: str | None = None,
+) -> Labels:
+    """Each path stands for the one of `names` that ends most like it, so that folders may move."""
+    paths = [files] if isinstance(files, str | Path) else list(files)
+    find, rows = Finder(names), {name: row for row, name in enumerate(names)}
+    labels, words, moved = Labels({}, {}), WORDS | dict(enumerate(classes)), []
+    for where, image, cell in (row for path in paths for row in _rows(path, encoding)):
         try:
-            if (label := _class_index(_unescaped(cell), classes)) is None:
-                blank += 1
+            answer = _answer(cell, classes)
+            if answer == BLANK and not (image and find(image)[0]):
                 continue
-            row, has_moved = images.find(_unescaped(image))
-            if labels.setdefault(row, label) != label:
+            name, has_moved = (image, False) if image in rows else _located(find, image, names[-1])
+            row = rows[name]
+            if (
+                BLANK not in (answer, earlier := labels.answers.get(row, BLANK))
+                and answer != earlier
+            ):
                 raise InputError(
-                    f"{image} is labelled {classes[label]} here and {classes[labels[row]]} above. "
-                    "Keep one of the rows."
+                    f"{image} is labelled {words[answer]} here and {words[earlier]} in "
+                    f"{labels.where[row]}. Keep one of the rows."
                 )
         except InputError as error:
-            raise InputError(f"{path}, line {line}: {error}") from error
-        moved += [(image, names[row])] * has_moved
-    if not labels:
-        raise InputError(f"{path} has no labels yet. Fill in its column 'label' with class names.")
+            raise InputError(f"{where}: {error}") from error
+        if earlier == BLANK:
+            labels.answers[row], labels.where[row] = answer, where
+        moved += [f"{image} was taken for {name}"] * has_moved
+    blank = [f"{names[r]} ({labels.where[r]})" for r, own in labels.answers.items() if own == BLANK]
+    if len(blank) == len(labels.answers):
+        listed = some([str(path) for path in paths])
+        raise InputError(
+            f"{listed} has no labels yet. Fill in its column 'label' with class names."
+        )
     if blank:
-        warn(f"Skipped {counted(blank, 'row')} of {path} without a label, and read {len(labels)}.")
+        warn(f"Found no label in {counted(len(blank), 'row')}: {some(blank, separator='; ')}.")
     if moved:
         warn(
-            f"{path} puts {counted(len(moved), 'image')} in another folder: {moved[0][0]} was "
-            f"taken for {moved[0][1]}. If those are different images, its labels do not apply."
+            f"The labels put {counted(len(moved), 'image')} in another folder: {moved[0]}. "
+            "If those are different images, the labels do not apply."
         )
     return labels
 
 
-def _class_index(cell: str, classes: Sequence[str]) -> int | None:
-    """None for a cell that holds no label."""
-    # A spreadsheet saves the class 007 as 7.
-    for spelling in (str, plain, lambda name: without_zeros(as_name(name))):
-        matches = [index for index, name in enumerate(classes) if spelling(name) == spelling(cell)]
-        if len(matches) == 1:
-            return matches[0]
-    if cell.lower() in NO_VALUE:
-        return None
-    raise unknown("class", cell, classes)
+def _rows(path: str | Path, encoding: str | None) -> Iterator[tuple[str, str, str]]:
+    sheet = csv_sheet(read_text(Path(path).expanduser(), encoding), str(path))
+    image, label = (sheet.find(*SPELLINGS[role]) for role in COLUMNS)
+    if image is None or label is None:
+        raise InputError(
+            f"{path} needs a column named path and one named label. Its columns are {sheet.listed}."
+        )
+    images, labels = (sheet.column(at).map(_unescaped) for at in (image, label))
+    return zip((f"{path}, line {line}" for line in images.index), images, labels, strict=True)
 
 
 def _unescaped(cell: str) -> str:
@@ -69,53 +104,33 @@ def _unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
-class _Images:
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = names
-        self.by_file_name = defaultdict(list)
-        for row, name in enumerate(names):
-            self.by_file_name[_parts(name)[0].casefold()].append(row)
-
-    def find(self, image: str) -> tuple[int, bool]:
-        """The image's row, and whether the folders of its two paths differ."""
-        if not image:
-            raise InputError("There is a label but no path. Fill it in, or remove the row.")
-        parts = _parts(image)
-        rows = self.by_file_name.get(parts[0].casefold())
-        if not rows:
-            raise InputError(
-                f"{image} is not among the images, which have names like {self.names[-1]}. "
-                "Check that these labels are for this target."
-            )
-        likeness = {row: _likeness(parts, _parts(self.names[row])) for row in rows}
-        most = max(likeness.values())
-        row, *others = (row for row in rows if likeness[row] == most)
-        name = self.names[row]
-        if others:
-            candidates = some([self.names[each] for each in (row, *others)], 3, " or ")
-            raise InputError(f"{image} could be {candidates}. Give more of its path.")
-        has_moved = most[0] < min(len(parts), len(_parts(name)))
-        # os.path, since pathlib raises for a name that is too long to be a file's.
-        both_exist = os.path.isfile(image) and os.path.isfile(name)  # noqa: PTH113
-        if has_moved and both_exist and not filecmp.cmp(image, name, shallow=False):
-            raise InputError(
-                f"{image} is not among the images: {name} is another image of the same name. "
-                "Check that these labels are for this target."
-            )
-        return row, has_moved
+def _answer(cell: str, classes: Sequence[str]) -> int:
+    if cell in classes:
+        return classes.index(cell)
+    # A spreadsheet saves the class 007 as 7.
+    for spelling in (plain, lambda name: re.sub(r"^0+(?=\d+$)", "", as_name(name))):
+        matches = [index for index, name in enumerate(classes) if spelling(name) == spelling(cell)]
+        if len(matches) == 1:
+            return matches[0]
+    if plain(cell) in OTHER_WORDS:
+        return OTHER_WORDS[plain(cell)]
+    if cell.lower() in NO_VALUE or NO_LABEL.fullmatch(plain(cell)):
+        return BLANK
+    raise unknown("class", cell, [*classes, WORDS[NONE_OF_THESE], WORDS[CANNOT_TELL]])
 
 
-def _parts(name: str) -> list[str]:
-    """The file's name, and then its folders from the innermost."""
-    tidy = posixpath.normpath(unicodedata.normalize("NFC", name).replace("\\", "/"))
-    return [part for part in reversed(tidy.split("/")) if part not in ("", "..")] or [""]
-
-
-def _likeness(first: list[str], second: list[str]) -> tuple[int, int, bool]:
-    """How many parts agree in any case, how many to the letter, and whether all do."""
-    shared = exact = 0
-    for one, other in zip(first, second, strict=False):
-        if one.casefold() != other.casefold():
-            break
-        shared, exact = shared + 1, exact + (one == other)
-    return shared, exact, first == second
+def _located(find: Finder, image: str, example: str) -> tuple[str, bool]:
+    """The image's name, and whether the folders of its two paths differ."""
+    if not image:
+        raise InputError("There is a label but no path. Fill it in, or remove the row.")
+    names, shared = find(image)
+    advice = "Check that these labels are for this target."
+    if not names:
+        raise InputError(f"{image} is not among the images, such as {example}. {advice}")
+    if len(names) > 1:
+        raise InputError(f"{image} could be {some(names, 3, ' or ')}. Give more of its path.")
+    has_moved = shared < min(len(folders_of(image)), len(folders_of(names[0])))
+    both_exist = all(map(os.path.isfile, (image, names[0])))
+    if has_moved and both_exist and not filecmp.cmp(image, names[0], shallow=False):
+        raise InputError(f"{names[0]} is another image of the same name as {image}. {advice}")
+    return names[0], has_moved and not UPLOADED.match(image)

@@ -15,11 +15,22 @@ SPLITS = {
 }
 # Not at the start or between digits, where "-1" and "1_2" must stay apart from "1" and "12".
 _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_-]+|(?<=\d)[\s_-]+(?=[^\W\d_])")
+# A hyphen that joins no two words, as in "AB-", "ER- PR+" and "at -5".
+_SIGN = re.compile(r"(?<=[^\W_])-(?![^\W_])|-$|(?<=[\s_])-(?=\d)")
 
 
 def plain(name: str) -> str:
-    """What `Real World`, `real_world` and `RealWorld` have in common."""
-    return _SEPARATORS.sub("", unicodedata.normalize("NFKC", printable(name).strip()).casefold())
+    """What `Real World`, `real_world` and `RealWorld` have in common. `AB-` is not `AB`."""
+    return _SEPARATORS.sub("", _SIGN.sub("−", re.sub("[−–]", "-", _folded(name))))
+
+
+def unsigned(name: str) -> str:
+    """`plain`, with signs dropped. Random streams are seeded by it, so it must never change."""
+    return _SEPARATORS.sub("", _folded(name))
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", printable(name).strip()).casefold()
 
 
 def is_pattern(word: str) -> bool:
@@ -28,11 +39,7 @@ def is_pattern(word: str) -> bool:
 
 def matching(pattern: str, domains: Collection[str]) -> list[str]:
     """The domains that a shell pattern such as `w01*` matches, in either case."""
-
-    def folded(name: str) -> str:
-        return unicodedata.normalize("NFKC", name.strip()).casefold()
-
-    if found := [name for name in domains if fnmatchcase(folded(name), folded(pattern))]:
+    if found := [name for name in domains if fnmatchcase(_folded(name), _folded(pattern))]:
         return found
     raise InputError(f"The pattern '{pattern}' matches none of the domains: {some(domains)}.")
 

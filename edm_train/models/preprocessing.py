@@ -8,6 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from edm_train.data.decode import Depths, Scale
+
 MAX_ASPECT = 32
 """A longer strip loses its ends before it is resized, so that it cannot fill the memory."""
 
@@ -24,12 +26,19 @@ class Preprocessing:
     pixel_range: tuple[float, float] | None = None
     """The values that decoding makes black and white in 16-bit, signed and float images."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    depths: Depths | None = None
+    """The bit depths of the run's images: () until measured, and None in formats 1 and 2."""
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.pixel_range, self.depths)
 
     @property
     def key(self) -> tuple[object, ...]:
         """All that decides an image's values, for a cache."""
         view = self.image_size, self.center_crop, self.keep_aspect, self.interpolation
-        return *view, self.mean, self.std, self.pixel_range
+        is_usual = self.scale.key == Scale().key
+        return *view, self.mean, self.std, None if is_usual else self.scale.key
 
     def geometry(self, height: int, width: int) -> tuple[int, int, int, int]:
         """The resized height and width, and the crop's top and left. Sizes may be symbolic."""

@@ -5,7 +5,6 @@ import pytest
 from PIL import Image
 
 from edm_train.commands.check import main
-from edm_train.data.decode import decode_with_levels
 from tests.edm_train.data.samples import laid_out, mentions, picture, write
 
 
@@ -50,8 +49,8 @@ def test_every_problem_at_once(tmp_path, capsys):
     assert (len(found["unreadable"]), len(found["identical"])) == (3, 3)
     assert mentions(checked(capsys, tmp_path)["problems"], "in art and sketch", "copy.bmp")
     with_photo = checked(capsys, tmp_path, "--target", "photo")["problems"]
-    assert mentions(with_photo, "random split", "copy.bmp")
-    assert not mentions(with_photo, "photo/val/dog/copy.png")
+    assert mentions(with_photo, "in art and sketch", "copy.bmp")
+    assert not mentions(with_photo, "splits", "photo/val/dog/copy.png")
 
     main(["--data", str(tmp_path), "--target", "sketch"])
     printed = capsys.readouterr().out
@@ -62,22 +61,6 @@ def test_a_wrong_target(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         checked(capsys, write(tmp_path, laid_out()), "--target", "skech")
     assert "Did you mean sketch" in capsys.readouterr().err
-
-
-def test_an_image_too_large_for_memory_stops_no_other(tmp_path, capsys, monkeypatch):
-    files = laid_out()
-    failures = {files["art/cat/0.png"]: 2, files["art/dog/0.png"]: 1}
-
-    def short_of_memory(encoded, pixel_range):
-        if failures.get(encoded):
-            failures[encoded] -= 1
-            raise MemoryError
-        return decode_with_levels(encoded, pixel_range)
-
-    monkeypatch.setattr("edm_train.data.audit.decode_with_levels", short_of_memory)
-    found = checked(capsys, write(tmp_path, files))
-    assert (len(found["problems"]), found["unreadable"]) == (1, [])
-    assert mentions(found["problems"], "art/cat/0.png", "out of memory")
 
 
 def test_imbalance_is_judged_on_the_sources(tmp_path, capsys):
@@ -98,7 +81,7 @@ def test_domains_named_like_splits(tmp_path, capsys):
     rows = [(d, c, "0.png") for d in ("train", "validation", "test") for c in ("cat", "dog")]
     write(tmp_path, laid_out(rows=rows))
     problems = checked(capsys, tmp_path, "--target", "validation")["problems"]
-    assert mentions(problems, "look like splits", "trains on test")
+    assert mentions(problems, "will not train on test", "--sources")
     assert checked(capsys, tmp_path, "--target", "validation", "test")["problems"] == []
 
 

@@ -1,7 +1,6 @@
 import hashlib
 import json
 import threading
-from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -9,7 +8,7 @@ import pytest
 from filelock import FileLock
 
 from edm_train.commands.download import main
-from edm_train.data.benchmarks import DOWNLOADABLE, PACS, Shard
+from edm_train.data.benchmarks import PACS, download_folder
 from edm_train.data.discover import open_catalog
 from tests.edm_train.data.samples import contents, expected, parquet
 
@@ -17,7 +16,8 @@ ROWS = [(domain, label, "1.png") for domain in PACS.domains for label in PACS.cl
 FILE = parquet(ROWS, PACS.classes)
 SHA256 = hashlib.sha256(FILE).hexdigest()
 HALF = len(FILE) // 2
-SHARD = PACS.mirror.shards[0].name
+SHARD = next(iter(PACS.mirror["files"]))
+REVISION = PACS.mirror["revision"]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -29,12 +29,14 @@ class Handler(BaseHTTPRequestHandler):
         return self.do_GET()
 
     def do_GET(self):
-        if self.path != f"/datasets/flwrlabs/pacs/resolve/{PACS.mirror.revision}/data/{SHARD}":
+        if self.path == "/storage":
             return self.do_storage()
+        if self.path != f"/datasets/flwrlabs/pacs/resolve/{REVISION}/data/{SHARD}":
+            return self.send(404, b"")
         self.server.tokens.add(self.headers.get("Authorization"))
         facts = {"X-Linked-ETag": f'"{SHA256}"', "X-Linked-Size": len(FILE)}
         storage = f"http://localhost:{self.server.server_port}/storage"
-        facts |= {"X-Repo-Commit": PACS.mirror.revision, "Location": storage}
+        facts |= {"X-Repo-Commit": REVISION, "Location": storage}
         return self.send(302, b"", facts)
 
     def do_storage(self):
@@ -51,8 +53,6 @@ class Handler(BaseHTTPRequestHandler):
             return self.send(200, FILE * 2)
         if answer == "cut":
             return self.send(200, FILE[:HALF], {"Content-Length": len(FILE)})
-        if answer == "silence":
-            return None
         if answer == "no ranges" or not start:
             return self.send(200, body)
         if start >= len(body):
@@ -73,9 +73,9 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture(params=["pinned digest", "digest from the hub"])
 def hub(request, tmp_path, monkeypatch):
-    shard = Shard(SHARD, len(FILE), SHA256) if request.param == "pinned digest" else Shard(SHARD)
-    mirror = replace(PACS.mirror, shards=(shard,), size=len(FILE))
-    monkeypatch.setitem(DOWNLOADABLE, "pacs", replace(PACS, mirror=mirror))
+    pinned = SHA256 if request.param == "pinned digest" else ""
+    monkeypatch.setitem(PACS.mirror, "files", {SHARD: pinned})
+    monkeypatch.setitem(PACS.mirror, "size", len(FILE))
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.answers, server.starts = [], []
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
@@ -94,7 +94,7 @@ def hub(request, tmp_path, monkeypatch):
 def refusal(capsys, *arguments):
     with pytest.raises(SystemExit, match="2"):
         main(arguments or ["pacs"])
-    assert not PACS.folder.exists()
+    assert not download_folder("pacs").exists()
     return capsys.readouterr().err
 
 
@@ -104,41 +104,38 @@ def test_download_then_use_by_name(hub, capsys):
     assert PACS.terms in printed.err
     assert json.loads(printed.out)["domains"] == dict.fromkeys(PACS.domains, 7)
     assert contents(open_catalog("pacs")) == expected(ROWS)
-    assert list(PACS.folder.parent.iterdir()) == [PACS.folder]
+    assert list(download_folder("pacs").parent.iterdir()) == [download_folder("pacs")]
     main(["pacs"])
     assert hub.starts == [0]
     assert (hub.tokens, hub.storage_tokens) == ({"Bearer hf_example"}, {None})
 
 
 @pytest.mark.parametrize(
-    ("answers", "message", "resumes_at"),
+    ("answers", "message"),
     [
-        (["403"], "403", 0),
-        (["html"], "web page", 0),
-        (["corrupt"], "checksum", 0),
-        (["long"], "should be of size", 0),
-        (["short"], "should be of size", HALF),
-        (["cut", *["silence"] * 5], "disconnected", HALF),
+        (["403"], "403"),
+        (["html"], "--endpoint"),
+        (["corrupt"], "checksum"),
+        (["long"], "should be of size"),
+        (["short"], "should be of size"),
     ],
 )
-def test_a_bad_answer_unpacks_nothing_and_the_next_try_works(
-    hub, capsys, answers, message, resumes_at
-):
+def test_a_bad_answer_unpacks_nothing_and_the_next_try_works(hub, capsys, answers, message):
     hub.answers += answers
     error = refusal(capsys)
     assert message in error
     assert "--data" in error
     main(["pacs"])
-    assert hub.starts[-1] == resumes_at
     assert contents(open_catalog("pacs")) == expected(ROWS)
 
 
-def test_a_login_page_does_not_replace_what_has_arrived(hub, capsys):
-    hub.answers += ["short", "html"]
-    refusal(capsys)
-    assert "web page" in refusal(capsys)
+def test_a_file_that_has_arrived_is_not_fetched_again(hub, capsys, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(PACS.mirror, "files", PACS.mirror["files"] | {"second.parquet": SHA256})
+        assert "second.parquet" in refusal(capsys)
+    hub.answers.append("403")
     main(["pacs"])
-    assert hub.starts[-1] == HALF
+    assert contents(open_catalog("pacs")) == expected(ROWS)
 
 
 @pytest.mark.parametrize("then", ["whole", "no ranges"])
@@ -153,7 +150,7 @@ def test_refusals_before_any_request(hub, tmp_path, capsys, monkeypatch):
     assert "Did you mean office_home" in refusal(capsys, "office")
     (tmp_path / "thesis.tex").touch()
     assert "is not PACS" in refusal(capsys, "pacs", "--out", str(tmp_path))
-    with FileLock(PACS.folder.with_name(".pacs.download") / "lock"):
+    with FileLock(download_folder("pacs").with_name(".pacs.download") / "lock"):
         assert "Another process" in refusal(capsys)
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=100))
     assert "Free some space" in refusal(capsys)

@@ -1,6 +1,7 @@
 import io
 import random
 import struct
+import sys
 import zlib
 
 import numpy as np
@@ -40,6 +41,12 @@ def filled(mode, colour):
         (filled("I;16", 100 * 257), "PNG", {"transparency": 100 * 257}, WHITE),
         (filled("I;16", 100 * 257), "PPM", {}, (100, 100, 100)),
         (filled("I;16B", 100 * 257), "TIFF", {}, (100, 100, 100)),
+        (filled("L", 90), "AVIF", {"quality": 100}, (90, 90, 90)),
+        (filled("RGB", (9, 99, 199)).quantize(), "TIFF", {}, (9, 99, 199)),
+        (filled("CMYK", (0, 255, 255, 0)), "TIFF", {}, (255, 0, 0)),
+        (filled("RGBA", (255, 0, 0, 128)), "TIFF", {"compression": "tiff_lzw"}, (255, 127, 127)),
+        (filled("LA", (0, 0)), "TIFF", {}, WHITE),
+        (filled("1", 1), "TIFF", {"compression": "group4"}, WHITE),
         (filled("F", 0.2), "TIFF", {}, (51, 51, 51)),
     ],
 )
@@ -70,7 +77,7 @@ def noise(kind):
     return saved(Image.fromarray(pixels), kind)
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
 def test_half_a_file_is_refused(kind):
     whole = noise(kind)
     with pytest.raises(InputError, match="truncated"):
@@ -104,3 +111,12 @@ def test_the_pixel_limit_is_applied_to_the_header(side):
     header = b"IHDR" + struct.pack(">II", side, side) + small[24:29]
     with pytest.raises(InputError, match="150,000,000 pixels"):
         decode(small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:])
+
+
+def test_heic_is_read_with_its_extra_and_names_it_otherwise(monkeypatch):
+    heif = pytest.importorskip("pillow_heif")
+    heif.from_pillow(filled("L", 90)).save(file := io.BytesIO(), quality=-1)
+    assert decode(file.getvalue()).getpixel((3, 3)) == (90, 90, 90)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match=r"edm-dg\[heic\]"):
+        decode(file.getvalue())

@@ -3,10 +3,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from PIL import ExifTags, Image
 
-from edm_train.data import archive
-from edm_train.data.benchmarks import BENCHMARKS, OFFICE_HOME, PACS
+from edm_train.data.benchmarks import BENCHMARKS, OFFICE_HOME, PACS, download_folder
+from edm_train.data.catalog import ReadOptions
 from edm_train.data.discover import open_catalog, open_images
+from edm_train.data.domains import choose_domains
+from edm_train.data.store import read_image
 from edm_train.errors import InputError
 from tests.edm_train.data.samples import (
     CLASSES,
@@ -170,7 +173,7 @@ def test_several_data_sets_are_not_taken_for_domains(tmp_path):
         ({}, "nowhere", "does not exist"),
         ({}, ".", "holds nothing. Expected <domain>/<class>/<image>"),
         ({"1.png": IMAGE}, ".", "no labelled images .* holds 1.png"),
-        ({"a/b/1.heic": IMAGE}, ".", "holds a/b/1.heic"),
+        ({"a/b/1.dcm": IMAGE}, ".", "holds a/b/1.dcm"),
         ({"a.zip": "<html>Quota exceeded</html>"}, "a.zip", "not a complete zip"),
         ({"a.tar.gz": "x"}, "a.tar.gz", "Unpack it"),
         ({"a.xlsx": "x"}, "a.xlsx", "Save it as CSV"),
@@ -188,7 +191,7 @@ def test_names_and_folders_of_the_same_name(tmp_path, monkeypatch):
         open_catalog("Office-Home")
     write(tmp_path / "pacs", laid_out())
     assert open_catalog("pacs").location == str(tmp_path / "pacs")
-    write(PACS.folder, laid_out(rows=ROWS[:18]))
+    write(download_folder("pacs"), laid_out(rows=ROWS[:18]))
     downloaded = open_catalog("pacs")
     assert (downloaded.location, len(downloaded)) == ("pacs", 18)
     assert mentions(downloaded.problems, "./pacs")
@@ -214,7 +217,7 @@ def test_a_zip_entry_that_points_outside_is_refused(tmp_path, name):
 
 
 def test_a_zip_that_expands_too_far_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "FREE_EXPANSION_BYTES", 1000)
+    monkeypatch.setattr("edm_train.data.trees.FREE_EXPANSION_BYTES", 1000)
     assert len(open_catalog(write_zip(tmp_path / "a.zip", laid_out()))) == len(ROWS)
     with pytest.raises(InputError, match="limit of 100 times"):
         open_catalog(write_zip(tmp_path / "b.zip", {"a/b/1.png": bytes(1_000_000)}))
@@ -234,14 +237,14 @@ def test_a_zip_from_windows_and_a_damaged_entry(tmp_path):
 
 def test_open_images_takes_files_and_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(
-        write(tmp_path, laid_out() | {"new/b.png": IMAGE, "new/c.heic": "", "one": IMAGE})
+        write(tmp_path, laid_out() | {"new/b.png": IMAGE, "new/c.dcm": "", "one": IMAGE})
     )
     labelled = open_images([Path("photo")], "art")
     assert [row[1:] for row in contents(labelled)] == [row[1:] for row in expected(ROWS[9:18])]
     assert (labelled.domains, labelled.names[0]) == (("art",), "photo/cat/0.png")
     loose = open_images([Path("new"), Path("one"), Path("new/b.png")], "x")
     assert (loose.names, loose.label.tolist()) == (["new/b.png", "one"], [-1, -1])
-    assert loose.problems == ("Left out 1 file of no known image type: c.heic.",)
+    assert loose.problems == ("Left out 1 file of no known image type: c.dcm.",)
     everything = open_images([Path()], "x")
     assert len(everything) == len(ROWS) + 1
     assert not set(everything.classes) & set(DOMAINS)
@@ -249,3 +252,86 @@ def test_open_images_takes_files_and_folders(tmp_path, monkeypatch):
     for name, message in [("empty", "holds no images"), ("absent", "does not exist")]:
         with pytest.raises(InputError, match=message):
             open_images([Path(name)], "x")
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [("AB", "AB-"), ("AB+", "AB-"), ("ER PR+", "ER- PR+"), ("at 5", "at -5"), ("Rh", "Rh -")],
+)
+def test_signs_are_part_of_a_name(tmp_path, pair):
+    write(tmp_path, {f"{d}/{c}/1.png": IMAGE for d, c in zip("aab", (*pair, pair[0]), strict=True)})
+    assert open_catalog(tmp_path).classes == tuple(sorted(pair))
+
+
+@pytest.mark.parametrize("name", ["_unlabeled", "no_label", "Not labelled", "to-label", "Unsorted"])
+def test_a_folder_for_no_label_is_no_class(tmp_path, name):
+    catalog = open_catalog(write(tmp_path, laid_out() | {f"art/{name}/1.png": IMAGE}))
+    assert contents(catalog) == [("art", None, IMAGE), *expected()]
+    assert open_images(tmp_path / "art").classes == CLASSES
+
+
+def test_a_stored_run_finds_what_it_found_before(tmp_path):
+    extra = ["art/cat-/1.png", "art/no_label/1.png", "art/cat/new.avif"]
+    write(tmp_path, laid_out() | dict.fromkeys(extra, IMAGE))
+    older = open_catalog(tmp_path, ReadOptions(format_version=2))
+    assert (older.classes, len(older)) == (("cat", "dog", "no_label", "train"), len(ROWS) + 2)
+    newer = open_catalog(tmp_path)
+    assert (newer.classes, len(newer)) == (("cat", "cat-", "dog", "train"), len(ROWS) + 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*is not Unicode")
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("gbk", ("划痕", "正常", "裂纹")),
+        ("cp932", ("不良品", "表面")),  # The second byte of 表 is a backslash.
+        ("cp866", ("кот", "собака")),
+        ("cp850", ("Größe", "Käfer")),
+        ("utf-8", ("café", "狗")),
+    ],
+)
+def test_a_zip_in_a_code_page(tmp_path, encoding, classes):
+    class Unflagged(zipfile.ZipInfo):
+        def _encodeFilenameFlags(self):
+            return self.filename.encode(encoding), self.flag_bits
+
+    files = {Unflagged(f"{d}/{c}/1.png"): IMAGE for d in "ab" for c in classes}
+    path = write_zip(tmp_path / "a.zip", files)
+    for given in None, encoding:
+        catalog = open_catalog(path, ReadOptions(given))
+        assert (catalog.classes, catalog.files.read(0)) == (classes, IMAGE)
+
+
+def test_every_kind_of_input_keeps_its_order_and_every_image_gets_a_row(tmp_path, monkeypatch):
+    files = {"z.png": IMAGE, "phone/a.HEIC": "", "phone/b.dng": IMAGE, "phone/notes.txt": ""}
+    monkeypatch.chdir(write(tmp_path, files))
+    write_zip(tmp_path / "more.zip", {"x/1.png": picture(1)})
+    turned = Image.new("L", (4, 2), 7)
+    turned.getexif()[ExifTags.Base.Orientation] = 6
+    catalog = open_images(["z.png", turned, "phone", Path("more.zip")], every_file=True)
+    assert catalog.names == ["z.png", "image 1", "phone/a.HEIC", "phone/b.dng", "more.zip/x/1.png"]
+    assert (catalog.files.read(4), read_image(catalog, 1).size) == (picture(1), (2, 4))
+    assert mentions(catalog.problems, "notes.txt")
+    with pytest.raises(InputError, match="dng files are not read"):
+        read_image(catalog, 3)
+    assert len(open_images("phone")) == len(open_images(turned)) == 1
+    with pytest.raises(InputError, match="not int"):
+        open_images([3])
+
+
+@pytest.mark.parametrize(
+    ("domains", "given", "roles"),
+    [
+        ("train val test", {}, ("train", "test val")),
+        ("a b Test_set", {"targets": ["b"]}, ("a", "b")),
+        ("seg_train seg_test", {}, ("seg_train", "seg_test")),
+        ("train val", {"sources": ["train", "val"]}, ("train val", "")),
+        ("train val", {"keep_splits": True}, ("train val", "")),
+        ("Valencia contest", {}, ("contest Valencia", "")),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Did not train on")
+def test_a_test_set_is_no_source_unless_named(tmp_path, domains, given, roles):
+    write(tmp_path, {f"{d}/{c}/1.png": IMAGE for d in domains.split() for c in "xy"})
+    chosen = choose_domains(open_catalog(tmp_path), **{"sources": ()} | given)
+    assert tuple(map(" ".join, chosen)) == roles

@@ -18,6 +18,8 @@ from tests.edm_train.data.samples import (
     write_zip,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*is not Unicode")
+
 
 def lists(name="splits/{domain}_{split}.txt", line="{domain}/{label}/{name} {number}", rows=ROWS):
     files = {}

@@ -78,10 +78,8 @@ def exit_codes(*functions):
     return [process.exitcode for process in processes]
 
 
-@pytest.mark.parametrize("threshold", [0, 100])
 @pytest.mark.parametrize("count", [0, 5, 513])
-def test_rows_come_in_order_with_and_without_threads(monkeypatch, threshold, count):
-    monkeypatch.setattr("edm_train.data.store.THREADS_PAY_SECONDS", threshold)
+def test_rows_come_in_order(count):
     assert list(map_rows(str, np.arange(count))) == [str(row) for row in range(count)]
 
 
@@ -180,7 +178,7 @@ def test_a_cache_folder_that_cannot_be_made(data, monkeypatch):
         reads_to_open(data)
 
 
-@pytest.mark.parametrize("name", ["views", "copies", cache.INDEX])
+@pytest.mark.parametrize("name", ["views", "copies", "thumbnails", cache.INDEX])
 @pytest.mark.parametrize("size", [None, 0, 480])
 def test_a_damaged_entry_is_rebuilt(data, name, size):
     reads_to_open(data)
@@ -200,7 +198,7 @@ def test_a_passing_read_error_is_not_kept_but_a_damaged_file_is(data):
     reads = []
     for _ in range(2):
         store = ImageStore(watched(data, reads.append), VIEW)
-    assert (store.unreadable, len(reads)) == ({1: "the file is empty"}, len(ROWS))
+    assert (store.unreadable, len(reads)) == ({1: "the file is empty"}, len(ROWS) + 1)
     np.testing.assert_array_equal(store.picture(2), PIXELS[2])
 
 

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from edm_train.data.catalog import ReadOptions
 from edm_train.data.discover import open_catalog
-from edm_train.data.options import ReadOptions
 from edm_train.errors import InputError
 from tests.edm_train.data.samples import (
     CLASSES,
@@ -57,7 +57,7 @@ def test_a_table_outranks_the_folders_unless_told_otherwise(tmp_path):
     assert contents(opened(tmp_path)) == expected()
     patients = ("patient0", "patient1", "patient2")
     assert opened(tmp_path, label_column="folder", domain_column="folder").classes == patients
-    assert opened(tmp_path, folders_first=True).classes == patients
+    assert opened(tmp_path, format_version=1).classes == patients
 
 
 def test_a_table_that_agrees_with_the_folders_changes_nothing(tmp_path):
@@ -70,7 +70,7 @@ def test_a_table_that_agrees_with_the_folders_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "reason"),
     [
-        ("notes.csv", "camera,lens\na,b", "--path-column"),
+        ("notes.csv", "camera,lens\na,b", "`path_column"),
         ("to-label.csv", "path,label\nart/cat/0.png,dog", "only 1 of the images"),
         ("old.csv", "path,label,domain\nx/y.png,dog,art", "None of the images"),
         ("labels.xlsx", "", "Save it as CSV"),
@@ -132,18 +132,18 @@ def test_one_hot_labels(tmp_path, one):
 def test_columns_are_named_in_the_refusal_and_by_flags(tmp_path):
     write(tmp_path, by_id("x/") | {"a.csv": table("Scan,Finding,Site", "{id},{c},{d}")})
     for data in tmp_path, tmp_path / "a.csv":
-        with pytest.raises(InputError, match=r"Scan, Finding, Site\. Give --path-column"):
+        with pytest.raises(InputError, match=r"Scan, Finding, Site\. Give `path_column"):
             opened(data, label_column="finding")
         flags = {"label_column": "finding", "domain_column": "site"}
         for path in "scan", "x/{Scan}.png":
             assert contents(opened(data, path_column=path, **flags)) == expected()
-        with pytest.raises(InputError, match="no column 'file' for --path-column"):
+        with pytest.raises(InputError, match="no column 'file' for `path_column`"):
             opened(data, path_column="file", **flags)
 
 
 def test_labels_that_the_folders_lack_are_never_dropped_for_want_of_a_domain(tmp_path):
     files = laid_out("{domain}/{label}{name}") | {"a.csv": table("path,label", "{d}/{c}{n},{c}")}
-    with pytest.raises(InputError, match="--domain-column"):
+    with pytest.raises(InputError, match="`domain_column"):
         opened(write(tmp_path, files))
     assert contents(opened(tmp_path, domain_column="folder")) == expected()
     assert len(opened(tmp_path, domain_column="none").domains) == 1
@@ -167,7 +167,7 @@ def test_parquet_with_other_column_names(tmp_path):
     splits = ["id_val" if name[0] == "0" else "train" for name in names]
     columns = {"img": images, "writer": domains, "character": labels, "split": splits}
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
-    with pytest.raises(InputError, match=r"img, writer, character, split\. Give --label-column"):
+    with pytest.raises(InputError, match=r"img, writer, character, split\. Give `label_column"):
         opened(tmp_path)
     catalog = opened(tmp_path, label_column="character", domain_column="writer")
     assert (contents(catalog), catalog.problems) == (expected(), ())
@@ -187,3 +187,51 @@ def test_parquet_that_only_names_its_images(tmp_path):
     columns = {"file_name": [f"{name}.png" for name in IDS], "label": labels, "domain": domains}
     pq.write_table(pa.table(columns), write(tmp_path, by_id("")) / "metadata.parquet")
     assert contents(opened(tmp_path)) == expected()
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "C:\\Users\\me\\set\\images\\{id}.png",
+        "Images\\{id}.PNG",
+        "/data/upload/3/0a1b2c3d-{id}.png",
+        "/data/local-files/?d=set/images/{id}.png",
+    ],
+)
+def test_paths_from_windows_and_label_studio(tmp_path, path):
+    text = table("choice,domain,id,image", "{c},{d},1," + path)
+    write(tmp_path, by_id("images/") | {"export.csv": text})
+    assert contents(opened(tmp_path)) == contents(opened(tmp_path / "export.csv")) == expected()
+
+
+def test_a_namesake_does_not_stand_in_for_an_image_of_another_machine(tmp_path):
+    text = "path,label,domain\nD:/set/a/cat/1.png,cat,a\nD:/set/b/cat/1.png,cat,b"
+    catalog = opened(write(tmp_path, {"a/cat/1.png": picture(1), "m.csv": text}) / "m.csv")
+    assert catalog.names == ["a/cat/1.png", "D:/set/b/cat/1.png"]
+
+
+@pytest.mark.filterwarnings("ignore:.*is not Unicode")
+def test_a_code_page_that_loses_files_stops_and_names_the_remedy(tmp_path):
+    text = "path,label,domain\n1.png,x,a\nąžuolas.png,y,a".encode("cp1257")
+    write(tmp_path, {"1.png": picture(1), "ąžuolas.png": picture(2), "m.csv": text})
+    with pytest.raises(InputError, match="`encoding`"):
+        opened(tmp_path / "m.csv")
+    assert opened(tmp_path / "m.csv", encoding="cp1257").files.read(1) == picture(2)
+
+
+def test_groups_come_from_a_column_or_from_folders(tmp_path):
+    text = table("path,label,domain,Patient", "{d}/{c}/{n},{c},{d},p{n}").replace("p2.png", "NA")
+    write(tmp_path / "a", laid_out() | {"metadata.csv": text})
+    assert opened(tmp_path / "a").group is None
+    for data in tmp_path / "a", tmp_path / "a/metadata.csv":
+        assert opened(data, group_column="patient").group.tolist() == ["p0.png", "p1.png", ""] * 9
+        with pytest.raises(InputError, match="no column 'slide'"):
+            opened(data, group_column="slide")
+    write(tmp_path / "b", laid_out("{domain}/{label}/p{split}/{name}"))
+    catalog = opened(tmp_path / "b", group_column="folder")
+    assert (contents(catalog), list(catalog.group)) == (
+        expected(),
+        ["pval", "ptrain", "ptrain"] * 9,
+    )
+    with pytest.raises(InputError, match="no table with the column patient"):
+        opened(tmp_path / "b", group_column="patient")

@@ -4,14 +4,72 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from edm_train.data.assemble import Entry, Found
-from edm_train.data.benchmarks import with_domains
-from edm_train.data.decode import is_image_name
+from edm_train.data.benchmarks import resembled
+from edm_train.data.catalog import Entry, Found, ReadOptions
+from edm_train.data.decode import OLDER_SUFFIXES, SUFFIXES
 from edm_train.data.spelling import counted, plain, some, split_named
-from edm_train.data.trees import Listing, join
+from edm_train.data.trees import Finder, Folder, Listing, Zip, join
 from edm_train.errors import InputError
+from edm_train.text import decode_text
 
 NOT_CLASSES = {"images", "imgs", "unlabelled", "unlabeled"}
+
+
+@dataclass
+class Source:
+    """A folder or zip, and what its folders say. Lists and tables are checked against that."""
+
+    tree: Folder | Zip
+    options: ReadOptions
+    file: str = ""
+    """The one file in `tree` that the user named, if any."""
+    passed_over: dict[str, str] = field(default_factory=dict)
+    """Why each table that lies beside the images was not used."""
+
+    @cached_property
+    def listing(self) -> Listing:
+        return self.tree.scan()
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return OLDER_SUFFIXES if self.options.is_older else SUFFIXES
+
+    @cached_property
+    def images(self) -> list[str]:
+        return self.listing.paths(self.suffixes)
+
+    @cached_property
+    def find(self) -> Finder:
+        return Finder(self.images)
+
+    @cached_property
+    def by_folders(self) -> Found:
+        found = read_folders(nest(self, self.suffixes))
+        found.problems += self.listing.problems
+        return found
+
+    @cached_property
+    def folder_entries(self) -> dict[str, Entry]:
+        """Those of `by_folders`, or none where the folders make no sense without a table."""
+        try:
+            return {entry.path: entry for entry in self.by_folders.entries}
+        except InputError:
+            return {}
+
+    def paths(self, suffixes: tuple[str, ...]) -> list[str]:
+        if self.file:
+            return [self.file] if self.file.lower().endswith(suffixes) else []
+        return self.listing.paths(suffixes)
+
+    def read(self, path: str) -> bytes:
+        try:
+            return self.tree.read(path)
+        except OSError as error:
+            reason = error.strerror or error
+            raise InputError(f"Cannot read {self.tree.root / path}: {reason}.") from error
+
+    def text(self, path: str) -> str:
+        return decode_text(self.read(path), str(self.tree.root / path), self.options.encoding)
 
 
 @dataclass(eq=False)
@@ -50,8 +108,8 @@ class Node:
             yield from folder.walk()
 
 
-def nest(listing: Listing, name: str) -> Node:
-    nodes = {"": Node(name, "")}
+def nest(source: Source, suffixes: tuple[str, ...]) -> Node:
+    nodes = {"": Node(source.tree.root.resolve().name.removesuffix(".zip"), "")}
 
     def node_at(path: str) -> Node:
         if path not in nodes:
@@ -60,10 +118,10 @@ def nest(listing: Listing, name: str) -> Node:
             node_at(parent).subfolders.append(nodes[path])
         return nodes[path]
 
-    for path, names in sorted(listing.files.items()):
+    for path, names in sorted(source.listing.files.items()):
         node = node_at(path)
-        for file_name in sorted(names):
-            (node.images if is_image_name(file_name) else node.others).append(file_name)
+        for name in sorted(names):
+            (node.images if name.lower().endswith(suffixes) else node.others).append(name)
     return nodes[""]
 
 
@@ -147,7 +205,7 @@ def _has_domains(node: Node) -> bool:
 
 def _data_sets(node: Node) -> list[Node]:
     inner = [found for child in node.children for found in _data_sets(child)]
-    holds_benchmark = any(with_domains([child.name for child in one.children]) for one in inner)
+    holds_benchmark = any(resembled([child.name for child in one.children]) for one in inner)
     return [node] if _has_domains(node) and (_splits(node) or not holds_benchmark) else inner
 
 

@@ -10,14 +10,11 @@ from collections.abc import Iterator
 from itertools import permutations
 from typing import NamedTuple
 
-from edm_train.console import track
-from edm_train.data.assemble import Entry, Found
+from edm_train.data.catalog import Entry, Found
 from edm_train.data.decode import is_image_name
-from edm_train.data.layouts.folders import NOT_CLASSES
-from edm_train.data.layouts.locate import Locator
-from edm_train.data.layouts.source import Source
+from edm_train.data.folders import NOT_CLASSES, Source
 from edm_train.data.spelling import SPLITS, counted, plain, some, split_named
-from edm_train.data.trees import Folder, Listing, Tree, text_of
+from edm_train.data.trees import Folder, folders_of
 from edm_train.errors import InputError
 
 LIST_NAME = re.compile(rf"(.*?)(?:(?:^|[_-])({'|'.join(SPLITS)}))?(?:_kfold)?\.txt", re.I | re.S)
@@ -35,44 +32,33 @@ class ListFile(NamedTuple):
     split: str
 
 
-class Line(NamedTuple):
-    entry: Entry
-    number: int
-
-
 def read(source: Source) -> Found | None:
-    """Accepts images with lists beside them."""
-    lists = find_lists(source.listing, source.by_folders, None)
-    if not lists or not source.by_folders.entries:
-        return None
-    encoding = source.options.encoding
-    return read_lists(source.tree, source.listing, lists, source.by_folders, encoding)
-
-
-def read_selection(source: Source) -> Found | None:
-    """Accepts a folder such as Dassl's `splits_mini`, whose lists select the images beside it."""
+    """Accepts images with lists beside them, or a folder of lists such as `splits_mini`."""
+    if source.by_folders.entries:
+        places = _find_lists(source)
+        usual = [place for place in places if place.rpartition("/")[2] in USUAL_FOLDERS]
+        lists = max((places[place] for place in usual or places), key=len, default=None)
+        return _read_lists(source, lists) if lists else None
     folder = source.tree.root
-    is_named_so = isinstance(source.tree, Folder) and folder.name.startswith(USUAL_FOLDERS)
-    if not is_named_so or source.by_folders.entries or not source.paths((".txt",)):
+    if not (folder.is_dir() and folder.name.startswith(USUAL_FOLDERS) and source.paths((".txt",))):
         return None
     above = Source(Folder(folder.parent), source.options)
-    if not (lists := find_lists(above.listing, above.by_folders, folder.name)):
+    if not (lists := _find_lists(above).get(folder.name)):
         raise InputError(
             f"No file in {folder} is named like <domain>_train.txt. "
             f"To use all the images, pass {folder.parent}."
         )
-    found = read_lists(above.tree, above.listing, lists, above.by_folders, source.options.encoding)
-    chosen = {file.domain for file in lists}
+    found, chosen = _read_lists(above, lists), {file.domain for file in lists}
     entries = [entry for entry in found.entries if entry.domain in chosen or "" in chosen]
     return Found(found.layout, entries, found.problems, reader=above.tree)
 
 
-def find_lists(listing: Listing, by_folders: Found, within: str | None) -> list[ListFile]:
-    """The lists named after a domain or a split, from one folder if several have them."""
-    names = {plain(name): name for folder in listing.files for name in folder.split("/")}
-    domains = {plain(domain): domain for domain in {entry.domain for entry in by_folders.entries}}
-    places: dict[str, list[ListFile]] = defaultdict(list)
-    for path in listing.paths((".txt",)):
+def _find_lists(source: Source) -> dict[str, list[ListFile]]:
+    """The lists that are named after a domain or a split, by the folder that holds them."""
+    names = {plain(name): name for folder in source.listing.files for name in folder.split("/")}
+    domains = {plain(name): name for name in {e.domain for e in source.by_folders.entries}}
+    places = defaultdict(list)
+    for path in source.paths((".txt",)):
         folder, _, name = path.rpartition("/")
         match = LIST_NAME.fullmatch(name)
         assert match, "every name that ends in .txt matches"
@@ -85,80 +71,59 @@ def find_lists(listing: Listing, by_folders: Found, within: str | None) -> list[
             places[folder].append(ListFile(path, names.get(plain(stem), stem), split))
         elif split and not stem:
             places[folder].append(ListFile(path, "", split))
-    if within is not None:
-        return places[within]
-
-    def rank(place: str) -> tuple[bool, int]:
-        return place.rpartition("/")[2] in USUAL_FOLDERS, len(places[place])
-
-    return places[max(places, key=rank)] if places else []
+    return places
 
 
-def read_lists(
-    tree: Tree,
-    listing: Listing,
-    lists: list[ListFile],
-    by_folders: Found,
-    encoding: str | None = None,
-) -> Found:
-    """`by_folders`, with each domain that has lists taken from them instead."""
-    problems: list[str] = []
-    locate = Locator(listing)
-    in_folders = {entry.path: entry for entry in by_folders.entries}
-    has_domain_folders = by_folders.has_domains
-    lines: dict[str, Line] = {}
-    missing: dict[str, None] = {}
+def _read_lists(source: Source, lists: list[ListFile]) -> Found:
+    """What the folders say, with each domain that has lists taken from those instead."""
+    by_folders, has_domains = source.by_folders, source.by_folders.has_domains
+    lines: dict[str, tuple[Entry, int]] = {}
+    missing, problems = set(), []
     for file in sorted(lists, key=lambda file: PRECEDENCE.index(file.split)):
         repeated = []
-        for listed, number in _parse(tree, file.path, encoding):
-            path = locate(listed, file.domain)
-            if path is None:
-                missing[listed] = None
-            elif path in lines:
-                if (lines[path].entry.split, file.split) == ("train", "val"):
-                    repeated.append(path)
-            else:
-                seen = in_folders.get(path) or Entry(path, "")
-                domain = file.domain or seen.domain
-                label = seen.label if has_domain_folders else _folder_name(path, domain)
-                if domain:
-                    lines[path] = Line(Entry(seen.path, domain, label, file.split), number)
+        for listed, number in _parse(source, file.path):
+            if not (path := _located(source, listed, file.domain)):
+                missing.add(listed)
+            elif path not in lines:
+                seen = source.folder_entries.get(path, Entry(path, ""))
+                if domain := file.domain or seen.domain:
+                    label = seen.label if has_domains else _folder_name(path, domain)
+                    lines[path] = Entry(path, domain, label, file.split), number
+            elif (lines[path][0].split, file.split) == ("train", "val"):
+                repeated.append(path)
         if repeated:
             problems.append(f"{file.path} repeats training images, kept there: {some(repeated)}.")
     if missing:
-        problems.append(
-            f"Left out {counted(len(missing), 'listed image')} not found: {some(missing)}."
-        )
+        count = counted(len(missing), "listed image")
+        problems.append(f"Left out {count} not found: {some(sorted(missing))}.")
     if not lines:
         return Found(by_folders.layout, by_folders.entries, by_folders.problems + problems)
 
     entries = _labelled(list(lines.values()), problems)
     listed_domains = {entry.domain for entry in entries}
-    unlisted = []
-    for entry in by_folders.entries:
-        if entry.path not in lines:
-            is_listless = has_domain_folders and entry.domain not in listed_domains
-            entries.append(entry) if is_listless else unlisted.append(entry.path)
-    if unlisted:
+    others = [entry for entry in by_folders.entries if entry.path not in lines]
+    entries += [entry for entry in others if has_domains and entry.domain not in listed_domains]
+    if unlisted := [e.path for e in others if not has_domains or e.domain in listed_domains]:
         problems.append(f"Left out {counted(len(unlisted), 'image')} in no list: {some(unlisted)}.")
-    layout = f"{by_folders.layout}, with lists such as {lists[0].path}"
-    return Found(
-        layout, entries, (by_folders if has_domain_folders else listing).problems + problems
-    )
+    problems[:0] = (by_folders if has_domains else source.listing).problems
+    return Found(f"{by_folders.layout}, with lists such as {lists[0].path}", entries, problems)
 
 
-def _parse(tree: Tree, path: str, encoding: str | None) -> Iterator[tuple[str, int]]:
+def _located(source: Source, listed: str, domain: str) -> str | None:
+    paths, shared = source.find(listed, within=domain)
+    return paths[0] if len(paths) == 1 and (shared or not folders_of(listed)) else None
+
+
+def _parse(source: Source, path: str) -> Iterator[tuple[str, int]]:
     """Nothing, for a text file that only has a list's name."""
-    name = str(tree.root / path)
-    lines = text_of(tree, path, encoding).split("\n")
     malformed, is_list = None, False
-    for index, line in enumerate(track(map(str.strip, lines), f"Reading {path}", len(lines)), 1):
+    for index, line in enumerate(map(str.strip, source.text(path).split("\n")), 1):
         match = LINE.fullmatch(line) if len(line) < MAX_LINE else None
         if match and is_image_name(match[1]):
             is_list = True
             yield match[1], int(match[2])
         elif line and not line.startswith("#") and (is_list or is_image_name(line)):
-            malformed = malformed or f"{name}, line {index}, reads {line[:200]!r}"
+            malformed = malformed or f"{path}, line {index}, reads {line[:200]!r}"
     if is_list and malformed:
         raise InputError(f"{malformed}. Each line needs an image's path, a space and a number.")
 
@@ -168,9 +133,9 @@ def _folder_name(path: str, domain: str) -> str:
     return "" if plain(name) in {plain(domain), *NOT_CLASSES} else name
 
 
-def _labelled(lines: list[Line], problems: list[str]) -> list[Entry]:
+def _labelled(lines: list[tuple[Entry, int]], problems: list[str]) -> list[Entry]:
     """Entries whose classes are their folders' names if they have any, and else their numbers."""
-    if not any(line.entry.label for line in lines):
+    if not any(entry.label for entry, _ in lines):
         _refuse_mixed_bases(lines)
         return [entry._replace(label="" if n < 0 else str(n)) for entry, n in lines]
     numbers: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
@@ -193,10 +158,10 @@ def _labelled(lines: list[Line], problems: list[str]) -> list[Entry]:
             f"Read {counted(len(loose), 'listed image')} in no class folder as unlabelled: "
             f"{some(loose)}. To label them, use class folders or a manifest."
         )
-    return [line.entry for line in lines]
+    return [entry for entry, _ in lines]
 
 
-def _refuse_mixed_bases(lines: list[Line]) -> None:
+def _refuse_mixed_bases(lines: list[tuple[Entry, int]]) -> None:
     numbers = defaultdict(set)
     for entry, number in lines:
         numbers[entry.domain].add(number)
