@@ -5,25 +5,21 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import pandas as pd
-from pydantic import TypeAdapter, ValidationError
+from edm_theory.maths.theorem import Terms
 
 from analysis import PAPER_FIGS
 from analysis.probes import Embedding, Probes
 from edm_theory.maths.curves import Radius, title
-from edm_theory.maths.theorem import Terms
 from edm_train.config.settings import FORMAT_VERSION, configure
 from edm_train.data.benchmarks import BENCHMARKS
-from edm_train.errors import InputError
-from edm_train.files import read_json
 from edm_train.results import wording
 from edm_train.results.comparison import Comparison, Row, compare, spell, target_of
+from edm_train.results.finding import read_record
 from edm_train.results.settings import Settings, departures, file_name
 from edm_train.runs.result import Result
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,21 +68,10 @@ class Timing:
     config: dict[str, Any]
 
 
-def read_stored(path: Path, kind: type[T]) -> T:
-    try:
-        return TypeAdapter(kind).validate_python(read_json(path, FORMAT_VERSION))
-    except ValidationError as error:
-        place = ".".join(map(str, error.errors()[0]["loc"]))
-        raise InputError(
-            f"{path} is not a whole {kind.__name__.lower()} (at {place}). Delete it, and make it "
-            "again."
-        ) from error
-
-
 def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
-    places = ("data", "weights", "plugin", "class_split", "from_run", "labels")
+    places = ("data", "weights", "plugin", "class_split", "from_run")
     named = {k: file_name(v) if k in places and v else v for k, v in config.items()}
-    return named | {"target": [file_name(target) for target in config["target"]]}
+    return named | {k: [*map(file_name, config.get(k) or ())] for k in ("target", "labels")}
 
 
 def short_digest(value: Any) -> str:
@@ -146,8 +131,8 @@ class Evidence:
 
 
 def load_evidence(folder: Path) -> Evidence:
-    found = [read_stored(path, Record) for path in sorted(folder.glob("records/**/*.json"))]
-    timings = [read_stored(path, Timing) for path in sorted(folder.glob("timings/*.json"))]
+    found = [read_record(path, Record) for path in sorted(folder.glob("records/**/*.json"))]
+    timings = [read_record(path, Timing) for path in sorted(folder.glob("timings/*.json"))]
     comparisons = [_with_plain_rows(own) for own in compare(found)]
     return Evidence(comparisons, timings, pd.read_csv(PAPER_FIGS / "published.csv"))
 

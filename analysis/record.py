@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 import tyro
+from edm_theory.maths.theorem import Terms
 
 from analysis import PAPER_FIGS
-from analysis.evidence import Record, read_stored, short_digest, without_paths
+from analysis.evidence import Record, short_digest, without_paths
 from analysis.probes import embed, probe
 from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
 from edm_theory.estimates.bound import versions
 from edm_theory.estimates.radius import STYLE_CURVES
-from edm_theory.maths.theorem import Terms
 from edm_train.augment import AUGMENTATIONS, Restyling
 from edm_train.commands.dispatch import run
 from edm_train.console import note, say
@@ -25,7 +25,7 @@ from edm_train.errors import InputError
 from edm_train.features.errors import UnavailableError
 from edm_train.files import to_json, write_text
 from edm_train.results.comparison import target_of
-from edm_train.results.finding import finished_runs
+from edm_train.results.finding import finished_runs, read_record
 from edm_train.results.settings import DEFAULTS, data_name, file_name, settings_of
 from edm_train.runs.result import Result, read_result
 
@@ -65,7 +65,7 @@ def record_runs(
     for number, folder in enumerate(folders, 1):
         result = read_result(folder)
         path = out / record_name(result)
-        if path.exists() and _scores(read_stored(path, Record)) == _scores(result):
+        if path.exists() and _scores(read_record(path, Record)) == _scores(result):
             continue
         note(f"[{number}/{len(folders)}] Recording {folder}")
         subject = None if scores_only else from_checkpoint(folder, data=data, device=device)

@@ -1,13 +1,17 @@
 """Finding the runs under a folder, finished or not."""
 
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from edm_train import migrations
 from edm_train.config.settings import FORMAT_VERSION
 from edm_train.errors import InputError
 from edm_train.files import read_json
 from edm_train.runs.result import Result, read_result
+
+T = TypeVar("T")
 
 ERROR = "error.txt"
 PLAN_SUFFIX = ".plan.json"
@@ -33,13 +37,17 @@ def read_results(folder: Path) -> list[Result]:
         return [read_result(run) for run in runs]
     if unfinished_runs(folder):
         return []
+    return [read_record(path, Result) for path in sorted(_find(folder, "*.json"))]
+
+
+def read_record(path: Path, kind: type[T]) -> T:
+    """What was kept of a run, in any format."""
+    stored = read_json(path, FORMAT_VERSION)
     try:
-        stored = (read_json(path, FORMAT_VERSION) for path in sorted(_find(folder, "*.json")))
-        return TypeAdapter(list[Result]).validate_python(list(stored))
-    except ValidationError as error:
+        return TypeAdapter(kind).validate_python(stored | {"config": migrations.settings(stored)})
+    except (KeyError, TypeError, ValidationError) as error:
         raise InputError(
-            f"{folder} holds no runs, and JSON files that are not records of runs. "
-            "Give the folder of a sweep."
+            f"{path} is not a whole record of a run. Give the folder of a sweep, or of records."
         ) from error
 
 

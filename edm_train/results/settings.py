@@ -90,7 +90,7 @@ ALWAYS_PROTOCOL = (
 UNSELECTABLE = (*ALWAYS_PROTOCOL, "seed", "target", "trial", "searched")
 # The data's fingerprint and `crops_from` record all that the last two can change.
 IGNORED = EXECUTION_SETTINGS | {"seed", "target", "method_settings", "skip_unreadable", "cache_gb"}
-DEFAULTS = Config(data="any").model_dump(mode="json")
+DEFAULTS = Config(data="any", preset="fast").model_dump(mode="json")
 PER_TRIAL = "one for each trial"
 DEPENDENT_SETTINGS = {"steps": "eval_every", "backbone": "weights", "optimizer": "nesterov"}
 
