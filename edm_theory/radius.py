@@ -1,23 +1,23 @@
 """`edm-theory radius`."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import tyro
 
-from edm_theory.estimates.radius import radius, radius_tables
-from edm_theory.estimates.radius_figures import radius_figure
-from edm_theory.flags import Source, check_destination, show, store
-from edm_theory.maths.curves import Definition, RadiusEstimator, Space
-from edm_theory.reporting.samples import ranking_strips
+from edm_theory.flags import Source, present, record
 from edm_train.commands.dispatch import run
+from edm_train.console import note
+from edm_train.destination import check_destination
+from edm_train.files import write_json
+
+Definition = Literal["hull", "nearest", "mean", "sampling"]
 
 
 def command(
     source: Source,
-    space: Space | None = None,
+    space: Literal["style", "features", "heads"] | None = None,
     definition: Annotated[Definition, tyro.conf.arg(name="radius")] = "hull",
     curves: tuple[str, ...] = (),
     max_synthetic: int | None = None,
@@ -28,12 +28,12 @@ def command(
     image_size: int | None = None,
     out: Path | None = None,
     json: bool = False,
-    estimator: RadiusEstimator | None = None,
+    estimator: Literal["exact", "energy"] | None = None,
     real: bool = False,
 ) -> None:
     """How the distance r from the target to the training domains changes as domains are added.
 
-    `--curves all`, and a large frozen encoder on a CPU, draw less than the defaults below.
+    A slow model draws less than the defaults below, to stay near a minute of one core.
 
     Args:
         space: Where distances are measured. By default, both style and features.
@@ -44,7 +44,7 @@ def command(
         max_synthetic: The most synthetic domains. By default 16, and 64 in style space.
         repeats: Draws of folds, samples and styles. By default 8; 100 in style space; 20 for
             `sampling`.
-        images: Images per domain and fold, 48 by default. The target gets four times as many.
+        images: Images per domain and fold, 48 by default.
         eta: EDM's threshold. By default, the run's.
         seed: Seeds every draw. By default 0, or a features file's own.
         image_size: With --data alone: the side that images are resized to, 64 by default.
@@ -54,6 +54,8 @@ def command(
             default, both.
         real: Count real sources, over 64 random subsets, in place of synthetic domains.
     """
+    from edm_theory.estimates.radius import radius
+
     files = "radius.json", "radius.png"
     check_destination(out, *files)
     subject = source.open(image_size)
@@ -62,7 +64,7 @@ def command(
         subject,
         space=space,
         definition=definition,
-        curves=[name for word in curves for name in word.split(",")],
+        curves=curves,
         max_synthetic=max_synthetic,
         repeats=repeats,
         images=images,
@@ -71,9 +73,16 @@ def command(
         estimator=estimator,
         real=real,
     )
-    show(result, radius_tables(result), json, subject.caveats)
-    strips = ranking_strips(subject, result, seed)
-    store(result, partial(radius_figure, strips=strips), out, "radius", subject.caveats)
+    present(result, json, subject.caveats)
+
+    from edm_theory.estimates.radius_figures import sample_strips
+    from edm_theory.theme import save, with_caveats
+
+    names = [each.name for each in result.ranking]
+    strips = sample_strips(subject, result.target, names, seed) if result.is_ranking else []
+    write_json(out / files[0], record(result, subject.caveats))
+    save(with_caveats(result.plot(strips), subject.caveats), out / files[1])
+    note(f"Wrote {out / files[0]} and {out / files[1]}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,30 +1,37 @@
 """The radius against N, and the style plane that explains it."""
 
-import io
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from itertools import cycle
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon, Rectangle
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from PIL import Image
 
-from edm_theory.estimates.radius import StylePlane, is_ranking
-from edm_theory.maths.curves import CONTROL, SPACES, Curve, Radius, title
-from edm_theory.maths.real_radius import REAL
+from edm_theory.estimates.radius import (
+    CONTROL,
+    REAL,
+    SPACES,
+    STYLE_CURVES,
+    Curve,
+    Curves,
+    Radius,
+    StylePlane,
+    named,
+    title,
+)
 from edm_theory.theme import (
     BACKING,
     BLUE,
     GREY,
     INK,
     RED,
-    Panel,
     caption,
     count_axis,
     looks,
@@ -32,9 +39,8 @@ from edm_theory.theme import (
     short,
     theme,
 )
-
-if TYPE_CHECKING:
-    from edm_theory.reporting.parts import Strip
+from edm_train.features.subject import Subject, UnavailableError
+from edm_train.randomness import stream
 
 MEANINGS = {
     "hull": "the distance from the target to the nearest blend of the N domains",
@@ -44,59 +50,67 @@ MEANINGS = {
 }
 UNITS = {"style": "colour statistics", "features": "W1 on features", "heads": "W1 on heads"}
 DOMAINS = "N: real sources + synthetic domains"
-
-
-STRIP_IMAGES, ROW_INCHES = 5, 0.56
+STRIP_IMAGES, LARGEST_SIDE = 8, 128
+RANKED_IMAGES, ROW_INCHES = 5, 0.56
 MOST_NAMED = 8
 
 
-def reading(result: Radius) -> str:
-    floor = " W1 between samples has a floor; the energy distance has none." * bool(result.energy)
-    return f"r is {MEANINGS[result.radius]}. Bands: 95% intervals.{floor}"
+class Strip(NamedTuple):
+    name: str
+    pictures: list[Image.Image]
+    captions: list[str]
 
 
-def headline(result: Radius) -> str:
-    if result.target is None:
-        return "Radius r"
-    target = short(result.target)
-    if REAL in result.curves:
-        first, *_, last = (result.energy or result).curves[REAL].r
-        change = f"from {first:.3g} with one to {last:.3g} with {result.n[-1]}"
-        return f"Real domains take r {change}"
-    if result.recommended:
-        share = next(each.share for each in result.ranking if each.name == result.recommended)
-        return f"{title(result.recommended)} takes the sources {share:.0%} of the way to {target}"
-    if result.ranking and result.ranking[0].share is None:
-        return f"The target, {target}, is already among the sources"
-    if result.ranking:
-        return f"No augmentation here clearly comes much closer to the target, {target}"
-    return f"Radius r to the target, {target}"
+def sample_strips(
+    subject: Subject, target: str | None, curves: Curves | None = None, seed: int | None = None
+) -> list[Strip]:
+    """A few source images, the same under each curve, and the target's. A file gives none."""
+    if (images := subject.images) is None:
+        return []
+    design = subject.design.updated(seed=seed, target=target)
+    rng = stream(design.seed, "samples")
+
+    def strip(name: str, rows: np.ndarray, pixels: np.ndarray) -> Strip:
+        pictures = [*map(Image.fromarray, pixels)]
+        for picture in pictures:
+            picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+        return Strip(
+            name, pictures, [(*subject.classes, "unlabelled")[i] for i in subject.label[rows]]
+        )
+
+    rows = rng.permutation(subject.held_out())[:STRIP_IMAGES]
+    strips = [strip("Sources", rows, images.pixels(rows))]
+    for name, curve in named(subject, curves or [*subject.views.curves, *STYLE_CURVES], ()).items():
+        with suppress(UnavailableError):  # It mixes more sources than there are.
+            (altered,) = subject.views.tensors(curve, rows, "sample styles", design=design)
+            strips.append(strip(title(name), rows, images.as_pixels(altered)))
+    if target is not None:
+        rows = rng.permutation(subject.rows(target))[:STRIP_IMAGES]
+        strips.append(strip(f"Target: {target}", rows, images.pixels(rows)))
+    return strips
 
 
 @theme()
-def radius_figure(result: Radius, strips: Sequence["Strip"] = ()) -> Figure:
-    """Every panel of a result, under its answer. A ranking is drawn beside its `strips`."""
-    if is_ranking(result):
+def radius_figure(result: Radius, strips: Sequence[Strip] = ()) -> Figure:
+    """Every panel of a result, under its answer."""
+    if result.is_ranking and (result.energy or result).estimator == "energy":
         figure, line = ranking_figure(result.energy or result, strips), "Lines: 95% intervals."
     else:
-        plots, line = radius_panels(result), reading(result)
-        figure, row = panels(len(plots))
-        for plot, axes in zip(plots, row, strict=True):
-            plot(axes)
-    figure.suptitle(headline(result), x=0.01, ha="left", fontweight="bold", fontsize=13, wrap=True)
+        parts = [part for part in (result.energy, result, result.style) if part]
+        figure, row = panels(len(parts))
+        figure.set_figwidth(max(figure.get_figwidth(), 6.5))
+        for part, axes in zip(parts, row, strict=True):
+            plot_radius(part, axes)
+        line = f"r is {MEANINGS[result.radius]}. Bands: 95% intervals."
+        if result.energy and result.ranking:
+            line += " The verdict rests on the energy distance, which unlike W1 has no floor."
+    headline = result.verdict.partition("\n")[0]
+    figure.suptitle(headline, x=0.01, ha="left", fontweight="bold", fontsize=13, wrap=True)
     caption(figure, [line])
     return figure
 
 
-def radius_panels(result: Radius) -> list[Panel]:
-    parts = result.energy, result, result.style
-    plots: list[Panel] = [partial(plot_radius, part) for part in parts if part]
-    if result.against_control and result.estimator == "exact" and not result.energy:
-        plots.append(partial(plot_against_control, result))
-    return plots
-
-
-def ranking_figure(result: Radius, strips: Sequence["Strip"]) -> Figure:
+def ranking_figure(result: Radius, strips: Sequence[Strip]) -> Figure:
     rows = len(result.ranking) + 1 + bool(strips)
     figure = Figure(figsize=(8.4, ROW_INCHES * rows + 1))
     if not strips:
@@ -106,13 +120,13 @@ def ranking_figure(result: Radius, strips: Sequence["Strip"]) -> Figure:
     plot_ranking(result, bars)
     sources, *curves, target = strips
     for row, strip in enumerate([target, *curves, sources], -1):
-        for column, png in enumerate(strip.pictures[:STRIP_IMAGES]):
+        for column, picture in enumerate(strip.pictures[:RANKED_IMAGES]):
             box = column + 0.04, column + 0.96, row + 0.46, row - 0.46
-            pictures.imshow(Image.open(io.BytesIO(png)), extent=box)
+            pictures.imshow(picture, extent=box)
             pictures.add_patch(Rectangle(box[::2], 0.92, -0.92, fill=False, ec=GREY, lw=0.4))
     names = [label.get_text() for label in pictures.get_yticklabels()]
     pictures.set_yticks(range(-1, rows - 1), [short(target.name), *names])
-    pictures.set(xlim=(0, STRIP_IMAGES), ylim=(rows - 1.5, -1.5), xticks=[], frame_on=False)
+    pictures.set(xlim=(0, RANKED_IMAGES), ylim=(rows - 1.5, -1.5), xticks=[], frame_on=False)
     pictures.set(title="Sample images", anchor="E")
     pictures.grid(visible=False)
     return figure
@@ -120,7 +134,7 @@ def ranking_figure(result: Radius, strips: Sequence["Strip"]) -> Figure:
 
 def plot_ranking(result: Radius, axes: Axes) -> None:
     names = [*(each.name for each in result.ranking), CONTROL]
-    ends = [result.curves[name].at(-1) for name in names]
+    ends = [*(each.r for each in result.ranking), result.curves[CONTROL].at(0)]
     colors = [BLUE if name == result.recommended else "#BBBBBB" for name in names[:-1]]
     margins = [end.high - end.mean for end in ends]
     rows = range(len(names))
@@ -140,7 +154,7 @@ def plot_ranking(result: Radius, axes: Axes) -> None:
 def plot_curves(axes: Axes, n: list[int], curves: Mapping[str, Curve]) -> None:
     for name, look in looks(curves).items():
         curve = curves[name]
-        sns.lineplot(x=n, y=curve.r, label=title(name), ax=axes, **asdict(look))
+        axes.plot(n, curve.r, label=title(name), **asdict(look))
         axes.fill_between(n, curve.low, curve.high, color=look.color, alpha=0.16, linewidth=0)
 
 
@@ -176,20 +190,13 @@ def plot_radius(result: Radius, axes: Axes) -> None:
     axes.legend()
 
 
-def plot_against_control(result: Radius, axes: Axes) -> None:
-    differences = {name: found.difference for name, found in result.against_control.items()}
-    plot_curves(axes, result.n, differences)
-    axes.axhline(0, color=INK, linewidth=1)
-    count_axis(axes, result.n, DOMAINS)
-    axes.set(title=f"Against the control ({result.kind})", ylabel="r minus the control's r")
-    axes.legend()
-
-
-def plot_style_plane(plane: StylePlane, axes: Axes) -> None:
+@theme()
+def style_plane_figure(plane: StylePlane) -> Figure:
+    figure = Figure(figsize=(5.5, 4.5))
+    axes = figure.subplots()
     for name, look in looks(plane.synthetic).items():
         x, y = np.reshape(plane.synthetic[name], (-1, 2)).T
-        style = {"color": look.color, "marker": look.marker, "s": 14, "alpha": 0.6, "linewidth": 0}
-        sns.scatterplot(x=x, y=y, label=title(name), ax=axes, **style)
+        axes.scatter(x, y, 14, look.color, marker=look.marker, alpha=0.6, lw=0, label=title(name))
         x, y = np.transpose(plane.hulls[name])
         axes.fill(x, y, fill=False, edgecolor=look.color, linestyle=look.linestyle, linewidth=1.2)
     axes.add_patch(Polygon(plane.hulls["sources"], color=INK, alpha=0.2, label="sources' hull"))
@@ -200,10 +207,10 @@ def plot_style_plane(plane: StylePlane, axes: Axes) -> None:
             area = size if len(domains) <= MOST_NAMED else size / 6
             axes.scatter(x, y, color=color, marker=marker, s=area, zorder=3, label=role)
     # Names go below and above in turn, so that those of two close domains stay apart.
-    named = plane.sources | plane.targets
-    if len(named) > MOST_NAMED:
-        named = plane.targets if len(plane.targets) <= MOST_NAMED else {}
-    by_contrast = sorted(named.items(), key=lambda item: item[1][1])
+    shown = plane.sources | plane.targets
+    if len(shown) > MOST_NAMED:
+        shown = plane.targets if len(plane.targets) <= MOST_NAMED else {}
+    by_contrast = sorted(shown.items(), key=lambda item: item[1][1])
     annotate = partial(axes.annotate, textcoords="offset points", ha="center", bbox=BACKING)
     for (name, (x, y)), lift in zip(by_contrast, cycle((8, -15))):
         annotate(short(name), (x, y), xytext=(0, lift), fontsize=9)
@@ -211,3 +218,4 @@ def plot_style_plane(plane: StylePlane, axes: Axes) -> None:
     axes.set(xlabel="Brightness: mean of the channels", ylabel="Contrast: their deviation")
     axes.set_title("Styles and hulls (one draw)")
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3)
+    return figure

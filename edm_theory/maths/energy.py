@@ -7,8 +7,6 @@ for like domains it falls on either side of zero. Half of the true value is a lo
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edm_theory.maths.curves import Definition
-from edm_theory.maths.hull import convex_hull
 from edm_theory.maths.transport import point_sets
 from edm_train.errors import InputError
 
@@ -76,26 +74,6 @@ def spread(points: np.ndarray) -> float:
     centred = points - points.mean(axis=0, dtype=np.float64)
     distances = _distances(centred, centred)
     return float((distances.sum() - distances.trace()) / (len(points) * (len(points) - 1)))
-
-
-def closest_weights(form: np.ndarray) -> np.ndarray:
-    """The simplex weights that minimise wᵀGw.
-
-    The true G is positive semi-definite, so the estimate's negative eigenvalues are noise and are
-    dropped. Then G = PPᵀ, and the task is to find the point of P's hull nearest to the origin.
-    """
-    values, vectors = np.linalg.eigh(form)
-    points = vectors * np.sqrt(values.clip(min=0) / (np.abs(values).max() or 1))
-    return convex_hull(np.zeros(len(form)), points).weights
-
-
-def cross_fitted(chosen_on: np.ndarray, measured_on: np.ndarray, definition: Definition) -> float:
-    """r from the forms of two disjoint folds: one chooses the domains, and the other measures."""
-    if definition == "hull":
-        weights = closest_weights(chosen_on)
-        return float(weights @ measured_on @ weights)
-    each = measured_on.diagonal()
-    return float(each[chosen_on.diagonal().argmin()] if definition == "nearest" else each.mean())
 
 
 def _distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:

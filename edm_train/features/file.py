@@ -27,7 +27,7 @@ from edm_train.features.views import (
     Views,
 )
 from edm_train.files import atomic
-from edm_train.head import USUAL_PENALTY, Head
+from edm_train.head import Head
 
 if TYPE_CHECKING:
     from edm_train.model import Model
@@ -72,9 +72,7 @@ def write_features(
     once: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "classes": subject.classes,
-        "head_weight": head.weight,
-        "head_bias": head.bias,
-        "head_penalty": float(head.penalty),
+        **{f"head_{name}": value for name, value in vars(head).items()},
         "open_set": subject.unknown.any(),
         "compared": subject.compared,
         "design": json.dumps({k: v for k, v in asdict(design).items() if k != "fixed"}),
@@ -211,8 +209,7 @@ def from_features(
         arrays["logits"].shape[1] if "logits" in arrays else whole["label"].max() + 1,
     )
     if "head_weight" in arrays and "head_bias" in arrays:
-        penalty = float(arrays.get("head_penalty", USUAL_PENALTY))
-        head = Head(arrays["head_weight"], arrays["head_bias"], penalty)
+        head = Head(**{n.removeprefix("head_"): arrays[n][()] for n in arrays if "head_" in n})
         count = head.bias.shape[-1]
         check_logits(path, head, arrays)
     try:

@@ -12,7 +12,7 @@ from edm_train.config import Config
 from edm_train.errors import InputError
 from edm_train.features.live import Images, blocks, with_images
 from edm_train.features.subject import Subject
-from edm_train.head import USUAL_PENALTY, Head
+from edm_train.head import Head
 from edm_train.models.preprocessing import Preprocessing
 
 Domain = Any
@@ -90,7 +90,7 @@ def from_model(
         split=split,
         label=label,
         classes=class_names(sets, classes, label, head),
-        head=None if head is None else head_arrays([head]),
+        head=None if head is None else head_arrays(head),
         compared=compared,
         network=None if module is None or head is None else nn.Sequential(module, head).eval(),
     )
@@ -121,10 +121,6 @@ def class_names(
     return names
 
 
-def head_arrays(members: Sequence[nn.Linear], penalty: float = USUAL_PENALTY) -> Head:
-    weight = np.stack([layer.weight.detach().float().cpu().numpy() for layer in members])
-    bias = np.zeros(weight.shape[:2], dtype=np.float32)
-    for row, layer in zip(bias, members, strict=True):
-        if layer.bias is not None:
-            row[:] = layer.bias.detach().float().cpu().numpy()
-    return Head(weight, bias, penalty) if len(members) > 1 else Head(weight[0], bias[0], penalty)
+def head_arrays(layer: nn.Linear) -> Head:
+    bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias
+    return Head(layer.weight.float().numpy(force=True), bias.float().numpy(force=True))

@@ -197,7 +197,12 @@ class Subject:
 
     def pick_target(self, given: str | Path | None = None) -> str:
         """The name of the target that is given by name or folder, or of the only one."""
-        if not (targets := self.targets):
+        if not (targets := self.targets) and np.isin(self.role, ("taught", "seen")).any():
+            raise UnavailableError(
+                f"{self.name} was trained on every image of the target, or on copies of them. "
+                "Give a folder of other images as `target`."
+            )
+        if not targets:
             raise UnavailableError(f"{self.name} has no target domain. Name one with `target`.")
         if given is None and len(targets) > 1:
             raise InputError(f"{self.name} has targets {some(targets)}: pick one with `target`.")
@@ -207,7 +212,8 @@ class Subject:
 
     def _target_named(self, given: str | Path) -> str | None:
         matches = (name for name, place in self.locations.items() if Path(place) == Path(given))
-        return next(matches, str(given) if given in self.targets else None)
+        name = next(matches, str(given))
+        return name if name in self.targets else None
 
     @property
     def has_many_targets(self) -> bool:

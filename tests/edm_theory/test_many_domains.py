@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from edm_theory.maths.real_radius import fit_exponent
 
 from edm_theory.api import distances, from_features, radius
-from edm_theory.maths.real_radius import fit_exponent
 
 SOURCES, TARGETS, ROWS = 16, 30, 40
 

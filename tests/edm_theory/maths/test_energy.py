@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from edm_theory.maths.energy import closest_weights, energy_distance, energy_form, mean_distances
+from edm_theory.maths.energy import energy_distance, energy_form, mean_distances
 from edm_theory.maths.transport import w1
 
 
@@ -42,10 +42,3 @@ def test_the_form_is_the_plain_sum_over_pairs_of_different_images(monkeypatch):
     assert energy_form(target, domains, images).ravel() == pytest.approx(expected)
     first = mean_distances(domains[:2], images[:2])
     assert energy_form(target, domains, images, first).ravel() == pytest.approx(expected)
-
-
-def test_the_weights_of_a_mixture_are_recovered():
-    rng, centres = np.random.default_rng(0), 10 * np.eye(3)
-    target = centres[np.repeat([0, 1], [150, 50])] + rng.normal(size=(200, 3))
-    form = energy_form(target, centres[:, None] + rng.normal(size=(3, 200, 3)))
-    assert closest_weights(form) == pytest.approx([0.75, 0.25, 0], abs=0.03)
