@@ -44,6 +44,7 @@ LAYOUT = {
     "head_bias": ("f", ("classes",)),
     "head_penalty": ("fi", ()),
     "head_temperature": ("fi", ()),
+    "frozen": ("b", ()),
     "open_set": ("b", ()),
     "open_targets": ("U", ("open targets",)),
     "caveats": ("U", ("caveats",)),

@@ -28,6 +28,7 @@ from edm_train.model import Model, load_checkpoint
 from edm_train.models.kernels import speed_up_small_maps
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
+from edm_train.runs.checkpoint import BEST
 
 Piece = tuple[str, ImageStore, Part]
 """Some images, and their role."""
@@ -83,6 +84,7 @@ def from_checkpoint(
         table,
         classes=model.classes,
         head=network.as_head(model.selection.penalty),
+        frozen=encoder is not None and Path(encoder.weights).name != BEST,
         compared=model.selection.compared,
         population=population(model, data, loaded.target_store),
         trained={part.domain: len(part) for part in training if most and len(part) > most},
@@ -173,7 +175,7 @@ def gather(pieces: Sequence[Piece], device: torch.device, name: str) -> tuple[Su
     )
 
     def read_whole(row: int) -> Image.Image:
-        return read_image(*files[row], preprocessing.pixel_range)
+        return read_image(*files[row], preprocessing.scale)
 
     tensor = row_reader(pieces, partial(view_batches, device=device))
     return table, Images(tensor, lambda: preprocessing, read_whole=read_whole, digests=digests)

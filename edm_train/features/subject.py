@@ -64,6 +64,8 @@ class Subject:
 
     classes: tuple[str, ...] = ()
     head: Head | None = None
+    frozen: bool = False
+    """Whether the features come from an encoder that never saw the sources."""
     compared: int = 1
     """How many checkpoints were compared on the held-out images, to select this one."""
     population: dict[str, int] = field(default_factory=dict)
