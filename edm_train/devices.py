@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from edm_train.console import warn
-from edm_train.errors import InputError
+from edm_train.errors import InputError, warn
 
 
 def resolve_device(name: str = "auto") -> torch.device:
@@ -22,7 +21,7 @@ def resolve_device(name: str = "auto") -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(
             f"Device '{name}' is not available: torch sees {torch.cuda.device_count()} GPUs. "
-            "Use --device cpu, or install a CUDA build of torch and its driver."
+            'Use `device="cpu"`, or install a CUDA build of torch and its driver.'
         )
     return device
 

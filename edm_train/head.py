@@ -3,10 +3,15 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.linalg import norm
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, logsumexp, softmax
 
 USUAL_PENALTY = 1.0
+TEACHING_PENALTY = 0.1
+"""Once a target has labels. Those outweigh the sources, and are few."""
+PENALTIES = USUAL_PENALTY, 0.1, 0.01, 1e-3, 1e-4
+SEARCH_ROWS, SEARCH_ROWS_PER_CLASS = 2_000, 10
 BIAS_STEP = 0.3
 """Centred rows of unit length vary about this much along their first axis. Scaling the bias alike
 halves the solver's iterations, and leaves the solution as it is."""
@@ -62,12 +67,15 @@ def fit_head(
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         both = flat.reshape(classes, -1) * steps
         logits = (both[:, :-1] / scale).astype(np.float32) @ centred.T
-        log_p = log_softmax(logits + both[:, -1:].astype(np.float32), axis=0)
-        loss = -(weights * log_p[labels, rows]).sum(dtype=float) + penalty / 2 * (both**2).sum()
-        residual = np.exp(log_p.clip(min=-60)) * weights  # Denormal numbers are slow.
+        logits += both[:, -1:].astype(np.float32)
+        logits -= logits.max(axis=0)
+        residual = np.exp(logits.clip(min=-50))  # Denormal numbers are slow.
+        sums = residual.sum(axis=0)
+        loss = (weights * (np.log(sums) - logits[labels, rows])).sum(dtype=float)
+        residual *= weights / sums
         residual[labels, rows] -= weights
         gradient = np.column_stack([residual @ centred / scale, residual.sum(1)]) + penalty * both
-        return loss, (gradient * steps).ravel()
+        return loss + penalty / 2 * (both**2).sum(), (gradient * steps).ravel()
 
     first = np.zeros((classes, len(steps)))
     if start:
@@ -94,10 +102,46 @@ def held_out_logits(
     weights = np.ones(len(labels)) if weights is None else weights
     logits = np.full((len(labels), classes), np.nan, np.float32)
     for fold in np.unique(folds[folds >= 0]):
-        kept = folds != fold
-        head = fit_head(features[kept], labels[kept], classes, weights[kept], penalty)
-        logits[~kept] = head.logits(features[~kept])
+        if (kept := folds != fold).any():
+            head = fit_head(features[kept], labels[kept], classes, weights[kept], penalty)
+            logits[~kept] = head.logits(features[~kept])
     return logits
+
+
+def choose_penalty(
+    features: np.ndarray, labels: np.ndarray, classes: int, folds: np.ndarray, weights: np.ndarray
+) -> float:
+    """The usual penalty, or a weaker one that gets clearly more of the left-out folds right.
+
+    Clearly is by two standard errors: a weaker penalty fits what the sources have in common by
+    chance, which even a left-out source shows only in part. Penalties are tried in falling powers
+    of ten, until one lowers neither the error nor the cross-entropy. Many rows are sampled.
+    """
+    stride = -(-len(labels) // max(SEARCH_ROWS, SEARCH_ROWS_PER_CLASS * classes))
+    rows = class_folds(labels, stride) == 0
+    features, labels, folds = features[rows], labels[rows], folds[rows]
+    weights = stride * weights[rows]
+    chosen, chosen_right, last_loss = USUAL_PENALTY, None, np.inf
+    for penalty in PENALTIES:
+        logits = held_out_logits(features, labels, classes, folds, weights, penalty)
+        right = weights * (logits.argmax(axis=1) == labels)
+        loss = cross_entropy(logits, labels, weights)
+        if chosen_right is None or (gains := right - chosen_right).sum() > 2 * norm(gains):
+            chosen, chosen_right = penalty, right
+        elif not loss < last_loss:
+            break
+        last_loss = loss
+    return chosen
+
+
+def cross_entropy(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    log_p = log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
+    return -float(np.average(log_p, weights=weights))
+
+
+def teaching_weights(taught: np.ndarray, classes: int) -> np.ndarray:
+    """A target's label weighs 1, and the sources' together as much as ten of each class."""
+    return np.where(taught, 1, min(1, 10 * classes / np.sum(~taught)))
 
 
 def class_folds(labels: np.ndarray, count: int = 5, seed: int = 0) -> np.ndarray:
@@ -123,9 +167,9 @@ def fit_temperature(
     targets = np.full(logits.shape, doubt / (classes - 1))
     targets[np.arange(count), labels] = 1 - doubt
 
-    def cross_entropy(log_temperature: float) -> float:
+    def loss(log_temperature: float) -> float:
         log_p = log_softmax(logits / np.exp(log_temperature), axis=1)
         return -weights @ (targets * log_p).sum(axis=1)
 
     bounds = np.log(spread) + np.array([-7, 7])
-    return float(np.exp(minimize_scalar(cross_entropy, bounds=bounds, options={"xatol": 1e-3}).x))
+    return float(np.exp(minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-3}).x))

@@ -8,12 +8,18 @@ import numpy as np
 
 from edm_train.data.spelling import counted, some
 from edm_train.display import Result
-from edm_train.head import Head, class_folds, fit_head, held_out_logits
+from edm_train.head import (
+    TEACHING_PENALTY,
+    Head,
+    class_folds,
+    fit_head,
+    held_out_logits,
+    teaching_weights,
+)
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-TEACHING_PENALTY = 0.1
 SOURCE_ROWS = 1000
 """The sources weigh so little that a sample of them gives nearly the same head, much sooner."""
 SETTLED = 0.05
@@ -63,10 +69,6 @@ class Round(Result):
             ("all rounds", self.labels, None, self.right),
         ]
         return DataFrame(rows, columns=["labels of", "labels", "right before", "right now"])
-
-
-def teaching_weights(taught: np.ndarray, classes: int) -> np.ndarray:
-    return np.where(taught, 1, min(1, 10 * classes / np.sum(~taught)))
 
 
 def taught_head(features: np.ndarray, labels: np.ndarray, classes: int, taught: np.ndarray) -> Head:

@@ -24,8 +24,7 @@ from edm_train.data.store import read_image
 from edm_train.methods import Step
 from edm_train.methods.batch import Batch
 from edm_train.models.preprocessing import Preprocessing, unit_range
-from edm_train.training.optimizer import torch_optimizer
-from edm_train.training.step import build_method
+from edm_train.training.step import build_method, build_optimizer
 
 WORKERS_PER_SOURCE = 4
 
@@ -77,7 +76,7 @@ class Baseline:
         self.config, self.parts, self.device = config, parts, device
         self.rng = np.random.default_rng(config.seed)
         self.method = build_method(config, task, bfloat16=False).to(device)
-        self.optimizer = torch_optimizer(self.method.parameter_groups(), config, fused=None)
+        self.optimizer = build_optimizer(config, self.method, fused=None)
         sources = SourceImages([part.rows for part in parts], self._read, preprocessing)
         self.augmentation = find_augmentation(config.augment, config.plugin)(config, sources)
         self.edm = LiteralEDM(len(parts), config.edm_momentum)

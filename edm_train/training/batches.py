@@ -8,18 +8,70 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edm_train.augment import Augmentation
 from edm_train.augment.basic import apply_changes, draw_boxes, draw_changes
 from edm_train.augment.crops import ResidentImages, StreamedImages, resized_crops
 from edm_train.config import Config
+from edm_train.data.partition import Part, stacked
 from edm_train.data.run_data import Sources
 from edm_train.devices import upload
+from edm_train.frozen.encoder import Encoder
+from edm_train.frozen.extraction import feature_table
+from edm_train.frozen.views import view_table
 from edm_train.methods.batch import Batch
 from edm_train.randomness import stream
 from edm_train.training.processes import Processes
-from edm_train.training.sampling import Sampler
 
 CACHED_PIXELS = 2**17
 """A CPU changes colours this many pixels at a time, so that its many passes stay in cache."""
+
+
+class Sampler:
+    """`batch_size` images from each source, drawn with replacement; a process gets its slice.
+
+    With `domains_per_batch`, each batch first draws its sources, without replacement.
+    """
+
+    def __init__(
+        self, parts: list[Part], config: Config, processes: Processes, device: torch.device
+    ) -> None:
+        self.parts, self.config, self.device = parts, config, device
+        count = config.batch_domains(len(parts))
+        self.sizes = (config.batch_size // processes.count,) * count
+        everything = np.arange(count * config.batch_size)
+        self.own = everything.reshape(count, processes.count, -1)[:, processes.rank].ravel()
+        """This process's places in the whole batch."""
+        self.takes_all = count == len(parts)
+        self.domains = upload(np.repeat(np.arange(count), self.sizes), device)
+        """Each image's source, if batches take them all."""
+        self._balanced = [_equal_classes(part.labels) for part in parts] if config.balance else []
+
+    def sources(self, step: int, draw: int) -> np.ndarray:
+        """The batch's sources, in order."""
+        if self.takes_all:
+            return np.arange(len(self.parts))
+        rng = stream(self.config.seed, "batch domains", step, draw)
+        return np.sort(rng.choice(len(self.parts), len(self.sizes), replace=False))
+
+    def draw(self, step: int, draw: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and labels of the whole batch."""
+        rng, size = stream(self.config.seed, "batches", step, draw), self.config.batch_size
+
+        def pick(source: int) -> np.ndarray:
+            if not self.config.balance:
+                return rng.integers(len(self.parts[source]), size=size)
+            shares = self._balanced[source]
+            return shares.searchsorted(rng.random(size) * shares[-1])
+
+        drawn = [self.parts[source].take(pick(source)) for source in self.sources(step, draw)]
+        return np.concatenate([p.rows for p in drawn]), np.concatenate([p.labels for p in drawn])
+
+    def batch(self, images: Tensor, labels: Tensor, step: int, draw: int) -> Batch:
+        """This process's images and labels of that draw, marked with their sources."""
+        domains = self.domains
+        if not self.takes_all:
+            domains = upload(np.repeat(self.sources(step, draw), self.sizes), self.device)
+        return Batch(images, labels, domains, self.sizes, len(self.sizes), len(self.parts))
 
 
 @dataclass(frozen=True)
@@ -47,10 +99,7 @@ class Batches:
     ) -> None:
         self.sources, self.config, self.device = sources, config, device
         self.sampler = Sampler(sources.train, config, processes, device)
-        self.sizes = self.sampler.sizes
-
-        rows = np.concatenate([part.rows for part in sources.train])
-        held = sources.store, rows, config.basic_augment, device
+        held = sources.store, stacked(sources.train)[0], config.basic_augment, device
         if resident is None:
             resident = ResidentImages.fit(*held)
         self.resident = ResidentImages(*held) if resident else None
@@ -107,3 +156,38 @@ class Batches:
     def _change_and_normalise(self, images: Tensor, changes: Tensor | None) -> Tensor:
         changed = images if changes is None else apply_changes(images, changes)
         return self.sources.store.preprocessing.normalise(changed)
+
+
+class FeatureBatches:
+    """With an augmentation, each image comes with one of its fixed copies, picked at random."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        sources: Sources,
+        augmentation: Augmentation,
+        processes: Processes,
+        device: torch.device,
+    ) -> None:
+        self.config, self.device = augmentation.config, device
+        self.sampler = Sampler(sources.train, self.config, processes, device)
+        self.features = feature_table(encoder, sources.store, stacked(sources.train)[0], device)
+        views = range(self.config.views if augmentation.adds_domain else 0)
+        self.views = [view_table(encoder, sources, augmentation, view, device) for view in views]
+
+    def batch(self, step: int, draw: int = 0) -> Batch:
+        sampler, sizes = self.sampler, self.sampler.sizes
+        rows, labels = (column[sampler.own] for column in sampler.draw(step, draw))
+        features = upload(self.features[rows], self.device)
+        batch = sampler.batch(features, upload(labels, self.device), step, draw)
+        if not self.views:
+            return batch
+        rng = stream(self.config.seed, "views", step, draw)
+        picks = rng.integers(len(self.views), size=len(sizes) * self.config.batch_size)[sampler.own]
+        copies = np.stack([self.views[view][row] for view, row in zip(picks, rows, strict=True)])
+        return batch.with_synthetic(upload(copies, self.device))
+
+
+def _equal_classes(labels: np.ndarray) -> np.ndarray:
+    """Cumulative weights under which every class that is present is as likely as any other."""
+    return np.cumsum(1 / np.bincount(labels)[labels])

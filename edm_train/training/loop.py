@@ -1,5 +1,6 @@
 """The training loop: restore, step, evaluate, save."""
 
+import logging
 import math
 import signal
 import threading
@@ -10,21 +11,16 @@ from typing import Any
 
 import torch
 
-from edm_train.console import note, progress
-from edm_train.duration import DurationNote
+from edm_train.console import progress
 from edm_train.runs.checkpoint import Description, Selection, save_checkpoint
 from edm_train.runs.folder import RunFolder
 from edm_train.training.selection import Diverged, Evaluation, Selector
 from edm_train.training.step import Learner
 
+log = logging.getLogger(__name__)
+
 GPU_STEPS_PER_CHECK = 25
 """Reading the loss waits for the GPU, so it is read only this often."""
-SCORING_COST = 1 / 3
-"""Of an image, as a share of training on it."""
-FROZEN_ADVICE = (
-    "On a CPU, --preset frozen or --preset frozen-large is far quicker, and usually more accurate: "
-    "it trains only a head, on a pretrained encoder's features."
-)
 
 Callback = Callable[[Evaluation], object]
 """Called after each evaluation, once its checkpoint and metrics are on disk."""
@@ -38,27 +34,33 @@ class Loop:
         folder: RunFolder,
         description: Description,
         callbacks: Sequence[Callback] = (),
-        target_images: int = 0,
     ) -> None:
         self.learner, self.selector = learner, selector
         self.folder, self.description = folder, description
-        self.callbacks = [self._print_evaluation, *callbacks]
+        self.callbacks = [self._log_evaluation, *callbacks]
         self.config, self.processes = learner.config, learner.processes
         self.first_step = self.next_step = -learner.method.preparation_steps
         self.loss_sum = torch.zeros((), device=learner.device)
         """Since the last evaluation."""
-        self.target_images = target_images
         self.step_seconds = 0.0
         self.last_save = -math.inf
 
     def run(self) -> None:
+        if self.learner.needs_steps:
+            self._train()
+        elif self.processes.leads and (solved := self.learner.solved):
+            self._record(self.config.steps, solved.loss)
+        self.selector.finish()
+        self._save_best(finished=True)
+
+    def _train(self) -> None:
         self._restore()
         if self.next_step == self.first_step and self.processes.leads:
             self.selector.evaluate_start()
         steps, every = self.config.steps, self.config.eval_every
         check_every = GPU_STEPS_PER_CHECK if self.learner.device.type == "cuda" else 1
         shown = progress("Training", steps - self.first_step, self.next_step - self.first_step)
-        duration, stops = self._duration_note(), False
+        stops = False
         with _deferred_signals() as signals, shown as advance:
             while self.next_step < steps:
                 started = time.perf_counter()
@@ -67,32 +69,16 @@ class Loop:
                 stops = (evaluates or self.next_step % check_every == 0) and self._check(signals)
                 self.step_seconds += time.perf_counter() - started
                 advance(1)
-                if self.next_step % check_every == 0:
-                    duration.advance(check_every)
                 if evaluates:
                     self._evaluate()
                 due = time.monotonic() - self.last_save >= self.config.save_interval
                 if stops or (evaluates and due) or self.next_step == steps:
                     self._save()
                 if stops:
-                    note(f"Saved at step {self.next_step}. Run the same command to resume.")
+                    log.info(f"Saved at step {self.next_step}. Run the same command to resume.")
                     break
         if stops:
             raise KeyboardInterrupt  # Another process took the signal, or a handler swallowed it.
-        self.selector.finish()
-        self._save_best(finished=True)
-
-    def _duration_note(self) -> DurationNote:
-        config, sources = self.config, self.selector.sources
-        steps = config.steps - self.next_step
-        scored = sum(map(len, sources.val)) * math.ceil(steps / config.eval_every)
-        domains = config.batch_domains(len(sources.train)) * (
-            1 + self.learner.augmentation.adds_domain
-        )
-        batches = (scored + self.target_images) / (domains * config.batch_size)
-        is_slow = self.learner.device.type == "cpu" and not config.frozen
-        steps_in_all = steps + (0 if config.frozen else SCORING_COST * batches)
-        return DurationNote("Training", steps_in_all, FROZEN_ADVICE if is_slow else "")
 
     def _step(self) -> None:
         self.loss_sum += self.learner.step(self.next_step)
@@ -115,19 +101,26 @@ class Loop:
         if self.next_step <= 0 or not self.processes.leads:
             return
         history = self.selector.history
-        train_loss = total / (self.next_step - (history[-1].step if history else 0))
-        if self.selector.evaluate(self.next_step, train_loss):
+        self._record(
+            self.next_step, total / (self.next_step - (history[-1].step if history else 0))
+        )
+
+    def _record(self, step: int, train_loss: float) -> None:
+        if self.selector.evaluate(step, train_loss):
             self._save_best()
-        self.folder.write_metrics(history)
+        self.folder.write_metrics(history := self.selector.history)
         for callback in self.callbacks:
             callback(history[-1])
 
-    def _print_evaluation(self, evaluation: Evaluation) -> None:
-        best = self.selector.best.selection
-        mark = " (best)" if best and best.step == evaluation.step else ""
-        note(
-            f"Step {evaluation.step}/{self.config.steps}: training loss "
-            f"{evaluation.train_loss:.3f}, source validation {evaluation.val_accuracy:.1%}{mark}"
+    def _log_evaluation(self, evaluation: Evaluation) -> None:
+        best, solved = self.selector.best.selection, self.learner.solved
+        done = f"Step {evaluation.step}/{self.config.steps}"
+        if solved and not self.learner.needs_steps:
+            done = f"Solved with penalty {solved.head.penalty:g}"
+        mark = " (best)" if best and best.step == evaluation.step and not solved else ""
+        log.info(
+            f"{done}: training loss {evaluation.train_loss:.3f}, source validation "
+            f"{evaluation.val_accuracy:.1%}{mark}"
         )
 
     def _parts(self) -> dict[str, Any]:
@@ -174,7 +167,7 @@ class Loop:
         self.loss_sum.fill_(rest["loss_sum"])
         self.selector.history = [Evaluation(**line) for line in rest["history"]]
         self.selector.best.selection = rest["selection"] and Selection(**rest["selection"])
-        note(f"Resuming from step {self.next_step}.")
+        log.info(f"Resuming from step {self.next_step}.")
 
     def _save_best(self, finished: bool = False) -> None:
         best = self.selector.best

@@ -1,34 +1,31 @@
 """The optimiser and its learning-rate schedule."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from edm_train.config import Config
-
 SGD_MOMENTUM = 0.9
-STATE_NAMES = {"sgd": ("momentum_buffer",), "adamw": ("exp_avg", "exp_avg_sq", "step")}
+STATE_NAMES = {"SGD": ("momentum_buffer",), "AdamW": ("exp_avg", "exp_avg_sq", "step")}
 
 
-def rate_factor(config: Config, done: int, total: int) -> float:
+def rate_factor(done: int, total: int, warmup: float, decay_at: Sequence[float]) -> float:
     """The learning rate, as a share of its peak, after `done` of `total` steps."""
-    warmup_steps = round(config.warmup * total)
+    warmup_steps = round(warmup * total)
     if done < warmup_steps:
         return (done + 1) / warmup_steps
-    if config.decay_at:
-        return 0.1 ** sum(done >= round(share * total) for share in config.decay_at)
+    if decay_at:
+        return 0.1 ** sum(done >= round(share * total) for share in decay_at)
     return (1 + math.cos(math.pi * (done - warmup_steps) / (total - warmup_steps))) / 2
 
 
 def torch_optimizer(
-    groups: list[dict[str, Any]], config: Config, fused: bool | None
+    groups: list[dict[str, Any]], name: str, nesterov: bool, **shared: Any
 ) -> torch.optim.Optimizer:
-    shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": fused}
-    if config.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=SGD_MOMENTUM, nesterov=config.nesterov, **shared)
+    if name == "sgd":
+        return torch.optim.SGD(groups, momentum=SGD_MOMENTUM, nesterov=nesterov, **shared)
     return torch.optim.AdamW(groups, **shared)
 
 
@@ -39,12 +36,12 @@ class Optimizer:
     kept in the parameter's layout. They also need state for every parameter or for none.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], config: Config) -> None:
-        self.inner = torch_optimizer(groups, config, fused=True)
+    def __init__(self, inner: torch.optim.Optimizer) -> None:
+        self.inner = inner
         self.peak_rates = [group["lr"] for group in self.inner.param_groups]
         self.parameters = [p for group in self.inner.param_groups for p in group["params"]]
         for parameter in self.parameters:
-            for name in STATE_NAMES[config.optimizer]:
+            for name in STATE_NAMES[type(inner).__name__]:
                 like = parameter.new_empty(()) if name == "step" else parameter
                 self.inner.state[parameter][name] = torch.zeros_like(like)
 

@@ -1,4 +1,4 @@
-"""Choosing the weights to keep. It is given source validation images and nothing else."""
+"""Choosing the weights to keep. It is given source validation images, and no target's."""
 
 import math
 from collections import deque
@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from edm_train.data.partition import stacked
 from edm_train.data.run_data import Sources
 from edm_train.errors import RunError
+from edm_train.head import USUAL_PENALTY, fit_temperature
 from edm_train.inference.logits import part_logits
 from edm_train.inference.scores import (
     classes_never_right,
@@ -31,6 +33,7 @@ from edm_train.training.step import Learner
 
 SWAD_STEPS_PER_BATCHNORM_BATCH = 24  # The reference's 500 batches, at the paper's 12,000 steps.
 SWAD_LEAST_BATCHNORM_BATCHES = 10
+MOST_TO_CALIBRATE = 5_000
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,16 @@ class Selector:
         self.config, self.network = learner.config, learner.method.network
         self.history: list[Evaluation] = []
         self.best = Best()
-        self.swad = SWAD() if self.config.average == "swad" else None
+        average = self.config.average if learner.needs_steps else "none"
+        self.swad = SWAD() if average == "swad" else None
+        self.keeps_last = bool(learner.solved) and not self.swad
+        """Steps from a solved head converge, so choosing among them would only choose noise."""
+        self.compares_start = bool(self.config.from_run) and not (
+            sources.labelled or self.swad or self.keeps_last
+        )
         self.ema = None
         self.candidate = self.network
-        if self.config.average == "ema":
+        if average == "ema":
             self.candidate = empty_network(self.network.architecture)
             place(self.candidate, learner.device)
             self.ema = EMA(self.candidate, self.config.ema_decay)
@@ -85,7 +94,8 @@ class Selector:
         self.history.append(Evaluation(step, train_loss, accuracy, loss, by_domain))
         if self.swad:
             self.swad.end_segment([line.val_loss for line in self.history])
-        if self.best.selection and _rank(selection) <= _rank(self.best.selection):
+        best = self.best.selection
+        if best and not self.keeps_last and _rank(selection) <= _rank(best):
             return False
         self.best.weights, self.best.selection = snapshot(self.candidate), selection
         return True
@@ -96,21 +106,22 @@ class Selector:
             self.best.selection, _ = self._validate(self.network, 0)
             self.best.weights = snapshot(self.network)
 
-    @property
-    def compares_start(self) -> bool:
-        return bool(self.config.from_run) and not self.config.labels and not self.swad
-
     def finish(self) -> None:
-        """Under SWAD, choose the average. This overwrites the learner's weights."""
-        if not self.swad:
-            return
+        """Leave the learner's network with the chosen weights, calibrated."""
+        if self.swad:
+            self._choose_average(self.swad)
+        if self.best.selection:
+            self.network.load_state_dict(self.best.weights)
+            self.network.calibrate(self.best.selection.temperature)
+
+    def _choose_average(self, swad: SWAD) -> None:
         steps = self.config.steps
         count = max(steps // SWAD_STEPS_PER_BATCHNORM_BATCH, SWAD_LEAST_BATCHNORM_BATCHES)
         batches = (self.learner.batch(steps + extra).images for extra in range(count))
         if not self.learner.processes.leads:
             deque(batches, maxlen=0)  # EDM waits for every process's share of each batch.
             return
-        set_parameters(self.network, self.swad.average([line.val_loss for line in self.history]))
+        set_parameters(self.network, swad.average([line.val_loss for line in self.history]))
         self.learner.seed_torch(steps)
         recompute_batchnorm(self.network, batches)
         self.best.selection, _ = self._validate(self.network, steps)
@@ -125,16 +136,28 @@ class Selector:
         scores = {part.domain: score(values, part, self.classes) for values, part in pairs}
         by_domain = {domain: result.accuracy or 0.0 for domain, result in scores.items()}
         loss = sum(result.loss or 0.0 for result in scores.values()) / len(scores)
-        is_open = self.config.setting == "open"
-        threshold = rejection_threshold(np.concatenate(logits)) if is_open else None
-        evaluations = math.ceil(self.config.steps / self.config.eval_every)
-        compared = evaluations * (evaluations + 1) // 2 if self.swad else evaluations
-        accuracy = sum(by_domain.values()) / len(scores)
-        balances = self.config.balance
-        balanced = mean_over_domains(scores.values(), "balanced_accuracy") if balances else None
-        never = classes_never_right(scores.values())
-        compared += self.compares_start
-        return Selection(step, accuracy, loss, threshold, compared, balanced, never), by_domain
+        pooled, is_open = np.concatenate(logits), self.config.setting == "open"
+        temperature = self._temperature(pooled, stacked(self.sources.val)[1])
+        count = 1 if self.keeps_last else math.ceil(self.config.steps / self.config.eval_every)
+        balanced = mean_over_domains(scores.values(), "balanced_accuracy")
+        return Selection(
+            step=step,
+            val_accuracy=sum(by_domain.values()) / len(scores),
+            val_loss=loss,
+            threshold=rejection_threshold(pooled / temperature) if is_open else None,
+            compared=(count * (count + 1) // 2 if self.swad else count) + self.compares_start,
+            val_balanced_accuracy=balanced if self.config.balance else None,
+            never_right=classes_never_right(scores.values()),
+            temperature=temperature,
+            penalty=self.learner.solved.head.penalty if self.learner.solved else USUAL_PENALTY,
+        ), by_domain
+
+    def _temperature(self, logits: np.ndarray, labels: np.ndarray) -> float:
+        some = slice(None, None, math.ceil(len(labels) / MOST_TO_CALIBRATE))
+        if self.learner.solved and not self.learner.needs_steps:
+            is_unseen = not self.config.from_run
+            return self.learner.solved.temperature(logits[some], labels[some], is_unseen)
+        return fit_temperature(logits[some], labels[some])
 
 
 def _rank(selection: Selection) -> tuple[float, float]:

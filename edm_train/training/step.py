@@ -6,28 +6,27 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from edm_train.augment import SourceImages, find_augmentation
 from edm_train.config import Config
-from edm_train.console import warn
 from edm_train.data.partition import Task
 from edm_train.data.run_data import Sources
 from edm_train.devices import tune, uses_bfloat16
-from edm_train.errors import InputError
+from edm_train.errors import InputError, warn
+from edm_train.frozen.solving import SolvedHead
 from edm_train.methods import METHODS, Context, Method, Step, find_method
 from edm_train.methods.batch import Batch
+from edm_train.model import load_checkpoint
 from edm_train.models.kernels import speed_up_small_maps
-from edm_train.models.networks import Architecture, place
+from edm_train.models.networks import Architecture, classifiers, place
 from edm_train.randomness import derived_seed, stream
-from edm_train.runs.checkpoint import load_checkpoint, read_description
 from edm_train.training.averaging import snapshot
-from edm_train.training.batches import Batches
-from edm_train.training.feature_batches import FeatureBatches
-from edm_train.training.optimizer import Optimizer, rate_factor
+from edm_train.training.batches import Batches, FeatureBatches
+from edm_train.training.optimizer import Optimizer, rate_factor, torch_optimizer
 from edm_train.training.processes import Processes
-from edm_train.training.sampling import check_batch_domains
 from edm_train.training.warm_start import copy_weights
 
 COMPILER_TRIAL_STEPS = 3
@@ -37,18 +36,30 @@ COMPILER_TRIAL_STEPS = 3
 def check_method(config: Config, task: Task, processes: Processes) -> None:
     """Refuse what cannot train, before any image is decoded."""
     method, sources = find_method(config.method, config.plugin), len(task.training_domains)
-    find_augmentation(config.augment, config.plugin).require_sources(sources)
+    augmentation = find_augmentation(config.augment, config.plugin)
+    augmentation.require_sources(sources)
+    in_batch = config.batch_domains(sources)
     if sources < method.min_sources:
         raise InputError(
             f"{method.name} needs at least {method.min_sources} source domains, but has {sources}. "
             "Name fewer targets, or choose another method."
         )
-    check_batch_domains(config, sources, method, find_augmentation(config.augment))
+    if in_batch < sources and method.network_per_source:
+        raise InputError(
+            f"{method.name} trains a network for each of the {sources:,} sources at every step, so "
+            "it takes no `domains_per_batch`. Use `max_sources`, or choose another method."
+        )
+    for user in (method, augmentation):
+        if in_batch < user.min_sources:
+            raise InputError(
+                f"{user.name} needs at least {user.min_sources} sources in a batch. "
+                "Raise `domains_per_batch`."
+            )
     if config.frozen and method.needs_images:
         others = ", ".join(name for name, other in METHODS.items() if not other.needs_images)
         raise InputError(
             f"{method.name} {method.needs_images}, so it cannot train on a frozen encoder's "
-            f"features. Add --no-frozen, or choose one of {others}."
+            f'features. Fine-tune, as with `preset="small"`, or choose one of {others}.'
         )
     if processes.count > 1 and not method.distributable:
         raise InputError(
@@ -56,9 +67,9 @@ def check_method(config: Config, task: Task, processes: Processes) -> None:
             "once. Run it without torchrun; `edm-train sweep` can give each GPU its own run."
         )
     if config.batch_size % processes.count:
-        raise InputError(f"--batch-size must be a multiple of the {processes.count} processes.")
-    if config.batch_size // processes.count * config.batch_domains(sources) < 2:
-        raise InputError("BatchNorm needs at least two images in a batch. Raise --batch-size.")
+        raise InputError(f"`batch_size` must be a multiple of the {processes.count} processes.")
+    if config.batch_size // processes.count * in_batch < 2:
+        raise InputError("BatchNorm needs at least two images in a batch. Raise `batch_size`.")
 
 
 class Learner:
@@ -81,12 +92,15 @@ class Learner:
         place(self.method, device)
         if device.type == "cpu" and not compiled:
             speed_up_small_maps(self.method)
-        self.optimizer = Optimizer(self.method.parameter_groups(), config)
+        self.optimizer = Optimizer(build_optimizer(config, self.method, fused=True))
         augmentation = find_augmentation(config.augment, config.plugin)
         self.augmentation = augmentation(config, SourceImages.of(sources, device))
         self.batches: Batches | FeatureBatches
+        self.solved = None
         if encoder := self.method.network.architecture.encoder:
             self.batches = FeatureBatches(encoder, sources, self.augmentation, processes, device)
+            if config.solve_head:
+                self.solved = self._solve(sources, [self.batches.features, *self.batches.views])
         else:
             self.batches = Batches(sources, config, processes, device, compiled)
         self.edm = None if encoder else self.augmentation.state
@@ -108,6 +122,18 @@ class Learner:
         self._trial_steps = COMPILER_TRIAL_STEPS if compiled else 0
         self.phase: Callable[[str], AbstractContextManager[Any]] = nullcontext
         """Entered around each part of a step, for a benchmark to time them."""
+
+    @property
+    def needs_steps(self) -> bool:
+        """A solved head is all that ERM can reach, unless it has an adapter to train."""
+        return not (self.solved and self.config.method == "erm" and not self.config.adapter)
+
+    def _solve(self, sources: Sources, tables: list[np.ndarray]) -> SolvedHead:
+        first = classifiers(self.method.network)[0]
+        solved = SolvedHead(first, sources, tables, self.config.balance, self.config.penalty)
+        for network in classifiers(self.method):
+            solved.start(network)
+        return solved
 
     def step(self, index: int) -> Tensor:
         """Take step `index`, and return its loss without waiting for the device."""
@@ -136,7 +162,7 @@ class Learner:
     def _step(self, index: int) -> Tensor:
         config, method, rank = self.config, self.method, self.processes.rank
         length = config.steps if index >= 0 else method.preparation_steps
-        factor = rate_factor(config, index % length, length)
+        factor = rate_factor(index % length, length, config.warmup, config.decay_at)
         draws = itertools.count()
         self.seed_torch(index)
         rng = stream(config.seed, "method", index, rank)
@@ -151,6 +177,8 @@ class Learner:
             loss = method.backward(batch).detach().float()
         with self.phase("optimiser"):
             self.processes.average(self.optimizer.gradients())
+            if self.solved:
+                self.solved.penalise(config.lr)
             self.optimizer.step(factor)
         return loss
 
@@ -181,7 +209,7 @@ def _skipped_graphs() -> int:
 def method_context(config: Config, task: Task, bfloat16: bool = False) -> Context:
     if config.frozen and find_method(config.method, config.plugin).shapes_features:
         config = config.replace(adapter=True)
-    start = read_description(config.from_run).architecture if config.from_run else None
+    start = load_checkpoint(config.from_run).architecture if config.from_run else None
     return Context(config, len(task.classes), len(task.training_domains), bfloat16, start)
 
 
@@ -197,3 +225,8 @@ def build_method(
     if config.from_run:
         copy_weights(load_checkpoint(config.from_run, "cpu"), built, task.classes)
     return built.train()  # A method applies its BatchNorm policy in `train`.
+
+
+def build_optimizer(config: Config, method: Method, fused: bool | None) -> torch.optim.Optimizer:
+    shared = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": fused}
+    return torch_optimizer(method.parameter_groups(), config.optimizer, config.nesterov, **shared)

@@ -132,9 +132,8 @@ def _train(
     selector = Selector(learner, data.sources, task.classes)
     curve = TargetCurve(selector, data, folder)
     curves = [curve] * (config.trial is not None)
-    scored = sum(map(len, data.test)) * (1 + len(curves) * (config.steps // config.eval_every))
     with open_logs(config, folder.path, processes.leads) as logs:
-        loop = Loop(learner, selector, folder, description, [*curves, logs, *callbacks], scored)
+        loop = Loop(learner, selector, folder, description, [*curves, logs, *callbacks])
         loop.run()
         if processes.leads:
             result = _result(loop, data, hardware)
@@ -149,7 +148,6 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
     config, task, selector = loop.config, data.task, loop.selector
     selection = selector.best.selection
     assert selection is not None
-    selector.network.load_state_dict(selector.best.weights)
     _warn_of_weaknesses(selection, data, config.balance)
     scores = {name: Score(0, 0, copies=count) for name, count in data.copies.items()}
     parts = [part for part in data.test if len(part)]
@@ -158,7 +156,7 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
         found = score(values, part, task.classes, selection.threshold)
         scores[part.domain] = replace(found, copies=data.copies[part.domain])
     crops_from = "originals" if data.store.packed_copies is None else "cache"
-    rule = SELECTION_RULES[config.average]
+    rule = "the converged head" if selector.keeps_last else SELECTION_RULES[config.average]
     return Result(
         val_accuracy=selection.val_accuracy,
         target_accuracy=mean_over_domains(scores.values(), "accuracy"),

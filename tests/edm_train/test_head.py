@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from edm_train.head import class_folds, fit_head, fit_temperature, held_out_logits
+from edm_train.head import choose_penalty, class_folds, fit_head, fit_temperature, held_out_logits
 
 
 def blobs(count=300, classes=3, noise=1.0, seed=0):
@@ -39,6 +39,17 @@ def test_held_out_logits_cannot_recall_random_labels():
     logits = held_out_logits(features, labels, 2, folds, penalty=0.01)
     assert np.isnan(logits[:20]).all()
     assert np.mean(logits[20:].argmax(1) == labels[20:]) < 0.62
+
+
+def test_the_penalty_falls_only_where_left_out_sources_gain():
+    features, labels = blobs(600, classes=60, noise=0.1)
+    sources, weights = np.arange(600) // 300, np.ones(600)
+    assert choose_penalty(*blobs(600), 3, sources, weights) == 1
+    # One direction that says nothing of the class now holds nearly all the variance.
+    features = np.column_stack([features, np.random.default_rng(5).normal(0, 100, 600)])
+    penalty = choose_penalty(features, labels, 60, sources, weights)
+    answers = fit_head(features, labels, 60, penalty=penalty).logits(features).argmax(1)
+    assert np.mean(answers == labels) > 0.95
 
 
 def test_the_temperature_undoes_a_known_scaling():

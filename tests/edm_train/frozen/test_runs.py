@@ -1,11 +1,14 @@
 import hashlib
+import itertools
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
+from scipy.special import softmax
 
 from edm_train import Config, InputError, evaluate, fit, load_checkpoint, predict
 from edm_train.data.run_data import view_batches
@@ -91,21 +94,57 @@ def test_each_copy_is_of_the_image_beside_it(frozen, learner_for):
     assert torch.equal(real[torch.cdist(copies, real).argmin(dim=1)], real)
 
 
-def test_an_interrupted_run_resumes_to_the_same_head(frozen, tmp_path, capsys):
+def test_an_interrupted_run_resumes_to_the_same_head(frozen, tmp_path):
     def interrupt(evaluation):
         if evaluation.step == 8:
             raise KeyboardInterrupt
 
-    config = frozen.replace(augment="edm", save_interval=0)
+    config = frozen.replace(method="vrex", augment="edm", save_interval=0)
     with pytest.raises(KeyboardInterrupt):
         fit(config, tmp_path / "resumed", callbacks=[interrupt])
     assert not load_checkpoint(tmp_path / "resumed").finished
-    assert "is unfinished" in capsys.readouterr().err
     for run in ("resumed", "whole"):
         fit(config, tmp_path / run)
     resumed, whole = (load_checkpoint(tmp_path / run) for run in ("resumed", "whole"))
     assert resumed.finished
     assert torch.equal(resumed.network.head.weight, whole.network.head.weight)
+
+
+def test_erm_is_solved_whatever_the_seed_and_steps(frozen, tmp_path):
+    first = fit(frozen, tmp_path / "first")
+    second = fit(frozen.replace(seed=1, steps=1), tmp_path / "second")
+    assert torch.equal(first.network.head.weight, second.network.head.weight)
+    assert (first.val_accuracy, first.selection.compared) == (1, 1)
+    stiff = fit(frozen.replace(penalty=100), tmp_path / "stiff")
+    assert stiff.selection.penalty == 100 > first.selection.penalty
+
+
+def test_steps_without_a_methods_own_term_stay_at_the_solved_head(frozen, learner_for):
+    plain = {"penalty_weight": 0, "warmup_steps": 0}
+    learner = learner_for(
+        frozen.replace(method="vrex", method_settings=plain, penalty=1, lr=3e-3, steps=200)
+    )
+    weight = learner.method.network.head.weight
+    solved = weight.detach().clone()
+    for index in range(200):
+        learner.step(index)
+    assert (weight - solved).norm() < 0.1 * solved.norm()
+
+
+@pytest.mark.parametrize("changes", [{"frozen": True, "weights": "none"}, {"steps": 30}])
+def test_confidence_is_the_chance_of_being_right(quick, tmp_path, changes):
+    rng = np.random.default_rng(0)
+    for label, colour in enumerate(rng.integers(90, 166, size=(5, 3))):
+        for domain, index in itertools.product(("north", "south", "night"), range(50)):
+            (folder := tmp_path / "data" / domain / f"c{label}").mkdir(parents=True, exist_ok=True)
+            pixels = colour + rng.normal(0, 14, 3) + rng.normal(0, 10, (16, 16, 3))
+            Image.fromarray(pixels.clip(0, 255).astype("u1")).save(folder / f"{index}.png")
+    model = fit(quick.replace(data=tmp_path / "data", **changes), tmp_path / "run")
+    data = model.load_data()
+    (logits,) = part_logits(model.network, data.store, data.test)
+    confidence = softmax(logits, axis=1).max(axis=1).mean()
+    assert 0.4 < model.target_accuracy < 0.95
+    assert confidence == pytest.approx(model.target_accuracy, abs=0.08)
 
 
 def test_the_open_setting(frozen, tmp_path):
@@ -119,6 +158,6 @@ def test_the_presets():
     assert Config(data="any", preset="frozen-large").frozen
     tuned = Config(data="any", preset="frozen", frozen=False)
     assert (tuned.basic_augment, tuned.lr) == (True, 1e-5)
-    for bad in ({"preset": "frozen", "basic_augment": True}, {"views": 2}, {"adapter": True}):
+    for bad in ({"basic_augment": True}, {"frozen": False, "views": 2}):
         with pytest.raises(InputError, match="frozen encoder"):
-            Config(data="any", **bad)
+            Config(data="any", preset="frozen", **bad)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from edm_train import InputError, duration, evaluate, fit, load_checkpoint
+from edm_train import InputError, evaluate, fit, load_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -86,26 +86,6 @@ def test_balance_draws_rare_classes_as_often(quick, stripes, tmp_path, learner_f
     # With no step that counts, the network names one class, and so never the others.
     fit(quick.replace(data=data, lr=1e-12, steps=1), tmp_path / "untrained")
     assert "never gets these right" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(("steps", "words"), [(300, "about 10 minutes."), (9000, "5 hours. Try")])
-def test_the_duration_ignores_the_warm_up_and_is_said_once(steps, words, monkeypatch, capsys):
-    clock = iter([0, 9, *range(11, 99, 2)])
-    monkeypatch.setattr(duration, "time", type("Clock", (), {"monotonic": clock.__next__}))
-    estimate = duration.DurationNote("Training", steps, "Try another.")
-    for _ in range(10):
-        estimate.advance(1)
-    (line,) = capsys.readouterr().err.splitlines()
-    assert words in line
-
-
-def test_fit_names_the_frozen_presets_when_a_cpu_would_take_hours(quick, tmp_path, capsys):
-    def stop(_):
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        fit(quick.replace(steps=10**9, eval_every=6), tmp_path, callbacks=[stop])
-    assert "days. On a CPU, --preset frozen" in capsys.readouterr().err
 
 
 def test_running_out_of_memory_leaves_the_folder_free(quick, tmp_path, monkeypatch, edm_train):

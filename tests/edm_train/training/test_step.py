@@ -6,17 +6,19 @@ import pytest
 import torch
 
 from edm_train import Config
+from edm_train.errors import InputWarning
 from edm_train.methods import METHODS
 from edm_train.training.batches import Batches
-from edm_train.training.optimizer import rate_factor, torch_optimizer
+from edm_train.training.optimizer import rate_factor
 from edm_train.training.processes import Processes
+from edm_train.training.step import build_optimizer
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 def test_channels_last_and_the_fused_optimiser_take_the_plain_step(learner_for, quick, optimizer):
     learner = learner_for(quick.replace(optimizer=optimizer, warmup=0, decay_at=1.0, lr=1e-3))
     plain = copy.deepcopy(learner.method).to(memory_format=torch.contiguous_format)
-    plain_optimizer = torch_optimizer(plain.parameter_groups(), learner.config, fused=None)
+    plain_optimizer = build_optimizer(learner.config, plain, fused=None)
     for step in range(3):
         plain_optimizer.zero_grad()
         expected = plain.backward(learner.batch(step))
@@ -69,19 +71,17 @@ def test_the_device_input_path_compiles_once_and_without_breaks(learner_for, qui
     assert len(graphs) == 2
 
 
-def test_a_failed_compilation_falls_back_and_leaves_no_trace(
-    learner_for, quick, monkeypatch, capsys
-):
+def test_a_failed_compilation_falls_back_and_leaves_no_trace(learner_for, quick, monkeypatch):
     def failing_compile(function, **options):
         return (lambda batch: (function(batch), 1 / 0)) if "mode" in options else function
 
     monkeypatch.setattr(torch, "compile", failing_compile)
     fallen, plain = (learner_for(quick.replace(augment="edm", compile=c)) for c in ("on", "off"))
     assert (fallen.compiled, plain.compiled) == (("input", "loss"), ())
-    assert [fallen.step(i) for i in range(2)] == [plain.step(i) for i in range(2)]
+    with pytest.warns(InputWarning, match="without compiling"):
+        assert [fallen.step(i) for i in range(2)] == [plain.step(i) for i in range(2)]
     assert fallen.compiled == ()
     torch.testing.assert_close(fallen.method.state_dict(), plain.method.state_dict())
-    assert capsys.readouterr().err.count("without compiling") == 1
 
 
 def test_frozen_batchnorm_is_frozen_from_the_first_step(learner_for, quick, tmp_path):
@@ -94,7 +94,10 @@ def test_frozen_batchnorm_is_frozen_from_the_first_step(learner_for, quick, tmp_
 
 def test_the_schedules():
     paper = Config(data="any", preset="paper")
-    rates = [rate_factor(paper, step, 12_000) for step in (0, 8_399, 8_400, 10_799, 10_800)]
+    rates = [
+        rate_factor(step, 12_000, paper.warmup, paper.decay_at)
+        for step in (0, 8_399, 8_400, 10_799, 10_800)
+    ]
     assert rates == pytest.approx([1, 1, 0.1, 0.1, 0.01])
-    rates = [rate_factor(Config(data="any"), step, 100) for step in (0, 9, 10, 55)]
+    rates = [rate_factor(step, 100, 0.1, ()) for step in (0, 9, 10, 55)]
     assert rates == pytest.approx([0.1, 1, 1, 0.5])
