@@ -3,50 +3,74 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, Literal
 
-from edm_theory.flags import record
-from edm_theory.site.labels import check_unused, image_files, pick_images, sheet_of, write_sheet
+import tyro
+
+from edm_theory.flags import Source, record
 from edm_train.commands.dispatch import print_json, run
-from edm_train.console import say, warn
-from edm_train.data.spelling import counted
-from edm_train.features.runs import from_checkpoint
+from edm_train.console import say
 
 
 def command(
-    ckpt: Path,
-    target: str | None = None,
-    data: str | None = None,
-    count: int = 50,
+    source: Source,
+    purpose: Annotated[Literal["checking", "training"], tyro.conf.arg(name="for")] = "checking",
+    count: int | None = None,
     out: Path = Path("to-label.csv"),
+    labels: tuple[Path, ...] = (),
     seed: int = 0,
     json: bool = False,
 ) -> None:
-    """Pick target images at random for you to label, so that `forecast --labels` can certify.
+    """Pick images of the target for you to label.
 
     Args:
-        ckpt: A run folder or a checkpoint file.
-        target: One of the run's targets, or a new folder of images.
-        data: Where the run's data has moved.
-        count: How many images. Four times as many halve the range.
+        purpose: Checking draws a random sample, for `certify`. Training picks what teaches most.
+        count: How many images. By default, 50 for checking and 20 for training.
         out: The table to fill in. Its contact sheet goes beside it, ending in .html.
-        seed: Which random sample, from 0 to 99.
+        labels: Files that you have filled in already. The new one goes on from them.
+        seed: Which sample, from 0 to 99.
         json: Print the result as JSON.
     """
-    check_unused(out)
-    subject = from_checkpoint(ckpt, data=data, target=target, device="cpu")
-    files, name = image_files(subject), subject.pick_target(None)
-    images = [files[row] for row in pick_images(subject, count, seed=seed)]
-    if len(images) < count:
-        warn(f"{name} has only {counted(len(images), 'image')} to label, so all are listed.")
-    write_sheet(images, subject.classes, out)
+    from edm_theory.site.picking import label
+    from edm_train.data.spelling import counted
+
+    subject = source.open()
+    picked = label(subject, count, purpose=purpose, labels=labels, out=out, seed=seed)
+    site, sheet = subject.pick_target(None), out.with_suffix(".html") if subject.images else None
     if json:
-        found = {"target": name, "count": len(images), "table": out, "sheet": sheet_of(out)}
-        return print_json(record(found))
-    flags = {"--ckpt": ckpt, "--target": target, "--data": data, "--labels": out}
-    words = [str(word) for pair in flags.items() if pair[1] is not None for word in pair]
-    say(f"Picked {counted(len(images), 'image')} of {name} at random.")
-    say(f"Look at them in {sheet_of(out)}, and fill in the column 'label' of {out}. Then run:")
-    say(f"  edm-theory forecast {shlex.join(words)}")
+        found = {"target": site, "count": len(picked), "table": out, "sheet": sheet}
+        return print_json(record(found | {"purpose": purpose}))
+    how = "that teach most" if purpose == "training" else "at random"
+    say(f"Picked {counted(len(picked), 'image')} of {site} {how}.")
+    look = f"Look at them in {sheet}, and fill" if sheet else "Fill"
+    say(f"{look} in the column 'label' of {out}. Then run:")
+    if purpose == "checking":
+        say(command_line("edm-theory certify", source, "--labels", *labels, out, "--accuracy", 0.9))
+    elif subject.model:
+        taught = next_run(subject.model.folder)
+        say(command_line("edm-train fit", source, "--labels", *labels, out, "--out", taught))
+    else:
+        say("  your own training, with these labels added")
+
+
+def next_run(folder: Path) -> Path:
+    """An unused folder beside a run: runs/first-2, and after that runs/first-3."""
+    stem, _, number = folder.name.rpartition("-")
+    stem, number = (stem, number) if stem and number.isdecimal() else (folder.name, "1")
+    following = folder.with_name(f"{stem}-{int(number) + 1}")
+    return next_run(following) if following.exists() else following
+
+
+def command_line(program: str, source: Source, *words: object) -> str:
+    """A command on the same model and target, to paste."""
+    given = {
+        "--from" if program.endswith("fit") else "--ckpt": source.ckpt,
+        "--features": source.features,
+        "--data": source.data,
+        "--target": source.target,
+    }
+    flags = [word for pair in given.items() if pair[1] is not None for word in pair]
+    return f"  {program} {shlex.join(map(str, [*flags, *words]))}"
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,5 +1,6 @@
 """What a round of a target's labels gained, and whether another is likely to help. No torch."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -96,24 +97,44 @@ def review(
         before: The starting model's answer for each row that is new in this round, or else −1.
         changed: The share of the target's other images that the two models answer differently.
     """
-    rows = _thinned(labels, len(classes), taught)
-    features, labels, taught, before = features[rows], labels[rows], taught[rows], before[rows]
-    folds = np.full(len(rows), -1)
-    folds[taught] = class_folds(labels[taught])
-    weights = teaching_weights(taught, len(classes))
-    logits = held_out_logits(features, labels, len(classes), folds, weights, TEACHING_PENALTY)
-    is_right, is_new = logits.argmax(axis=1) == labels, taught & (before >= 0)
-    mistakes = np.mean(~is_right[taught])
+    is_right = _held_out_right(features, labels, len(classes), taught, np.ones(len(labels)))
+    labels, before = labels[taught], before[taught]
+    is_new, mistakes = before >= 0, np.mean(~is_right)
     return Round(
-        labels=int(taught.sum()),
-        right=int(is_right[taught].sum()),
+        labels=len(labels),
+        right=int(is_right.sum()),
         new_labels=int(is_new.sum()),
         new_right_before=int(np.sum(before[is_new] == labels[is_new])),
         new_right=int(is_right[is_new].sum()),
         changed=changed,
-        unlabelled_classes=[name for at, name in enumerate(classes) if at not in labels[taught]],
+        unlabelled_classes=[name for at, name in enumerate(classes) if at not in labels],
         more_helps=bool((mistakes if changed is None else changed) >= SETTLED),
     )
+
+
+def learning_curve(
+    features: np.ndarray, labels: np.ndarray, classes: int, taught: np.ndarray, new: int
+) -> list[tuple[int, float]]:
+    """The cross-validated accuracy on the last `new` rows, after learning the first so many."""
+    curve = []
+    for count in sorted({math.ceil(new * third / 3) for third in (1, 2, 3)}):
+        is_learnt = np.arange(len(labels)) < len(labels) - new + count
+        is_right = _held_out_right(features, labels, classes, taught, is_learnt)
+        curve.append((count, float(is_right[-new:].mean())))
+    return curve
+
+
+def _held_out_right(
+    features: np.ndarray, labels: np.ndarray, classes: int, taught: np.ndarray, used: np.ndarray
+) -> np.ndarray:
+    """For each of the target's rows, whether a head is right that learnt the other `used` rows."""
+    rows = _thinned(labels, classes, taught)
+    features, labels, taught = features[rows], labels[rows], taught[rows]
+    folds = np.full(len(rows), -1)
+    folds[taught] = class_folds(labels[taught])
+    weights = teaching_weights(taught, classes) * used[rows]
+    logits = held_out_logits(features, labels, classes, folds, weights, TEACHING_PENALTY)
+    return logits[taught].argmax(axis=1) == labels[taught]
 
 
 def _thinned(labels: np.ndarray, classes: int, taught: np.ndarray) -> np.ndarray:

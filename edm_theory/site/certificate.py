@@ -1,0 +1,370 @@
+"""What a random sample of labels certifies: accuracy, each class, and which images to refer."""
+
+import datetime
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from edm_theory.flags import record
+from edm_theory.maths.betting import LearnThenTest, interval
+from edm_theory.site.picking import PAGES
+from edm_theory.site.sample import (
+    LabelFiles,
+    Sample,
+    checked,
+    class_names,
+    is_reserved,
+    predictions,
+)
+from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, WORDS
+from edm_train.data.spelling import counted, some
+from edm_train.destination import check_output
+from edm_train.display import Result, as_text, with_formats
+from edm_train.errors import InputError
+from edm_train.features.subject import Subject, as_subject
+from edm_train.files import write_json, write_text
+from edm_train.inference.referral import Referral, read_referral, weights_hash, write_referral
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from edm_train.model import Model
+
+ENOUGH_OF_A_CLASS = 10
+MOST_CLASSES = 12
+"""A larger confusion matrix is shown as a list of its mistakes."""
+
+
+@dataclass(frozen=True)
+class Rate:
+    """So many right of so many, and bounds on the rate for future images."""
+
+    right: int
+    count: int
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.right} of {self.count} ({span(self.low, self.high)})" if self.count else "–"
+
+
+@dataclass(frozen=True)
+class ClassCheck:
+    recall: Rate
+    """Of the images of this class. Its bounds allow that the unanswered images may be of it."""
+    precision: Rate
+    """Of the images that the model gives this class."""
+    more_labels: int | None
+    """About how many more random labels would bring ten of this class. None if it has not come."""
+    referred_share: float | None
+    """Of the site's images that the model gives this class."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One of the thresholds that were tried."""
+
+    threshold: float
+    accepted_share: float
+    """Of the site's images."""
+    right: int
+    accepted: int
+    """Of the labelled images."""
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Certificate(Result):
+    site: str
+    model: str
+    model_hash: str | None
+    date: str
+    images: int
+    labels: int
+    right: int
+    error: float
+    low: float
+    high: float
+    """Bounds on the error."""
+    classes: dict[str, ClassCheck]
+    confusion: dict[str, dict[str, int]]
+    """Counts by the label given, and then by the model's answer. Zeros are left out."""
+    curve: list[Step]
+    accuracy: float | None
+    """What was asked for."""
+    threshold: float | None = None
+    accepted_share: float | None = None
+    accepted_low: float | None = None
+    """At least this share of the accepted images is right."""
+    supported_accuracy: float | None = None
+    supported_share: float | None = None
+    """If no threshold keeps `accuracy`: the most that one does keep, and what it accepts."""
+    more_labels: int | None = None
+    """About how many more would certify `accuracy`, if they go like these. None if none would."""
+    cautions: list[str] = field(default_factory=list)
+    statement: Path | None = None
+
+    def __str__(self) -> str:
+        return "\n".join([self.headline(), *self.findings(), *self.cautions])
+
+    def headline(self) -> str:
+        return (
+            f"Accuracy on {self.site} is {span(1 - self.high, 1 - self.low)}, certified at 95%: "
+            f"{self.right:,} of {counted(self.labels, 'random image')} right "
+            f"({1 - self.error:.0%})."
+        )
+
+    def findings(self) -> Iterator[str]:
+        recalls = {name: own.recall for name, own in self.classes.items()}
+        found = {name: own.right / own.count for name, own in recalls.items() if own.count}
+        if found and found[weakest := min(found, key=found.__getitem__)] < 1 - self.error:
+            yield f"The weakest class is {weakest}: the model finds {recalls[weakest]}."
+        if self.accuracy is None:
+            return
+        asked = f"{100 * self.accuracy:g}%"
+        if self.accepted_share is not None:
+            rule = f"Refer images whose confidence is under {self.threshold:g} to a person: "
+            rule += f"{1 - self.accepted_share:.0%} of the site. The rest"
+            rule = rule if self.threshold else "No image need be referred: the answers"
+            yield f"{rule} are at least {asked} right, certified at 95%."
+            return
+        yield f"These labels cannot certify {asked}, whatever is referred."
+        if self.supported_accuracy and self.supported_share:
+            yield (
+                f"They support {self.supported_accuracy:.0%}, with "
+                f"{1 - self.supported_share:.0%} of the images referred."
+            )
+        if self.more_labels:
+            yield f"If further labels go like these, about {self.more_labels:,} more would do."
+        else:
+            yield f"Not even its surest answers look {asked} right, so the model needs teaching."
+
+    def table(self) -> pd.DataFrame:
+        rows = [
+            (name, str(own.recall), str(own.precision), own.referred_share)
+            for name, own in self.classes.items()
+        ]
+        frame = pd.DataFrame(rows, columns=["Class", "Recall", "Precision", "Referred"])
+        frame = frame.dropna(axis="columns", how="all")
+        few = [
+            f"only {own.recall.count} of {name} (label about {own.more_labels:,} more images)"
+            for name, own in self.classes.items()
+            if own.more_labels
+        ]
+        few += [f"none of {name}" for name, own in self.classes.items() if not own.recall.count]
+        frame.attrs["notes"] = [f"The sample has {some(few, 4, '; ')}."] * bool(few)
+        return with_formats(frame, {"Referred": "{:.0%}"})
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        matrix = pd.DataFrame.from_dict(self.confusion, orient="index")
+        answers = [*dict.fromkeys([*self.classes, *matrix.columns])]
+        if len(answers) <= MOST_CLASSES:
+            title = (
+                "Confusion matrix: a row for each label, a column for each of the model's answers"
+            )
+            matrix = matrix.reindex(index=[*self.confusion], columns=answers).fillna(0).astype(int)
+            mistakes = matrix.reset_index(names="")
+        else:
+            title = "The model's mistakes"
+            cells = [(a, b, n) for a, row in self.confusion.items() for b, n in row.items()]
+            mistakes = pd.DataFrame(cells, columns=["Label", "Answer", "Images"])
+            mistakes = mistakes.query("Label != Answer").sort_values("Images", ascending=False)
+        return {"Each class, with 95% ranges": self.table(), title: mistakes}
+
+    def plot(self) -> "Figure":
+        """The accuracy of the accepted images, against the share that is referred."""
+        from matplotlib.ticker import PercentFormatter
+
+        from edm_theory.theme import BLUE, GREY, ORANGE, panels, theme
+
+        steps = [step for step in self.curve if step.accepted]
+        referred = [1 - step.accepted_share for step in steps]
+        with theme():
+            figure, (axes,) = panels()
+            right = [step.right / step.accepted for step in steps]
+            axes.plot(referred, right, "o-", color=BLUE, markersize=3, label="In the sample")
+            if self.accuracy:
+                axes.axhline(self.accuracy, color=GREY, linestyle="--", label="Asked for")
+            share = self.accepted_share or self.supported_share
+            if share and (low := self.accepted_low or self.supported_accuracy):
+                name = "Certified" if self.accepted_low else "The most that is supported"
+                axes.plot(1 - share, low, "D", color=ORANGE, label=name)
+            axes.set(xlabel="Referred to a person", ylabel="Accuracy of the rest", xlim=(-0.03, 1))
+            axes.set_ylim(min(axes.get_ylim()[0], 0.9) - 0.03, 1.01)
+            for axis in axes.xaxis, axes.yaxis:
+                axis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axes.legend(loc="best")
+        return figure
+
+
+def span(low: float, high: float) -> str:
+    """Rounded outward, so that a guarantee stays one."""
+    return f"{math.floor(100 * low)}–{math.ceil(100 * high)}%"
+
+
+def certify(
+    model: "Model | Subject",
+    labels: LabelFiles | None = None,
+    *,
+    accuracy: float | None = None,
+    target: str | Path | None = None,
+    out: str | Path | None = None,
+) -> Certificate:
+    """Certify a model on a site, write the statement, and keep the threshold with the run.
+
+    Args:
+        model: A model, or a subject.
+        labels: The random sample from `label`, filled in. A partly labelled target needs none.
+        accuracy: How often accepted images must be right. Less confident ones are referred.
+        target: One of the model's targets, or a new folder of images.
+        out: The statement, ending in .html, or a folder for it. By default, the run's folder.
+    """
+    check_accuracy(accuracy)
+    subject = as_subject(model, target)
+    page = Path(subject.folder if out is None else out)
+    page = page if page.suffix == ".html" else page / "statement.html"
+    for path in page, page.with_suffix(".json"):
+        check_output(path)
+    site = subject.pick_target(target)
+    sample = checked(subject, site, labels)
+    if sample is None or not sample.certified:
+        raise InputError(
+            "Only a random sample of images that the model was not trained on can certify it. "
+            + "These labels are not one: they were picked for training, or by hand, or the site's "
+            "images have changed since. "
+            * bool(sample)
+            + "Draw one with `edm-theory label`, fill it in, and give it as `labels`."
+        )
+    result = replace(certificate(subject, site, sample, accuracy), statement=page)
+    if subject.model is not None:
+        result = _kept_with(subject.model, result)
+    write_text(page, statement(result, subject.caveats))
+    write_json(page.with_suffix(".json"), record(result, subject.caveats))
+    return result
+
+
+def check_accuracy(accuracy: float | None) -> None:
+    if accuracy is not None and not 0 < accuracy < 1:
+        raise InputError(f"Give `accuracy` as a fraction under 1, such as 0.9, not {accuracy:g}.")
+
+
+def _kept_with(model: "Model", result: Certificate) -> Certificate:
+    if result.threshold is not None and result.accuracy and result.accepted_share:
+        found = result.threshold, result.accuracy, result.accepted_share
+        write_referral(model.path, Referral(*found, result.site, result.date))
+    elif earlier := read_referral(model.path):
+        # Dropping it would have `predict` accept every image.
+        caution = (
+            f"The run keeps its threshold of {earlier.threshold:g}, certified on {earlier.date} "
+            f"for {100 * earlier.accuracy:g}% on {earlier.site}."
+        )
+        return replace(result, cautions=[*result.cautions, caution])
+    return result
+
+
+def certificate(subject: Subject, site: str, sample: Sample, accuracy: float | None) -> Certificate:
+    """What a random sample shows. This stores nothing."""
+    rows = subject.rows(site)
+    at, predicted = rows.searchsorted(sample.rows), predictions(subject, rows)
+    confidence = softmax(subject.require("logits")[rows].astype(float), axis=1).max(axis=1)
+    confidence[predicted == NONE_OF_THESE] = -1  # An "unknown" is always referred.
+    test = LearnThenTest(confidence, sample.delta)
+    counts = test.counts(confidence[at], ~sample.wrong)
+    curve = [
+        Step(*found, *counted)
+        for *found, counted in zip(
+            test.thresholds.tolist(), test.shares.tolist(), counts.tolist(), strict=True
+        )
+    ]
+    referral = _referral(test, counts, len(at), accuracy) if accuracy else {}
+    classes = {}
+    for index, name in enumerate(class_names(subject)):
+        own, threshold = confidence[predicted == index], referral.get("threshold")
+        referred = None if threshold is None or not len(own) else float(np.mean(own < threshold))
+        classes[name] = _class_check(sample, predicted[at] == index, index, referred)
+    names = dict(enumerate(classes)) | WORDS | {BLANK: "no label"}
+    return Certificate(
+        site=site,
+        model=subject.name,
+        model_hash=weights_hash(subject.model.path) if subject.model else None,
+        date=datetime.date.today().isoformat(),
+        images=subject.population.get(site, len(rows)),
+        labels=len(at),
+        right=int(np.sum(~sample.wrong)),
+        error=sample.error,
+        low=sample.low,
+        high=sample.high,
+        classes=classes,
+        confusion={
+            name: {names[a]: int(n) for a, n in zip(*np.unique_counts(given), strict=True)}
+            for answer, name in names.items()
+            if len(given := predicted[at][sample.answers == answer])
+        },
+        curve=curve,
+        accuracy=accuracy,
+        cautions=[*sample.cautions, *_picked_over(subject, site, sample)],
+        **referral,
+    )
+
+
+def _referral(
+    test: LearnThenTest, counts: np.ndarray, labels: int, accuracy: float
+) -> dict[str, Any]:
+    if (index := test.widest(counts, accuracy)) is not None:
+        return {
+            "threshold": float(test.thresholds[index]),
+            "accepted_share": float(test.shares[index]),
+            "accepted_low": accuracy,
+        }
+    found: dict[str, Any] = {}
+    for percent in range(math.ceil(100 * accuracy) - 1, 0, -1):
+        if (index := test.widest(counts, percent / 100)) is not None:
+            found["supported_accuracy"] = percent / 100
+            found["supported_share"] = float(test.shares[index])
+            break
+    for more in np.unique(10 * np.geomspace(1, 1000, 60).round().astype(int)).tolist():
+        if test.widest(counts * (1 + more / labels), accuracy) is not None:
+            return found | {"more_labels": more}
+    return found
+
+
+def _class_check(
+    sample: Sample, is_called: np.ndarray, index: int, referred: float | None
+) -> ClassCheck:
+    is_it, is_open = sample.answers == index, np.isin(sample.answers, (BLANK, CANNOT_TELL))
+    right, count, called = (int(own.sum()) for own in (is_it & is_called, is_it, is_called))
+    open_called, open_others = (int(np.sum(is_open & own)) for own in (is_called, ~is_called))
+    low = interval(right, count - right, open_others, sample.delta)[0]
+    high = interval(right, count - right, open_called, sample.delta)[1]
+    precision = interval(right, called - right - open_called, open_called, sample.delta)
+    more = math.ceil(max(ENOUGH_OF_A_CLASS / count - 1, 0) * len(is_it)) if count else None
+    return ClassCheck(
+        Rate(right, count, low, high), Rate(right, called, *precision), more, referred
+    )
+
+
+def _picked_over(subject: Subject, site: str, sample: Sample) -> Iterator[str]:
+    is_taught = "taught" in subject.role[subject.domain == site]
+    if is_taught and (beyond := int(np.sum(~is_reserved(subject, sample.rows)))):
+        yield (
+            f"{beyond} of these images come from beyond the third of the site that is kept from "
+            "teaching. If teaching took the hardest of that part, they are easier than future ones."
+        )
+
+
+def statement(result: Certificate, caveats: tuple[str, ...] = ()) -> str:
+    """One page of HTML, to print and sign."""
+    from edm_theory.theme import render
+
+    figure = render(result.plot(), "svg").decode()
+    return PAGES.get_template("statement.html").render(
+        result=result,
+        caveats=caveats,
+        tables={title: as_text(frame) for title, frame in result.tables().items()},
+        figure=figure[figure.index("<svg") :],
+    )

@@ -1,0 +1,191 @@
+"""Images to label: those that teach most, or a random sample to check the model on."""
+
+import base64
+import csv
+import io
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import jinja2
+import numpy as np
+import pandas as pd
+from PIL.Image import Image
+from scipy.special import softmax
+
+from edm_theory.site.sample import (
+    LabelFiles,
+    class_names,
+    is_reserved,
+    names_of,
+    own_answers,
+    random_order,
+)
+from edm_train.data.labels import BLANK, COLUMNS, read_labels
+from edm_train.data.spelling import counted
+from edm_train.destination import check_destination
+from edm_train.errors import InputError, unknown, warn
+from edm_train.features.subject import Subject, as_subject
+from edm_train.files import write_text
+from edm_train.text import csv_text
+
+if TYPE_CHECKING:
+    from edm_train.model import Model
+
+COUNTS = {"checking": 50, "training": 20}
+MOST_CLUSTERED = 3000
+SHORTLIST = 3
+"""After the first round, this many doubtful images are considered for each that is picked."""
+THUMBNAIL_SIDE = 384
+MARK = '<meta name="generator" content="edm-theory label">'
+PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader("edm_theory"), autoescape=True, trim_blocks=True
+)
+
+
+def label(
+    model: "Model | Subject",
+    count: int | None = None,
+    *,
+    purpose: Literal["checking", "training"] = "checking",
+    target: str | Path | None = None,
+    labels: LabelFiles | None = None,
+    out: str | Path | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Pick images of the target to label: a table of `path`, and an empty `label`.
+
+    Args:
+        model: A model, or a subject.
+        count: How many. By default, 50 for checking and 20 for training.
+        purpose: "checking" draws at random, for `certify`. "training" picks what teaches most.
+        target: One of the model's targets, or a new folder of images.
+        labels: Files that are filled in already. Their images are passed over.
+        out: Where to write the table. Its contact sheet goes beside it, ending in .html.
+        seed: Which sample, from 0 to 99.
+    """
+    if purpose not in COUNTS:
+        raise unknown("purpose", purpose, COUNTS)
+    if (count := COUNTS[purpose] if count is None else count) < 1:
+        raise InputError("Give a `count` of 1 or more.")
+    if out is not None:
+        _check_unused(Path(out))
+    subject = as_subject(model, target)
+    site = subject.pick_target(target)
+    rows = unlabelled(subject, site, seed)
+    if labels:
+        given = read_labels(labels, names_of(subject).tolist(), class_names(subject)).answers
+        rows = rows[[given.get(row, BLANK) == BLANK for row in rows.tolist()]]
+    if not len(rows):
+        raise InputError(f"Every image of {site} is labelled already. Add images to it.")
+    if len(rows) < count:
+        warn(f"{site} has only {counted(len(rows), 'image')} to label, so all are listed.")
+    if purpose == "training":
+        taught = subject.label[(subject.role == "taught") & (subject.domain == site)]
+        rows = teaching_order(subject, rows, subject.require("logits")[rows], taught, count, seed)
+    rows = rows[:count]
+    if out is not None:
+        _write(subject, rows, Path(out))
+    return pd.DataFrame({"path": [place_of(subject, row) for row in rows], "label": ""})
+
+
+def unlabelled(subject: Subject, site: str, seed: int = 0) -> np.ndarray:
+    """The site's rows that have no label of their own, in this model's random order."""
+    rows, order = subject.rows(site), random_order(subject, site, seed)
+    return order[np.isin(order, rows[own_answers(subject, rows) == BLANK])]
+
+
+def teaching_order(
+    subject: Subject,
+    rows: np.ndarray,
+    logits: np.ndarray,
+    taught: np.ndarray,
+    count: int,
+    seed: int = 0,
+) -> np.ndarray:
+    """`rows`, led by the `count` that teach most, with those kept for checking last."""
+    is_kept = is_reserved(subject, rows)
+    free = rows[~is_kept]
+    features = subject.require("logits") if subject.features is None else subject.features
+    best = most_instructive(features[free], logits[~is_kept], taught, count, seed)
+    return np.concatenate([free[best], np.delete(free, best), rows[is_kept]])
+
+
+def most_instructive(
+    features: np.ndarray, logits: np.ndarray, taught: np.ndarray, count: int, seed: int = 0
+) -> np.ndarray:
+    """The images nearest to `count` k-means centres, those of the largest clusters first.
+
+    With no labels yet, the whole site is clustered. Once `taught` holds some, only the images
+    in most doubt are, and doubt counts for more where an image may be of a class with few labels.
+    """
+    from sklearn.cluster import KMeans
+
+    if len(features) <= count:
+        return np.arange(len(features))
+    candidates = np.random.default_rng(seed).permutation(len(features))[:MOST_CLUSTERED]
+    if len(taught):
+        chances = softmax(logits, axis=1)
+        second, first = np.sort(chances, axis=1)[:, -2:].T
+        rarity = chances @ (1 / (1 + np.bincount(taught, minlength=chances.shape[1])))
+        candidates = np.argsort((first - second - 1) * np.sqrt(rarity))[: SHORTLIST * count]
+    clusters = KMeans(min(count, len(candidates)), n_init=4, random_state=seed)
+    distance, picked = clusters.fit_transform(features[candidates]), []
+    for cluster in np.argsort(-np.bincount(clusters.labels_, minlength=distance.shape[1])):
+        picked.append(distance[:, cluster].argmin())
+        distance[picked[-1]] = np.inf
+    return candidates[picked]
+
+
+def place_of(subject: Subject, row: int) -> str:
+    """Absolute for a file on disk, and otherwise its name in the archive or table."""
+    name, data = str(names_of(subject)[row]), Path(subject.data or "")
+    places = (folder / name for folder in (data, data.parent, Path()))
+    return next(map(os.path.abspath, filter(os.path.isfile, places)), name)
+
+
+def as_jpeg(picture: Image, largest_side: int) -> bytes:
+    picture.thumbnail((largest_side, largest_side))
+    picture.save(buffer := io.BytesIO(), "jpeg", quality=95, subsampling=0)
+    return buffer.getvalue()
+
+
+def _write(subject: Subject, rows: np.ndarray, table: Path) -> None:
+    paths, page = [place_of(subject, row) for row in rows], None
+    if subject.images is not None:
+        # From the originals, since the model's view may be too small or cropped for a person.
+        jpegs = (as_jpeg(subject.images.original(row), THUMBNAIL_SIDE) for row in rows)
+        pictures = [
+            (Path(path).name, base64.b64encode(jpeg).decode())
+            for path, jpeg in zip(paths, jpegs, strict=True)
+        ]
+        page = PAGES.get_template("sheet.html").render(
+            mark=MARK, table=table.name, classes=subject.classes, pictures=pictures
+        )
+    _check_unused(table)  # Someone may have saved it while the images were read.
+    if page:
+        write_text(table.with_suffix(".html"), page)
+    write_text(table, csv_text(COLUMNS, [(path, "") for path in paths]))
+
+
+def _check_unused(table: Path) -> None:
+    """Only a table that nobody has written in, and a contact sheet, may be replaced."""
+    if table.suffix.lower() != ".csv":
+        raise InputError(f"{table} does not end in .csv. Give an `out` such as to-label.csv.")
+    sheet = table.with_suffix(".html")
+    check_destination(table.parent, table.name, sheet.name)
+    if table.exists() and not _is_blank(table.read_text("utf-8-sig", errors="replace")):
+        raise InputError(
+            f"{table} holds labels or other work, which would be lost. Change `out`. To go on "
+            "from those labels, give that file as `labels`."
+        )
+    if sheet.exists() and MARK.encode() not in sheet.read_bytes():
+        raise InputError(f"{sheet} exists and is no contact sheet. Change `out`.")
+
+
+def _is_blank(text: str) -> bool:
+    try:
+        header, *rows = [*csv.reader(io.StringIO(text))] or [[*COLUMNS]]
+    except csv.Error:
+        return False
+    return header == [*COLUMNS] and all(row[1:] == [""] for row in rows if row)

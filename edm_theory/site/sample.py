@@ -1,0 +1,254 @@
+"""The random sample that a guarantee rests on: how it is drawn, and how it is known again.
+
+Each model has its own random order of a site's images, computed from the weights and the images'
+contents. A sample is the start of that order. So a file of labels needs no marks: we recompute the
+order to see whether the file is such a sample, for which model, and which rows it lacks.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from edm_theory.maths.betting import interval
+from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, read_labels
+from edm_train.data.spelling import counted, some
+from edm_train.errors import InputError, warn
+from edm_train.features.subject import Subject
+from edm_train.randomness import stream
+
+LabelFiles = str | Path | Sequence[str | Path]
+
+SEEDS, ORDERS = range(100), range(1024)
+MOST_NAMED, OTHER_MODELS = 10, 10
+OWN_DELTA, SHARED_DELTA = 0.045, 0.005 / OTHER_MODELS
+"""A sample's 5% chance of misleading is split between its own model and ten others."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Labelled images of one target, and the model's error on images like them."""
+
+    rows: np.ndarray
+    answers: np.ndarray
+    """Per row: a class, BLANK, CANNOT_TELL or NONE_OF_THESE."""
+    wrong: np.ndarray
+    """Per row. Every answer but the model's own counts against it."""
+    error: float
+    low: float
+    high: float
+    delta: float
+    certified: bool
+    """Whether the images are known to be a random sample, without which the range says nothing."""
+    class_shares: np.ndarray
+    cautions: list[str]
+
+
+class Draw(NamedTuple):
+    keys: np.ndarray
+    """Sorting the target's rows by these gives the order."""
+    delta: float
+
+
+def names_of(subject: Subject) -> np.ndarray:
+    """What a file of labels calls each row."""
+    if subject.path is not None:
+        return subject.path
+    return np.array([f"row {row}" for row in range(len(subject.domain))])
+
+
+def class_names(subject: Subject) -> Sequence[str]:
+    return subject.classes or [*map(str, range(subject.require("logits").shape[1]))]
+
+
+def predictions(subject: Subject, rows: np.ndarray) -> np.ndarray:
+    """As `predict` answers: where an open-set model says "unknown", NONE_OF_THESE."""
+    return subject.require("logits")[rows].argmax(axis=1)
+
+
+def own_answers(subject: Subject, rows: np.ndarray) -> np.ndarray:
+    """A target's own labels. A fully labelled one has none, since its labels are the oracle's."""
+    answers = np.where(subject.unknown[rows], NONE_OF_THESE, subject.label[rows])
+    return answers if BLANK in answers else np.full(len(rows), BLANK)
+
+
+def is_reserved(subject: Subject, rows: np.ndarray) -> np.ndarray:
+    """A random third of any site is kept from teaching, and a taught model is checked on it first.
+
+    Teaching takes the hardest images, so what it leaves behind would flatter the model.
+    """
+    return _identities(subject, rows) % 3 == 0
+
+
+def random_order(subject: Subject, target: str, seed: int = 0) -> np.ndarray:
+    """The target's rows, in the order in which this model is checked. Equal files count once."""
+    if seed not in SEEDS:
+        raise InputError(f"Give a `seed` from 0 to {SEEDS[-1]}.")
+    rows = subject.rows(target)
+    identities = _distinct(_identities(subject, rows))
+    keys = _keys(identities, _own_order(subject, target), seed)
+    return rows[keys.argsort()[: np.count_nonzero(identities)]]
+
+
+def checked(subject: Subject, target: str, labels: LabelFiles | None = None) -> Sample | None:
+    """What the files of `labels` and a partly labelled target's own labels say, if anything."""
+    rows = subject.rows(target)
+    own = own_answers(subject, rows)
+    given, where, trained_on = _read(subject, target, labels) if labels else ({}, {}, 0)
+    listed = np.isin(rows, [*given]) if labels else own != BLANK
+    answers = np.array([given.get(row, BLANK) for row in rows.tolist()])
+    answers = np.where(answers == BLANK, own, answers)
+    if not (answered := listed & (answers != BLANK)).any():
+        return None
+
+    draw = _recognise(subject, target, listed, known=own != BLANK)
+    # Training on part of another model's sample may have taken just its mistakes away.
+    if draw is None or (trained_on and draw.delta != OWN_DELTA):
+        at = np.flatnonzero(listed | (own != BLANK))
+        return judged(subject, rows[at], answers[at], where, None)
+    # Blanks after the last answer are where the labeller stopped. Those before it are gaps.
+    at = draw.keys.argsort()[: np.sum(draw.keys <= draw.keys[answered].max())]
+    return judged(subject, rows[at], answers[at], where, draw.delta)
+
+
+def judged(
+    subject: Subject,
+    rows: np.ndarray,
+    answers: np.ndarray,
+    where: dict[int, str],
+    delta: float | None,
+) -> Sample:
+    """`where` says where each row is listed. `delta` is None unless the rows are random."""
+    wrong = predictions(subject, rows) != answers
+    unanswered = int(np.isin(answers, (BLANK, CANNOT_TELL)).sum())
+    mistakes = int(wrong.sum())
+    low, high = interval(len(rows) - mistakes, mistakes - unanswered, unanswered, delta or 0.05)
+    classes = len(class_names(subject))
+    return Sample(
+        rows=rows,
+        answers=answers,
+        wrong=wrong,
+        error=mistakes / len(rows),
+        low=1 - high,
+        high=1 - low,
+        delta=delta or 0.05,
+        certified=delta is not None,
+        class_shares=np.bincount(answers[answers >= 0], minlength=classes) / len(rows),
+        cautions=[*_cautions(subject, rows[wrong], answers[wrong], where, delta)],
+    )
+
+
+def _cautions(
+    subject: Subject,
+    rows: np.ndarray,
+    answers: np.ndarray,
+    where: dict[int, str],
+    delta: float | None,
+) -> Iterator[str]:
+    if delta is None:
+        yield (
+            "These labels are not a random sample from `edm-theory label`, so they may be biased "
+            "and their range guarantees nothing. Labels picked for training never are."
+        )
+    if delta == SHARED_DELTA:
+        yield (
+            "This sample was not drawn for this model, so its ranges are wider: they hold for up "
+            f"to {OTHER_MODELS} such models together. A sample of its own gives narrower ones."
+        )
+    names = names_of(subject)
+    reasons = {
+        BLANK: "without a label",
+        CANNOT_TELL: 'marked "cannot tell"',
+        NONE_OF_THESE: 'marked "none of these"',
+    }
+    for answer, reason in reasons.items():
+        if found := [
+            f"{Path(names[row]).name} ({where.get(row, 'not listed')})"
+            for row in rows[answers == answer].tolist()
+        ]:
+            images = counted(len(found), "image")
+            yield f"Counted against the model, {images} {reason}: {some(found, MOST_NAMED)}."
+
+
+def _read(
+    subject: Subject, target: str, files: LabelFiles
+) -> tuple[dict[int, int], dict[int, str], int]:
+    """The answers for the target's unseen rows, where each is, and how many others were seen."""
+    names = names_of(subject)
+    labels = read_labels(files, names.tolist(), class_names(subject))
+    if sources := [row for row in labels.answers if subject.role[row] == "source"]:
+        raise InputError(
+            f"{labels.where[sources[0]]}: {names[sources[0]]} is a source image, and none of "
+            f"{target}. Remove that row."
+        )
+    here = {row: answer for row, answer in labels.answers.items() if subject.domain[row] == target}
+    unseen = {row: answer for row, answer in here.items() if subject.role[row] == "target"}
+    if elsewhere := len(labels.answers) - len(here):
+        warn(f"Left out {counted(elsewhere, 'label')} of images that are not of {target}.")
+    if trained_on := len(here) - len(unseen):
+        warn(f"Left out {counted(trained_on, 'label')} of images that the model was trained on.")
+    return unseen, labels.where, trained_on
+
+
+def _recognise(subject: Subject, target: str, listed: np.ndarray, known: np.ndarray) -> Draw | None:
+    """The draw that starts with the listed rows, give or take a few that were deleted."""
+    wanted = listed | ~known  # `label` does not ask for what is known.
+    count, best, shortest = int(listed.sum()), None, math.inf
+    for draw in _draws(subject, target, known):
+        span = int(np.sum(draw.keys[wanted] <= draw.keys[listed].max()))
+        if span == count:
+            return draw
+        if span < shortest:
+            best, shortest = draw, span
+    by_chance = math.comb(int(shortest), count) / math.comb(int(wanted.sum()), count)
+    return best if shortest <= 2 * count and by_chance < 1e-5 else None
+
+
+def _draws(subject: Subject, target: str, known: np.ndarray) -> Iterator[Draw]:
+    identities = _identities(subject, subject.rows(target))
+    own, distinct = _own_order(subject, target), _distinct(identities)
+    yield from (Draw(_keys(distinct, own, seed), OWN_DELTA) for seed in SEEDS)
+    yield from (Draw(_keys(distinct, order, 0), SHARED_DELTA) for order in ORDERS)
+    # Version 0.1 shuffled the unlabelled images, sorted by digest, alike for every model.
+    by_digest = np.flatnonzero(~known)[identities[~known].argsort(kind="stable")]
+    for seed in SEEDS:
+        keys = identities.copy()
+        keys[by_digest] = stream(seed, "to label").bit_generator.random_raw(len(by_digest))
+        yield Draw(keys, SHARED_DELTA)
+
+
+def _identities(subject: Subject, rows: np.ndarray) -> np.ndarray:
+    """64 random bits for each row, from its image's digest where there is one."""
+    if subject.digest is None:
+        return stream(0, "rows").bit_generator.random_raw(len(subject.domain))[rows]
+    return np.array([int(digest[:16], 16) for digest in subject.digest[rows]], np.uint64)
+
+
+def _distinct(identities: np.ndarray) -> np.ndarray:
+    """With 0 for every repeat of a file."""
+    first = np.unique(identities, return_index=True)[1]
+    return np.where(np.isin(np.arange(len(identities)), first), identities, 0)
+
+
+def _own_order(subject: Subject, target: str) -> int:
+    """Which of the orders is this model's. It is odd if the model was taught on the target."""
+    model = subject.head.weight if subject.head else subject.require("logits")
+    is_taught = bool((subject.role[subject.domain == target] != "target").any())
+    return (2 * _bits(np.asarray(model, np.float32).tobytes()) + is_taught) % len(ORDERS)
+
+
+def _keys(identities: np.ndarray, order: int, seed: int) -> np.ndarray:
+    """Multiplying by an odd number shuffles the identities. The top bits put some rows last."""
+    keys = identities * np.uint64(_bits(f"{order} {seed}".encode()) | 1) >> np.uint64(2)
+    if order % 2:
+        keys[identities % 3 != 0] |= np.uint64(1 << 62)
+    keys[identities == 0] = 1 << 63
+    return keys
+
+
+def _bits(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])

@@ -1,0 +1,220 @@
+"""Files of labels as people really fill them in, for a made-up site whose truth is known."""
+
+import csv
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from edm_theory.site.certificate import certify
+from edm_theory.site.picking import label, most_instructive
+from edm_theory.site.sample import checked
+from edm_train.errors import InputError
+from edm_train.features.subject import Subject
+
+CLASSES = "cat", "dog", "rare <b>$x$"
+TRIALS, MOST_MISSES = 12, 2
+
+
+def make_site(images=500, seed=0, noise=1.0):
+    """A subject, each image's true class, and the model's accuracy."""
+    rng = np.random.default_rng(seed)
+    truth = rng.choice(3, images, p=[0.5, 0.45, 0.05])
+    logits = 2 * (2 * np.eye(3)[truth] + noise * rng.normal(size=(images, 3)))
+    subject = Subject(
+        name="model",
+        domain=np.full(images, "site"),
+        role=np.full(images, "target"),
+        split=np.full(images, "test"),
+        label=np.full(images, -1),
+        logits=logits,
+        classes=CLASSES,
+        path=np.array([f"site/{row}.png" for row in range(images)]),
+        digest=np.array([rng.bytes(16).hex() for _ in range(images)]),
+    )
+    return subject, truth, np.mean(logits.argmax(axis=1) == truth)
+
+
+def rows_of(picked):
+    return np.array([int(path[5:-4]) for path in picked.path])
+
+
+@pytest.fixture
+def fill(tmp_path):
+    """Writes a file of labels. An answer is a class's index, or the text to type."""
+    numbers = itertools.count()
+
+    def write(rows, answers):
+        path = tmp_path / f"check{next(numbers)}.csv"
+        words = [own if isinstance(own, str) else CLASSES[own] for own in answers]
+        with path.open("w", newline="") as file:
+            lines = zip((f"site/{row}.png" for row in rows), words, strict=True)
+            csv.writer(file).writerows([("path", "label"), *lines])
+        return path
+
+    return write
+
+
+def covers(sample, accuracy):
+    assert sample.certified
+    return sample.low <= 1 - accuracy <= sample.high
+
+
+@pytest.mark.parametrize("skip", ["", "cannot tell", "delete the row"])
+def test_skipping_the_hard_images_does_not_flatter(fill, skip):
+    misses = 0
+    for seed in range(TRIALS):
+        subject, truth, accuracy = make_site(seed=seed, noise=1.5)
+        rows = rows_of(label(subject, 100))
+        is_easy = subject.logits[rows].argmax(axis=1) == truth[rows]
+        answers = [own if easy else skip for own, easy in zip(truth[rows], is_easy, strict=True)]
+        kept = (rows[is_easy], truth[rows[is_easy]]) if "delete" in skip else (rows, answers)
+        sample = checked(subject, "site", fill(*kept))
+        misses += not covers(sample, accuracy)
+        assert sample.error == pytest.approx(1 - is_easy.mean(), abs=0.04)
+        assert f"{rows[~is_easy][0]}.png" in sample.cautions[0]
+    assert misses <= MOST_MISSES
+
+
+def test_stopping_early_is_no_gap_and_the_rows_may_be_sorted(fill):
+    subject, truth, _ = make_site()
+    rows = rows_of(label(subject, 50, seed=7))
+    answers = np.array([*(CLASSES[own] for own in truth[rows[:20]]), *[""] * 30])
+    sample = checked(subject, "site", fill(np.sort(rows), answers[rows.argsort()]))
+    assert (sample.rows.tolist(), sample.cautions) == (rows[:20].tolist(), [])
+
+
+def test_none_of_these_is_a_mistake_at_both_ends_of_the_range(fill):
+    subject, _, _ = make_site()
+    rows = rows_of(label(subject, 60))
+    answers = ["none of these"] * 30 + [*subject.logits[rows[30:]].argmax(axis=1)]
+    sample = checked(subject, "site", fill(rows, answers))
+    assert (sample.error, sample.low) == (0.5, pytest.approx(1 - sample.high))
+
+
+def test_a_wholly_labelled_sample_of_a_site_is_not_the_site(fill):
+    misses = 0
+    for seed in range(TRIALS):
+        subject, truth, accuracy = make_site(seed=seed)
+        columns = "domain", "role", "split", "label", "unknown", "logits", "path", "digest"
+        part = replace(subject, **{name: getattr(subject, name)[:50] for name in columns})
+        misses += not covers(checked(part, "site", fill(range(50), truth[:50])), accuracy)
+    assert misses <= MOST_MISSES
+
+
+def test_the_best_of_several_models_on_one_file_is_still_covered(fill):
+    misses = 0
+    for seed in range(10):
+        subject, truth, _ = make_site(300, seed)
+        rows = rows_of(label(subject, 40))
+        file, rng = fill(rows, truth[rows]), np.random.default_rng(seed)
+        rivals = [subject.logits + 2 * rng.normal(size=(300, 3)) for _ in range(10)]
+        best = max(rivals, key=lambda logits: np.sum(logits[rows].argmax(axis=1) == truth[rows]))
+        sample = checked(replace(subject, logits=best), "site", file)
+        misses += not covers(sample, np.mean(best.argmax(axis=1) == truth))
+    assert not misses
+    assert 10 * sample.delta + checked(subject, "site", file).delta == pytest.approx(0.05)
+
+
+def test_labels_that_are_not_random_certify_nothing(fill, tmp_path):
+    subject, truth, _ = make_site()
+    surest = np.argsort(-softmax(subject.logits, axis=1).max(axis=1))
+    for_training = rows_of(label(subject, 40, purpose="training"))
+    for rows in for_training, surest[:40], surest[:450]:
+        file = fill(rows, truth[rows])
+        assert not checked(subject, "site", file).certified
+        with pytest.raises(InputError, match="random sample"):
+            certify(subject, file, out=tmp_path)
+
+
+def test_training_on_a_samples_mistakes_voids_the_rest(fill):
+    subject, truth, _ = make_site()
+    rows = rows_of(label(subject, 60))
+    role = subject.role.copy()
+    role[rows[subject.logits[rows].argmax(axis=1) != truth[rows]]] = "taught"
+    taught = replace(subject, role=role, logits=subject.logits * 2)
+    assert not checked(taught, "site", fill(rows, truth[rows])).certified
+    role[rows] = "taught"
+    assert checked(replace(taught, role=role), "site", fill(rows, truth[rows])) is None
+
+
+def test_what_teaching_leaves_behind_does_not_flatter(fill):
+    subject, truth, accuracy = make_site(600, noise=1.5)
+    offered = rows_of(label(subject, 380, purpose="training"))
+    hardest = offered[subject.logits[offered].argmax(axis=1) != truth[offered]]
+    taught = replace(subject, role=np.where(np.isin(np.arange(600), hardest), "taught", "target"))
+    rows = rows_of(label(taught, 150))
+    assert not {*rows} & {*offered}
+    assert covers(checked(taught, "site", fill(rows, truth[rows])), accuracy)
+
+
+def test_a_second_file_goes_on_from_the_first_and_equal_files_count_once(fill):
+    subject, truth, _ = make_site(200)
+    subject.digest[100:] = subject.digest[:100]
+    first = rows_of(label(subject, 30))
+    more = rows_of(label(subject, 200, labels=(file := fill(first, truth[first]))))
+    sample = checked(subject, "site", [file, fill(more, truth[more])])
+    assert sample.certified and sorted(sample.rows) == [*range(100)]
+
+
+def test_a_features_file_is_certified_by_a_file_or_by_its_own_labels(edm_theory, npz, tmp_path):
+    subject, truth, accuracy = make_site(300)
+    arrays = {"logits": subject.logits, "domain": np.repeat(["a", "b"], [50, 250])}
+    given, table = np.append(truth[:50], [-1] * 250), tmp_path / "check.csv"
+    source = "--features", npz(**arrays, label=given), "--target", "b"
+    edm_theory("label", *source, "--count", 80, "--out", table)
+    rows = [int(line[4:-1]) for line in table.read_text().splitlines()[1:]]
+    table.write_text("path,label\n" + "".join(f"row {row},{truth[row]}\n" for row in rows))
+    by_file = edm_theory("certify", *source, "--labels", table, "--out", tmp_path, "--json")
+    assert by_file["labels"] == 80 and by_file["low"] < 1 - accuracy < by_file["high"]
+    given[rows] = truth[rows]
+    npz(**arrays, label=given)
+    assert edm_theory("certify", *source, "--out", tmp_path, "--json") == by_file
+
+
+def test_every_number_of_a_certificate_against_the_truth(fill, tmp_path):
+    subject, truth, _ = make_site(5000)
+    rows, predicted = rows_of(label(subject, 400)), subject.logits.argmax(axis=1)
+    found = certify(subject, fill(rows, truth[rows]), accuracy=0.9, out=tmp_path)
+    accepted = softmax(subject.logits, axis=1).max(axis=1) >= found.threshold
+    assert 0.4 < found.accepted_share == accepted.mean()
+    assert np.mean((predicted == truth)[accepted]) >= found.accepted_low == 0.9
+    for index, (name, own) in enumerate(found.classes.items()):
+        assert own.recall.low <= np.mean(predicted[truth == index] == index) <= own.recall.high
+        assert (
+            own.precision.low <= np.mean(truth[predicted == index] == index) <= own.precision.high
+        )
+        assert own.referred_share == pytest.approx(1 - accepted[predicted == index].mean())
+        counts = np.bincount(predicted[rows][truth[rows] == index], minlength=3)
+        assert [found.confusion[name].get(other, 0) for other in CLASSES] == counts.tolist()
+        assert (own.more_labels > 0) == (counts.sum() < 10)
+    page = found.statement.read_text()
+    assert "rare &lt;b&gt;$x$" in page and "<b>" not in page
+
+
+def test_too_few_labels_say_what_they_support_and_how_many_more_would_do(fill, tmp_path):
+    subject, truth, _ = make_site(noise=0.1)
+
+    def certified(count, accuracy):
+        rows = rows_of(label(subject, count))
+        return certify(subject, fill(rows, truth[rows]), accuracy=accuracy, out=tmp_path)
+
+    found = certified(40, 0.95)
+    assert (found.threshold, found.accepted_share, found.accepted_low) == (None, None, None)
+    assert certified(40, found.supported_accuracy).accepted_share == found.supported_share
+    assert certified(40 + found.more_labels, 0.95).accepted_share == 1
+    with pytest.raises(InputError, match="fraction"):
+        certified(40, 90)
+
+
+def test_teaching_starts_with_every_cluster_and_then_seeks_doubt_and_rare_classes():
+    rng = np.random.default_rng(0)
+    cluster = np.repeat(np.arange(4), [200, 100, 45, 10])
+    features = 10 * np.eye(4)[cluster] + rng.normal(size=(355, 4))
+    # Sure; torn between two common classes; sure; torn between a common class and a rare one.
+    logits = np.array([[9, 0, 0], [3, 3, 0], [0, 9, 0], [3, 0, 2.5]])[cluster]
+    assert cluster[most_instructive(features, logits, np.arange(0), 4)].tolist() == [0, 1, 2, 3]
+    later = cluster[most_instructive(features, logits, np.arange(20) % 2, 4)]
+    assert {*later} == {1, 3}
