@@ -7,7 +7,7 @@ a result imports it inside its `plot`.
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
@@ -36,8 +36,6 @@ BACKING = {"facecolor": "white", "alpha": 0.85, "pad": 1, "linewidth": 0}
 FONT, BOXES = "DejaVu Sans", "Last Resort High-Efficiency"
 PANEL = 4.1, 3.4
 """Inches."""
-
-Panel = Callable[[Axes], None]  # FORWARD
 
 
 @dataclass(frozen=True)

@@ -18,23 +18,22 @@ from edm_theory.estimates.certificates import (
     new_domain,
     styles_needed,
 )
-from edm_theory.estimates.draws import Draws
 from edm_theory.estimates.lipschitz import loss_constant, weight_constant
+from edm_theory.estimates.radius import Draws, title
 from edm_theory.estimates.rehearsals import Rehearsals, rehearse
 from edm_theory.estimates.theorem import Inputs, Terms, Version, theorem_1
 from edm_theory.maths.checks import attempt
-from edm_theory.maths.curves import doublings
 from edm_theory.maths.heads import losses, mean_loss
-from edm_theory.maths.sample_radius import Reach
+from edm_theory.maths.radius import Reach, doublings
 from edm_theory.maths.transport import w1
 from edm_train.display import Result
 from edm_train.features.subject import Subject, UnavailableError, as_subject
 
 if TYPE_CHECKING:
-    from edm_train.model import Model
     from matplotlib.figure import Figure
 
     from edm_train.features.views import Curve
+    from edm_train.model import Model
 
 MOST_SOURCES = 6
 PARTS = {
@@ -75,10 +74,12 @@ class Bound(Result):
     def __str__(self) -> str:
         lines = [f"{name}, Theorem 1 {terms.vacuity()}" for name, terms in self.versions.items()]
         if (own := self.estimate) and own.estimate is not None:
+            is_far = (own.r or 0) > max(each.r for each in own.left_out)
             lines.append(
                 f"With L measured, source error + L·r puts the accuracy on {self.target} near "
-                f"{1 - own.estimate:.0%}. That is an estimate and no bound; the forecast, which "
-                "weighs it with other signs, gives the range."
+                f"{1 - own.estimate:.0%}. That is an estimate and no bound"
+                + ", and the target lies beyond every distance at which L was measured" * is_far
+                + ". The forecast weighs it with other signs, and gives a range."
             )
         return "\n".join([*map(str, filter(None, [self.new_domain])), *lines])
 
@@ -120,17 +121,17 @@ class Bound(Result):
         tables[heading] = self.table()
         if (own := self.estimate) and own.estimate is not None:
             row = own.source_error, own.slope, own.r, own.estimate, 1 - own.estimate
-            names = ["Source error", "Measured L", "r, by energy", "Their sum", "Accuracy"]
+            names = ["Source error", "Measured L", "r, by energy", "Target error", "Accuracy"]
             tables["Source error + L·r: an estimate"] = frame = pd.DataFrame([row], columns=names)
             frame.attrs["formats"] = dict.fromkeys([names[0], *names[3:]], "{:.1%}")
         for name, terms in self.versions.items():
             if len(terms.what_if) > 1:
-                tables[f"{name}, if {self.curve}'s domains were real: a what-if"] = (
+                tables[f"{name}, if {title(self.curve)}'s domains were real: a what-if"] = (
                     terms.against_n()
                 )
         if self.certificate:
             styled = Certificates(self.certificate, self.tail_certificate)
-            tables[f"In {self.curve}'s styles. {styled}"] = styled.table()
+            tables[f"In {title(self.curve)}'s styles. {styled}"] = styled.table()
         return tables
 
     def plot(self) -> Figure:
@@ -172,13 +173,11 @@ def bound(
     for source in subject.sources:
         subject.labels(subject.training(source))
     name = curve if isinstance(curve, str) else getattr(curve, "__name__", "yours")
-    design = subject.design.updated(
-        synthetic=max_synthetic, repeats=repeats, images=images, eta=eta, seed=seed
-    )
-    draws = Draws(subject, target, {name: curve}, design, control=False)
+    asked = {"repeats": repeats, "images": images, "eta": eta, "seed": seed}
+    draws = Draws.of(subject, target, {name: curve}, max_synthetic, **asked)
     found = attempt(left_out, "what_if", measure, draws, "printed", delta)
     if found is None:
-        draws = replace(draws, design=design.updated(synthetic=0))
+        draws = replace(draws, design=draws.design.updated(synthetic=0))
     printed, floor = found or measure(draws, "printed", delta)
     proved = attempt(left_out, "as_proved", measure, draws, "proved", delta) if as_proved else None
     levels = {"delta": delta, "epsilon": epsilon}

@@ -15,31 +15,30 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import pdist, squareform
 
+from edm_theory.estimates.radius import SPACES, Space, held_out_bias
 from edm_theory.maths.checks import check_repeats, check_varies
 from edm_theory.maths.energy import energy_distance, energy_matrix
 from edm_theory.maths.heads import HeadFitter
 from edm_theory.maths.intervals import t_bounds
 from edm_theory.maths.transport import sinkhorn_divergence, sliced_w1, w1
-from edm_theory.stratification import held_out_bias
-from edm_train.styles import pooled_style
 from edm_train.console import track
 from edm_train.data.spelling import some
 from edm_train.display import PERCENT, Result, with_formats
 from edm_train.errors import InputError, unknown, warn
 from edm_train.features.subject import Subject, UnavailableError, as_subject
 from edm_train.randomness import stream
+from edm_train.styles import pooled_style
 
 if TYPE_CHECKING:
-    from edm_train.model import Model
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Space = Literal["style", "features", "heads"]
+    from edm_train.model import Model
+
 Estimator = Literal["exact", "sliced", "sinkhorn", "energy"]
 Strata = list[np.ndarray]
 """A domain's rows, in groups that are compared only with their like: one, or one for each class."""
 
-SPACES = {"style": "style space", "features": "feature space", "heads": "heads space"}
 METRICS = {
     "exact": "exact W1",
     "sliced": "sliced W1 (256 directions; smaller than W1)",

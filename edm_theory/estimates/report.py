@@ -42,6 +42,8 @@ ALL_ROWS = 1_600
 """The distances' work grows with the square of all domains' rows together, so they share these."""
 LARGE_DROP, POOR = 0.05, 0.85
 """A model is worth teaching if it loses this much on the target, or is right less often."""
+CHEAP_SECONDS = 4e-4
+"""A network that makes a view this fast gets its radius in a few seconds."""
 LARGEST_SIDE = 160
 
 
@@ -200,7 +202,7 @@ def add_theory(
     if target is None:
         return
     draws = {"target": target, "max_synthetic": max_synthetic, "repeats": repeats, "seed": seed}
-    with cached_only() if subject.views.slow else nullcontext():
+    with cached_only() if subject.views.seconds > CHEAP_SECONDS else nullcontext():
         analysis.radius = part("radius", radius, estimator=None if full else "energy", **draws)
     if analysis.radius or full:
         analysis.style_plane = part("style_plane", style_plane, seed=seed)
@@ -285,11 +287,11 @@ def page(
     images: bool,
     seed: int | None,
 ) -> str:
-    from edm_theory.estimates.radius_figures import sample_strips
+    from edm_theory.estimates.radius_figures import Strip, sample_strips
     from edm_theory.theme import render
 
-    def samples(subject: Subject, analysis: Analysis) -> dict[str, np.ndarray]:
-        return sample_strips(subject, analysis.target, seed) if images else {}
+    def samples(subject: Subject, analysis: Analysis) -> list[Strip]:
+        return sample_strips(subject, analysis.target, seed=seed) if images else []
 
     def at_risk(subject: Subject, analysis: Analysis) -> Iterator[tuple[str, Any]]:
         """For each class, some target images with what the model calls them."""
@@ -324,8 +326,8 @@ def page(
     )
 
 
-def png(pixels: np.ndarray) -> str:
-    image = Image.fromarray(pixels)
+def png(picture: np.ndarray | Image.Image) -> str:
+    image = Image.fromarray(np.asarray(picture))
     image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
     image.save(buffer := io.BytesIO(), "png")
     return data_address("png", buffer.getvalue())
