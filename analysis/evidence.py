@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, cast
 
 import pandas as pd
-from edm_theory.maths.theorem import Terms
 
 from analysis import PAPER_FIGS
 from analysis.probes import Embedding, Probes
-from edm_theory.maths.curves import Radius, title
+from edm_theory.estimates.radius import Radius, title
+from edm_theory.estimates.theorem import Terms
 from edm_train.config.settings import FORMAT_VERSION, configure
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.results import wording

@@ -27,16 +27,15 @@ from analysis.paper_tables import OPEN_DATA, SPLIT_CREDIT, numbered_split
 from analysis.probes import FOLDS, NEIGHBOURS, Embedding, Probes
 from analysis.study import Study
 from edm_theory.estimates.radius import STYLE_SYNTHETIC, corners
-from edm_theory.estimates.tsne import COLUMNS, add_legend, plot_embedding
-from edm_theory.maths.hull import convex_hull
+from edm_theory.estimates.tsne import COLUMNS
+from edm_theory.maths.radius import convex_hull
 from edm_theory.theme import BLUE, GREEN, INK, ORANGE, PALETTE, RED, caption, short
 from edm_train.data.openset import CLASS_ORDER
-from edm_train.features.folds import draw_styles
 from edm_train.randomness import stream
 from edm_train.results.comparison import Comparison, Row
 from edm_train.results.estimates import estimate
 from edm_train.results.wording import seeds_in_words
-from edm_train.styles import StyleSampler, extrapolation_weights
+from edm_train.styles import StyleSampler, draw_styles, extrapolation_weights
 
 Pairs = dict[str, list[tuple[Probes, Probes]]]
 """By method, for each seed: without and with EDM."""
@@ -214,7 +213,7 @@ def figure_3(study: Study) -> tuple[Figure, list[str]]:
         assert run and run.embedding
         plot_embedding_panel(axes, short(name), run.embedding, run.probes)
         if not figure.legends:
-            add_legend(figure, run.embedding, 11 if count >= COLUMNS else 6)
+            run.embedding.add_legend(figure, 11 if count >= COLUMNS else 6)
     for axes in panels.flat[count:]:
         axes.remove()
     if not runs:
@@ -229,7 +228,7 @@ def is_drawable(run: Record | None) -> bool:
 def plot_embedding_panel(
     axes: Axes, title: str, embedding: Embedding, probes: Probes | None
 ) -> None:
-    plot_embedding(axes, title, embedding)
+    embedding.draw(axes, title)
     if probes:
         numbers = probes.class_tightness_oracle, probes.domain_mixing_oracle
         axes.set_xlabel("class tightness {:.3f}, mixing {:.2f}".format(*numbers))

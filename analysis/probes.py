@@ -37,7 +37,7 @@ class Probes:
 
 def probe(subject: Subject) -> Probes:
     rows = balanced_sample(subject, PROBED_IMAGES)
-    features = subject.column("features", rows)
+    features = subject.require("features")[rows]
     labels, domains = subject.label[rows], subject.domain[rows]
     source = subject.role[rows] == "source"
     return Probes(

@@ -8,21 +8,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 import tyro
-from edm_theory.maths.theorem import Terms
 
 from analysis import PAPER_FIGS
 from analysis.evidence import Record, short_digest, without_paths
 from analysis.probes import embed, probe
 from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
-from edm_theory.estimates.bound import versions
 from edm_theory.estimates.radius import STYLE_CURVES
+from edm_theory.estimates.theorem import Terms
 from edm_train.augment import AUGMENTATIONS, Restyling
 from edm_train.commands.dispatch import run
 from edm_train.console import note, say
 from edm_train.data.spelling import counted
 from edm_train.destination import check_destination
 from edm_train.errors import InputError
-from edm_train.features.errors import UnavailableError
+from edm_train.features.subject import UnavailableError
 from edm_train.files import to_json, write_text
 from edm_train.results.comparison import target_of
 from edm_train.results.finding import finished_runs, read_record
@@ -99,7 +98,7 @@ def _measurements(result: Result, subject: Subject, without: Sequence[Part]) -> 
     curve = config["augment"] if restyles else "edm"
     domains = (*subject.sources, *subject.targets)
     parts: dict[Part, Callable[[], Any]] = {
-        "styles": lambda: {name: subject.style(subject.rows(name)) for name in domains},
+        "styles": lambda: {name: subject.domain_style(name) for name in domains},
         "radius": lambda: _radius(subject, curve),
         "bound": lambda: _bound(subject, config),
         "forecast": lambda: forecast(subject),
@@ -142,7 +141,7 @@ def _radius(subject: Subject, curve: str) -> Radius:
 def _bound(subject: Subject, config: dict[str, Any]) -> dict[str, Terms]:
     if (config["method"], config["augment"], config["seed"]) != ("erm", "none", 0):
         raise UnavailableError("It costs more than the rest, so only plain ERM at seed 0 has it.")
-    return versions(bound(subject, repeats=REPEATS))
+    return bound(subject, repeats=REPEATS).versions
 
 
 def _scores(result: Result) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from scipy import stats
 
 from analysis.columns import Block, Column, sheet
 from analysis.evidence import Evidence, Record, by_seed, data_title, label, plain_row, records
-from edm_theory.maths.curves import CONTROL
+from edm_theory.estimates.radius import CONTROL
 from edm_train.results.comparison import AUGMENT_ORDER, Comparison, Measure, Row
 from edm_train.results.estimates import NOT_RUN, Estimate, estimate, signed
 from edm_train.tables import Entry, Table

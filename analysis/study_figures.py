@@ -16,10 +16,9 @@ from analysis.evidence import (
     targets_with,
 )
 from analysis.study import CORRELATIONS, Study, accuracy, centred, feature_r, in_words, style_r
-from edm_theory.estimates.bound import plot_terms
 from edm_theory.estimates.forecast import FORECASTS
+from edm_theory.estimates.radius import Curve, Radius, title
 from edm_theory.estimates.radius_figures import DOMAINS, MEANINGS, plot_curves, plot_radius
-from edm_theory.maths.curves import Curve, Radius, title
 from edm_theory.theme import GREY, INK, LOOKS, PALETTE, count_axis, looks, short
 from edm_train.results.comparison import AUGMENT_ORDER, Measure
 from edm_train.results.estimates import estimate
@@ -171,7 +170,7 @@ def bound_against_n(study: Study) -> tuple[Figure, list[str]]:
     for target, row in zip(targets, panels, strict=True):
         versions = list(bounds.get(target, {}).items())
         for (name, terms), axes in zip(versions, row, strict=False):
-            plot_terms(f"{short(target)}: {name.lower()}", terms, axes)
+            terms.draw(axes, f"{short(target)}: {name.lower()}")
         for axes in row[len(versions) :]:
             not_run(axes, short(target))
     return figure, [BOUND_CAPTION]

@@ -10,9 +10,9 @@ import pandas as pd
 
 from analysis import PAPER_FIGS
 from edm_theory.api import bound, from_checkpoint, radius
+from edm_theory.estimates.radius import Curve, title
 from edm_theory.estimates.radius_figures import plot_curves
 from edm_theory.flags import record
-from edm_theory.maths.curves import Curve, title
 from edm_theory.theme import caption, count_axis, panels, save, theme
 from edm_train import Config, fit
 from edm_train.commands.dispatch import run

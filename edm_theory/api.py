@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from edm_theory.estimates.radius import Radius, StylePlane, radius, style_plane
     from edm_theory.estimates.report import write_report
     from edm_theory.estimates.tsne import tsne
+    from edm_theory.site.certificate import Certificate, certify
+    from edm_theory.site.picking import label
     from edm_train.features.file import from_features
     from edm_train.features.models import from_model
     from edm_train.features.runs import from_checkpoint, from_data
@@ -42,6 +44,9 @@ _MODULES = {
     "style_plane": "edm_theory.estimates.radius",
     "write_report": "edm_theory.estimates.report",
     "tsne": "edm_theory.estimates.tsne",
+    "Certificate": "edm_theory.site.certificate",
+    "certify": "edm_theory.site.certificate",
+    "label": "edm_theory.site.picking",
     "from_features": "edm_train.features.file",
     "from_model": "edm_train.features.models",
     "from_checkpoint": "edm_train.features.runs",

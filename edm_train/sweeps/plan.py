@@ -16,9 +16,8 @@ from filelock import FileLock, Timeout
 
 from edm_train.commands.dispatch import keep_freed_memory, messages_shown
 from edm_train.config.settings import FORMAT_VERSION, Config
-from edm_train.data.catalog import Catalog
+from edm_train.data.catalog import Catalog, ReadOptions
 from edm_train.data.discover import open_catalog
-from edm_train.data.options import ReadOptions
 from edm_train.data.partition import Task
 from edm_train.errors import InputError, RunError
 from edm_train.files import read_json, to_json, write_json, write_text

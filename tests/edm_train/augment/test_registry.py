@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from edm_theory.api import radius
 from edm_train import InputError, fit
 from edm_train.augment import (
     AUGMENTATIONS,
@@ -32,7 +33,7 @@ def test_the_example_pixelates_the_copy_and_leaves_the_real_batch(learner_for, q
 def test_a_run_with_the_example_differs_from_a_plain_one(quick, example, tmp_path, metrics_of):
     fit(quick, tmp_path / "plain")
     result = fit(quick.replace(augment="blocky", plugin=example), tmp_path / "blocky")
-    assert result.config["augment"] == "blocky"
+    assert result.config.augment == "blocky"
     assert metrics_of(tmp_path / "blocky") != metrics_of(tmp_path / "plain")
 
 
@@ -118,3 +119,15 @@ def test_fixed_copies_depend_on_neither_batching_nor_training(learner_for, quick
     learner.batch(1)
     assert torch.equal(copies([7, 2]), whole[[7, 2]])
     assert not torch.allclose(whole, batch.images, atol=0.01)
+
+
+def test_aimed_gives_the_copy_the_targets_style_and_is_recorded_as_not_blind(quick, tmp_path):
+    model = fit(quick.replace(augment="aimed"), tmp_path / "run")
+    assert model.config.target_informed
+    r = radius(model, space="style", curves=["aimed", "edm"])
+    assert r.curves["aimed"].r[-1] < 0.05 * r.curves["edm"].r[-1]
+
+
+def test_aimed_needs_a_target(quick, tmp_path):
+    with pytest.raises(InputError, match="target"):
+        fit(quick.replace(augment="aimed", target=()), tmp_path / "run")

@@ -1,0 +1,97 @@
+"""`python -m analysis.colour`: where colours really differ, do synthetic styles help?"""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from analysis import PAPER_FIGS
+from edm_theory.api import radius
+from edm_theory.estimates.radius import title
+from edm_train import Config, fit
+from edm_train.commands.dispatch import run
+from edm_train.data.discover import open_catalog
+from edm_train.files import read_json, write_json
+from edm_train.results.estimates import estimate, gain_entry, mean_entry
+from edm_train.results.wording import GAINS, MEANS
+from edm_train.tables import Entry, Table, print_tables, write_tables
+
+FORMAT_VERSION = 1
+AUGMENTS = ("none", "double", "edm", "edm-wide", "aimed")
+RESTYLING = AUGMENTS[2:]
+STEPS = 200
+METRICS = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy"}
+COLUMNS = ["Target", "Augmentation", "r"]
+METHOD = (
+    f"ERM with the small preset for {STEPS} steps. r is the distance in style space from the target "
+    "to the hull of the sources and the synthetic domains, which no network enters. aimed reads "
+    "the target's unlabelled images, so it is not blind."
+)
+
+
+def command(
+    data: str | None = None,
+    target: tuple[str, ...] = (),
+    seeds: tuple[int, ...] = (0, 1, 2),
+    runs: Path = Path("runs/colour"),
+    out: Path = PAPER_FIGS / "colour",
+) -> None:
+    """Tabulate accuracy and r under each augmentation, from the records in OUT/records.
+
+    Args:
+        data: First make the records of this data set.
+        target: Only of these targets.
+        seeds: Each trains every augmentation on the same batches.
+        runs: Where to train.
+        out: Where the records are and the table goes.
+    """
+    for seed in seeds if data else ():
+        for name in target or open_catalog(str(data)).domains:
+            stem = f"{Path(str(data)).stem}-{name}-{seed}"
+            config = Config(data=str(data), target=(name,), preset="small", steps=STEPS, seed=seed)
+            write_json(out / "records" / f"{stem}.json", measure(config, runs / stem))
+    records = [read_json(path, FORMAT_VERSION) for path in sorted(out.glob("records/*.json"))]
+    found = pd.json_normalize(records, "runs", ["data", "target", "seed", "hardware"])
+    tables = [table(name, own, metric) for name, own in found.groupby("data") for metric in METRICS]
+    write_tables(tables, out / "colour")
+    print_tables(tables)
+
+
+def measure(config: Config, folder: Path) -> dict[str, Any]:
+    (target,) = config.target
+    models = {name: fit(config.replace(augment=name), folder / name) for name in AUGMENTS}
+    styles = radius(models["none"], space="style", curves=RESTYLING)
+    r = {name: curve.r[-1] for name, curve in styles.curves.items()}
+    runs = [
+        {"augment": name, "r": r.get(name, styles.start)}
+        | {metric: getattr(model.target_scores[target], metric) for metric in METRICS}
+        for name, model in models.items()
+    ]
+    facts = {"data": Path(config.data).stem, "target": target, "seed": config.seed}
+    hardware = models["none"].hardware
+    return {"format_version": FORMAT_VERSION, **facts, "hardware": hardware, "runs": runs}
+
+
+def table(data: str, found: pd.DataFrame, metric: str) -> Table:
+    scores = found.pivot_table(metric, "seed", ["target", "augment"])
+    by_target = {name: scores[name].dropna() for name in sorted(set(found["target"]))}
+    if len(by_target) > 1:
+        by_target["average"] = scores.dropna().T.groupby("augment").mean().T
+    r = found.groupby(["target", "augment"])["r"].mean()
+    rows: list[list[Entry | str]] = [
+        [
+            target,
+            title(name),
+            Entry(f"{r[target, name]:.3f}", {"": r[target, name]}) if target in r else "–",
+            mean_entry(estimate(own[name])),
+            "–" if name == "none" else gain_entry(estimate(own[name] - own["none"])),
+        ]
+        for target, own in by_target.items()
+        for name in AUGMENTS
+    ]
+    notes = [f"{METHOD} Hardware: {'; '.join(sorted(set(found['hardware'])))}.", MEANS, GAINS]
+    return Table(f"{METRICS[metric]}: {data}", [*COLUMNS, METRICS[metric], "Gain"], rows, notes)
+
+
+if __name__ == "__main__":
+    run(command, "python -m analysis.colour")
