@@ -1,19 +1,13 @@
 """`edm-theory forecast`."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_theory.estimates.forecast import (
-    Shares,
-    at_risk_sentences,
-    forecast,
-    forecast_figure,
-    forecast_sentences,
-    forecast_tables,
-)
-from edm_theory.flags import Source, check_destination, show, store
+from edm_theory.flags import Source, present, write
 from edm_train.commands.dispatch import run
-from edm_train.console import say
+from edm_train.console import note, say
+from edm_train.destination import check_destination
 from edm_train.errors import InputError
 
 
@@ -23,30 +17,38 @@ def command(
     out: Path | None = None,
     json: bool = False,
     second_opinion: str | None = None,
-    labels: Path | None = None,
+    labels: tuple[Path, ...] = (),
 ) -> None:
     """How well the model will do on the target, with a range. It needs no target label.
 
     Args:
         class_shares: The class shares that you expect in the target, as numbers in class order
-            or as NAME=SHARE for every class. They need not sum to one. By default, estimated.
+            or as NAME=SHARE for every class. They need not sum to one.
         out: A folder for forecast.json and forecast.png.
         json: Print the result as JSON.
         second_opinion: A stronger model to check against: frozen or frozen-large, which is fitted
             on the same sources; another run; or a features file with the same rows.
         labels: The file from `edm-theory label`, filled in. It makes the range a guarantee.
     """
+    from edm_theory.estimates.forecast import forecast
+
     check_destination(out, "forecast.json", "forecast.png")
     shares = parse_shares(class_shares) if class_shares else None
     subject = source.open()
     result = forecast(subject, class_shares=shares, second_opinion=second_opinion, labels=labels)
-    if not json:
-        say("\n".join([*forecast_sentences(result), *at_risk_sentences(result), ""]))
-    show(result, forecast_tables(result), json, subject.caveats)
-    store(result, forecast_figure, out, "forecast", subject.caveats)
+    present(result, json, subject.caveats)
+    write(result, out, "forecast", subject.caveats)
+
+    given = {name: getattr(source, name) for name in ("ckpt", "features", "data", "target")}
+    where = [word for name, value in given.items() if value for word in (f"--{name}", value)]
+    why, words = "For a guarantee, label a random sample", ["label", *where, "--out", "check.csv"]
+    if result.range_kind == "certified":
+        why = "For a statement to sign"
+        words = ["certify", *where, *["--labels", *labels] * bool(labels)]
+    (note if json else say)(f"\n{why}:\n  edm-theory {shlex.join(map(str, words))}")
 
 
-def parse_shares(words: Sequence[str]) -> Shares:
+def parse_shares(words: Sequence[str]) -> list[float] | dict[str, float]:
     try:
         if all("=" in word for word in words):
             listed = [part for w in words for part in (w.split(",") if w.count("=") > 1 else [w])]

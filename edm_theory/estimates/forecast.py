@@ -1,469 +1,472 @@
-"""The model behind a second opinion: fitted on the run's sources, or loaded."""
+"""How well a model will do on a target, judged by rehearsals on its sources."""
+
+from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
-from weakref import WeakKeyDictionary
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+import pandas as pd
+from scipy.special import betaincinv
 
-from edm_theory.maths.class_trouble import ClassForecast
-from edm_theory.maths.forecast import TEMPERATURES, Forecast, forecast_error
-from edm_theory.site.labels import ImageFile, given_labels, image_files
-from edm_theory.theme import BLUE, GREY, INK, SKY, caption, panels, plot_errors, short, theme
-from edm_train.cache import digest, features_entry, weights_digest
-from edm_train.config import Config
-from edm_train.config.settings import EXECUTION_SETTINGS
-from edm_train.console import note, progress, warn
-from edm_train.data.cautions import HEAVY_IMBALANCE
+from edm_theory.estimates.rehearsals import FEWEST_IMAGES, Refits, Rehearsals, refits_of
+from edm_theory.maths.transport import solve
+from edm_theory.site.certificate import span
+from edm_theory.site.sample import LabelFiles, Sample, checked, class_names
 from edm_train.data.spelling import counted, some
-from edm_train.data.store import ImageStore
+from edm_train.display import PERCENT, Result, with_formats
 from edm_train.errors import InputError, unknown
-from edm_train.features.errors import UnavailableError
-from edm_train.features.extractor import Extractor
 from edm_train.features.file import from_features
-from edm_train.features.subject import Subject
-from edm_train.frozen.extraction import input_batches
-from edm_train.inference.logits import map_images
-from edm_train.runs.checkpoint import Checkpoint, load_checkpoint
-from edm_train.runs.folder import RunFolder
-from edm_train.tables import Table
-from edm_train.training.trainer import fit
-from edm_train.training.warm_start import DATA_SETTINGS
+from edm_train.features.subject import Subject, UnavailableError, as_subject
 
-PRESETS = ("frozen", "frozen-large")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-
-@dataclass(frozen=True)
-class Judge:
-    name: str
-    logits: Callable[[np.ndarray], np.ndarray]
-    """Of some of the subject's rows."""
-    adapted_on: frozenset[str] = frozenset()
-    """The digests of the target images that it was trained on."""
-
-
-_opened: WeakKeyDictionary[Subject, dict[str, Checkpoint]] = WeakKeyDictionary()
-
-
-def open_judge(subject: Subject, which: str | Path | Subject) -> Judge:
-    """`which` is a preset, a run, or a features file or subject with the same rows."""
-    if isinstance(which, Subject):
-        return _same_rows(subject, which)
-    if Path(which).suffix == ".npz":
-        lone_target = subject.targets[0] if len(subject.targets) == 1 else None
-        return _same_rows(subject, from_features(which, target=lone_target))
-    if which not in PRESETS and not Path(which).exists():
-        raise InputError(
-            f"--second-opinion {which} is neither {' nor '.join(PRESETS)}, and there is no such "
-            "run folder or checkpoint."
-        )
-    if not isinstance(subject, Extractor) or subject.checkpoint is None:
-        raise InputError(
-            f"A second opinion has to see the images, which {subject.name} does not name. Give "
-            "--ckpt, or as the second opinion another model's features file with the same rows."
-        )
-    own, opened = subject.checkpoint, _opened.setdefault(subject, {})
-    if (name := str(which)) not in opened:
-        run = _fitted(subject, own, name) if which in PRESETS else which
-        judge = load_checkpoint(run, str(next(own.network.parameters()).device))
-        _check(judge, own, subject, name)
-        opened[name] = judge
-    judge = opened[name]
-    return Judge(name, partial(_logits, subject, judge), frozenset(judge.task.target_labels))
-
-
-def _fitted(subject: Extractor, own: Checkpoint, preset: str) -> Path:
-    """The run is kept in the cache, where it serves every model that has these sources."""
-    settings = own.config.model_dump(
-        include=DATA_SETTINGS
-        - {"target", "labels", "holdout_domains", "max_sources", "target_informed"}
-    ) | {
-        "data": subject.pieces[0][0].catalog.location,
-        "sources": own.task.sources,
-        "device": str(next(own.network.parameters()).device),
-    }
-    # A judge that shares the model's taste for common classes would hide it.
-    counts = Counter(subject.label[subject.trained_on()].tolist())
-    is_imbalanced = max(counts.values()) >= HEAVY_IMBALANCE * min(counts.values())
-    config = Config(**settings, preset=preset, balance=is_imbalanced)
-    sources = {name: own.fingerprints[name] for name in own.task.sources}
-    key = config.model_dump(exclude=set(EXECUTION_SETTINGS)), sources, own.task.classes
-    folder = features_entry(digest("second opinion", *key))
-    if not RunFolder(folder).result.exists():
-        note(f"Fitting the second opinion, --preset {preset}, once for these sources.")
-        fit(config, folder)
-    return folder
-
-
-def _check(judge: Checkpoint, own: Checkpoint, subject: Subject, name: str) -> None:
-    remedy = f"Train it on the same data and sources, or give --second-opinion {PRESETS[0]}."
-    if differing := set(judge.task.classes) ^ set(own.task.classes):
-        raise InputError(
-            f"Only one of {name} and {subject.name} has the class {some(sorted(differing))}. "
-            + remedy
-        )
-    if seen := [target for target in subject.targets if target in judge.task.sources]:
-        raise InputError(f"{name} was trained on {seen[0]}, the target itself. {remedy}")
-    shared = [source for source in subject.sources if source in judge.task.sources]
-    if other := [s for s in shared if judge.fingerprints[s] != own.fingerprints[s]]:
-        raise InputError(
-            f"{name} had other images or another split of {some(other)}, so it may have trained "
-            f"on the validation images that tell how far to trust it. {remedy}"
-        )
-
-
-def _logits(subject: Extractor, judge: Checkpoint, rows: np.ndarray) -> np.ndarray:
-    network, device = judge.network, next(judge.network.parameters()).device
-
-    @cache
-    def reopened(store: ImageStore) -> ImageStore:
-        return ImageStore(store.catalog, judge.preprocessing, True, judge.config.cache_gb)
-
-    def compute() -> np.ndarray:
-        every = image_files(subject)
-        files: list[ImageFile] = [every[row] for row in rows]
-        logits = np.empty((len(rows), len(subject.classes)), np.float32)
-        with progress("Asking the second opinion", len(rows)) as advance:
-            for store in dict.fromkeys(file.store for file in files):
-                at = [index for index, file in enumerate(files) if file.store is store]
-                wanted = np.array([files[index].row for index in at])
-                inputs = input_batches(judge.architecture.encoder, reopened(store), wanted, device)
-                logits[at] = map_images(network, inputs, advance)
-        return logits
-
-    model = judge.architecture, judge.preprocessing, weights_digest(network)
-    order = [judge.task.classes.index(name) for name in subject.classes]
-    return subject.remember(rows, compute, "second opinion", *model)[:, order]
-
-
-def _same_rows(subject: Subject, other: Subject) -> Judge:
-    for column in ("classes", "domain", "split", "label"):
-        if not np.array_equal(getattr(subject, column), getattr(other, column)):
-            raise InputError(
-                f"The second opinion, {other.name}, differs from {subject.name} in '{column}'. "
-                "Both must list the same images and classes in the same order."
-            )
-    run = other.checkpoint if isinstance(other, Extractor) else None
-    adapted_on = frozenset(run.task.target_labels if run else ())
-    return Judge(other.name, partial(other.column, "logits"), adapted_on)
-
-
-FEWEST_IMAGES, ENOUGH_IMAGES = 8, 100
-TRUSTED, LARGE_SHIFT, LARGE_GAP = 0.9, 0.15, 0.1
-UNVERIFIED = "valid only for a random sample"
+    from edm_train.model import Model
 
 Shares = Sequence[float] | Mapping[str, float]
 
+SIGNS = {
+    "confidence": "Confidence, calibrated on left-out sources",
+    "distance": "Source error + L·r",
+    "disagreement": "Agreement with the left-out heads",
+    "shares": "If the class shares are as expected",
+}
+FORECASTS = {"cot": "COT", "cott": "COTT", "atc": "ATC", "mean_confidence": "Mean confidence"}
+PRESETS = "frozen", "frozen-large"
+Z, PILED = 1.645, 2 / 3
+MOST_TRANSPORTED, MOST_AT_RISK, MOST_CLASSES, FEW = 5_000, 3, 12, 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassForecast:
+    predicted_share: float
+    estimated_share: float
+    """By the labels, or else by calibrated confidence."""
+    source_share: float
+    validation_accuracy: float | None
+    rehearsed_accuracy: float | None
+    disputed_share: float | None
+    """Of the images that the model or a heeded second opinion puts in this class."""
+    labels: int
+    labels_right: int
+    trouble: list[str]
+    examples: list[int]
+    """Places in the target of the images that are nearest to being, or not being, called this."""
+    images_oracle: int | None
+    right_oracle: int | None
+
+
+@dataclass(frozen=True)
+class SecondOpinion:
+    name: str
+    disagreement: float
+    validation_error: float
+    predicted_error: float
+    shared_mistakes: float
+    """The share of its mistakes on left-out sources that the model made too."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Forecast(Result):
+    target: str
+    images: int
+    predicted_error: float
+    low: float
+    high: float
+    cannot_tell: list[str]
+    """Why the evidence cannot say, if so. Then `high` is 1, and `predicted_error` only a guess."""
+    basis: str = "rehearsals"
+    range_kind: str = "empirical"
+    signs: dict[str, float]
+    """The error that each of `SIGNS` gives."""
+    estimates: dict[str, float]
+    """The error that each of `FORECASTS` gives, for comparison."""
+    validation_error: float
+    rehearsals: Rehearsals
+    class_shares: list[float]
+    classes: dict[str, ClassForecast] = field(default_factory=dict)
+    second_opinion: SecondOpinion | None = None
+    labels: int = 0
+    labels_wrong: int = 0
+    true_error_oracle: float | None = None
+    cautions: list[str] = field(default_factory=list)
+
+    def headline(self) -> str:
+        ends = span(1 - self.high, 1 - self.low)
+        if self.cannot_tell:
+            return f"Cannot tell without labels: accuracy on {self.target} may be anything, {ends}."
+        sure = {"empirical": "likely", "certified": "certified at 95%"}.get(self.range_kind)
+        return (
+            f"Expect about {1 - self.predicted_error:.0%} accuracy on {self.target} "
+            f"({sure or self.range_kind}: {ends})."
+        )
+
+    def __str__(self) -> str:
+        return "\n".join([self.headline(), *self._reasons(), *self.cautions])
+
+    def _reasons(self) -> Iterator[str]:
+        yield from self.cannot_tell
+        if self.labels:
+            yield f"This rests on {counted(self.labels, 'label')}: {self.labels_wrong:,} wrong."
+        elif not self.cannot_tell:
+            sources = counted(len(self.rehearsals.left_out), "source")
+            yield f"This rests on leaving each of {sources} out in turn, and is no guarantee."
+        if opinion := self.second_opinion:
+            use = "narrows" if self.basis == "second opinion" else "does not narrow"
+            yield (
+                f"The second opinion, {opinion.name}, disagrees on {opinion.disagreement:.0%} of "
+                f"the images. It {use} the range."
+            )
+        yield f"Source validation accuracy is {1 - self.validation_error:.1%}."
+        if (truth := self.true_error_oracle) is not None:
+            yield f"The target's own labels give {1 - truth:.1%} (oracle)."
+        risky = [f"{name} ({words})" for name, words in self.at_risk().items()]
+        yield from [f"At risk: {some(risky, MOST_AT_RISK)}."] * bool(risky)
+
+    def at_risk(self) -> dict[str, str]:
+        """What is wrong with each class that shows trouble, led by those that show most."""
+        ranked = sorted(self.classes.items(), key=lambda item: -len(item[1].trouble))
+        return {name: "; ".join(own.trouble) for name, own in ranked if own.trouble}
+
+    def table(self) -> pd.DataFrame:
+        errors = {SIGNS[key]: error for key, error in self.signs.items()}
+        frame = pd.DataFrame({"Sign": [*errors], "Accuracy": [1 - x for x in errors.values()]})
+        return with_formats(frame, {"Accuracy": "{:.0%}"})
+
+    def class_table(self) -> pd.DataFrame:
+        """A row for each class, led by those at risk."""
+        rows = [
+            {
+                "Class": name,
+                "Share in sources": own.source_share,
+                "Predicted": own.predicted_share,
+                "By the labels": own.estimated_share if self.labels else None,
+                "Labels right": f"{own.labels_right} of {own.labels}" if self.labels else None,
+                "Right in rehearsal": own.rehearsed_accuracy,
+            }
+            for name, own in (dict.fromkeys(self.at_risk()) | self.classes).items()
+            if own
+        ]
+        frame = pd.DataFrame(rows).dropna(axis=1, how="all")
+        return with_formats(frame, dict.fromkeys(frame.select_dtypes(float), PERCENT))
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        classes = self.class_table().head(MOST_CLASSES)
+        if (rest := len(self.classes) - MOST_CLASSES) > 0:
+            classes.attrs["notes"] = [f"And {rest:,} more, which `json` gives."]
+        return {"Without labels": self.table(), "Classes": classes}
+
+    def plot(self) -> Figure:
+        from edm_theory.theme import BLUE, GREY, INK, caption, panels, theme
+
+        errors = {"Forecast": None if self.cannot_tell else self.predicted_error}
+        errors |= {f"By {key}": error for key, error in self.signs.items()}
+        errors["Source validation"] = self.validation_error
+        errors |= {} if (truth := self.true_error_oracle) is None else {"True (oracle)": truth}
+        with theme():
+            figure, (axes, *rest) = panels(1 + bool(self.rehearsals.left_out))
+            axes.barh(0, 100 * (self.high - self.low), 0.5, 100 * (1 - self.high), alpha=0.3)
+            for at, (name, error) in enumerate(errors.items()):
+                color = {"Forecast": BLUE, "True (oracle)": INK}.get(name, GREY)
+                axes.plot(np.nan if error is None else 100 * (1 - error), at, "o", color=color)
+            axes.set_yticks(range(len(errors)), [*errors])
+            axes.set(title="Accuracy", xlabel="%", xlim=(-2, 102), ylim=(len(errors) - 0.5, -0.5))
+            for axes in rest:
+                self.rehearsals.draw(axes)
+            caption(figure, [self.headline()])
+        return figure
+
 
 def forecast(
-    subject: Subject,
+    model: Model | Subject,
+    target: str | Path | None = None,
     *,
-    target: str | None = None,
     class_shares: Shares | None = None,
-    second_opinion: str | Path | Subject | None = None,
-    labels: str | Path | None = None,
+    second_opinion: Model | Subject | str | Path | None = None,
+    labels: LabelFiles | None = None,
 ) -> Forecast:
     """The target's error, with a range. The arguments are the flags of `edm-theory forecast`.
 
     A partly labelled target's labels are used. If every image has one, they fill the oracle fields
-    and nothing else.
+    and nothing else. An image of a class that the model lacks counts as a mistake.
     """
-    result = quiet_forecast(subject, target, class_shares, second_opinion, labels)
-    for caution in result.cautions:
-        warn(caution)
-    return result
+    subject = as_subject(model, target)
+    name = subject.pick_target(target)
+    rows, refits = subject.rows(name), refits_of(subject)
+    shares = None if class_shares is None else _in_class_order(class_shares, class_names(subject))
+    sample = checked(subject, name, labels)
+    result, judged = _from_rehearsals(refits, name, shares), None
+    if second_opinion is not None:
+        result, judged = _consult(result, refits, _open_judge(subject, name, second_opinion))
+    if sample:
+        result = replace(
+            result,
+            predicted_error=sample.error,
+            low=sample.low,
+            high=sample.high,
+            cannot_tell=[],
+            basis="labels",
+            range_kind="certified" if sample.certified else "valid only for a random sample",
+            labels=len(sample.rows),
+            labels_wrong=int(sample.wrong.sum()),
+            cautions=sample.cautions,
+        )
+    if ((subject.label[rows] >= 0) | subject.unknown[rows]).all():
+        wrong = refits.predicted[rows] != subject.label[rows]
+        result = replace(result, true_error_oracle=float(wrong.mean()))
+    return replace(result, classes=dict(_classes(result, refits, sample, judged)))
 
 
-def quiet_forecast(
-    subject: Subject,
-    target: str | None = None,
-    class_shares: Shares | None = None,
-    second_opinion: str | Path | Subject | None = None,
-    labels: str | Path | None = None,
-) -> Forecast:
-    target = subject.pick_target(target)
-    if subject.is_open_set(target):
+def _from_rehearsals(refits: Refits, target: str, shares: np.ndarray | None) -> Forecast:
+    subject = refits.subject
+    if len(rows := subject.rows(target)) < FEWEST_IMAGES:
         raise UnavailableError(
-            f"{subject.name} is open-set: {target} holds classes that the model lacks, and the "
-            "forecasts assume that it holds none. Use a closed-set run and target."
+            f"A forecast needs at least {FEWEST_IMAGES} images of {target}, not {len(rows)}."
         )
-    validation, rows = subject.held_out(), subject.rows(target)
-    known = subject.labels(validation)
-    counts = {"held-out source images": len(validation), f"images of {target}": len(rows)}
-    for what, count in counts.items():
-        if count < FEWEST_IMAGES:
-            raise UnavailableError(
-                f"A forecast needs at least {FEWEST_IMAGES} {what}, not {count}. Add images."
-            )
-    shares = None if class_shares is None else in_class_order(class_shares, subject.classes)
-    given = given_labels(subject, target, labels)
-    judge = None if second_opinion is None else open_judge(subject, second_opinion)
-    if judge and judge.adapted_on and given.sample:
-        raise InputError(
-            f"{judge.name} was trained on labelled target images, so with labels it would void "
-            "the guarantee. Give a second opinion that saw only the sources."
+    points, predicted = refits.points[rows], refits.predicted[rows]
+    rehearsals, chances = refits.rehearsals(target), refits.whole.probabilities(points)
+    expected = refits.shares if shares is None else shares
+    called = np.bincount(predicted, minlength=refits.classes) / len(rows)
+
+    signs = {"confidence": 1 - float(chances[np.arange(len(rows)), predicted].mean())}
+    reasons, misses = [], [0.0]
+    if rehearsals.estimate is None:
+        reasons.append("With one source, there is none to leave out and rehearse on.")
+    else:
+        others = [head.logits(points).argmax(axis=1) for head in refits.heads]
+        signs["distance"] = rehearsals.estimate
+        signs["disagreement"] = float(np.mean(others != predicted))
+        misses = [_angle(own.error) - _angle(own.doubt) for own in rehearsals.left_out]
+    if rehearsals.is_beyond:
+        reasons.append(
+            f"It lies far beyond every rehearsal: r is {rehearsals.r:.3g}, against at most "
+            f"{max(own.r for own in rehearsals.left_out):.3g} for a left-out source."
         )
-    logits = subject.column("logits", rows)
-    sample, settled = (
-        {int(rows.searchsorted(row)): label for row, label in own.items()}
-        for own in (given.sample, given.settled)
-    )
-    result = forecast_error(
-        subject.column("logits", validation),
-        known,
-        logits,
-        shares,
-        judge=(judge.logits(validation), judge.logits(rows)) if judge else None,
-        sample=sample,
-        settled=settled,
-    )
-    names = subject.classes or [*result.classes]
-    result = replace(
-        result, target=target, classes=dict(zip(names, result.classes.values(), strict=True))
-    )
-    if judge and result.second_opinion:
-        result = replace(result, second_opinion=replace(result.second_opinion, name=judge.name))
-    if sample and not given.picked and result.labels < result.images:
-        result = replace(result, range_kind=UNVERIFIED)
-    result = replace(result, cautions=[*given.cautions, *cautions(result, counts)])
-    truth = subject.label[rows]
-    return result if (truth < 0).any() else with_oracle(result, logits.argmax(axis=1), truth)
-
-
-def with_oracle(result: Forecast, predicted: np.ndarray, truth: np.ndarray) -> Forecast:
-    right, count = predicted == truth, len(result.classes)
-    images, hits = (np.bincount(own, minlength=count) for own in (truth, truth[right]))
-    return replace(
-        result,
-        true_error_oracle=float(np.mean(~right)),
-        share_mismatch_oracle=float(np.abs(images / len(truth) - result.class_shares).sum() / 2),
-        classes={
-            name: replace(own, images_oracle=int(images[at]), right_oracle=int(hits[at]))
-            for at, (name, own) in enumerate(result.classes.items())
-        },
+    fullest = called.argmax()
+    if is_piled := called[fullest] - expected[fullest] > PILED * (1 - expected[fullest]):
+        reasons.append(
+            f"The model calls {called[fullest]:.0%} of the images {class_names(subject)[fullest]}, "
+            f"where {expected[fullest]:.0%} were expected: they may be, or it may have collapsed."
+        )
+    error = float(np.median([*signs.values()]))
+    if is_piled or shares is not None or subject.features is None:
+        signs["shares"] = float(np.dot(*_matches(chances, expected)))
+        if is_piled or shares is not None:
+            error = max(error, signs["shares"])
+    worst = max(*signs.values(), error + float((called - expected).max()))
+    margin = Z * math.sqrt(np.mean(np.square(misses)) + 1 / (4 * len(rows)))
+    return Forecast(
+        target=target,
+        images=len(rows),
+        predicted_error=error,
+        low=_moved(min(signs.values()), -margin),
+        high=1.0 if reasons else _moved(worst, margin),
+        cannot_tell=reasons,
+        signs=signs,
+        estimates=_published(refits, rows, expected),
+        validation_error=refits.source_error,
+        rehearsals=rehearsals,
+        class_shares=expected.tolist(),
     )
 
 
-def cautions(result: Forecast, counts: Mapping[str, int]) -> Iterator[str]:
-    if result.range_kind == UNVERIFIED:
-        yield (
-            f"`edm-theory label` did not pick these {counted(result.labels, 'label')}. Unless they "
-            "are a random sample, the forecast may be biased and its range guarantees nothing."
-        )
-    if result.labels:
-        return
-    if (opinion := result.second_opinion) and opinion.trust < TRUSTED:
-        yield (
-            f"The second opinion is not clearly the stronger on the sources: it gets "
-            f"{opinion.validation_error:.1%} wrong, and the model {result.validation_error:.1%}. "
-            f"So it has only {opinion.trust:.0%} of the say."
-        )
-    yield from (
-        f"With only {count} {what}, chance alone can move a forecast by ten points or more."
-        for what, count in counts.items()
-        if count < ENOUGH_IMAGES
-    )
-    if opinion and opinion.trust >= TRUSTED:
-        return
-    yield from share_cautions(result)
-    # Without a mistake the best temperature is zero, wherever on the flat loss the search stopped.
-    if not result.validation_error or np.isclose(result.temperature, TEMPERATURES, rtol=0.01).any():
-        yield (
-            f"The best temperature lies at a limit of its range, {TEMPERATURES[0]:g} to "
-            f"{TEMPERATURES[1]:g}, so the forecasts are not calibrated. The held-out source "
-            "images may be all read correctly or no better than chance, or the logits badly scaled."
-        )
+def _angle(error: float) -> float:
+    """On this scale, the noise in the error of n images is 1/(2√n), whatever the error."""
+    return math.asin(math.sqrt(min(max(error, 0), 1)))
 
 
-def share_cautions(result: Forecast) -> Iterator[str]:
-    if result.basis == "class shares":
-        return
-    shares = np.array([own.source_share for own in result.classes.values()])
-    by_chance = np.sqrt(shares * (1 - shares) / result.images).sum() / 2
-    if (shift := result.share_shift or 0) > LARGE_SHIFT + by_chance:
-        yield (
-            f"The class shares seem to have moved, by {shift:.0%} of the images. Either they "
-            "really have, or the model piles strange images into a few classes: confidence alone "
-            "cannot tell. If you know the shares, give them to `forecast --class-shares`."
-        )
-    if result.balanced_error and result.balanced_error > result.validation_error + LARGE_GAP:
-        yield (
-            f"The sources' rare classes are read badly: with equal shares, the validation error "
-            f"would be {result.balanced_error:.0%}. If those classes are common in the target, "
-            "the model will not notice, and the error may be that high."
-        )
+def _moved(error: float, angle: float) -> float:
+    return math.sin(min(max(_angle(error) + angle, 0), math.pi / 2)) ** 2
 
 
-def in_class_order(shares: Shares, classes: Sequence[str]) -> Sequence[float]:
+def _matches(chances: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cost 1 − p(class) and the mass of each match, in the cheapest transport to `shares`."""
+    cost = 1 - np.random.default_rng(0).permutation(chances)[:MOST_TRANSPORTED]
+    plan = solve(cost, None, shares).plan
+    return cost[plan > 0], plan[plan > 0]
+
+
+def _published(refits: Refits, rows: np.ndarray, shares: np.ndarray) -> dict[str, float]:
+    """COT and COTT (Lu et al. 2023), ATC (Garg et al. 2022) and mean confidence."""
+    chances, (cost_limit, doubt_limit) = refits.validated(rows), _limits(refits)
+    (costs, mass), doubt = _matches(chances, shares), 1 - chances.max(axis=1)
+    found = costs @ mass, mass[costs > cost_limit].sum(), np.mean(doubt > doubt_limit), doubt.mean()
+    return dict(zip(FORECASTS, map(float, found), strict=True))
+
+
+@lru_cache(maxsize=2)
+def _limits(refits: Refits) -> tuple[float, float]:
+    """The thresholds at which COTT and ATC reproduce the error on source validation."""
+    validation = refits.subject.held_out()
+    right = np.mean(refits.predicted[validation] == refits.subject.label[validation])
+    level, chances = max(right - 1e-9, 0), refits.validated(validation)
+    costs, mass = _matches(chances, refits.shares)
+    cost_limit = np.quantile(costs, level, weights=mass, method="inverted_cdf")
+    return cost_limit, np.quantile(1 - chances.max(axis=1), level, method="inverted_cdf")
+
+
+def _in_class_order(shares: Shares, classes: Sequence[str]) -> np.ndarray:
     if isinstance(shares, Mapping):
         if strangers := shares.keys() - set(classes):
             raise unknown("class", min(strangers), classes)
         if missing := [name for name in classes if name not in shares]:
             raise InputError(
-                f"--class-shares leaves out {len(missing)} of the {len(classes)} classes. Name "
+                f"`class_shares` leaves out {len(missing)} of the {len(classes)} classes. Name "
                 f"every one, as in {missing[0]}=0 for a class that the target lacks."
             )
         shares = [shares[name] for name in classes]
     if len(shares) != len(classes) or not (min(shares) >= 0 and 0 < sum(shares) < np.inf):
         raise InputError(
-            f"--class-shares needs {len(classes)} numbers, none negative and not all zero, in the "
-            f"order {', '.join(classes[:12])}{', …' if len(classes) > 12 else ''}; "
-            "or NAME=SHARE pairs."
+            f"`class_shares` needs {len(classes)} numbers, none negative and not all zero, in the "
+            f"order {some(classes, MOST_CLASSES)}; or NAME=SHARE pairs."
         )
-    return shares
+    return np.divide(shares, sum(shares))
 
 
-FORECASTS = {"cot": "COT", "cott": "COTT", "atc": "ATC", "mean_confidence": "Mean confidence"}
-MOST_AT_RISK, MOST_CLASSES = 3, 12
+def _consult(alone: Forecast, own: Refits, judge: Subject) -> tuple[Forecast, np.ndarray | None]:
+    """The forecast with a second opinion, and the classes that this gives, if it is heeded.
 
+    Error = disagreement + mistakes that both make − those of the judge where the model is right.
+    The judge's own forecast bounds its mistakes, and the rehearsals say how they divide.
+    """
+    rows, theirs = own.subject.rows(alone.target), refits_of(judge)
+    match, names = _matching_rows(own.subject, judge, rows), [*class_names(own.subject)]
+    as_ours = np.array([*map(names.index, class_names(judge)), -1])
+    judged = as_ours[theirs.predicted[match[rows]]]
+    disagreement = float(np.mean(judged != own.predicted[rows]))
+    itself = _from_rehearsals(theirs, str(judge.domain[match[rows[0]]]), None)
 
-def accuracy_range(result: Forecast) -> str:
-    """Rounded outward, so that a guarantee stays one."""
-    low, high = (100 * (1 - (end or 0)) for end in (result.high, result.low))
-    return f"{math.floor(low + 1e-9)}–{math.ceil(high - 1e-9)}%"
-
-
-def expectation(result: Forecast) -> str:
-    sure = "certified at 95%" if result.range_kind == "certified" else "likely"
-    return (
-        f"Expect about {1 - result.predicted_error:.0%} accuracy on {result.target} "
-        f"({sure}: {accuracy_range(result)})."
+    ours, label = own.rehearsed, own.subject.label
+    rehearsed = np.where(match < 0, -1, as_ours[theirs.rehearsed[match]])
+    mistaken = (ours >= 0) & (rehearsed >= 0) & (rehearsed != label)
+    counts = np.array([np.sum(mistaken & (ours == other)) for other in (rehearsed, label)])
+    shared, alone_wrong = (counts + 1) / (mistaken.sum() + 2)
+    most_shared, most_alone = betaincinv(counts + 1, mistaken.sum() - counts + 1, 0.95)
+    low = max(disagreement - float(most_alone) * itself.high, 0)
+    high = min(disagreement + float(most_shared) * itself.high, 1)
+    error = float(
+        np.clip(disagreement + (shared - alone_wrong) * itself.predicted_error, low, high)
     )
 
+    its_errors = itself.validation_error, itself.predicted_error
+    opinion = SecondOpinion(judge.name, disagreement, *its_errors, float(shared))
+    result = replace(alone, second_opinion=opinion)
+    if itself.cannot_tell or high - low >= alone.high - alone.low:
+        return result, None
+    result = replace(result, predicted_error=error, low=low, high=high, cannot_tell=[])
+    return replace(result, basis="second opinion"), judged
 
-def forecast_sentences(result: Forecast) -> Iterator[str]:
-    yield expectation(result)
-    truth = result.true_error_oracle
-    yield f"Source validation accuracy is {1 - result.validation_error:.0%}." + (
-        "" if truth is None else f" The target's own labels give {1 - truth:.1%} (oracle)."
-    )
-    yield evidence(result)
 
-
-def evidence(result: Forecast) -> str:
-    opinion = result.second_opinion
-    if result.labels:
-        helped = ", helped by the second opinion" * bool(opinion and opinion.trust)
-        return (
-            f"This rests on {counted(result.labels, 'label')}, of which the model got "
-            f"{result.labels_wrong:,} wrong{helped}."
+def _matching_rows(subject: Subject, judge: Subject, needed: np.ndarray) -> np.ndarray:
+    """The judge's row for each of the subject's, or −1."""
+    if differing := set(class_names(subject)) ^ set(class_names(judge)):
+        raise InputError(
+            f"Only one of {judge.name} and {subject.name} has the class {some(sorted(differing))}. "
+            "Train the second opinion on the same data."
         )
-    if opinion and opinion.trust >= 0.5:
-        return (
-            f"This rests on a second opinion, {opinion.name}, which disagrees on "
-            f"{opinion.disagreement:.0%} of the images. Mistakes that both make go unseen, so the "
-            "range is empirical and no guarantee."
+    match = np.arange(len(subject.domain))
+    if subject.digest is not None and judge.digest is not None:
+        place = {digest: row for row, digest in enumerate(judge.digest)}
+        match = np.array([place.get(digest, -1) for digest in subject.digest])
+    elif not all(
+        np.array_equal(getattr(subject, c), getattr(judge, c)) for c in ("domain", "label")
+    ):
+        match[:] = -1
+    if (match[needed] < 0).any() or (judge.role[match[needed]] == "source").any():
+        raise InputError(
+            f"The second opinion, {judge.name}, must have the same target images as "
+            f"{subject.name}, and not as a source. Two features files must list the same rows."
         )
-    shares = " and the class shares that you gave" * (result.basis == "class shares")
-    return (
-        f"This rests on the model's confidence{shares}, so the range is empirical and no guarantee."
-    )
+    return match
 
 
-def at_risk(result: Forecast) -> dict[str, ClassForecast]:
-    """The classes with any sign of trouble, the gravest first."""
-
-    def gravity(item: tuple[str, ClassForecast]) -> tuple[bool, bool, float, float]:
-        own = item[1]
-        shift = abs(own.predicted_share - own.expected_share)
-        return "never predicted" in own.trouble, fails_oracle(own), own.disputed_share or 0, shift
-
-    flagged = (item for item in result.classes.items() if item[1].trouble or fails_oracle(item[1]))
-    return dict(sorted(flagged, key=gravity, reverse=True))
-
-
-def fails_oracle(own: ClassForecast) -> bool:
-    return (own.images_oracle or 0) >= 4 and 2 * (own.right_oracle or 0) < (own.images_oracle or 0)
-
-
-def trouble_words(own: ClassForecast) -> str:
-    by = "in the sources" if own.disputed_share is None else "by the second opinion"
-    shares = f"{own.predicted_share:.0%} of the images, against {own.expected_share:.0%} {by}"
-    words = {
-        "never predicted": "never predicted",
-        "disputed": f"disputed on {own.disputed_share or 0:.0%} of its images",
-        "weak on the sources": f"only {own.validation_accuracy or 0:.0%} right on the sources",
-        "over-predicted": f"over-predicted ({shares})",
-        "rarely predicted": f"rarely predicted ({shares})",
-    }
-    oracle = [f"{own.right_oracle} of {own.images_oracle} right (oracle)"] * fails_oracle(own)
-    return "; ".join([*(words[name] for name in own.trouble), *oracle])
-
-
-def at_risk_sentences(result: Forecast) -> list[str]:
-    if not (risky := at_risk(result)):
-        return ["No class shows a sign of trouble."]
-    names = [*risky]
-    lines = [f"At risk: {name}, {trouble_words(risky[name])}." for name in names[:MOST_AT_RISK]]
-    return lines + [f"Also at risk: {some(names[MOST_AT_RISK:])}."] * (len(names) > MOST_AT_RISK)
-
-
-def forecast_tables(result: Forecast) -> list[Table]:
-    ends = f"{result.low or 0:.1%} to {result.high or 0:.1%}"
-    rows = [[f"Forecast, from {result.basis}", f"{result.predicted_error:.1%}", result.kind]]
-    rows += [["Its range", ends, result.range_kind]] * (result.low is not None)
-    if opinion := result.second_opinion:
-        rows.append([f"Disagreement with {opinion.name}", f"{opinion.disagreement:.1%}", "exact"])
-    rows += [[FORECASTS[key], f"{x:.1%}", "proxy"] for key, x in result.estimates.items()]
-    rows.append(["Source validation error, pooled", f"{result.validation_error:.1%}", "exact"])
-    inflation = (
-        "COT and COTT assume class shares, by default the sources', and can miss by far in either "
-        "direction if the target's differ"
-    )
-    if result.true_error_oracle is not None:
-        rows.append(["True error", f"{result.true_error_oracle:.1%}", "exact, oracle"])
-        inflation += (
-            f": here COT would give a perfect model {result.share_mismatch_oracle:.1%} (oracle)"
+def _open_judge(subject: Subject, target: str, which: Model | Subject | str | Path) -> Subject:
+    if isinstance(which, Subject):
+        return which
+    if isinstance(which, str | Path) and Path(which).suffix == ".npz":
+        return from_features(which, target=target)
+    if (model := subject.model) is None:
+        raise InputError(
+            f"A second opinion has to see the images, which {subject.name} does not hold. Give "
+            "`ckpt`, or as `second_opinion` another model's features file with the same rows."
         )
-    notes = [f"Temperature {result.temperature:.2f}, fitted on source validation. {inflation}."]
-    if result.transported < result.images:
-        notes.append(f"COT and COTT used a random {result.transported:,} of the images.")
-    heading = f"Forecast error on {result.images:,} images of {result.target}"
-    errors = Table(heading, ["Method", "Error", "Kind"], rows, notes)
-    return [errors, class_table(result)] if result.classes else [errors]
+    if which in PRESETS:
+        return _fitted(subject, str(which), None if target in model.targets else target)
+    if isinstance(which, str | Path) and not Path(which).exists():
+        raise InputError(f"`second_opinion` is {', '.join(PRESETS)}, a run or a file, not {which}.")
+    return as_subject(which, subject.locate(target))
 
 
-def class_table(result: Forecast) -> Table:
-    shown = [*(at_risk(result) | result.classes).items()][:MOST_CLASSES]
-    rows = [
-        [
+@lru_cache(maxsize=1)
+def _fitted(subject: Subject, preset: str, new_target: str | None) -> Subject:
+    """The preset on the run's own data, which takes moments once its features are cached."""
+    from edm_train.training.trainer import fit
+    from edm_train.training.warm_start import DATA_SETTINGS
+
+    assert subject.model is not None
+    settings = subject.model.config.model_dump(include=DATA_SETTINGS) | {"data": subject.data}
+    with TemporaryDirectory() as folder:
+        judge = fit(None, folder, **settings, preset=preset, device=str(subject.model.device))
+        return replace(as_subject(judge, new_target and subject.locate(new_target)), name=preset)
+
+
+def _classes(
+    result: Forecast, refits: Refits, sample: Sample | None, judged: np.ndarray | None
+) -> Iterator[tuple[str, ClassForecast]]:
+    subject, rows = refits.subject, refits.subject.rows(result.target)
+    predicted, chances = refits.predicted[rows], refits.whole.probabilities(refits.points[rows])
+    validation, met = subject.held_out(), refits.rehearsed >= 0
+    estimated = sample.class_shares if sample else chances.mean(axis=0)
+    has_oracle = result.true_error_oracle is not None
+    for at, name in enumerate(class_names(subject)):
+        is_called, is_it = predicted == at, subject.label == at
+        validated = refits.predicted[validation[is_it[validation]]] == at
+        rehearsed = refits.rehearsed[met & is_it] == at
+        labelled = ~sample.wrong[sample.answers == at] if sample else np.empty(0, bool)
+        agreed = (
+            np.empty(0) if judged is None else (judged == predicted)[is_called | (judged == at)]
+        )
+        share, usual = is_called.mean(), result.class_shares[at]
+        usual = usual if judged is None else np.mean(judged == at)
+        usual = sample.class_shares[at] if sample else usual
+        is_moved = abs(_angle(share) - _angle(usual)) > 1.5 / math.sqrt(result.labels or len(rows))
+        trouble = {
+            "wrong on the labels": _fails(labelled, 2),
+            "never predicted": share == 0 < usual,
+            "disputed": _fails(agreed),
+            "weak on the sources": _fails(validated),
+            "weak in rehearsal": _fails(rehearsed) and len(labelled) < FEW,
+            "over-predicted": is_moved and share >= min(2.5 * usual, (1 + usual) / 2),
+            "rarely predicted": is_moved and 0 < 2.5 * share <= usual,
+        }
+        yield (
             name,
-            *(f"{x:.1%}" for x in (own.source_share, own.predicted_share, own.estimated_share)),
-            ", ".join(own.trouble) or "–",
-        ]
-        for name, own in shown
-    ]
-    rest = len(result.classes) - len(shown)
-    notes = [f"And {rest:,} more, which --json gives."] * bool(rest)
-    columns = ["Class", "In the sources", "Predicted", "Estimated", "Trouble"]
-    return Table("Shares of the classes, those at risk first", columns, rows, notes)
+            ClassForecast(
+                predicted_share=float(share),
+                estimated_share=float(estimated[at]),
+                source_share=float(refits.shares[at]),
+                validation_accuracy=_mean(validated),
+                rehearsed_accuracy=_mean(rehearsed),
+                disputed_share=_mean(1 - agreed),
+                labels=len(labelled),
+                labels_right=int(labelled.sum()),
+                trouble=[words for words, shows in trouble.items() if shows],
+                examples=np.abs(chances[:, at] - is_called).argsort()[::-1][:FEW].tolist(),
+                images_oracle=int(is_it[rows].sum()) if has_oracle else None,
+                right_oracle=int(is_it[rows][is_called].sum()) if has_oracle else None,
+            ),
+        )
 
 
-def plot_forecast(result: Forecast, axes: Axes) -> None:
-    bars = {"Forecast": (result.predicted_error, BLUE)}
-    bars |= {FORECASTS[key]: (error, SKY) for key, error in result.estimates.items()}
-    bars["Source validation"] = result.validation_error, GREY
-    if result.true_error_oracle is not None:
-        bars["True (oracle)"] = result.true_error_oracle, INK
-    plot_errors(axes, bars)
-    if result.low is not None and result.high is not None:
-        axes.plot([result.low, result.high], [0, 0], color=INK, marker="|", markeredgewidth=1.5)
-        axes.texts[0].xy = result.high, 0  # type: ignore[attr-defined]
-        axes.set_xlim(0, max(axes.get_xlim()[1], 1.25 * result.high))
-    axes.set(
-        title=f"Forecast error ({result.kind})", xlabel=f"Error on {short(str(result.target))}"
-    )
+def _fails(right: np.ndarray, fewest: int = FEW) -> bool:
+    return len(right) >= fewest and right.mean() < 0.5
 
 
-@theme()
-def forecast_figure(result: Forecast) -> Figure:
-    figure, (axes,) = panels()
-    plot_forecast(result, axes)
-    caption(figure, [expectation(result)])
-    return figure
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None
