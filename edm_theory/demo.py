@@ -47,7 +47,9 @@ def command(out: Path = Path("runs/demo"), device: str = "auto", json: bool = Fa
 
 
 def go_live(subject: Subject, folder: Path, show: Callable[..., None]) -> dict[str, Any]:
-    from edm_theory.api import certify, label, monitor
+    from edm_theory.site.certificate import certify
+    from edm_theory.site.monitor import monitor
+    from edm_theory.site.picking import label
     from edm_train import fit
 
     truth, site = lay_out(subject, folder), folder / "site"

@@ -1,20 +1,26 @@
 import base64
 import json
 import re
+import shlex
 import shutil
 import socket
 import subprocess
-import sys
 from functools import partial
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
 
-from edm_theory import demo
-from edm_theory.api import from_checkpoint, from_features, write_report
-from edm_theory.registry import ESTIMATES
-from edm_train import Config, fit
+from edm_theory.api import (
+    bound,
+    forecast,
+    from_checkpoint,
+    from_features,
+    lipschitz,
+    radius,
+    write_report,
+)
+from edm_train import fit
 
 TARGET = "<img src=x onerror=alert(1)>"
 SOURCE = r"$\bad{$ & <b>"
@@ -47,8 +53,7 @@ def hostile(tmp_path_factory, write_stripes, quick):
     for domain in data.iterdir():
         (domain / "down").rename(domain / CLASS)
     fit(quick.replace(data=data, target=TARGET), root / "run")
-    subjects = [from_checkpoint(root / "run")]
-    return write_report(subjects, root / "report.html", max_synthetic=1, repeats=2)
+    return write_report(root / "run", root / "report.html", full=True, max_synthetic=1, repeats=2)
 
 
 def check_names_are_text(html):
@@ -66,26 +71,66 @@ def test_names_stay_text_in_the_page_and_its_figures(hostile):
 
 def test_the_answer_opens_the_page_and_every_part_is_there(hostile):
     (analysis,), page = hostile.analyses, Page(hostile.path.read_text())
-    assert analysis.left_out == {} and len(page.figures()) == 12
+    assert analysis.left_out == {} and len(page.figures()) == 8
     opening = page.text.partition("In detail")[0]
-    assert f"Expect about {1 - analysis.forecast.predicted_error:.0%} accuracy" in opening
-    assert "To this model" in opening and "--second-opinion frozen" in opening
-    assert "chance alone can move a forecast" in opening and "Theorem" not in opening
+    assert analysis.forecast.headline() in opening and analysis.novelty() in opening
+    assert "Theorem" not in opening
 
 
-def test_a_new_estimate_is_one_folder_and_one_line(edm_theory, npz, tmp_path, monkeypatch):
-    (folder := tmp_path / "rows").mkdir()
-    (folder / "section.py").write_text(
-        "from edm_theory.reporting.parts import Part, Section\n"
-        "PARTS = [Part(key='rows', heading='How many rows', compute=lambda r: len(r.subject.label),"
-        " section=lambda count, _: Section(f'There are {count}.'))]"
-    )
-    monkeypatch.setattr("edm_theory.__path__", [*sys.modules["edm_theory"].__path__, str(tmp_path)])
-    monkeypatch.setitem(ESTIMATES, "rows", "The number of rows")
-    bare = npz(features=[[0.0], [1], [2], [3]] * 2, domain=["a"] * 4 + ["b"] * 4)
-    (found,) = edm_theory("report", "--features", bare, "--json")["analyses"]
-    assert found["others"] == {"rows": 8}
-    assert "How many rows\nThere are 8." in Page((tmp_path / "report.html").read_text()).text
+def test_nothing_is_called_certified_without_labels_of_the_target(hostile):
+    page = Page(hostile.path.read_text())
+    drawn = "".join(text for figure in page.figures() for text in figure.itertext())
+    assert f"{1 - hostile.analyses[0].certificates.environment.bound:.1%}" in page.text
+    assert "certified" not in (page.text + drawn).lower()
+
+
+def test_the_answer_comes_before_the_theory(features_file, tmp_path):
+    def stop(answer):
+        raise KeyboardInterrupt(answer)
+
+    subject = from_features(features_file)
+    with pytest.raises(KeyboardInterrupt, match=re.escape(forecast(subject).headline())):
+        # The theory would refuse these repeats.
+        write_report(subject, tmp_path / "report.html", repeats=1, announce=stop)
+
+
+def test_one_verdict_one_validation_figure_and_steps_that_run(
+    edm_theory, run, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    flags = "--ckpt", run, "--max-synthetic", 1, "--repeats", 2, "--json"
+    (found,) = edm_theory("report", *flags, "--no-images")["analyses"]
+    subject = from_checkpoint(run)
+    assert found["radius"]["verdict"] == radius(subject, max_synthetic=1, repeats=2).verdict
+    for error in found["forecast"]["validation_error"], found["bound"]["estimate"]["source_error"]:
+        assert 1 - error == pytest.approx(subject.model.val_accuracy)
+    assert "image/png" not in (run / "report.html").read_text()
+    for step in found["next_steps"]:
+        edm_theory(*shlex.split(step["command"])[1:])
+    assert len((tmp_path / "check.csv").read_text().splitlines()) == 61
+
+
+def test_a_slow_network_makes_no_new_pass_but_the_cache_is_used(hostile, tmp_path, monkeypatch):
+    monkeypatch.setattr("edm_theory.estimates.report.CHEAP_SECONDS", 0)
+    subject = from_checkpoint(hostile.path.parent / "run")
+    report = partial(write_report, subject, tmp_path / "report.html", max_synthetic=1, repeats=2)
+    (cached,), (fresh,) = report().analyses, report(seed=7).analyses
+    assert cached.radius.verdict == hostile.analyses[0].radius.verdict and cached.certificates
+    assert (fresh.radius, fresh.ranking, fresh.certificates, fresh.lipschitz.jacobian) == (
+        None,
+    ) * 4
+    assert fresh.bound.as_printed.vacuous and "radius" in fresh.left_out
+
+
+def test_many_targets_get_an_overview_and_the_worst_gets_the_rest(edm_theory, sites, tmp_path):
+    printed = edm_theory("report", "--features", sites(16, 30))
+    assert "on average over 30 targets" in printed and len(printed.splitlines()) < 35
+    report = write_report([from_features(sites(16, 30))] * 2, tmp_path / "two.html")
+    worst = [own for own in report.analyses if own.in_full]
+    assert [1 - own.forecast.predicted_error for own in worst] == [
+        report.table()["Expected"].min()
+    ] * 2
+    assert worst[0].new_domain.delta == 0.025
 
 
 def test_a_browser_loads_it_without_a_request_or_an_error(hostile, tmp_path):
@@ -97,6 +142,7 @@ def test_a_browser_loads_it_without_a_request_or_an_error(hostile, tmp_path):
         log = tmp_path / "network.json"
         command = [
             *(browser, "--headless", "--no-sandbox", "--disable-gpu", "--enable-logging=stderr"),
+            *("--disable-component-update", "--disable-sync", "--no-first-run"),
             *("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"),
             *(f"--user-data-dir={tmp_path / 'profile'}", f"--log-net-log={log}"),
             *("--dump-dom", page.as_uri()),
@@ -129,29 +175,23 @@ def test_several_models_share_one_page_and_one_count_of_checkpoints(
     assert full["certificates"]["tail"]["compared"] == from_features(features_file).compared + 1
     assert list(little["distances"]) == ["features"] and little["forecast"] is None
     text = Page((tmp_path / "both.html").read_text()).text
-    assert "Side by side" in text and "has no linear head" in text
+    assert "side by side" in text and "has no linear head" in text
 
 
-def test_an_open_set_ensemble_gets_all_but_a_forecast(tmp_path, monkeypatch):
-    monkeypatch.setattr("edm_theory.reporting.build.draw", lambda *panels: [])
+def test_an_open_set_ensemble_gets_every_part(tmp_path):
     small = {"preset": "demo", "steps": 4, "eval_every": 4, "image_size": 8, "device": "cpu"}
-    fit(Config(data="digits", target="faded", method="daml", setting="open", **small), tmp_path)
-    subjects = [from_checkpoint(tmp_path)]
-    (found,) = write_report(subjects, tmp_path / "r.html", max_synthetic=1, repeats=2).analyses
-    assert list(found.left_out) == ["forecast"] and "open-set" in found.left_out["forecast"][0]
-    assert found.bound.as_proved.vacuous and found.lipschitz.left_out == {}
-    steepest = max(norms.largest for norms in found.lipschitz.jacobian.values())
-    assert steepest < 10**found.lipschitz.network_log10
+    model = fit("digits", target="faded", method="daml", setting="open", out=tmp_path, **small)
+    constants, theorem = lipschitz(model, images=2), bound(model, max_synthetic=1, repeats=2)
+    assert theorem.as_proved.vacuous and constants.left_out == theorem.left_out == {}
+    assert max(own.largest for own in constants.jacobian.values()) < 10**constants.network_log10
+    assert write_report(model, tmp_path / "r.html", max_synthetic=1, repeats=2).analyses[0].forecast
 
 
-def test_the_demo_writes_under_the_current_folder_and_names_its_report(
-    edm_theory, tmp_path, monkeypatch
-):
+def test_the_demo_goes_live_under_the_current_folder(edm_theory, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    brief = {"steps": 4, "eval_every": 4, "image_size": 8}
-    monkeypatch.setattr(demo, "fit", lambda config, out: fit(config.replace(**brief), out))
-    monkeypatch.setattr(demo, "write_report", partial(write_report, max_synthetic=1, repeats=2))
-    printed = edm_theory("demo")
-    assert printed.rstrip().endswith("runs/demo/report.html") and "feature space" in printed
-    assert (tmp_path / "runs/demo/radius.png").exists()
-    assert "target faded" in (tmp_path / "runs/demo/report.html").read_text()
+    found = edm_theory("demo", "--json")
+    assert found["analyses"][0]["radius"]["target"] == "faded"
+    assert found["certificate"]["labels"] == 60 and found["certificate"]["threshold"] is not None
+    assert [check["drift"] for check in found["monitor"]] == [False, True]
+    written = {path.name for path in (tmp_path / "runs/demo").rglob("*")}
+    assert {"radius.png", "report.html", "statement.html"} <= written
