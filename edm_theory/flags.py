@@ -15,7 +15,6 @@ from pydantic_core import to_jsonable_python
 
 from edm_train.commands.dispatch import print_json, with_flags
 from edm_train.console import print_frame, say
-from edm_train.destination import check_destination as check_destination  # FORWARD
 from edm_train.errors import InputError
 from edm_train.files import write_json
 
@@ -127,22 +126,3 @@ def write(result: Result, out: Path | None, name: str, caveats: Sequence[str] = 
 
     save(with_caveats(result.plot(), caveats), figure := written.with_suffix(".png"))
     log.info("Wrote %s and %s", written, figure)
-
-
-def show(result, tables, json, caveats=()):  # FORWARD
-    from edm_train.tables import print_tables
-
-    if json:
-        return print_json(record(result, caveats))
-    for caveat in caveats:
-        say(caveat)
-    print_tables(list(tables))
-
-
-def store(result, figure, out, name, caveats=()):  # FORWARD
-    from edm_theory.theme import save, with_caveats
-
-    if out is not None:
-        write_json(out / f"{name}.json", record(result, caveats))
-        if figure is not None:
-            save(with_caveats(figure(result), caveats), out / f"{name}.png")

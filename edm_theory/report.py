@@ -22,7 +22,7 @@ def command(
     sources: tuple[str, ...] = (),
     plugin: Path | None = None,
     second_opinion: str | None = None,
-    labels: Path | None = None,
+    labels: tuple[Path, ...] = (),
     full: bool = False,
     no_images: bool = False,
 ) -> None:

@@ -7,7 +7,7 @@ a result imports it inside its `plot`.
 import io
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
-from matplotlib.ticker import NullLocator, PercentFormatter
+from matplotlib.ticker import NullLocator
 
 from edm_train.errors import warn
 from edm_train.files import atomic
@@ -114,17 +114,6 @@ def count_axis(axes: Axes, counts: Sequence[int], label: str) -> None:
     axes.set_xticks(counts, [str(count) * (count in named) for count in counts])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel(label)
-
-
-def plot_errors(axes: Axes, bars: Mapping[str, tuple[float, str]]) -> None:  # FORWARD
-    """Horizontal bars, each given as a name with its error and colour."""
-    errors, colors = zip(*bars.values(), strict=True)
-    drawn = axes.barh(list(bars), errors, color=colors, height=0.65)
-    axes.bar_label(drawn, [f"{error:.1%}" for error in errors], padding=3)
-    axes.invert_yaxis()
-    axes.set_xlim(0, max(1.25 * max(errors), 0.05))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.grid(axis="y", visible=False)
 
 
 def short(name: str, width: int = 28) -> str:

@@ -73,14 +73,8 @@ class Bound(Result):
 
     def __str__(self) -> str:
         lines = [f"{name}, Theorem 1 {terms.vacuity()}" for name, terms in self.versions.items()]
-        if (own := self.estimate) and own.estimate is not None:
-            is_far = (own.r or 0) > max(each.r for each in own.left_out)
-            lines.append(
-                f"With L measured, source error + L·r puts the accuracy on {self.target} near "
-                f"{1 - own.estimate:.0%}. That is an estimate and no bound"
-                + ", and the target lies beyond every distance at which L was measured" * is_far
-                + ". The forecast weighs it with other signs, and gives a range."
-            )
+        if self.estimate:
+            lines.append(f"Source error + L·r is an estimate, and no bound. {self.estimate}")
         return "\n".join([*map(str, filter(None, [self.new_domain])), *lines])
 
     def table(self) -> pd.DataFrame:
@@ -119,7 +113,7 @@ class Bound(Result):
         heading = f"Theorem 1 for {self.target}, with N = {terms.n} and δ = {terms.inputs.delta}"
         tables = {"A new domain": self.new_domain.table()} if self.new_domain else {}
         tables[heading] = self.table()
-        if (own := self.estimate) and own.estimate is not None:
+        if (own := self.estimate) and own.estimate is not None and not own.is_beyond:
             row = own.source_error, own.slope, own.r, own.estimate, 1 - own.estimate
             names = ["Source error", "Measured L", "r, by energy", "Target error", "Accuracy"]
             tables["Source error + L·r: an estimate"] = frame = pd.DataFrame([row], columns=names)

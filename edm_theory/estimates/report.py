@@ -118,7 +118,7 @@ def write_report(
     repeats: int | None = None,
     seed: int | None = None,
     second_opinion: str | None = None,
-    labels: Path | None = None,
+    labels: str | Path | Sequence[str | Path] = (),
     announce: Callable[[str], None] | None = None,
 ) -> Report:
     """Analyse each model and each of its targets, and write the page to `path`.
@@ -130,9 +130,10 @@ def write_report(
     check_destination(path.parent, path.name)
     listed = subjects if isinstance(subjects, list | tuple) else [subjects]
     opened = [as_subject(model, target) for model in listed]
+    labels = [labels] if isinstance(labels, str | Path) else labels
     every, shown, overviews = [], [], []
     for subject in opened:
-        own = forecasts(subject, len(opened), second_opinion=second_opinion, labels=labels)
+        own = forecasts(subject, len(opened), second_opinion=second_opinion, labels=labels or None)
         every += own
         shown += [(subject, analysis) for analysis in own if analysis.in_full]
         if len(own) > MOST_IN_FULL:
@@ -164,7 +165,7 @@ def forecasts(subject: Subject, models: int, **evidence: Any) -> list[Analysis]:
             own.left_out, "forecast", forecast, subject, target=own.target, **evidence
         )
     if subject.has_many_targets:
-        worst = max(analyses, key=lambda own: own.forecast.predicted_error if own.forecast else -1)
+        worst = max(analyses, key=lambda own: own.forecast.high if own.forecast else -1)
         # The guarantee must hold for whichever of the models is picked.
         worst.new_domain = attempt(
             worst.left_out, "new_domain", new_domain, subject, delta=0.05 / models
@@ -216,35 +217,42 @@ def add_theory(
 
 
 def accuracies(analyses: Sequence[Analysis]) -> pd.DataFrame:
-    columns = ["Expected", "From", "To", "Source validation", "True (oracle)"]
-    errors = [
-        [own.predicted_error, own.high, own.low, own.validation_error, own.true_error_oracle]
-        if (own := analysis.forecast)
-        else [None] * len(columns)
-        for analysis in analyses
-    ]
-    frame = 1 - pd.DataFrame(errors, columns=columns, dtype=float)
-    frame.insert(0, "Target", [analysis.target for analysis in analyses])
-    frame.insert(0, "Model", [analysis.name for analysis in analyses])
-    return with_formats(
-        frame, dict.fromkeys(columns[:3], "{:.0%}") | dict.fromkeys(columns[3:], PERCENT)
-    )
+    """Where a forecast cannot tell, it has a range but nothing is expected."""
+
+    def errors(own: Forecast) -> list[float | None]:
+        expected = None if own.cannot_tell else own.predicted_error
+        return [expected, own.high, own.low, own.validation_error, own.true_error_oracle]
+
+    formats = dict.fromkeys(["Expected", "From", "To"], "{:.0%}")
+    formats |= dict.fromkeys(["Source validation", "True (oracle)"], PERCENT)
+    rows = [errors(own.forecast) if own.forecast else [None] * len(formats) for own in analyses]
+    frame = 1 - pd.DataFrame(rows, columns=[*formats], dtype=float)
+    # Rounded outward, as in each forecast's own sentence.
+    frame["From"] = np.floor(100 * frame["From"] + 1e-9) / 100
+    frame["To"] = np.ceil(100 * frame["To"] - 1e-9) / 100
+    frame.insert(0, "Target", [own.target for own in analyses])
+    frame.insert(0, "Model", [own.name for own in analyses])
+    return with_formats(frame, formats)
 
 
 def overview(analyses: Sequence[Analysis]) -> tuple[list[str], pd.DataFrame]:
     """For one model's many targets: a few sentences, and the worst targets."""
     table = accuracies(analyses).drop(columns=["Model", "Source validation"])
-    if not (count := table["Expected"].count()):
-        return [f"There is no forecast for any of {len(table):,} targets."], table.head(0)
+    mean, told = table["Expected"].mean(), table["Expected"].count()
+    opening = [f"Expect about {mean:.0%} accuracy, on average over {told:,} targets."] * bool(told)
+    if untold := len(table) - told:
+        opening.append(f"Cannot tell without labels for {untold:,} of {len(table):,} targets.")
     lines = [
-        f"Expect about {table['Expected'].mean():.0%} accuracy, on average over {count:,} targets.",
+        " ".join(opening),
         *(str(own.new_domain) for own in analyses if own.new_domain),
-        "These are the lowest. `target` shows any one in full, and `json` has them all.",
+        "These may be the lowest. `target` shows any one in full, and `json` has them all.",
     ]
-    return lines, table.nsmallest(MOST_LISTED, "Expected")
+    return lines, table.sort_values("From").head(MOST_LISTED)
 
 
-def next_steps(analysis: Analysis, subject: Subject, labels: Path | None) -> Iterator[NextStep]:
+def next_steps(
+    analysis: Analysis, subject: Subject, labels: Sequence[object]
+) -> Iterator[NextStep]:
     if (model := subject.model) is None:
         return
     target, found = analysis.target, analysis.forecast
@@ -263,14 +271,14 @@ def next_steps(analysis: Analysis, subject: Subject, labels: Path | None) -> Ite
     if found is None:
         return
     allowed = min(found.validation_error + LARGE_DROP, 1 - POOR)
-    if is_weak := found.predicted_error > allowed or (found.cannot_tell and not labels):
+    if is_weak := found.predicted_error > allowed or found.cannot_tell:
         why = "To improve it, label the 20 images that would teach it most."
         yield NextStep(
             why, theory("label", "--for", "training", "--count", 20, "--out", "teach.csv")
         )
-    if labels:
+    if labels and found.range_kind == "certified":
         why = "For a statement to sign, and a rule for which images to refer, certify it."
-        yield NextStep(why, theory("certify", "--labels", labels))
+        yield NextStep(why, theory("certify", "--labels", *labels))
     else:
         why = "For a guarantee on this model as it is, label 60 images that are picked at random."
         yield NextStep(why, theory("label", "--count", 60, "--out", "check.csv"))

@@ -94,7 +94,7 @@ def test_source_error_plus_l_r_stands_beside_the_theorem(edm_theory, sites):
     flags = "--features", sites(4, 1, spread=2), "--repeats", 2
     found = edm_theory("bound", *flags, "--json")["estimate"]
     assert found["estimate"] == pytest.approx(found["source_error"] + found["slope"] * found["r"])
-    assert f"near {1 - found['estimate']:.0%}" in edm_theory("bound", *flags)
+    assert f"would get {1 - found['estimate']:.0%}" in edm_theory("bound", *flags)
 
 
 def test_the_bound_certifies_a_new_domain(edm_theory, sites):
