@@ -5,14 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from edm_train.commands.dispatch import print_json, run, with_flags
-from edm_train.console import print_frame, say
+from edm_train.console import print_frame, print_table, say
 from edm_train.data.spelling import counted
+from edm_train.errors import InputError
+
+DOUBTS_SHOWN = 20
 
 
 def check(
-    data: str,
+    data: str | None = None,
     target: tuple[str, ...] = (),
     json: bool = False,
+    ckpt: Path | None = None,
     sources: tuple[str, ...] = (),
     path_column: str | None = None,
     label_column: str | None = None,
@@ -27,6 +31,8 @@ def check(
         data: A folder, zip, manifest or parquet file, or digits, pacs, office_home or domainnet.
         target: The target domains or folders, to look for their images among the sources.
         json: Print one JSON object instead.
+        ckpt: A frozen run, whose features find the labels likeliest to be wrong. Without --data,
+            its own data is checked.
         sources: The domains to train on. By default, all that are not targets.
         path_column: A table's column of image paths or ids, or a parquet file's of images.
         label_column: A table's column of classes, one-hot columns as A,B,C, or `folder`.
@@ -35,7 +41,7 @@ def check(
         encoding: Of tables, lists and zips that are not Unicode, such as cp1250.
         pixel_range: The values for black and white in 16-bit, signed and float images.
     """
-    from edm_train.data.audit import audit
+    from edm_train.data.audit import audit, doubted_labels
     from edm_train.data.catalog import ReadOptions
     from edm_train.data.decode import check_range
     from edm_train.data.discover import open_catalog
@@ -43,14 +49,28 @@ def check(
 
     check_range(pixel_range)
     options = ReadOptions(encoding, path_column, label_column, domain_column, group_column)
-    catalog, targets = open_catalog(data, options), []
+    model, targets = None, []
+    if ckpt:
+        from edm_train.model import load_checkpoint  # Nothing else here needs torch.
+
+        model = load_checkpoint(ckpt)
+    if data is not None:
+        catalog = open_catalog(data, options)
+    elif model:
+        catalog, pixel_range = model.open_catalog(), pixel_range or model.preprocessing.pixel_range
+        target = target or tuple(filter(catalog.has_domain, model.targets))
+    else:
+        raise InputError("Give `data`, or a run as `ckpt`.")
     for name in dict.fromkeys([located(catalog, name) for name in target]):
         if name not in catalog.domains and Path(name).is_absolute():
             catalog = with_folder(catalog, Path(name))
             name = catalog.domains[-1]
         targets.append(name)
+    doubts = doubted_labels(catalog, model) if model else []
     found = audit(catalog, targets, sources, pixel_range)
-    found = replace(found, problems=[with_flags(problem) for problem in found.problems])
+    found = replace(
+        found, doubted_labels=doubts, problems=[with_flags(problem) for problem in found.problems]
+    )
     if json:
         print_json(found)
         return
@@ -59,6 +79,14 @@ def check(
     say(f"{counted(len(found.problems), 'problem')}:" if found.problems else "No problems.")
     for problem in found.problems:
         say(f"- {problem}")
+    if model:
+        say(f"A head fitted to the other images disputes {counted(len(doubts), 'label')}.")
+    if doubts:
+        rows = [
+            (d.path, d.label, d.predicted, f"{d.confidence:.0%}") for d in doubts[:DOUBTS_SHOWN]
+        ]
+        title = "Look at these first, though some will be hard images that are rightly labelled:"
+        print_table(("image", "label", "predicted", "confidence"), rows, title)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

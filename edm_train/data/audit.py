@@ -3,8 +3,9 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,23 @@ from edm_train.data import copies, decode
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.domains import class_counts, held_out_splits, imbalance_warning, named_roles
 from edm_train.data.spelling import counted, some
-from edm_train.data.store import map_rows
+from edm_train.data.store import ImageStore, map_rows
 from edm_train.display import Result
+from edm_train.errors import InputError
+
+if TYPE_CHECKING:
+    from edm_train.model import Model
 
 STRIP_ROWS = 512
 OUT_OF_MEMORY = "decoding it ran out of memory. Shrink the image, or allow more memory"
+
+
+@dataclass(frozen=True)
+class Doubt:
+    path: str
+    label: str
+    predicted: str
+    confidence: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +52,7 @@ class Audit(Result):
     """Each set of images that have the same pixels, harmful or not."""
     near_copies: list[list[str]]
     """Each set of images of which some are resized, recompressed or cropped copies of others."""
+    doubted_labels: list[Doubt] = field(default_factory=list)
 
     def __str__(self) -> str:
         return (
@@ -165,3 +179,37 @@ def _places(catalog: Catalog, rows: Sequence[int], targets: set[str]) -> Iterato
         yield f"in {sources or tested}"
     if len(set(catalog.label[rows].tolist()) - {UNLABELLED}) > 1:
         yield "with different labels"
+
+
+def doubted_labels(catalog: Catalog, model: "Model") -> list[Doubt]:
+    """The labels that a head fitted to the other images disputes, likeliest to be wrong first.
+
+    Copies and groups share a fold, so that a wrong label cannot vouch for itself.
+    """
+    from scipy.special import softmax
+
+    from edm_train import head
+    from edm_train.frozen.extraction import encoded
+
+    if not (encoder := model.architecture.encoder):
+        raise InputError('Finding wrong labels needs a run trained with `preset="frozen"`.')
+    store = ImageStore(catalog, model.preprocessing, cache_gb=0)
+    store.check_levels()
+    rows = np.setdiff1d(np.flatnonzero(catalog.label != UNLABELLED), [*store.unreadable])
+    labels, sets = catalog.label[rows], copies.copy_sets(store.thumbnails[rows])
+    if catalog.group is not None and len(grouped := np.flatnonzero(catalog.group[rows] != "")):
+        sets = copies.joined(sets, grouped, catalog.group[rows][grouped])
+    _, first, sets = np.unique(sets, return_index=True, return_inverse=True)
+    if len(first) < 2 or len(catalog.classes) < 2:
+        return []
+    features, folds = encoded(encoder, store, rows, model.device), head.class_folds(labels[first])
+    logits = head.held_out_logits(features, labels, len(catalog.classes), folds[sets])
+    chances = softmax(logits / head.fit_temperature(logits, labels), axis=1)
+    margins = chances.max(axis=1) - chances[np.arange(len(rows)), labels]
+    names, classes = [catalog.names[row] for row in rows], catalog.classes
+    return [
+        Doubt(
+            names[at], classes[labels[at]], classes[chances[at].argmax()], float(max(chances[at]))
+        )
+        for at in np.argsort(-margins)[: np.count_nonzero(margins)]
+    ]

@@ -6,6 +6,7 @@ pixels depend on the run and the file alone. Where that is a guess, `check_level
 """
 
 import io
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -30,6 +31,7 @@ FOREIGN_SUFFIXES = (
     *(".eps", ".ico", ".j2k", ".jp2", ".jxl", ".pcx", ".psd", ".svg", ".tga"),
 )
 """Of files that people call images, but that must be converted first."""
+DAMAGED_EXIF = SyntaxError, ValueError, TypeError, LookupError, AttributeError, struct.error
 WHITES = 255, 1023, 4095, 16383, 65535
 USUAL_WHITES = 4095, 65535
 UNSTATED = 0
@@ -102,7 +104,7 @@ def decode_with_levels(encoded: bytes, scale: Scale | None = None) -> tuple[Imag
     is_tiff = encoded.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"))
     try:
         image, levels = (_tiff if is_tiff else _picture)(encoded, scale or Scale())
-        with suppress(SyntaxError, ValueError, TypeError):  # Viewers, too, ignore damaged EXIF.
+        with suppress(*DAMAGED_EXIF):  # Viewers, too, show the picture.
             ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")

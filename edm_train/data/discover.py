@@ -12,8 +12,8 @@ from edm_train.data import lists, manifest, parquet
 from edm_train.data.benchmarks import DOWNLOADABLE, download_folder, resembled
 from edm_train.data.catalog import FOLDER, Catalog, Entry, Found, ReadOptions, assemble
 from edm_train.data.decode import FOREIGN_SUFFIXES
+from edm_train.data.domains import class_gaps, departures
 from edm_train.data.folders import Source, nest, other_files, read_domain
-from edm_train.data.gaps import class_gaps, departures
 from edm_train.data.spelling import plain, printable, some
 from edm_train.data.trees import Folder, InMemory, Reader, Zip
 from edm_train.errors import InputError

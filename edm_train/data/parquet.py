@@ -74,9 +74,6 @@ class Shards:
         is_split = len(set(map(_split_of, paths))) > 1  # The hub calls data without splits "train".
         self.entries = {p: list(self._entries(p, _split_of(p) if is_split else "")) for p in paths}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Shards, (list(self.entries), self._options)
-
     def _entries(self, shard: Path, split: str) -> Iterator[Entry]:
         with _opened(shard) as file:
             sheet, images = _sheet(file, shard), _image_columns(file)

@@ -112,14 +112,15 @@ class Zip:
     """Read in place. Nothing is unpacked, so no entry can land anywhere."""
 
     def __init__(self, root: Path, encoding: str | None = None) -> None:
-        self.root, self._version = root, Folder(root.parent).version(root.name)
+        self.root = root
         try:
-            entries = _archive(root, self._version, os.getpid()).infolist()
+            self._archive = zipfile.ZipFile(root)
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
             raise InputError(
                 f"{root} is not a complete zip archive ({error}). A refused download often "
                 "leaves a web page or half a file: fetch it again."
             ) from error
+        entries = self._archive.infolist()
         if any(entry.flag_bits & ENCRYPTED for entry in entries):
             raise InputError(f"{root} needs a password. Unpack it and pass the folder.")
         check_expansion(root, sum(entry.file_size for entry in entries))
@@ -157,7 +158,7 @@ class Zip:
             raise FileNotFoundError("not in the archive")
         _check_size(entry.file_size)
         try:
-            with _archive(self.root, self._version, os.getpid()).open(entry) as file:
+            with self._archive.open(entry) as file:
                 return file.read(entry.file_size)  # Not to the end: it may lie about its size.
         except Exception as error:  # Each compression method has its own error type.
             raise OSError(f"damaged in the archive ({error})") from error
@@ -165,12 +166,6 @@ class Zip:
     def version(self, path: str) -> str:
         entry = self._entries.get(path)
         return f"{path} {entry.file_size} {entry.CRC}" if entry else f"{path} missing"
-
-
-@lru_cache(maxsize=16)
-def _archive(path: Path, version: str, process: int) -> zipfile.ZipFile:
-    """One for each process, since a forked loader would share its parent's file position."""
-    return zipfile.ZipFile(path)
 
 
 def _cannot_list(error: OSError) -> None:

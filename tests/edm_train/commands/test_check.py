@@ -1,10 +1,15 @@
 import io
 import json
+import subprocess
+import sys
 
 import pytest
+import torch
 from PIL import Image
 
+from edm_train import Config, fit
 from edm_train.commands.check import main
+from edm_train.models.tiny import Tiny
 from tests.edm_train.data.samples import laid_out, mentions, picture, write
 
 
@@ -89,3 +94,41 @@ def test_a_pixel_range_must_rise(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         checked(capsys, tmp_path, "--pixel-range", "400", "-1000")
     assert "then a larger one" in capsys.readouterr().err
+
+
+def test_a_target_may_be_a_folder_elsewhere(tmp_path, capsys):
+    data = write(tmp_path / "data", laid_out())
+    site = write(tmp_path / "site", {"1.png": picture("art", "cat", "0.png"), "2.png": ""})
+    found = checked(capsys, data, "--target", str(site))
+    assert (found["domains"]["site"], found["unreadable"]) == (2, [str(site / "2.png")])
+    assert found["identical"] == [["art/cat/0.png", str(site / "1.png")]]
+
+
+def test_a_recompressed_copy_is_a_near_copy(tmp_path, capsys):
+    for name in "a/x/1", "a/y/2", "b/x/3", "b/y/4":
+        (tmp_path / name).parent.mkdir(parents=True)
+        image = Image.open(io.BytesIO(picture(name))).resize((96, 96), Image.Resampling.BICUBIC)
+        image.save(tmp_path / f"{name}.png")
+    image.resize((64, 64)).save(tmp_path / "a/y/small.jpg", quality=80)
+    found = checked(capsys, tmp_path)
+    assert (found["near_copies"], found["identical"]) == ([["a/y/small.jpg", "b/y/4.png"]], [])
+
+
+def test_a_frozen_run_finds_the_wrong_label(tmp_path, capsys, write_stripes):
+    data = write_stripes(tmp_path / "data", domains=("dawn", "dusk"))
+    (data / "dawn/down/down3.png").rename(data / "dawn/across/down3.png")
+    torch.manual_seed(0)
+    torch.save(Tiny().state_dict(), weights := tmp_path / "tiny.pt")
+    settings = {"preset": "demo", "frozen": True, "weights": weights, "image_size": 16, "steps": 4}
+    fit(Config(data=data, **settings), out=tmp_path / "run")
+    main(["--ckpt", str(tmp_path / "run"), "--json"])
+    first = json.loads(capsys.readouterr().out)["doubted_labels"][0]
+    assert (first["path"], first["predicted"]) == ("dawn/across/down3.png", "down")
+
+
+def test_check_needs_no_torch(tmp_path):
+    code = (
+        "import sys; from edm_train.__main__ import main; main(); assert 'torch' not in sys.modules"
+    )
+    words = "check", "--data", write(tmp_path, laid_out()), "--target", "art"
+    subprocess.run([sys.executable, "-c", code, *words], check=True, capture_output=True)

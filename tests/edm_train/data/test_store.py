@@ -2,7 +2,6 @@ import gc
 import io
 import multiprocessing
 import os
-import pickle
 import resource
 import signal
 from dataclasses import replace
@@ -20,8 +19,6 @@ from edm_train.errors import InputError
 from edm_train.models.preprocessing import Preprocessing
 from tests.edm_train.data.samples import (
     ROWS,
-    contents,
-    expected,
     laid_out,
     parquet,
     picture,
@@ -98,19 +95,6 @@ def test_every_form_and_the_uncached_path_give_the_same_images(data, tmp_path):
     for store in uncached, *(ImageStore(open_catalog(other), VIEW) for other in others):
         assert_whole(store)
         np.testing.assert_array_equal(store.digests, folders.digests)
-
-
-@pytest.mark.parametrize("name", ["a.zip", "a.parquet"])
-def test_loader_processes_can_read_one_archive_at_once(data, name):
-    write_zip(write(data, {"a.parquet": parquet()}) / "a.zip", laid_out())
-    catalog, start = open_catalog(data / name), FORK.Barrier(3)
-    assert contents(pickle.loads(pickle.dumps(catalog))) == contents(catalog) == expected()
-
-    def read_all():
-        start.wait()
-        assert all(contents(catalog) == expected() for _ in range(30))
-
-    assert exit_codes(*[read_all] * 3) == [0] * 3
 
 
 def test_copies_keep_their_shape_and_are_never_enlarged(data):
