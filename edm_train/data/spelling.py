@@ -21,7 +21,8 @@ _SIGN = re.compile(r"(?<=[^\W_])-(?![^\W_])|-$|(?<=[\s_])-(?=\d)")
 
 def plain(name: str) -> str:
     """What `Real World`, `real_world` and `RealWorld` have in common. `AB-` is not `AB`."""
-    return _SEPARATORS.sub("", _SIGN.sub("−", re.sub("[−–]", "-", _folded(name))))
+    name = re.sub("[−–]", "-", _folded(name)).removesuffix(".")
+    return _SEPARATORS.sub("", _SIGN.sub("−", name))
 
 
 def unsigned(name: str) -> str:

@@ -116,6 +116,7 @@ def test_an_unlabelled_domain_beside_numbers_from_pandas(tmp_path, blank):
     [
         (["3.000000e+00", "3", "n/a"], ("3",)),
         (["-1", "1", "1"], ("-1", "1")),
+        (["Dog", "dog.", "Dog"], ("Dog",)),
         (["Dog", "dog ", "none"], ("Dog", "none")),
         (["1.10", "1.1", "01"], ("01", "1.1", "1.10")),
     ],
