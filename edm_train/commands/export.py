@@ -3,36 +3,35 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_train.commands.dispatch import print_json, run
+from edm_train.commands.dispatch import print_json, run, with_flags
 from edm_train.console import say
 
 
-def command(ckpt: Path, out: Path, json: bool = False) -> None:
-    """Write a model as one ONNX file, checked against torch with onnxruntime.
+def command(
+    ckpt: Path,
+    out: Path,
+    check: Path | None = None,
+    int8: bool = False,
+    pixel_range: tuple[float, float] | None = None,
+    json: bool = False,
+) -> None:
+    """Write a model as one ONNX file, and count how often it agrees with `predict`.
 
-    It takes `images`, float32 RGB from 0 to 1 as N×3×H×W, resizes and normalises them as
-    `predict` does, and gives `logits`. Its metadata holds the class names.
+    It takes `images`, whole pictures as float32 RGB from 0 to 1 in N×3×H×W, and gives `logits`.
+    Its metadata holds the class names, and its description the Python that reads an image file.
 
     Args:
         ckpt: A run folder or a checkpoint file.
         out: The file to write, such as model.onnx.
+        check: A folder of images to compare on. By default, 100 of the run's own.
+        int8: Round a transformer's weights to 8 bits: faster, but some answers change.
+        pixel_range: The values of black and white in 16-bit or float files, if not the run's.
         json: Print what was written as JSON.
     """
-    from edm_train.inference.export import export  # Seconds to import, which --help does without.
+    from edm_train.inference.export import export
 
-    result = export(ckpt, out)
-    if json:
-        print_json(result)
-        return
-    say(
-        f"Wrote {result.path} ({result.size_bytes / 1e6:,.1f} MB). Its logits match torch's to "
-        f"{result.max_difference:.1e}.\n"
-        "  Input `images`: float32 RGB from 0 to 1, N×3×H×W of any size, which it resizes to "
-        f"{result.image_size} px\n"
-        f"  Output `logits`: N×{len(result.classes)}, in the order of `classes` in its metadata"
-    )
-    if result.threshold is not None:
-        say(f"  Below a softmax probability of {result.threshold:.3f} (`threshold`), say unknown")
+    result = export(ckpt, out, check, int8, pixel_range)
+    print_json(result) if json else say(with_flags(result, ["check"]))
 
 
 def main(argv: Sequence[str]) -> None:

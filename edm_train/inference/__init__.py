@@ -1,1 +1,1 @@
-"""Using a checkpoint: `evaluate`, `predict` and their scores."""
+"""Using a model: `predict`, `evaluate` and `export`, and what a run keeps for them."""

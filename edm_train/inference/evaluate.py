@@ -1,19 +1,42 @@
-"""`evaluate`: a checkpoint's accuracy per domain and class."""
+"""`evaluate`: a model's accuracy per domain and class, on images that it was not trained on."""
 
-from dataclasses import dataclass, field
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edm_train.data.run_data import open_store
-from edm_train.errors import InputError
-from edm_train.inference.logits import part_logits
-from edm_train.inference.roles import CHANGED as CHANGED
-from edm_train.inference.roles import NEW as NEW
-from edm_train.inference.roles import SOURCE as SOURCE
-from edm_train.inference.roles import TARGET as TARGET
-from edm_train.inference.roles import assign_roles
-from edm_train.inference.scores import Score, left_out_of_mean, mean_over_domains, score
-from edm_train.runs.checkpoint import load_checkpoint
+import numpy as np
+import pandas as pd
 
+from edm_train.console import progress
+from edm_train.data.catalog import Catalog
+from edm_train.data.decode import PixelRange
+from edm_train.data.partition import Part, fingerprint, stacked
+from edm_train.data.run_data import labelled_part, open_store
+from edm_train.data.scope import open_folder
+from edm_train.data.spelling import counted, plain, some
+from edm_train.data.store import ImageStore
+from edm_train.display import PERCENT, Result, with_formats
+from edm_train.errors import InputError
+from edm_train.inference.logits import Images, outputs, with_pixel_range
+from edm_train.inference.scores import (
+    Score,
+    classes_never_right,
+    describe,
+    exact_interval,
+    left_out_of_mean,
+    mean_over_domains,
+    pooled_confusion,
+    score,
+)
+from edm_train.inference.unknown import familiarity
+from edm_train.model import Model, load_checkpoint
+from edm_train.runs.record import Record, hex_digests
+
+log = logging.getLogger(__name__)
+
+TARGET, NEW, CHANGED, SOURCE = ROLES = "target", "new", "changed source", "source"
 MEANS = {
     "val_accuracy": (SOURCE, "accuracy"),
     "target_accuracy": (TARGET, "accuracy"),
@@ -24,69 +47,228 @@ MEANS = {
     "unknown_accuracy": (TARGET, "unknown_accuracy"),
 }
 """Each mean in `Scores`: the domains that it is over, and the value of their `Score`."""
+MOST_ROWS = 12
+MOST_DOMAIN_COLUMNS = 4
+MOST_MISTAKES = 3
 
 
-@dataclass(frozen=True)
-class Scores:
+@dataclass(frozen=True, repr=False)
+class Scores(Result):
     """Over several domains, each figure is their unweighted mean."""
 
     val_accuracy: float | None
     target_accuracy: float | None
+    target_balanced_accuracy: float | None
     h_score: float | None
     h_score_oracle: float | None
     auroc: float | None
+    unknown_accuracy: float | None
     threshold: float | None
     roles: dict[str, str]
-    """A source is scored on its validation images, and any other domain whole."""
+    """A source is scored on its validation images, and a changed one on its new images too."""
     domains: dict[str, Score]
-    target_balanced_accuracy: float | None = None
-    unknown_accuracy: float | None = None
-    partial: dict[str, list[str]] = field(default_factory=dict)
+    partial: dict[str, list[str]]
     """For each mean that lacks some of the run's sources or targets: their names."""
-    changed: list[str] = field(default_factory=list)
+    changed: list[str]
     """The sources and targets whose images or labels differ from the run's."""
-    finished: bool = True
+    finished: bool
     """False if the run stopped early or is still going."""
-    max_images: int | None = None
-    """Set if the figures rest on a sample of at most this many images a domain."""
-    target_labels: int = 0
+    max_images: int | None
+    """Set if the run's data is a sample of at most this many images a domain."""
+    target_labels: int
     """How many target images were labelled and trained on. The scores leave them out."""
+    caveats: tuple[str, ...]
+
+    def __str__(self) -> str:
+        absent = [d for d in self.partial.get("target_accuracy", []) if d not in self.domains]
+        lines = [
+            *self.caveats,
+            *describe(self._of(TARGET) | dict.fromkeys(absent, Score(0, 0)), self.threshold),
+            *describe(self._of(NEW), self.threshold, "New domain"),
+            *describe(self._of(CHANGED), self.threshold, "Changed source"),
+            *self._validation(),
+            *self._mistakes(),
+        ]
+        return "\n".join(lines)
+
+    def table(self) -> pd.DataFrame:
+        """A row for each domain, with the 95% interval of its accuracy."""
+        rows = [
+            (name, role, s.scored_images, s.accuracy, *interval, s.balanced_accuracy)
+            for role in ROLES
+            for name, s in self._of(role).items()
+            for interval in [s.accuracy_interval or (None, None)]
+        ]
+        shares = "accuracy", "low", "high", "balanced"
+        frame = pd.DataFrame(rows, columns=["domain", "role", "images", *shares])
+        frame = frame.astype(dict.fromkeys(shares, float))
+        return with_formats(frame, dict.fromkeys(shares, PERCENT))
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """By title: the domains and the classes, or the weakest of many."""
+        domains, title = self.table(), "Domains"
+        if len(domains) > MOST_ROWS:
+            lowest = domains.sort_values("accuracy").groupby("role").head(MOST_ROWS // 2)
+            title = f"The lowest of each role, of {len(domains):,} domains; `json` gives all"
+            domains = with_formats(lowest, domains.attrs["formats"])
+        return {title: domains} | (self._classes() if self._labelled_roles() else {})
+
+    def _of(self, role: str) -> dict[str, Score]:
+        return {name: own for name, own in self.domains.items() if self.roles[name] == role}
+
+    def _labelled_roles(self) -> list[str]:
+        """Classes are judged on the first of these."""
+        return [role for role in ROLES if any(own.confusion for own in self._of(role).values())]
+
+    def _validation(self) -> Iterator[str]:
+        if self.val_accuracy is not None:
+            gaps = self.partial.get("val_accuracy")
+            covers = f" (partial, without {some(gaps)})" if gaps else ""
+            yield f"Source validation accuracy: {self.val_accuracy:.1%}{covers}"
+        if never := classes_never_right(self._of(SOURCE).values()):
+            named = [f"{name} ({counted(count, 'image')})" for name, count in never.items()]
+            yield f"Never right on source validation: {some(named)}"
+
+    def _mistakes(self) -> Iterator[str]:
+        for role in self._labelled_roles()[:1]:
+            rows = pooled_confusion(self._of(role).values())
+            wrong = Counter({(a, b): n for a in rows for b, n in rows[a].items() if a != b})
+            if wrong:
+                yield f"Commonest mistakes on {role} images:"
+            for (name, other), count in wrong.most_common(MOST_MISTAKES):
+                yield f"  {name} taken for {other}: {count:,} of {rows[name].total():,}"
+
+    def _classes(self) -> dict[str, pd.DataFrame]:
+        """A column for each of a few domains, or for each role of many."""
+        roles, title = self._labelled_roles(), "Classes"
+        groups = {name: [own] for role in roles for name, own in self._of(role).items()}
+        if len(groups) > MOST_DOMAIN_COLUMNS:
+            groups = {f"all {role}": [*self._of(role).values()] for role in roles}
+        columns = [pooled_confusion(scores) for scores in groups.values()]
+        names = sorted(set().union(*columns))
+        if len(names) > MOST_ROWS:
+            title = f"The weakest of {len(names):,} classes on {roles[0]} images; `json` gives all"
+            rows = pooled_confusion(self._of(roles[0]).values())
+            # By the upper end of the interval, so that one missed image is not the worst class.
+            names = sorted(rows, key=lambda n: exact_interval(rows[n][n], rows[n].total())[1])
+        cells = [[n, *(_recall(n, c.get(n)) for c in columns)] for n in names[:MOST_ROWS]]
+        return {title: pd.DataFrame(cells, columns=["class", *groups])}
 
 
-def evaluate(ckpt: str | Path, data: str | Path | None = None, device: str = "auto") -> Scores:
-    """Score every domain of the run's data, or of `data`."""
-    checkpoint = load_checkpoint(ckpt, device)
-    catalog, task = checkpoint.open_catalog(data), checkpoint.task
-    if not set(task.classes) & set(catalog.classes):
-        raise InputError(
-            f"{catalog.location} has none of the checkpoint's classes, such as {task.classes[0]}. "
-            "Give data with those class names, or use `edm-train predict`."
-        )
-    store = open_store(catalog, checkpoint.config, checkpoint.preprocessing, skip_unreadable=True)
-    domains, threshold = assign_roles(checkpoint, store), checkpoint.selection.threshold
-    parts = {name: domain.part for name, domain in domains.items() if len(domain.part)}
-    logits = part_logits(checkpoint.network, store, list(parts.values()))
-    scores = dict.fromkeys(domains, Score(0, 0))
-    for (name, part), values in zip(parts.items(), logits, strict=True):
-        scores[name] = score(values, part, task.classes, threshold)
+def _recall(name: str, answers: Counter[str] | None) -> str:
+    return f"{answers[name] / answers.total():.1%} of {answers.total():,}" if answers else "–"
+
+
+@dataclass(frozen=True)
+class Domain:
+    role: str
+    name_in_run: str | None
+    part: Part
+    """The images to score."""
+    copies: int
+    changed: bool
+
+
+def evaluate(
+    ckpt: Model | str | Path,
+    data: str | Path | None = None,
+    device: str = "auto",
+    pixel_range: PixelRange | None = None,
+) -> Scores:
+    """Score every domain of the run's data, or of `data`, which may be one folder of classes."""
+    model = with_pixel_range(load_checkpoint(ckpt, device), pixel_range)
+    store = open_store(_catalog(model, data), model.config, model.preprocessing, True)
+    domains = dict(_domains(model, model.record(data), store))
+    scores = {name: Score(0, 0, copies=domain.copies) for name, domain in domains.items()}
+    if parts := {name: domain.part for name, domain in domains.items() if len(domain.part)}:
+        rows, _ = stacked([*parts.values()])
+        with progress("Evaluating", len(rows)) as advance:
+            features, logits = outputs(model, Images.of(store, rows), advance)
+        familiar, end = familiarity(model, features, logits), 0
+        for name, part in parts.items():
+            own = slice(end, end := end + len(part))
+            found = score(logits[own], part, model.classes, model.threshold, familiar[own])
+            scores[name] = replace(found, copies=domains[name].copies)
 
     means, partial = {}, {}
     for key, (role, value) in MEANS.items():
-        found = {name: scores[name] for name in domains if domains[name].role == role}
-        present = {domains[name].name_in_run for name in found}
-        expected = task.sources if role == SOURCE else task.targets
+        among = {name: scores[name] for name in domains if domains[name].role == role}
+        present = {domains[name].name_in_run for name in among}
+        expected = model.sources if role == SOURCE else model.targets
         absent = {name: Score(0, 0) for name in expected if name not in present}
-        means[key] = mean_over_domains(found.values(), value)
-        if means[key] is not None and (gaps := left_out_of_mean(found | absent, value)):
+        means[key] = mean_over_domains(among.values(), value)
+        if means[key] is not None and (gaps := left_out_of_mean(among | absent, value)):
             partial[key] = gaps
+    changed = [name for name, domain in domains.items() if domain.changed]
     return Scores(
         **means,
-        threshold=threshold,
+        threshold=model.threshold,
         roles={name: domain.role for name, domain in domains.items()},
         domains=scores,
         partial=partial,
-        changed=[name for name, domain in domains.items() if domain.changed],
-        finished=checkpoint.finished,
-        max_images=checkpoint.config.max_images,
-        target_labels=len(task.target_labels),
+        changed=changed,
+        finished=model.finished,
+        max_images=model.config.max_images,
+        target_labels=len(model.task.target_labels),
+        caveats=model.caveats + (f"Changed since training: {some(changed)}.",) * bool(changed),
     )
+
+
+def _catalog(model: Model, data: str | Path | None) -> Catalog:
+    if data and (folder := Path(data).expanduser().resolve()).is_dir():
+        inside = {plain(entry.name) for entry in folder.iterdir() if entry.is_dir()}
+        if inside & {*map(plain, model.classes)} and not inside & {*map(plain, model.sources)}:
+            return open_folder(folder, model.classes, model.sources)
+    catalog = model.open_catalog(data)
+    if not set(model.classes) & set(catalog.classes):
+        raise InputError(
+            f"{catalog.location} has none of the model's classes, such as {model.classes[0]}. "
+            "Give data with those class names, or use `edm-train predict`."
+        )
+    return catalog
+
+
+def _domains(model: Model, record: Record, store: ImageStore) -> Iterator[tuple[str, Domain]]:
+    """What each domain is to the run. Only the record decides which images may be scored."""
+    task, catalog, digests = model.task, store.catalog, hex_digests(store)
+    split, taught = record.split_of(store), labelled_part(task, store).rows
+    names = _names_in_run(model, record, catalog, digests)
+    for name in catalog.domains:
+        old = names.get(name)
+        if old in task.sources:
+            renamed = tuple(old if own == name else own for own in catalog.domains)
+            whole = task.source_part(replace(catalog, domains=renamed), old)
+            whole, before = whole.without(store.unreadable), record[record.domain == old]
+            changed = _differs(before, digests[whole.rows], np.array(task.classes)[whole.labels])
+            is_val = np.isin(digests[whole.rows], before.digest[before.split == "val"])
+            is_kept = is_val & (split[whole.rows] == "val") | (split[whole.rows] == "") & changed
+            role = CHANGED if changed else SOURCE
+        else:
+            whole = task.test_part(catalog, name).without([*store.unreadable, *taught])
+            changed = bool(old) and fingerprint([whole], store.digests) != model.fingerprints[old]
+            role, is_kept = TARGET if old else NEW, split[whole.rows] == ""
+        copies = 0 if role == SOURCE else int((~is_kept).sum())
+        yield name, Domain(role, old, whole.take(is_kept), copies, changed)
+
+
+def _differs(before: Record, digests: np.ndarray, labels: np.ndarray) -> bool:
+    now, pairs = np.char.add(digests, labels), np.char.add(before.digest, before.label)
+    return not set(pairs[np.isin(before.split, ("train", "val"))]) <= set(now) <= set(pairs)
+
+
+def _names_in_run(
+    model: Model, record: Record, catalog: Catalog, digests: np.ndarray
+) -> dict[str, str]:
+    """Each domain's name in the run, known by its spelling or else by most of its images."""
+    known = model.sources + model.targets
+    names = {name: name for name in known if name in catalog.domains}
+    for old in filter(catalog.has_domain, known):
+        names.setdefault(catalog.domains[catalog.find_domain(old)], old)
+    for old in [old for old in known if old not in names.values()]:
+        is_its = np.isin(digests, record.digest[record.domain == old])
+        for index in np.unique(catalog.domain[is_its]):
+            if is_its[catalog.domain == index].mean() > 1 / 2 and old not in names.values():
+                names.setdefault(catalog.domains[index], old)
+    if renamed := [f"{name} is the run's {old}" for name, old in names.items() if name != old]:
+        log.info(f"Under another name, {some(renamed)}.")
+    return names

@@ -1,157 +1,233 @@
-"""`export`: a checkpoint as one ONNX file that needs nothing of ours."""
+"""`export`: a model as one ONNX file that needs nothing of ours, checked on real images."""
 
+import inspect
 import json
 import logging
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import torch
-from torch import Tensor, nn
-from torch.export import Dim
-from torch.nn.functional import interpolate
+from PIL import Image
 
-from edm_train.console import note
+from edm_train.data.catalog import Catalog
+from edm_train.data.decode import PixelRange
+from edm_train.data.discover import open_images
+from edm_train.data.scope import only
+from edm_train.data.spelling import counted, some
 from edm_train.destination import check_output
-from edm_train.errors import InputError, RunError
-from edm_train.files import atomic
-from edm_train.frozen.encoder import FrozenEncoder
-from edm_train.models.networks import Network
+from edm_train.display import Result
+from edm_train.errors import InputError, RunError, warn
+from edm_train.files import atomic, to_json
+from edm_train.inference import recipe
+from edm_train.inference.graph import trace
+from edm_train.inference.logits import outputs, read_images, with_pixel_range
+from edm_train.inference.referral import Referral, read_referral, weights_hash
+from edm_train.inference.scores import confidence
+from edm_train.inference.unknown import familiarity
+from edm_train.model import Model, load_checkpoint
 from edm_train.models.preprocessing import Preprocessing
-from edm_train.runs.checkpoint import Checkpoint, load_checkpoint
 
-OPSET = 18
-"""The first whose Resize antialiases, as Pillow does."""
+log = logging.getLogger(__name__)
+
+CHECKED_IMAGES = 100
 TOLERANCE = 1e-3
 """As a share of the largest logit."""
-LARGEST_FILE = 2**31
 
 
-@dataclass(frozen=True)
-class Export:
+@dataclass(frozen=True, repr=False)
+class Export(Result):
     path: Path
-    classes: tuple[str, ...]
-    threshold: float | None
-    """Open setting: an image is unknown if its largest softmax probability is below this."""
-    image_size: int
     size_bytes: int
+    classes: tuple[str, ...]
+    image_size: int
+    threshold: float | None
+    """Open setting: an image is unknown if its familiarity is below this."""
+    referral: Referral | None
+    int8: bool
+    checked: int
+    """How many real images went through the recipe and the file, and through `predict`."""
+    agreeing: int
+    """Those with the same class, and the same decision to reject or refer them."""
+    disagreeing: list[str]
     max_difference: float
-    """Between the logits of onnxruntime and of torch, on random images of three sizes."""
+    """Between the file's logits and the model's."""
+
+    def __str__(self) -> str:
+        lines = [f"Wrote {self.path} ({self.size_bytes / 1e6:,.1f} MB)."]
+        if self.checked:
+            lines[0] += f" It agrees with predict on {self.agreeing:,} of {self.checked:,} images."
+        else:
+            lines[0] += " It was checked only on noise: give `check` a folder of real images."
+        if self.disagreeing:
+            lines.append(f"It differs on {some(self.disagreeing, 3)}.")
+        if self.threshold is not None:
+            lines.append(f"Below a familiarity of {self.threshold:.3f}, answer unknown.")
+        if self.referral:
+            lines.append(f"Below a confidence of {self.referral.threshold:.3f}, refer to a person.")
+        if self.int8:
+            lines.append("Rounded to 8 bits it is another model, which no certificate covers.")
+        return "\n".join(lines)
+
+    def table(self) -> pd.DataFrame:
+        """The columns of the logits."""
+        return pd.DataFrame({"column": range(len(self.classes)), "class": self.classes})
 
 
-class Pipeline(nn.Module):
-    """From N×3×H×W values between 0 and 1 to logits, through evaluation's resize and crop."""
+def export(
+    ckpt: Model | str | Path,
+    out: str | Path,
+    check: str | Path | None = None,
+    int8: bool = False,
+    pixel_range: PixelRange | None = None,
+) -> Export:
+    """Write `out`, which takes its name only once onnxruntime has run it rightly.
 
-    def __init__(self, network: Network, preprocessing: Preprocessing) -> None:
-        super().__init__()
-        self.network, self.preprocessing = network, preprocessing
-
-    def forward(self, images: Tensor) -> Tensor:
-        size = self.preprocessing.image_size
-        height, width, top, left = self.preprocessing.geometry(*images.shape[2:])
-        resized = interpolate(images, (height, width), mode="bilinear", antialias=True)
-        view = resized.narrow(2, top, size).narrow(3, left, size)
-        return self.network(self.preprocessing.normalise(view))
-
-
-def export(ckpt: str | Path, out: str | Path) -> Export:
-    """Write `out`, which takes its name only once onnxruntime agrees with torch on it."""
-    out = Path(out)
-    check_output(out)
-    checkpoint = load_checkpoint(ckpt, "cpu")
-    pipeline = Pipeline(_with_encoder_loaded(checkpoint.network), checkpoint.preprocessing).eval()
-    if sum(tensor.nbytes for tensor in pipeline.parameters()) >= LARGEST_FILE:
-        raise InputError(f"The weights of {ckpt} exceed the 2 GB that one ONNX file can hold.")
-    note(f"Exporting {checkpoint.config.backbone} to ONNX")
-    model = _trace(pipeline)
-    onnx.helper.set_model_props(model, _metadata(checkpoint))
-    with atomic(out) as partial:
-        partial.write_bytes(model.SerializeToString())
-        difference = _check(partial, pipeline)
-    threshold, size = checkpoint.selection.threshold, checkpoint.preprocessing.image_size
-    return Export(out, checkpoint.task.classes, threshold, size, out.stat().st_size, difference)
-
-
-def _with_encoder_loaded(network: Network) -> Network:
-    """With any frozen encoder as an ordinary layer, whose weights go into the file."""
-    for name, layer in list(network.named_modules()):
-        if isinstance(layer, FrozenEncoder):
-            network.set_submodule(name, layer.encoder.module(torch.device("cpu")))
-    return network
-
-
-def _trace(pipeline: Pipeline) -> onnx.ModelProto:
-    size = pipeline.preprocessing.image_size
-    try:
-        with _quiet(), torch.no_grad():
-            program = torch.onnx.export(
-                pipeline,
-                (torch.zeros(2, 3, 2 * size + 1, 3 * size + 2),),
-                input_names=["images"],
-                output_names=["logits"],
-                dynamic_shapes=({0: Dim("N"), 2: Dim("H"), 3: Dim("W")},),
-                opset_version=OPSET,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        backbone = pipeline.network.architecture.backbone
-        raise RunError(f"torch cannot export {backbone} to ONNX: {cause}") from error
-    assert program is not None
-    model = program.model_proto
-    for node in model.graph.node:
-        del node.metadata_props[:]  # Stack traces, with the paths of this computer.
-    return model
-
-
-def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
-    values = {
-        "classes": checkpoint.task.classes,
-        "threshold": checkpoint.selection.threshold,
-        "image_size": checkpoint.preprocessing.image_size,
+    Args:
+        ckpt: A model, a run folder or a checkpoint file.
+        out: The file to write.
+        check: Images to compare the file with `predict` on. By default, a sample of the run's.
+        int8: Round the weights of a transformer's matrix products, for speed.
+        pixel_range: The values of black and white in 16-bit or float files, if not the run's.
+    """
+    check_output(out := Path(out).expanduser())
+    model = with_pixel_range(load_checkpoint(ckpt, "cpu"), pixel_range)
+    catalog = open_images(check) if check else _sample_of_run(model)
+    referral = None if int8 else read_referral(model.path)
+    log.info(f"Exporting {model.architecture.backbone} to ONNX")
+    proto = trace(model, int8)
+    proto.doc_string = inspect.getsource(recipe)
+    about = reading(model.preprocessing) | {
+        "classes": model.classes,
+        "threshold": model.threshold,
+        "referral_threshold": referral and referral.threshold,
+        "referral": referral,
+        "model": weights_hash(model.path),
+        "int8": int8,
     }
-    return {name: json.dumps(value) for name, value in values.items()}
-
-
-@torch.no_grad()
-def _check(path: Path, pipeline: Pipeline) -> float:
-    """The largest difference in a logit, at batch and image sizes other than the traced one."""
-    size, generator = pipeline.preprocessing.image_size, torch.Generator().manual_seed(0)
-    shapes = (1, size, size), (3, 2 * size, size + 3), (2, size // 2 + 1, size - 1)
-    # Coarse noise, since fine noise would be averaged into one grey.
-    batches = [
-        interpolate(torch.rand(count, 3, 7, 7, generator=generator), (height, width))
-        for count, height, width in shapes
-    ]
-    expected = np.concatenate([pipeline(images).numpy() for images in batches])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-    try:
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        found = np.concatenate([session.run(None, {"images": x.numpy()})[0] for x in batches])
-    except Exception as error:  # onnxruntime's errors share no base class.
-        raise RunError(f"onnxruntime cannot run the model, so it was not kept: {error}") from error
-    difference = float(np.abs(found - expected).max())
-    if not difference <= TOLERANCE * np.abs(expected).max():
-        raise RunError(
-            f"The exported model's logits differ from torch's by up to {difference:.3g}, so it "
-            "was not kept. Use `edm-train predict`, or upgrade torch, onnxscript and onnxruntime."
+    onnx.helper.set_model_props(proto, {name: to_json(value) for name, value in about.items()})
+    with atomic(out) as partial:
+        partial.write_bytes(proto.SerializeToString())
+        shipped = Shipped(partial)
+        noise = [*_compare(model, shipped, open_images(_noise()), referral)]
+        real = [*_compare(model, shipped, catalog, referral)] if catalog else []
+        sizes = [(case.difference, case.largest) for case in noise + real if case.read_alike]
+        difference, largest = np.max(sizes, axis=0)
+        if not difference <= (np.inf if int8 else TOLERANCE * largest):
+            raise RunError(
+                f"The exported model's logits differ from torch's by up to {difference:.3g}, so it "
+                "was not kept. Use `edm-train predict`, or upgrade torch and the ONNX packages."
+            )
+    if misread := [case.name for case in real if not case.read_alike]:
+        warn(
+            f"The recipe does not read {some(misread, 3)} as `predict` does. Save such files as "
+            "PNG, or read them with edm_train.data.decode.decode."
         )
-    return difference
+    return Export(
+        path=out,
+        size_bytes=out.stat().st_size,
+        classes=model.classes,
+        image_size=model.preprocessing.image_size,
+        threshold=model.threshold,
+        referral=referral,
+        int8=int8,
+        checked=len(real),
+        agreeing=sum(case.agrees for case in real),
+        disagreeing=[case.name for case in real if not case.agrees],
+        max_difference=float(difference),
+    )
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns of its own internals, and the check says whether its result is right."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
+def reading(preprocessing: Preprocessing) -> dict[str, Any]:
+    """The metadata that the recipe goes by."""
+    return {
+        "image_size": preprocessing.image_size,
+        "resize_to": preprocessing.geometry(1, 1)[0],
+        "keep_aspect": preprocessing.keep_aspect,
+        "interpolation": preprocessing.interpolation,
+        "pixel_range": preprocessing.pixel_range,
+        "whites": preprocessing.scale.whites,
+    }
+
+
+class Shipped:
+    """An exported file, used as the manual says."""
+
+    def __init__(self, path: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+        try:
+            self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise RunError(f"onnxruntime cannot load the exported model: {error}") from error
+        stored = self.session.get_modelmeta().custom_metadata_map
+        self.about = {name: json.loads(text) for name, text in stored.items()}
+
+    def run(self, pixels: np.ndarray) -> tuple[np.ndarray, float]:
+        """The logits and the familiarity of one picture."""
+        logits, *others = self.session.run(None, {"images": pixels})
+        return logits[0], float((others[0] if others else confidence(logits))[0])
+
+
+class Case(NamedTuple):
+    name: str
+    read_alike: bool = False
+    agrees: bool = False
+    difference: float = np.nan
+    largest: float = np.nan
+
+
+def _compare(
+    model: Model, shipped: Shipped, catalog: Catalog, referral: Referral | None
+) -> Iterator[Case]:
+    """Each readable image, through `predict` and through the recipe and the file."""
+
+    def answer(logits: np.ndarray, familiar: float) -> tuple[object, ...]:
+        unknown = np.array(model.threshold is not None and familiar < model.threshold)
+        accepted = referral and referral.accepts(confidence(logits[None])[0], unknown)
+        return logits.argmax(), unknown, accepted
+
+    errors: dict[int, str] = {}
+    for images in read_images(model, catalog, errors, "Checking"):
+        features, logits = outputs(model, images)
+        familiar = familiarity(model, features, logits)
+        views = images.views(np.arange(len(logits)))
+        for row, view, *ours in zip(images.rows, views, logits, familiar, strict=True):
+            try:
+                pixels = recipe.read(catalog.files.read(row), shipped.about)
+            except (OSError, ValueError, RuntimeError):
+                yield Case(catalog.names[row])
+                continue
+            picture = Image.fromarray(np.rint(255 * pixels[0]).astype(np.uint8).transpose(1, 2, 0))
+            read_alike = np.array_equal(model.preprocessing.view(picture), view)
+            theirs = shipped.run(pixels)
+            sizes = np.abs(theirs[0] - ours[0]).max(), np.abs(ours[0]).max()
+            yield Case(catalog.names[row], read_alike, answer(*theirs) == answer(*ours), *sizes)
+    if errors:
+        warn(f"The check leaves out {counted(len(errors), 'file')}. {errors[min(errors)]}")
+
+
+def _sample_of_run(model: Model) -> Catalog | None:
+    """Targets first, since a model is least sure of them, and so quickest to change its answer."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)
+        catalog = model.open_catalog()
+    except InputError:
+        return None
+    is_source = np.isin(catalog.domains, model.sources)[catalog.domain]
+    order = np.lexsort([np.random.default_rng(0).random(len(catalog)), is_source])
+    return only(catalog, np.sort(order[:CHECKED_IMAGES]))
+
+
+def _noise() -> list[Image.Image]:
+    """For a check with no data. It is coarse, since fine noise would be averaged into grey."""
+    return [
+        *map(
+            Image.fromarray,
+            np.random.default_rng(0).integers(256, size=(3, 7, 9, 3), dtype=np.uint8),
+        )
+    ]

@@ -1,128 +1,99 @@
-"""`predict`: class names for new images. It needs no training data."""
+"""`predict`: class names for new images. It needs no training data, and no writable cache."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor
+from PIL import Image
 
-from edm_train.console import progress
-from edm_train.data.catalog import Catalog
+from edm_train.data.decode import PixelRange
 from edm_train.data.discover import open_images
-from edm_train.data.run_data import batch_size_for, warn_of_problems
-from edm_train.data.store import ImageStore, map_rows, read_image
-from edm_train.devices import upload
+from edm_train.data.run_data import warn_of_problems
 from edm_train.errors import InputError
-from edm_train.frozen.encoder import Encoder
-from edm_train.frozen.extraction import encoded
+from edm_train.inference.logits import outputs, read_images, with_pixel_range
+from edm_train.inference.referral import read_referral
 from edm_train.inference.scores import confidence
-from edm_train.models.preprocessing import Preprocessing, unit_range
-from edm_train.runs.checkpoint import load_checkpoint
+from edm_train.inference.unknown import is_unknown
+from edm_train.model import Model, load_checkpoint
 
 UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
-class Prediction:
-    path: str
-    label: str | None
-    """A class name; "unknown" if the confidence is below the threshold; None if unreadable."""
-    confidence: float | None = None
-    """The largest softmax probability, which is not calibrated."""
-    nearest: str | None = None
-    """The most probable class, even when the answer is "unknown"."""
-    error: str | None = None
-
-
-@torch.no_grad()
 def predict(
-    ckpt: str | Path,
-    paths: Sequence[str | Path],
+    ckpt: Model | str | Path,
+    paths: Any,
     threshold: float | None = None,
     device: str = "auto",
-) -> list[Prediction]:
-    """Classify image files, and the images in folders. An unreadable one stops no other.
+    pixel_range: PixelRange | None = None,
+) -> pd.DataFrame:
+    """Classify images. An unreadable one gets a row too, and stops no other.
 
-    Answers follow the order of `paths`, with one for each distinct image.
-    `threshold` defaults to an open-set run's own, and to never answering "unknown" otherwise.
+    Args:
+        ckpt: A model, a run folder or a checkpoint file.
+        paths: A file, folder, zip, PIL image or tensor, or several. A tensor holds whole pictures
+            as 3×H×W or N×3×H×W, in bytes or from 0 to 1.
+        threshold: Answer "unknown" below this confidence, in place of an open-set run's own rule.
+        device: auto, cpu, cuda or cuda:INDEX.
+        pixel_range: The values of black and white in 16-bit or float files, if not the run's.
+
+    Returns:
+        A row for each image, in the order given: its `path`, `label` and calibrated `confidence`;
+        the `nearest` class, even if the label is "unknown"; and the `error` if it is unreadable.
+        A certified model adds `referred`, which is true where a person should decide.
     """
     if threshold is not None and not 0 <= threshold <= 1:
-        raise InputError(f"The threshold is a confidence between 0 and 1, not {threshold}.")
-    checkpoint = load_checkpoint(ckpt, device)
-    threshold = (checkpoint.selection.threshold or 0) if threshold is None else threshold
-    catalog = open_images([Path(path) for path in paths], "images")
+        raise InputError(f"`threshold` is a confidence between 0 and 1, not {threshold}.")
+    model = with_pixel_range(load_checkpoint(ckpt, device), pixel_range)
+    referral = read_referral(model.path)
+    catalog = open_images(_pictures(paths), every_file=True)
     warn_of_problems(catalog)
-    device_used = next(checkpoint.network.parameters()).device
-    if encoder := checkpoint.architecture.encoder:
-        batches = _feature_batches(catalog, checkpoint.preprocessing, device_used, encoder)
+
+    count, errors = len(catalog), dict[int, str]()
+    top, sure, strange = np.full(count, -1), np.full(count, np.nan), np.zeros(count, bool)
+    for images in read_images(model, catalog, errors, "Predicting"):
+        features, logits = outputs(model, images)
+        top[images.rows], sure[images.rows] = logits.argmax(axis=1), confidence(logits)
+        strange[images.rows] = is_unknown(model, features, logits)
+    nearest = np.array([*model.classes, None])[top]
+    unknown = strange if threshold is None else sure < threshold
+    answers = pd.DataFrame(
+        {
+            "path": catalog.names,
+            "label": np.where(unknown, UNKNOWN, nearest),
+            "confidence": sure,
+            "nearest": nearest,
+            "error": [errors.get(row) for row in range(count)],
+        }
+    )
+    if referral:
+        answers["referred"] = ~referral.accepts(sure, strange | unknown)
+    return answers
+
+
+def _pictures(given: Any) -> Iterator[Any]:
+    """Each item by itself, with tensors as PIL images."""
+    if isinstance(given, torch.Tensor) and given.ndim != 4:
+        yield _from_tensor(given.detach().cpu())
+    elif isinstance(given, np.ndarray) and given.dtype.kind in "uif":
+        raise InputError("An array's layout is ambiguous. Pass PIL.Image.fromarray(array).")
+    elif isinstance(given, Iterable) and not isinstance(given, str | bytes):
+        for item in given:
+            yield from _pictures(item)
     else:
-        batches = _image_batches(catalog, checkpoint.preprocessing, device_used)
-    answers: dict[int, Prediction] = {}
-    for rows, inputs, errors in batches:
-        answers |= {row: Prediction(catalog.names[row], None, error=errors[row]) for row in errors}
-        if inputs is None:
-            continue
-        logits = checkpoint.network(inputs).cpu().numpy()
-        for row, top, sure in zip(rows, logits.argmax(1), confidence(logits), strict=True):
-            nearest = checkpoint.task.classes[top]
-            label = UNKNOWN if sure < threshold else nearest
-            answers[row] = Prediction(catalog.names[row], label, float(sure), nearest)
-    return _in_given_order([answers[row] for row in range(len(catalog))], paths)
+        yield given
 
 
-class Batch(NamedTuple):
-    rows: list[int]
-    inputs: Tensor | None
-    """What the network takes for `rows`, if there are any."""
-    errors: dict[int, str]
-    """Why each other row of the batch cannot be read."""
-
-
-def _image_batches(
-    catalog: Catalog, preprocessing: Preprocessing, device: torch.device
-) -> Iterator[Batch]:
-    """Straight from the files, since a new image is seldom seen twice."""
-
-    def view(row: int) -> np.ndarray | str:
-        try:
-            return preprocessing.view(read_image(catalog, row, preprocessing.pixel_range))
-        except InputError as error:
-            return str(error)
-
-    size = batch_size_for(preprocessing.image_size, device)
-    with progress("Predicting", len(catalog)) as advance:
-        for rows in np.split(np.arange(len(catalog)), range(size, len(catalog), size)):
-            read = dict(zip(rows.tolist(), map_rows(view, rows), strict=True))
-            errors = {row: why for row, why in read.items() if isinstance(why, str)}
-            images = None
-            if views := {row: pixels for row, pixels in read.items() if row not in errors}:
-                pixels = upload(np.stack(list(views.values())), device)
-                images = preprocessing.normalise(unit_range(pixels))
-            yield Batch(list(views), images, errors)
-            advance(len(rows))
-
-
-def _feature_batches(
-    catalog: Catalog, preprocessing: Preprocessing, device: torch.device, encoder: Encoder
-) -> Iterator[Batch]:
-    """Through the feature cache, which spares the encoder any image that it has met."""
-    store = ImageStore(catalog, preprocessing, cache_gb=0)
-    errors = {
-        row: f"Cannot read {catalog.names[row]}: {why}." for row, why in store.unreadable.items()
-    }
-    rows = np.setdiff1d(np.arange(len(catalog)), list(errors))
-    yield Batch(rows.tolist(), upload(encoded(encoder, store, rows, device), device), errors)
-
-
-def _in_given_order(answers: list[Prediction], paths: Sequence[str | Path]) -> list[Prediction]:
-    """A catalog sorts its images by name, but a caller may pair answers with its own list."""
-    places = {Path(path): place for place, path in enumerate(paths)}
-
-    def place(answer: Prediction) -> int:
-        path = Path(answer.path)
-        return next((places[given] for given in (path, *path.parents) if given in places), 0)
-
-    return sorted(answers, key=place)
+def _from_tensor(pixels: torch.Tensor) -> Image.Image:
+    if pixels.ndim != 3 or len(pixels) not in (1, 3) or not pixels.numel():
+        shape = "×".join(map(str, pixels.shape))
+        raise InputError(f"An image tensor is 3×H×W or 1×H×W, not {shape}. Permute it.")
+    levels = (255 * pixels.float()).round() if pixels.is_floating_point() else pixels
+    if not ((levels >= 0) & (levels <= 255)).all():
+        raise InputError(
+            f"An image tensor holds bytes, or floats from 0 to 1, but this runs from "
+            f"{pixels.min():g} to {pixels.max():g}. Leave the normalising to the model."
+        )
+    return Image.fromarray(levels.byte().expand(3, -1, -1).permute(1, 2, 0).numpy())

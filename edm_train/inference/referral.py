@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from edm_train.errors import InputError, warn
@@ -24,6 +25,10 @@ class Referral:
     accepted_share: float
     site: str
     date: str
+
+    def accepts(self, confidence: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+        """An image without a confidence, or one that is called unknown, is always referred."""
+        return (confidence >= self.threshold) & ~unknown
 
 
 def weights_hash(checkpoint: Path) -> str:

@@ -1,0 +1,27 @@
+"""From an image file to the input of an exported model. It imports nothing of EDM: copy it."""
+
+import io
+
+import imagecodecs
+import numpy as np
+from PIL import Image, ImageOps
+
+
+def read(encoded: bytes, about: dict) -> np.ndarray:
+    """The picture as 1×3×H×W values from 0 to 1. `about` is the model's metadata."""
+    image = Image.open(io.BytesIO(encoded))
+    if image.format in ("PNG", "TIFF") and (deep := imagecodecs.imread(encoded)).itemsize > 1:
+        whites = [1] if deep.dtype.kind == "f" else about["whites"]
+        deep, exif = np.atleast_3d(deep).astype(np.float32), image.getexif().tobytes()
+        colour, alpha = np.split(deep, [1 if deep.shape[2] < 3 else 3], axis=2)
+        low, high = about["pixel_range"] or (0, min(w for w in whites if w >= np.nanmax(colour)))
+        colour = np.nan_to_num(colour.clip(low, high) - low) * (255 / (high - low))
+        bands = np.dstack([colour * np.ones(3), alpha * (255 / whites[-1])])
+        image = Image.fromarray(np.rint(bands).astype(np.uint8))
+        image.info["exif"] = exif
+    image = ImageOps.exif_transpose(image).convert("RGBA")
+    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    side = about["resize_to"]
+    size = [side * n // min(image.size) if about["keep_aspect"] else side for n in image.size]
+    image = image.convert("RGB").resize(size, Image.Resampling[about["interpolation"].upper()])
+    return np.asarray(image, np.float32)[None].transpose(0, 3, 1, 2) / 255
