@@ -1,8 +1,8 @@
 """A model as an ONNX graph, from whole pictures to logits.
 
-The recipe resizes with Pillow, as `predict` does, and the graph then changes no pixel. Other callers
-may pass any size. ONNX's own Resize would change a few answers in a hundred, so the graph resizes as
-Pillow does: along the rows and then down the columns, rounding to bytes after each pass.
+The recipe resizes with Pillow, as `predict` does, and the graph then changes no pixel. But callers
+may pass any size. ONNX's own Resize would change a few answers in a hundred, so the graph resizes
+as Pillow does: along the rows and then down the columns, rounding to bytes after each pass.
 """
 
 import copy

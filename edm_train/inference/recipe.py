@@ -15,6 +15,8 @@ def read(encoded: bytes, about: dict) -> np.ndarray:
         deep, exif = np.atleast_3d(deep).astype(np.float32), image.getexif().tobytes()
         colour, alpha = np.split(deep, [1 if deep.shape[2] < 3 else 3], axis=2)
         low, high = about["pixel_range"] or (0, min(w for w in whites if w >= np.nanmax(colour)))
+        if high == 65535 and colour.shape[2] == 3 and not about["pixel_range"]:
+            colour, high = colour // 256, 255  # As viewers do.
         colour = np.nan_to_num(colour.clip(low, high) - low) * (255 / (high - low))
         bands = np.dstack([colour * np.ones(3), alpha * (255 / whites[-1])])
         image = Image.fromarray(np.rint(bands).astype(np.uint8))
