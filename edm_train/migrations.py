@@ -44,6 +44,13 @@ def checkpoint(metadata: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return {"finished": finished, **metadata, "config": settings(metadata)}
 
 
+def version(stored: "Description | None") -> int:
+    """The format of a run that resumes, or else the present one."""
+    from edm_train.config.settings import FORMAT_VERSION
+
+    return stored.format_version if stored else FORMAT_VERSION
+
+
 def is_older(stored: "Description | None") -> bool:
     """Whether a run goes on with a plain random split, and inherits no labels but its files'."""
     return stored is not None and stored.format_version < 3

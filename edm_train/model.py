@@ -10,7 +10,7 @@ import torch
 from pydantic import TypeAdapter
 
 from edm_train import display, migrations
-from edm_train.data.catalog import Catalog
+from edm_train.data.catalog import Catalog, ReadOptions
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import fingerprint
 from edm_train.data.run_data import (
@@ -21,7 +21,7 @@ from edm_train.data.run_data import (
     target_part,
     unseen,
 )
-from edm_train.data.scope import in_scope, open_folder
+from edm_train.data.scope import in_scope, is_folder, open_folder
 from edm_train.data.spelling import counted, some
 from edm_train.devices import resolve_device
 from edm_train.errors import InputError, warn
@@ -115,6 +115,10 @@ class Model(Description, display.Result):
         lines = [f"Source validation accuracy: {self.val_accuracy:.1%}"]
         if self.finished and RunFolder(self.folder).result.exists():
             lines += describe(self.result.target_scores, self.threshold)
+            if taught := self.result.teaching:
+                lines.append(str(taught))
+            if taught and (self.architecture.adapter or not self.config.frozen):
+                lines.append("The cross-validation is of a new head on the starting features.")
         return "\n".join([*lines, *self.caveats])
 
     def table(self) -> "DataFrame":
@@ -154,14 +158,14 @@ class Model(Description, display.Result):
 
     def open_catalog(self, data: str | Path | None = None) -> Catalog:
         """The data that the run remembers, or `data` if that has moved."""
-        options = replace(self.config.read_options, folders_first=self.format_version == 1)
+        options = replace(self.config.read_options, format_version=self.format_version)
         try:
             catalog = open_catalog(data or self.config.data, options)
         except InputError as error:
             if data:
                 raise
             raise InputError(f"{error} If the run's data has moved, give `data`.") from error
-        return in_scope(catalog, self.config)[0]
+        return in_scope(catalog, self.config, self.format_version)[0]
 
     def load_data(
         self, data: str | Path | None = None, target: str | Path | None = None
@@ -191,7 +195,8 @@ class Model(Description, display.Result):
         elif name := self._domain_named(store.catalog, target):
             names = [name]
         else:
-            folder = open_folder(Path(target).expanduser().resolve(), task.classes, task.sources)
+            path, options = Path(target).expanduser().resolve(), ReadOptions(config.encoding)
+            folder = open_folder(path, task.classes, task.sources, options)
             target_store = open_store(folder, config, self.preprocessing, True)
             task, names = replace(task, class_split=None), [*folder.domains]
         parts = [target_part(task, target_store, name) for name in names]
@@ -216,7 +221,7 @@ class Model(Description, display.Result):
         folder, name = Path(target).expanduser().resolve(), str(target)
         if folder.parent == Path(catalog.location) and catalog.has_domain(folder.name):
             name = folder.name
-        elif folder.is_dir() and (isinstance(target, Path) or not catalog.has_domain(name)):
+        elif is_folder(folder) and (isinstance(target, Path) or not catalog.has_domain(name)):
             return None
         try:
             index = catalog.find_domain(name)

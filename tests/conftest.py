@@ -11,9 +11,9 @@ from edm_train import Config, fit
 from edm_train.__main__ import main
 from edm_train.data.discover import open_catalog
 from edm_train.devices import resolve_device
+from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes
 from edm_train.training.step import Learner
-from edm_train.training.trainer import prepare_data, resolve
 
 
 def pytest_runtest_setup(item):

@@ -42,13 +42,16 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _next_step(model: "Model") -> str:
+    taught = model.teaching
     if not model.targets:
         why, words = "classify new images", "edm-train predict FOLDER --out classes.csv"
-    elif model.task.target_labels:
+    elif taught and taught.more_helps:
         why, words = (
-            "label a random sample to certify it",
-            "edm-theory label --count 60 --out check.csv",
+            "label more",
+            f"edm-theory label --for training --count 20 --out after-{taught.labels}.csv",
         )
+    elif model.target_labels:
+        why, words = "label a sample to certify", "edm-theory label --count 60 --out check.csv"
     elif model.target_accuracy is None:
         why, words = "see what to expect on the target", "edm-theory forecast"
     else:

@@ -21,7 +21,7 @@ from edm_train.config.schema import Settings, read_table
 from edm_train.errors import InputError
 
 if TYPE_CHECKING:
-    from edm_train.data.options import ReadOptions
+    from edm_train.data.catalog import ReadOptions
 
 FORMAT_VERSION = 3
 """Of a run's files. `edm_train.migrations` opens those of earlier versions."""
@@ -252,9 +252,10 @@ class Config(Settings):
 
     @property
     def read_options(self) -> "ReadOptions":
-        from edm_train.data.options import ReadOptions
+        from edm_train.data.catalog import ReadOptions
 
-        return ReadOptions(self.encoding, self.path_column, self.label_column, self.domain_column)
+        columns = self.path_column, self.label_column, self.domain_column, self.group_column
+        return ReadOptions(self.encoding, *columns)
 
     def batch_domains(self, sources: int) -> int:
         """How many of that many sources a batch holds."""

@@ -77,12 +77,14 @@ def _linked(thumbnails: np.ndarray, known: int) -> np.ndarray:
     others, turns, limits = _candidates(outlines[known:], outlines[: known or None])
     chroma = thumbnails[:, SIDE].reshape(len(sets), -1, 2).mean(axis=1)
     tries = np.zeros(len(rows), int)
-    for other, turn in track(zip(others.T, turns.T), "Checking for copies", NEIGHBOURS):
+    for other, turn in track(
+        zip(others.T, turns.T, strict=True), "Checking for copies", NEIGHBOURS
+    ):
         tried = (other >= 0) & (tries < TRIES) & (sets[rows] != sets[other])
         if known:
             tried &= np.abs(chroma[rows] - chroma[other]).max(axis=1) < SAME_COLOUR
         is_copy = np.zeros(len(rows), bool)
-        for own in _batches(np.flatnonzero(tried)):
+        for own in track(_batches(np.flatnonzero(tried)), "Comparing batches of look-alikes", None):
             first, second = _spectra(thumbnails[rows[own]]), _spectra(thumbnails[other[own]])
             is_copy[own] = _difference(_turned(first, turn[own]), second) < limits[own]
         tries += tried & ~is_copy

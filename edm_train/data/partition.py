@@ -11,7 +11,7 @@ from edm_train.config import Config
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.domains import choose_domains, named_domains
 from edm_train.data.openset import ClassSplit, class_split_for
-from edm_train.data.spelling import plain, some
+from edm_train.data.spelling import some, unsigned
 from edm_train.errors import InputError
 from edm_train.randomness import stream
 
@@ -107,7 +107,7 @@ class Task:
         for label in np.unique(part.labels):
             members = np.flatnonzero(part.labels == label)
             count = min(max(round(self.val_fraction * len(members)), 1), len(members) - 1)
-            rng = stream(self.split_seed, "split", plain(part.domain), self.classes[label])
+            rng = stream(self.split_seed, "split", unsigned(part.domain), self.classes[label])
             held_out[members[shuffled(len(members), rng)[:count]]] = True
         return held_out
 
@@ -133,8 +133,9 @@ class Task:
         return Part(domain, "test", rows, labels, unknown)
 
 
-def plan_task(catalog: Catalog, config: Config) -> Task:
-    sources, targets = choose_domains(catalog, config)
+def plan_task(catalog: Catalog, config: Config, keep_splits: bool = False) -> Task:
+    drawn = config.holdout_domains or 0, config.max_sources, config.split_seed
+    sources, targets = choose_domains(catalog, config.sources, config.target, *drawn, keep_splits)
     if config.source_order:
         ordered = named_domains(catalog, config.source_order)
         if sorted(ordered) != sorted(sources):
@@ -171,8 +172,7 @@ def shuffled(count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def groups_of(catalog: Catalog) -> np.ndarray:
-    group = getattr(catalog, "group", None)  # FORWARD
-    return np.full(len(catalog), "") if group is None else group
+    return np.full(len(catalog), "") if catalog.group is None else catalog.group
 
 
 def fingerprint(parts: Sequence[Part], digests: np.ndarray) -> str:

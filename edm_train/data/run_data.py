@@ -20,7 +20,7 @@ from edm_train.devices import upload
 from edm_train.errors import InputError, warn
 from edm_train.files import to_json
 from edm_train.models.preprocessing import Preprocessing, unit_range
-from edm_train.runs.record import Record, hex_digests, thumbnails_of
+from edm_train.runs.record import Record, hex_digests
 
 NAMED_PROBLEMS = 5
 PIXELS_PER_BATCH = {"cpu": 64 * 64**2, "cuda": 256 * 224**2}
@@ -95,7 +95,8 @@ def split_data(
         before[rows] = earlier.split_of(store, rows)
     if finds_copies:
         before[labelled.rows] = "train"
-        copies = joined(copies, rows, copy_sets(thumbnails_of(store)[rows]))
+        copies = joined(copies, rows, copy_sets(store.thumbnails[rows]))
+        copies = joined(copies, rows, hex_digests(store)[rows])
         grouped = rows[groups_of(catalog)[rows] != ""]
         units = joined(copies, grouped, groups_of(catalog)[grouped])
     train, val, left_out = [], [], []
@@ -176,8 +177,12 @@ def open_store(
     preprocessing: Preprocessing,
     skip_unreadable: bool,
     kept: Sequence[Path] = (),
+    is_new: bool = False,
 ) -> ImageStore:
-    """`kept` are labelled images, named by their digests. Those that the data lacks are added."""
+    """`kept` are labelled images, named by their digests. Those that the data lacks are added.
+
+    `is_new` says that the images are a new run's own, which decide its bit depths.
+    """
     no_crops = config.crop_originals or not config.basic_augment
     store = ImageStore(catalog, preprocessing, no_crops, config.cache_gb)
     present = set(hex_digests(store).tolist()) if kept else set()
@@ -185,8 +190,10 @@ def open_store(
         catalog = extended(catalog, open_images(absent, LABELLED_TARGET))
         store = ImageStore(catalog, preprocessing, no_crops, config.cache_gb)
     warn_of_problems(catalog)
-    for problem in store.range_problems():
-        warn(problem)
+    if is_new:
+        store = store.measured()
+    else:
+        store.check_levels()
     if store.unreadable:
         files = [f"{catalog.names[row]} ({why})" for row, why in store.unreadable.items()]
         summary = f"{len(files)} of the images cannot be read: {'; '.join(files[:NAMED_PROBLEMS])}."

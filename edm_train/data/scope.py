@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from edm_train.cache import digest
-from edm_train.config import Config
-from edm_train.data.catalog import UNLABELLED, Catalog
+from edm_train.config.settings import FORMAT_VERSION, Config
+from edm_train.data.catalog import UNLABELLED, Catalog, ReadOptions
 from edm_train.data.discover import open_images
 from edm_train.data.partition import shuffled
-from edm_train.data.spelling import is_pattern, plain, some
+from edm_train.data.spelling import is_pattern, plain, some, unsigned
 from edm_train.errors import InputError, warn
 from edm_train.randomness import stream
 
@@ -35,23 +35,26 @@ class ChosenFiles:
         return digest(self.rows, *(catalog.files.stamp() for catalog in self.catalogs))
 
 
-def with_located_targets(catalog: Catalog, config: Config) -> Config:  # FORWARD
-    return config.replace(target=tuple(located(catalog, target) for target in config.target))
-
-
-def in_scope(catalog: Catalog, config: Config) -> tuple[Catalog, dict[str, str]]:
+def in_scope(
+    catalog: Catalog, config: Config, format_version: int = FORMAT_VERSION
+) -> tuple[Catalog, dict[str, str]]:
     """The run's images, and the domain that each located target folder has become."""
-    names: dict[str, str] = {}
+    names, options = {}, ReadOptions(config.encoding, format_version=format_version)
     for target in config.target:
         if target not in (*names, *catalog.domains) and Path(target).is_absolute():
-            if not Path(target).is_dir():
+            if not is_folder(Path(target)):
                 warn(f"The target folder {target} is gone, and is left out.")
                 continue
-            catalog = with_folder(catalog, Path(target))
+            catalog = with_folder(catalog, Path(target), options)
             names[target] = catalog.domains[-1]
     if config.max_images:
         catalog = sampled(catalog, config.max_images, config.sample_seed)
     return catalog, names
+
+
+def is_folder(path: Path) -> bool:
+    """A zip serves as one."""
+    return path.is_dir() or (path.is_file() and path.suffix.lower() == ".zip")
 
 
 def located(catalog: Catalog, target: str) -> str:
@@ -60,10 +63,10 @@ def located(catalog: Catalog, target: str) -> str:
     names_domain = catalog.has_domain(target.split(",")[0]) or target in catalog.domains
     if is_pattern(target) and not folder.is_dir() and not folder.is_absolute():
         return target
-    if names_domain or not (folder.is_dir() or folder.is_absolute() or len(folder.parts) > 1):
+    if names_domain or not (is_folder(folder) or folder.is_absolute() or len(folder.parts) > 1):
         return target
     folder = folder.resolve()
-    if not folder.is_dir():
+    if not is_folder(folder):
         raise InputError(
             f"The target {target} is neither a folder nor one of the data's domains: "
             f"{some(catalog.domains)}."
@@ -79,12 +82,14 @@ def located(catalog: Catalog, target: str) -> str:
     return str(folder)
 
 
-def open_folder(folder: Path, classes: Sequence[str], domains: Sequence[str]) -> Catalog:
+def open_folder(
+    folder: Path, classes: Sequence[str], domains: Sequence[str], options: ReadOptions | None
+) -> Catalog:
     """A folder's images as one more domain, labelled by any folders named after `classes`."""
-    name = folder.name
+    name = folder.name if folder.is_dir() else folder.stem
     while plain(name) in map(plain, domains):
         name += " (new)"
-    added = open_images([folder], name)
+    added = open_images([folder], name, options)
     spelling = {plain(own): own for own in classes}
     labels = [n if n in classes else spelling.get(plain(n), n) for n in added.classes]
     if labels and not set(labels) & set(classes):
@@ -94,13 +99,13 @@ def open_folder(folder: Path, classes: Sequence[str], domains: Sequence[str]) ->
     return replace(added, classes=tuple(labels))
 
 
-def with_folder(catalog: Catalog, folder: Path) -> Catalog:
+def with_folder(catalog: Catalog, folder: Path, options: ReadOptions | None = None) -> Catalog:
     """The catalog with a folder's images as its last domain."""
-    return extended(catalog, open_folder(folder, catalog.classes, catalog.domains))
+    return extended(catalog, open_folder(folder, catalog.classes, catalog.domains, options))
 
 
 def extended(catalog: Catalog, added: Catalog) -> Catalog:
-    classes = tuple(sorted({*catalog.classes, *added.classes}))
+    classes, blanks = tuple(sorted({*catalog.classes, *added.classes})), [""] * len(added)
     labels = [
         np.array([*map(classes.index, c.classes), UNLABELLED])[c.label] for c in (catalog, added)
     ]
@@ -112,7 +117,8 @@ def extended(catalog: Catalog, added: Catalog) -> Catalog:
         domain=np.append(catalog.domain, added.domain + len(catalog.domains)),
         label=np.concatenate(labels),
         files=ChosenFiles([catalog, added], np.arange(len(catalog) + len(added))),
-        split=None if catalog.split is None else np.append(catalog.split, [""] * len(added)),
+        split=None if catalog.split is None else np.append(catalog.split, blanks),
+        group=None if catalog.group is None else np.append(catalog.group, blanks),
         problems=(*catalog.problems, *added.problems),
         scope=(*catalog.scope, added.location),
     )
@@ -123,7 +129,7 @@ def sampled(catalog: Catalog, count: int, seed: int) -> Catalog:
     kept = []
     for index, name in enumerate(catalog.domains):
         rows = np.flatnonzero(catalog.domain == index)
-        order = shuffled(len(rows), stream(seed, "sample", plain(name)))
+        order = shuffled(len(rows), stream(seed, "sample", unsigned(name)))
         kept.append(np.sort(rows[order[:count]]))
     if len(rows := np.concatenate(kept)) == len(catalog):
         return catalog
@@ -142,5 +148,6 @@ def only(catalog: Catalog, rows: np.ndarray) -> Catalog:
         label=catalog.label[rows],
         files=ChosenFiles([catalog], rows),
         split=None if catalog.split is None else catalog.split[rows],
+        group=None if catalog.group is None else catalog.group[rows],
         scope=(*catalog.scope, digest(rows)),
     )

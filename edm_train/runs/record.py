@@ -59,7 +59,7 @@ class Record:
             group=groups_of(catalog)[rows],
             split=split,
             unit=units[rows],
-            thumbnail=thumbnails_of(store)[rows] * np.isin(split, SEEN)[:, None, None],
+            thumbnail=store.thumbnails[rows] * np.isin(split, SEEN)[:, None, None],
         )
 
     def __getitem__(self, rows: np.ndarray) -> "Record":
@@ -86,7 +86,7 @@ class Record:
         found = np.full(len(rows), "", "U5")
         is_new = ~np.isin(digests, self.digest) & ~np.isin(rows, list(store.unreadable))
         found[is_new] = np.where(
-            has_copy(thumbnails_of(store)[rows[is_new]], seen.thumbnail), "copy", ""
+            has_copy(store.thumbnails[rows[is_new]], seen.thumbnail), "copy", ""
         )
         found[np.isin(groups_of(store.catalog)[rows], seen.group[seen.group != ""])] = "copy"
         found[np.isin(digests, self.digest[self.split != "test"])] = "copy"
@@ -113,16 +113,6 @@ def read_record(path: Path, owner: str) -> Record | None:
             return Record(**{name: stored[name] for name in Record.__annotations__})
     except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-
-
-def thumbnails_of(store: ImageStore) -> np.ndarray:  # FORWARD
-    if not hasattr(store, "thumbnails"):
-        from edm_train.data.copies import SHAPE, thumbnail
-
-        store.thumbnails = np.zeros((len(store.catalog), *SHAPE), np.uint8)
-        for row in set(range(len(store.catalog))) - set(store.unreadable):
-            store.thumbnails[row] = thumbnail(store._read(row))
-    return store.thumbnails
 
 
 def hex_digests(store: ImageStore) -> np.ndarray:

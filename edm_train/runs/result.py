@@ -11,6 +11,7 @@ from edm_train.config.settings import FORMAT_VERSION
 from edm_train.errors import InputError
 from edm_train.files import read_json
 from edm_train.inference.scores import Score
+from edm_train.teaching import Round
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Result:
     """Which of "input", "loss" and "CUDA graphs" really ran compiled. Format 1 does not say."""
     target_curve: list[CurvePoint] = field(default_factory=list)
     """Of a trial: every checkpoint's accuracy on the labelled targets."""
+    teaching: Round | None = None
+    """What this run's new target labels gained."""
 
 
 def read_result(run: str | Path) -> Result:

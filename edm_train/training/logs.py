@@ -14,7 +14,7 @@ from edm_train.config.settings import FORMAT_VERSION
 from edm_train.data.catalog import UNLABELLED
 from edm_train.data.partition import Part, shuffled
 from edm_train.data.run_data import RunData
-from edm_train.data.spelling import plain
+from edm_train.data.spelling import unsigned
 from edm_train.errors import InputError
 from edm_train.files import read_json, write_json, write_text
 from edm_train.inference.logits import part_logits
@@ -150,6 +150,6 @@ class TargetCurve:
     def _accuracy(self, part: Part, logits: np.ndarray) -> TargetAccuracy:
         task, right = self.data.task, logits.argmax(axis=1) == part.labels
         count = min(max(round(task.val_fraction * len(part)), 1), len(part) - 1)
-        order = shuffled(len(part), stream(task.split_seed, "oracle", plain(part.domain)))
+        order = shuffled(len(part), stream(task.split_seed, "oracle", unsigned(part.domain)))
         shares = right, right[order[:count]], right[order[count:]]
         return TargetAccuracy(*(float(share.mean()) for share in shares))

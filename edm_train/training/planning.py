@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,14 +10,13 @@ from edm_train.augment import find_augmentation
 from edm_train.config import Config
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.data.catalog import Catalog
-from edm_train.data.domains import named_roles
+from edm_train.data.domains import held_out_splits, named_roles
 from edm_train.data.labels import read_labels
 from edm_train.data.partition import Task, plan_task
 from edm_train.data.run_data import RunData, open_store, split_data
 from edm_train.data.scope import in_scope, located
 from edm_train.data.spelling import counted, some
 from edm_train.data.store import DIGEST_BYTES
-from edm_train.data.writers import holds_writers
 from edm_train.errors import InputError, import_extra, unknown, warn
 from edm_train.methods import find_method
 from edm_train.model import Model, load_checkpoint
@@ -34,25 +32,30 @@ from edm_train.training.warm_start import with_start
 log = logging.getLogger(__name__)
 
 
-def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Config, Task]:
-    """The configuration with every name and default spelled out, as the run records it."""
+def resolve(
+    config: Config, catalog: Catalog, processes: Processes, stored: Description | None = None
+) -> tuple[Config, Task]:
+    """The configuration with every name and default spelled out, as the run records it.
+
+    `stored` describes the run that this one resumes.
+    """
     for name in config.log:
         import_extra(name, name)
     if config.benchmark not in (None, *BENCHMARKS):
         raise unknown("benchmark", str(config.benchmark), BENCHMARKS)
-    config = with_start(config)
+    config, is_older = migrations.resumed(with_start(config), stored), migrations.is_older(stored)
     config = config.replace(
         preset=config.preset,
         target=[located(catalog, target) for target in config.target],
         benchmark=config.benchmark or catalog.benchmark,
     )
-    if holds_writers(catalog) and "flip" not in config.model_fields_set:
+    if catalog.holds("writers") and "flip" not in config.model_fields_set:
         config = config.replace(flip=0.0)  # A mirrored digit is no longer that digit.
-    catalog, folders = in_scope(catalog, config)
+    catalog, folders = in_scope(catalog, config, migrations.version(stored))
     named = config.replace(target=[folders.get(target, target) for target in config.target])
-    task = plan_task(catalog, named)
+    task = plan_task(catalog, named, keep_splits=is_older)
     if config.labels:
-        task = replace(task, target_labels=_target_labels(config.labels, catalog, task))
+        task = replace(task, target_labels=_target_labels(config, catalog, task))
     if find_augmentation(config.augment, config.plugin).reads_target:
         if not task.targets:
             raise InputError(f"{config.augment} aims at a target's images. Name it with `target`.")
@@ -63,10 +66,11 @@ def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Con
     # Random choices stay out of these lists, so that the recorded settings make them again.
     allowed, targets = named_roles(catalog, named.sources, named.target)
     leaves_some_out = len(allowed) + len(targets) < len(catalog.domains)
+    names_a_test_set = named.sources and held_out_splits(catalog) and not is_older
     config = config.replace(
         data=catalog.location,
         target=[paths.get(name, name) for name in targets],
-        sources=sorted(allowed) if leaves_some_out else (),
+        sources=sorted(allowed) if leaves_some_out or names_a_test_set else (),
         source_order=task.sources if config.source_order else (),
         backbone=tagged_name(config.backbone),
         weights=config.weights if config.weights in NAMED_WEIGHTS else _absolute(config.weights),
@@ -79,15 +83,16 @@ def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Con
 def prepare_data(
     config: Config, task: Task, catalog: Catalog, stored: Description | None = None
 ) -> RunData:
-    """Decode and split the images. `stored` describes the run that this one resumes."""
-    catalog, _ = in_scope(catalog, config)
+    """Decode and split the images."""
+    catalog, _ = in_scope(catalog, config, migrations.version(stored))
     start = load_checkpoint(config.from_run) if config.from_run else None
     preprocessing = stored.preprocessing if stored else _preprocessing(config, start)
     kept, earlier = [], None
     if start and not migrations.is_older(stored):
         task = _after(start, task, config.data)
         kept, earlier = RunFolder(start.folder).labelled_files(task), start.record(config.data)
-    store = open_store(catalog, config, preprocessing, config.skip_unreadable, kept)
+    is_new = not (start or stored)
+    store = open_store(catalog, config, preprocessing, config.skip_unreadable, kept, is_new)
     if lost := task.target_labels.keys() - set(hex_digests(store).tolist()):
         raise InputError(
             f"{config.from_run} was taught {counted(len(lost), 'image')} that neither the data nor "
@@ -125,22 +130,17 @@ def _after(start: Model, task: Task, data: str) -> Task:
 
 
 def _preprocessing(config: Config, start: Model | None) -> Preprocessing:
-    own = (
-        start.preprocessing
-        if start
-        else preprocessing_for(config.backbone, config.image_size, 1.0, config.frozen)
-    )
+    usual = preprocessing_for(config.backbone, config.image_size, 1.0, config.frozen)
+    own = start.preprocessing if start else replace(usual, depths=())
     names = {"image_size", "center_crop", "keep_aspect", "pixel_range"}
     return replace(own, **config.model_dump(include=names))
 
 
-def _target_labels(files: Sequence[str], catalog: Catalog, task: Task) -> dict[str, str]:
+def _target_labels(config: Config, catalog: Catalog, task: Task) -> dict[str, str]:
     """By content, so that no copy of such an image is ever scored, wherever it lies."""
     if not task.targets:
         raise InputError("`labels` labels images of a target. Name it with `target`.")
-    labels = {}
-    for path in files:
-        labels |= read_labels(path, catalog.names, task.classes)
+    labels = read_labels(config.labels or (), catalog.names, task.classes, config.encoding).classes
     for row in labels:
         if catalog.domains[catalog.domain[row]] not in task.targets:
             raise InputError(f"`labels` names {catalog.names[row]}, which is in no `target`.")

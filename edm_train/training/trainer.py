@@ -12,10 +12,10 @@ from typing import Any
 import torch
 
 from edm_train import migrations
-from edm_train.config.settings import FORMAT_VERSION, Config
+from edm_train.config import Config
 from edm_train.data.catalog import UNLABELLED, Catalog
-from edm_train.data.cautions import class_counts, imbalance_warning
 from edm_train.data.discover import open_catalog
+from edm_train.data.domains import class_counts, imbalance_warning
 from edm_train.data.partition import stacked
 from edm_train.data.run_data import RunData
 from edm_train.data.spelling import counted, some
@@ -36,7 +36,7 @@ from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes, joined
 from edm_train.training.selection import Diverged, Selector
 from edm_train.training.step import Learner, method_context
-from edm_train.training.warm_start import with_start
+from edm_train.training.warm_start import review_round, with_start
 
 log = logging.getLogger(__name__)
 
@@ -75,10 +75,11 @@ def fit(
     folder = RunFolder(Path(out).expanduser())
     folder.require_writable()
     stored = folder.description()
-    config = migrations.resumed(with_start(config.replace(**settings)), stored)
+    config = with_start(config.replace(**settings))
+    options = replace(config.read_options, format_version=migrations.version(stored))
     with joined(resolve_device(config.device)) as (processes, device):
-        catalog = catalog or open_catalog(config.data, config.read_options)
-        config, task = resolve(config, catalog, processes)
+        catalog = catalog or open_catalog(config.data, options)
+        config, task = resolve(config, catalog, processes, stored)
         folder.require_same_settings(config)
         data = prepare_data(config, task, catalog, stored)
         with folder.locked() if processes.leads else nullcontext(), settings_restored(device):
@@ -121,7 +122,7 @@ def _train(
     learner = Learner(config, task, data.sources, device, processes, architecture)
     if caution := learner.augmentation.caution():
         warn(caution)
-    network, began = learner.method.network, stored.format_version if stored else FORMAT_VERSION
+    network, began = learner.method.network, migrations.version(stored)
     description = Description(
         config, task, data.store.preprocessing, network.architecture, data.fingerprints, began
     )
@@ -182,6 +183,7 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
         config=config.model_dump(mode="json"),
         compiled=loop.learner.compiled,
         target_labels=len(task.target_labels),
+        teaching=review_round(config, data, selector.network),
     )
 
 

@@ -1,22 +1,30 @@
-"""`from_run`: starting from another run's settings and weights."""
+"""`from_run`: starting from another run's settings and weights, and what a round gained."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 
 from edm_train.config import Config
+from edm_train.data.partition import stacked
+from edm_train.data.run_data import RunData
 from edm_train.errors import InputError
+from edm_train.frozen.extraction import input_batches
+from edm_train.inference.logits import map_images
 from edm_train.methods import Method
 from edm_train.model import Model, load_checkpoint
 from edm_train.models.backbones import tagged_name
-from edm_train.models.networks import Classifier, classifiers
+from edm_train.models.networks import Classifier, Network, classifiers
+from edm_train.runs.record import hex_digests
+from edm_train.teaching import Round, review
 
 log = logging.getLogger(__name__)
 
+SAMPLE = 1_000
+"""About the most images that a round's review passes through a network."""
 NETWORK_SETTINGS = {"backbone", "weights", "image_size", "center_crop", "keep_aspect"}
 DATA_SETTINGS = {
     *("data", "target", "sources", "source_order", "max_images", "skip_unreadable"),
@@ -24,10 +32,6 @@ DATA_SETTINGS = {
     *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction"),
     *("encoding", "path_column", "label_column", "domain_column", "group_column", "pixel_range"),
 }
-
-
-def inherited(given: Mapping[str, Any]) -> dict[str, Any]:  # FORWARD
-    return {}
 
 
 def with_start(config: Config) -> Config:
@@ -54,6 +58,37 @@ def with_start(config: Config) -> Config:
     return config.replace(
         from_run=Path(str(config.from_run)).expanduser().resolve(), weights=weights
     )
+
+
+def review_round(config: Config, data: RunData, network: Network) -> Round | None:
+    """What the run's new target labels gained, where that can be told without flattery."""
+    start = load_checkpoint(config.from_run, config.device) if config.from_run else None
+    classes, taught, store = data.task.classes, data.labelled, data.store
+    known = start.task.target_labels if start else {}
+    is_new = ~np.isin(hex_digests(store)[taught.rows], list(known))
+    # Features that were trained on the labels would give them away, so then the start's serve.
+    is_fixed = config.frozen and not network.architecture.adapter
+    if not is_new.any() or not (judge := network if is_fixed else start and start.network):
+        return None
+
+    def outputs(own: Network, method: str, rows: np.ndarray) -> np.ndarray:
+        device = next(own.eval().parameters()).device
+        inputs = input_batches(own.architecture.encoder, store, rows, device)
+        return map_images(getattr(own, method), inputs)
+
+    rows, labels = stacked(data.sources.train[:-1])
+    step = 1 if config.frozen else len(rows) // SAMPLE + 1
+    rows, labels = np.append(rows[::step], taught.rows), np.append(labels[::step], taught.labels)
+    is_taught = np.arange(len(rows)) >= len(rows) - len(taught)
+    before, changed = np.full(len(rows), -1), None
+    if start and start.classes == classes:
+        answers = outputs(start.network, "forward", taught.rows).argmax(axis=1)
+        before[is_taught] = np.where(is_new, answers, -1)
+        if len(others := stacked(data.test)[0]):
+            others = others[:: len(others) // SAMPLE + 1]
+            old, new = (outputs(own, "forward", others) for own in (start.network, network))
+            changed = float(np.mean(old.argmax(axis=1) != new.argmax(axis=1)))
+    return review(outputs(judge, "features", rows), labels, classes, is_taught, before, changed)
 
 
 @torch.no_grad()
