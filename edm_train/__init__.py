@@ -4,17 +4,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edm_train.augment.edm import EDM as EDM
-    from edm_train.config import Config as Config
-    from edm_train.errors import InputError as InputError
-    from edm_train.features.file import write_features as write_features
-    from edm_train.features.runs import from_checkpoint as from_checkpoint
-    from edm_train.inference.evaluate import evaluate as evaluate
-    from edm_train.inference.export import export as export
-    from edm_train.inference.predict import predict as predict
-    from edm_train.model import Model as Model
-    from edm_train.model import load_checkpoint as load_checkpoint
-    from edm_train.training.trainer import fit as fit
+    from edm_train.augment.edm import EDM
+    from edm_train.config import Config
+    from edm_train.errors import InputError
+    from edm_train.features.file import write_features
+    from edm_train.features.runs import from_checkpoint
+    from edm_train.inference.evaluate import evaluate
+    from edm_train.inference.export import export
+    from edm_train.inference.predict import predict
+    from edm_train.model import Model, load_checkpoint
+    from edm_train.training.trainer import fit
 
 # Imported on first use, so that commands which need no torch start at once.
 _MODULES = {
@@ -30,7 +29,10 @@ _MODULES = {
     "predict": "inference.predict",
     "write_features": "features.file",
 }
-__all__ = list(_MODULES)
+__all__ = [
+    "EDM", "Config", "InputError", "Model", "evaluate", "export", "fit", "from_checkpoint",
+    "load_checkpoint", "predict", "write_features",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

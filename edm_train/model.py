@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from pandas import DataFrame
 from pydantic import TypeAdapter
 
 from edm_train import display, migrations
@@ -25,15 +26,12 @@ from edm_train.data.scope import in_scope, is_folder, open_folder
 from edm_train.data.spelling import counted, some
 from edm_train.devices import resolve_device
 from edm_train.errors import InputError, warn
-from edm_train.inference.scores import describe
+from edm_train.inference.scores import Score, describe
 from edm_train.models.networks import Network, empty_network, place
 from edm_train.runs.checkpoint import BEST, Description, Selection, read_tensors
 from edm_train.runs.folder import RunFolder
 from edm_train.runs.record import Record, read_record
 from edm_train.runs.result import Result, read_result
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +60,7 @@ class Model(Description, display.Result):
 
     @cached_property
     def result(self) -> Result:
-        if not (self.finished and RunFolder(self.folder).result.exists()):
+        if not self._has_result():
             raise InputError(f"{self.path} has no result.json beside it. `evaluate` scores it.")
         return read_result(self.folder)
 
@@ -111,24 +109,29 @@ class Model(Description, display.Result):
         if count := len(self.task.target_labels):
             yield f"It trained on {counted(count, 'labelled target image')}, which no score counts."
 
+    def _target_scores(self) -> dict[str, Score]:
+        return self.result.target_scores if self._has_result() else {}
+
+    def _has_result(self) -> bool:
+        return self.finished and RunFolder(self.folder).result.exists()
+
     def __str__(self) -> str:
         lines = [f"Source validation accuracy: {self.val_accuracy:.1%}"]
-        if self.finished and RunFolder(self.folder).result.exists():
-            lines += describe(self.result.target_scores, self.threshold)
-            if taught := self.result.teaching:
-                lines.append(str(taught))
-            if taught and (self.architecture.adapter or not self.config.frozen):
+        lines += describe(self._target_scores(), self.threshold)
+        if self._has_result() and (taught := self.result.teaching):
+            lines.append(str(taught))
+            if self.architecture.adapter or not self.config.frozen:
                 lines.append("The cross-validation is of a new head on the starting features.")
         return "\n".join([*lines, *self.caveats])
 
-    def table(self) -> "DataFrame":
-        """How many images of each domain are in each split."""
-        import pandas as pd
+    def table(self) -> DataFrame:
+        """The accuracy on source validation, and on each target."""
+        rows = [("source validation", self.val_accuracy)]
+        rows += [(name, score.accuracy) for name, score in self._target_scores().items()]
+        frame = DataFrame(rows, columns=["domain", "accuracy"])
+        return display.with_formats(frame, {"accuracy": display.PERCENT})
 
-        counts = pd.crosstab(self.images.domain, self.images.split)
-        return counts.rename_axis(index="domain", columns=None).reset_index()
-
-    def predict(self, images: Any, **options: Any) -> "DataFrame":
+    def predict(self, images: Any, **options: Any) -> DataFrame:
         """The label and confidence of a path, paths, PIL images or a tensor."""
         from edm_train.inference.predict import predict
 

@@ -15,7 +15,6 @@ from pydantic import (
     model_validator,
 )
 
-from edm_train import migrations
 from edm_train.config.presets import preset_values
 from edm_train.config.schema import Settings, read_table
 from edm_train.errors import InputError
@@ -298,8 +297,11 @@ def configure(*layers: Mapping[str, Any]) -> Config:
 def read_config_file(path: Path) -> dict[str, Any]:
     """The settings in a TOML or JSON file, which may be a run's `config.json`."""
     table = read_table(path)
-    is_record = "format_version" in table and isinstance(table.get("config"), dict)
-    return migrations.settings(table) if is_record else table
+    if "format_version" in table and isinstance(table.get("config"), dict):
+        from edm_train import migrations  # It imports torch, which `--help` has no need of.
+
+        return migrations.settings(table)
+    return table
 
 
 def _with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:

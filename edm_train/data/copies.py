@@ -71,15 +71,11 @@ def _linked(thumbnails: np.ndarray, known: int) -> np.ndarray:
     sets = np.concatenate([np.zeros(known, int), rows])
     if len(thumbnails) < 2:
         return sets
-    outlines = np.concatenate(
-        [_outlines(thumbnails[own]) for own in _batches(np.arange(len(sets)))]
-    )
+    outlines = np.concatenate([*map(_outlines, _batches(thumbnails))])
     others, turns, limits = _candidates(outlines[known:], outlines[: known or None])
     chroma = thumbnails[:, SIDE].reshape(len(sets), -1, 2).mean(axis=1)
     tries = np.zeros(len(rows), int)
-    for other, turn in track(
-        zip(others.T, turns.T, strict=True), "Checking for copies", NEIGHBOURS
-    ):
+    for other, turn in zip(others.T, turns.T, strict=True):
         tried = (other >= 0) & (tries < TRIES) & (sets[rows] != sets[other])
         if known:
             tried &= np.abs(chroma[rows] - chroma[other]).max(axis=1) < SAME_COLOUR

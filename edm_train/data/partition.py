@@ -61,11 +61,6 @@ class Task:
     def training_domains(self) -> tuple[str, ...]:
         return (*self.sources, LABELLED_TARGET) if self.target_labels else self.sources
 
-    def source_parts(self, catalog: Catalog, domain: str) -> tuple[Part, Part]:  # FORWARD
-        whole = self.source_part(catalog, domain)
-        (side,) = self.sides(catalog, [whole], np.arange(len(catalog)), np.full(len(catalog), ""))
-        return whole.take(side == "train", "train"), whole.take(side == "val", "val")
-
     def source_part(self, catalog: Catalog, domain: str) -> Part:
         """The images of a source that are there to be split."""
         kept = self.class_split.sources[self.sources.index(domain)] if self.class_split else None

@@ -83,7 +83,7 @@ def located(catalog: Catalog, target: str) -> str:
 
 
 def open_folder(
-    folder: Path, classes: Sequence[str], domains: Sequence[str], options: ReadOptions | None
+    folder: Path, classes: Sequence[str], domains: Sequence[str], options: ReadOptions | None = None
 ) -> Catalog:
     """A folder's images as one more domain, labelled by any folders named after `classes`."""
     name = folder.name if folder.is_dir() else folder.stem

@@ -113,11 +113,3 @@ def _checksum(tensors: Mapping[str, Tensor], header: Mapping[str, str]) -> str:
     for name in sorted(tensors):
         checksum = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, checksum)
     return str(checksum)
-
-
-def __getattr__(name: str) -> Any:  # FORWARD
-    if name not in ("Checkpoint", "load_checkpoint", "read_description"):
-        raise AttributeError(name)
-    from edm_train import model
-
-    return model.Model if name == "Checkpoint" else model.load_checkpoint

@@ -16,7 +16,7 @@ from edm_train.config import Config
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.domains import class_counts, imbalance_warning
-from edm_train.data.partition import stacked
+from edm_train.data.partition import Part, stacked
 from edm_train.data.run_data import RunData
 from edm_train.data.spelling import counted, some
 from edm_train.devices import describe, resolve_device, settings_restored
@@ -24,6 +24,7 @@ from edm_train.errors import InputError, RunError, is_out_of_memory, warn
 from edm_train.files import write_json
 from edm_train.frozen.extraction import feature_table
 from edm_train.inference.logits import part_logits
+from edm_train.inference.reference import remember_sources
 from edm_train.inference.scores import Score, chance_level, is_near_chance, mean_over_domains, score
 from edm_train.model import Model, load_checkpoint
 from edm_train.models.networks import backbone_fingerprint
@@ -139,6 +140,8 @@ def _train(
         if processes.leads:
             result = _result(loop, data, hardware)
             result = replace(result, target_curve=curve.points()) if curves else result
+            if config.trial is None:
+                remember_sources(load_checkpoint(folder.path, str(device)), data.sources)
             write_json(folder.result, result)
             folder.drop_states()
             logs.finish(result)
@@ -213,19 +216,8 @@ def _announcement(config: Config, data: RunData) -> Iterator[str]:
     task, train, val = data.task, data.sources.train[: len(data.sources.val)], data.sources.val
     simulated = " (simulated domains)" if config.data == "digits" else ""
     yield f"{config.data}{simulated}: {len(task.classes)} classes, {task.split} split"
-    for role, splits in (
-        ("source", {"training": train, "validation": val}),
-        ("target", {"": data.test}),
-    ):
-        domains = list(zip(*splits.values(), strict=True))
-        for some_parts in [domains] if len(domains) > MOST_LISTED else [[own] for own in domains]:
-            names = [parts[0].domain for parts in some_parts]
-            totals = (sum(map(len, parts)) for parts in zip(*some_parts, strict=True))
-            sizes = ", ".join(f"{n:,} {use}".strip() for n, use in zip(totals, splits, strict=True))
-            title = (
-                f"{len(names):,} {role}s ({some(names, 2)})" if names[1:] else f"{role} {names[0]}"
-            )
-            yield f"{title}: {sizes} images"
+    yield from _sizes("source", train, val)
+    yield from _sizes("target", data.test)
     if copies := int((data.record.split == "copy").sum()):
         yield f"{counted(copies, 'image')} left out of the scores, as copies or by their group"
     if labelled := len(task.target_labels):
@@ -236,6 +228,15 @@ def _announcement(config: Config, data: RunData) -> Iterator[str]:
         yield f"{step} drawn at random"
     elif count > MOST_IN_A_BATCH and not config.frozen:
         yield f"{step}; `domains_per_batch=4` would take less time and memory"
+
+
+def _sizes(role: str, parts: Sequence[Part], val: Sequence[Part] = ()) -> Iterator[str]:
+    count = len(parts)
+    for own in [slice(None)] if count > MOST_LISTED else [slice(i, i + 1) for i in range(count)]:
+        names = some([part.domain for part in parts[own]], 2)
+        title = f"{count:,} {role}s ({names})" if count > MOST_LISTED else f"{role} {names}"
+        held_out = f" training, {sum(map(len, val[own])):,} validation" if val else ""
+        yield f"{title}: {sum(map(len, parts[own])):,}{held_out} images"
 
 
 def _warn_of_gaps(data: RunData, balance: bool) -> None:
