@@ -74,7 +74,7 @@ def review_round(config: Config, data: RunData, network: Network) -> Round | Non
     def outputs(own: Network, method: str, rows: np.ndarray) -> np.ndarray:
         device = next(own.eval().parameters()).device
         inputs = input_batches(own.architecture.encoder, store, rows, device)
-        return map_images(getattr(own, method), inputs)
+        return map_images(getattr(own, method), inputs, lambda images: None)
 
     rows, labels = stacked(data.sources.train[:-1])
     step = 1 if config.frozen else len(rows) // SAMPLE + 1
