@@ -7,9 +7,10 @@ import tyro
 
 from analysis import PAPER_FIGS
 from analysis.evidence import Timing, short_digest, without_paths
-from edm_train.bench.benchmark import bench
+from edm_train.bench import Benchmark, bench
 from edm_train.commands.dispatch import run
 from edm_train.console import say
+from edm_train.errors import InputError
 from edm_train.files import write_json
 from edm_train.results.settings import data_name
 from edm_train.sweeps.plan import plan_runs
@@ -33,6 +34,8 @@ def time_steps(
     sweep = read_sweep_file(file, {"data": data} if data else {})
     for planned in plan_runs(sweep.grids, out):
         result = bench(planned.config, rounds)
+        if not isinstance(result, Benchmark):
+            raise InputError(f"{file} has a frozen run, which takes no training steps to time.")
         config = without_paths(result.config.model_dump(mode="json"))
         timing = Timing(
             step_ms=result.step_ms,

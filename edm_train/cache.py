@@ -61,10 +61,6 @@ def weights_digest(network: "nn.Module") -> str:
     return digest(*state, *(tensor.cpu().numpy() for tensor in state.values()))
 
 
-def features_entry(key: str) -> Path:  # FORWARD
-    return cache_folder() / "features" / key
-
-
 def cached(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
     """The stored array, or else `compute()`, which is then stored."""
     with _database() as database:

@@ -13,7 +13,7 @@ from edm_train.data.store import ImageStore
 from edm_train.devices import upload
 from edm_train.errors import InputError
 from edm_train.frozen.encoder import Encoder
-from edm_train.models.kernels import OneDnnLinear
+from edm_train.models.kernels import fast_linear
 from edm_train.models.preprocessing import Preprocessing
 
 FEATURES_PER_BATCH = 4_096
@@ -28,7 +28,7 @@ def encode(encoder: Encoder, batches: Iterable[Tensor]) -> np.ndarray:
     outputs = []
     for images in batches:
         module = encoder.module(images.device)
-        with OneDnnLinear():
+        with fast_linear():
             outputs.append(module(images))
     features = torch.cat(outputs).cpu().numpy()
     if not np.isfinite(features).all():

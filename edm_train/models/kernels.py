@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 from typing import Any
 
@@ -13,8 +13,9 @@ from torch.overrides import TorchFunctionMode
 
 LARGEST_SIDE = 2
 LEAST_CHANNELS = 256  # With fewer, Python's overhead outweighs the saving.
+CPU = torch.backends.cpu.get_cpu_capability()
 # oneDNN has no bfloat16 kernels for AVX2, and torch's own are ten times slower than float32.
-SLOW_ON_THIS_CPU = torch.backends.cpu.get_cpu_capability() == "AVX2"
+SLOW_ON_THIS_CPU = CPU == "AVX2"
 
 
 class RoundedFloat32(TorchFunctionMode):
@@ -98,9 +99,16 @@ def _by_position(tensor: Tensor) -> dict[tuple[int, ...], Tensor]:
     return dict(zip(product(*map(range, tensor.shape[2:])), matrices, strict=True))
 
 
-class OneDnnLinear(TorchFunctionMode):
-    """For passes without gradients. The arithmetic stays float32."""
+def fast_linear() -> AbstractContextManager[Any]:
+    """For passes without gradients: linear layers through the library that is faster here.
 
+    With AVX-512 that is oneDNN, twice as fast as torch's default on a Zen 5. With AVX2, on a Zen 3,
+    it is a fifth slower.
+    """
+    return OneDnnLinear() if CPU == "AVX512" else nullcontext()
+
+
+class OneDnnLinear(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -111,4 +119,5 @@ class OneDnnLinear(TorchFunctionMode):
 
 def _is_supported(inputs: torch.Tensor, weight: torch.Tensor) -> bool:
     is_float32 = inputs.dtype == weight.dtype == torch.float32
-    return torch.backends.mkldnn.is_available() and inputs.is_cpu and is_float32
+    is_plain = inputs.is_cpu and not torch.is_autocast_enabled("cpu")
+    return torch.backends.mkldnn.is_available() and is_plain and is_float32

@@ -10,7 +10,7 @@ from torchvision.transforms import functional
 
 from edm_train import Config
 from edm_train.augment.basic import apply_changes, draw_boxes, draw_changes, pack_changes
-from edm_train.bench.baseline import pil_transform
+from edm_train.bench import pil_transform
 from edm_train.models.preprocessing import Preprocessing
 
 ADJUSTMENTS = (

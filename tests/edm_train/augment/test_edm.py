@@ -6,9 +6,9 @@ from safetensors.torch import load, save
 
 from edm_train import EDM, InputError
 from edm_train.augment.edm import measure
-from edm_train.bench.literal_edm import LiteralEDM
 from edm_train.randomness import stream
 from edm_train.styles import dominant_dirichlet
+from tests.edm_train.augment.literal_edm import LiteralEDM
 
 UNEQUAL_AND_SHUFFLED = torch.tensor([2, 0, 1, 0, 0, 2, 1, 0, 0])
 

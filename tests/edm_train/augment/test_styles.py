@@ -4,9 +4,9 @@ import torch
 from scipy import integrate, stats
 
 from edm_train.augment.edm import draw_on_device
-from edm_train.bench.literal_edm import draw_by_rejection
 from edm_train.errors import InputError
 from edm_train.styles import Style, StyleSampler, dominant_dirichlet, extrapolation_weights
+from tests.edm_train.augment.literal_edm import draw_by_rejection
 
 SOURCES = Style(
     np.array([[0.0, 1.0], [0.5, -1.0], [2.0, 0.3]]), np.array([[1.0, 0.5], [1.4, 0.8], [0.7, 1.1]])

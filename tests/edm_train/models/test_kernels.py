@@ -1,6 +1,7 @@
 import copy
 
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -56,3 +57,14 @@ def test_emulation_rounds_as_torchs_own_bfloat16(monkeypatch, kind):
         assert ours.dtype == torchs.dtype
         # The order of a sum can tip the last bit of a few values.
         assert (ours == torchs).float().mean() > 0.98 > (unrounded == torchs).float().mean()
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("name", ["test_vit", "test_convnext"])
+@torch.no_grad()
+def test_onednn_runs_the_linear_layers_and_changes_no_feature(name):
+    encoder, images = timm.create_model(name, num_classes=0).eval(), torch.rand(2, 3, 160, 160)
+    with torch.profiler.profile() as profile, kernels.OneDnnLinear():
+        features = encoder(images)
+    assert "aten::mkldnn_linear" in {event.name for event in profile.events()}
+    torch.testing.assert_close(features, encoder(images), atol=1e-4, rtol=1e-4)

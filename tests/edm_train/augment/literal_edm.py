@@ -1,4 +1,4 @@
-"""Eqs. 3–9 as the paper writes them: the slow reference that `EDM` is tested and timed against."""
+"""Eqs. 3–9 as the paper writes them: the slow reference that `EDM` is tested against."""
 
 import numpy as np
 import torch

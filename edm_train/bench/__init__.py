@@ -1,1 +1,0 @@
-"""Our training step, timed beside the one that the field usually writes."""
