@@ -33,7 +33,8 @@ def command(
         compared: How many checkpoints you compared on the validation images, if more than this
             run's own evaluations.
         curve: Whose styles the certificates cover and the what-if counts.
-        max_synthetic: The most synthetic domains in the what-if, 16 by default.
+        max_synthetic: The most synthetic domains in the what-if: by default 16, or fewer for a
+            slow network, or none.
         repeats: Draws of folds and samples for the distances, 8 by default.
         images: Images per domain and fold, 48 by default.
         eta: EDM's threshold. By default, the run's.

@@ -71,6 +71,10 @@ class Bound(Result):
         both = {"As printed": self.as_printed, "As proved": self.as_proved}
         return {name: terms for name, terms in both.items() if terms}
 
+    @property
+    def in_styles(self) -> Certificates | None:
+        return self.certificate and Certificates(self.certificate, self.tail_certificate)
+
     def __str__(self) -> str:
         lines = [f"{name}, Theorem 1 {terms.vacuity()}" for name, terms in self.versions.items()]
         if self.estimate:
@@ -123,8 +127,7 @@ class Bound(Result):
                 tables[f"{name}, if {title(self.curve)}'s domains were real: a what-if"] = (
                     terms.against_n()
                 )
-        if self.certificate:
-            styled = Certificates(self.certificate, self.tail_certificate)
+        if styled := self.in_styles:
             tables[f"In {title(self.curve)}'s styles. {styled}"] = styled.table()
         return tables
 
@@ -167,6 +170,10 @@ def bound(
     for source in subject.sources:
         subject.labels(subject.training(source))
     name = curve if isinstance(curve, str) else getattr(curve, "__name__", "yours")
+    if subject.views.slow and max_synthetic is None:
+        max_synthetic, left_out["what_if"] = 0, "The network is slow. Ask for `max_synthetic`."
+    # W1 depends on the size of its samples, so a time budget must not shrink them.
+    images = subject.design.images if images is None else images
     asked = {"repeats": repeats, "images": images, "eta": eta, "seed": seed}
     draws = Draws.of(subject, target, {name: curve}, max_synthetic, **asked)
     found = attempt(left_out, "what_if", measure, draws, "printed", delta)

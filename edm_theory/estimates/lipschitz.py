@@ -77,7 +77,7 @@ class Lipschitz(Result):
             return worst
         return (
             f"On a source that the head has not seen, each unit of energy distance costs "
-            f"{100 * self.measured:.3g} points of accuracy: the measured L is {self.measured:.3g} "
+            f"{100 * self.measured:.2g} points of accuracy: the measured L is {self.measured:.2g} "
             f"(an estimate).\n{worst}"
         )
 

@@ -23,7 +23,7 @@ from edm_theory.estimates.certificates import Certificates, NewDomain, new_domai
 from edm_theory.estimates.distances import MOST_PAIRED, Distances, distances
 from edm_theory.estimates.forecast import Forecast, forecast
 from edm_theory.estimates.lipschitz import Lipschitz, lipschitz
-from edm_theory.estimates.radius import Radius, StylePlane, radius, style_plane
+from edm_theory.estimates.radius import SPACES, Radius, StylePlane, radius, style_plane
 from edm_theory.flags import FLAGS, tables
 from edm_theory.maths.checks import attempt
 from edm_train.commands.dispatch import with_flags
@@ -53,14 +53,14 @@ class NextStep:
     command: str = ""
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Analysis:
     """Of one model and one of its targets. A part that was not computed is None."""
 
     name: str
     sources: list[str]
     target: str | None
-    caveats: list[str]
+    caveats: tuple[str, ...]
     forecast: Forecast | None = None
     new_domain: NewDomain | None = None
     distances: dict[str, Distances] = field(default_factory=dict)
@@ -131,89 +131,81 @@ def write_report(
     listed = subjects if isinstance(subjects, list | tuple) else [subjects]
     opened = [as_subject(model, target) for model in listed]
     labels = [labels] if isinstance(labels, str | Path) else labels
-    every, shown, overviews = [], [], []
+    evidence = {"second_opinion": second_opinion, "labels": labels or None}
+    by_model, overviews = {}, {}
     for subject in opened:
-        own = forecasts(subject, len(opened), second_opinion=second_opinion, labels=labels or None)
-        every += own
-        shown += [(subject, analysis) for analysis in own if analysis.in_full]
-        if len(own) > MOST_IN_FULL:
-            overviews.append((subject.name, *overview(own)))
-            _, lines, table = overviews[-1]
+        by_model[subject] = analyses = forecasts(subject, len(opened), evidence)
+        if len(analyses) > MOST_IN_FULL:
+            lines, table = overviews[subject.name] = overview(analyses)
             announce("\n".join([*lines, as_text(table).to_string(index=False), ""]))
-        for analysis in (analysis for analysis in own if analysis.in_full):
-            announce("\n  ".join([analysis.title, *analysis.answer(), *analysis.caveats]))
+        for own in (own for own in analyses if own.in_full):
+            announce("\n  ".join([own.title, *own.answer(), *own.caveats]))
 
     # Whoever picks a model from this page has compared them all on the same held-out images.
-    compared = sum(subject.compared for subject in opened)
-    for subject, analysis in shown:
-        add_theory(analysis, subject, full, compared, max_synthetic, repeats, seed)
-        analysis.next_steps = [*next_steps(analysis, subject, labels)]
+    compared, shown = sum(subject.compared for subject in opened), []
+    draws = {"max_synthetic": max_synthetic, "repeats": repeats, "seed": seed}
+    for subject, analyses in by_model.items():
+        in_full = [own for own in analyses if own.in_full]
+        add_theory(in_full, subject, full, compared, draws)
+        shown += [(subject, own) for own in in_full]
+    for subject, own in shown:
+        own.next_steps = [*next_steps(own, subject, labels)]
+        steps = [f"{step.why}\n    {step.command}".strip() for step in own.next_steps]
+        lines = [own.title] * (len(shown) > 1) + [own.novelty(), *steps]
+        announce("\n".join(["", *filter(None, lines)]))
     write_text(path, page(shown, overviews, images, seed))
-    for _, analysis in shown:
-        steps = [f"{step.why}\n    {step.command}".strip() for step in analysis.next_steps]
-        announce("\n  ".join(filter(None, [f"\nFor {analysis.title}", analysis.novelty(), *steps])))
-    return Report(path, every, {analysis.title: analysis.answer() for _, analysis in shown})
+    every = [own for analyses in by_model.values() for own in analyses]
+    return Report(path, every, {own.title: own.answer() for _, own in shown})
 
 
-def forecasts(subject: Subject, models: int, **evidence: Any) -> list[Analysis]:
-    start = partial(
-        Analysis, name=subject.name, sources=subject.sources, caveats=[*subject.caveats]
-    )
-    analyses = [start(target=target) for target in subject.targets]
-    for own in analyses:
-        own.forecast = attempt(
-            own.left_out, "forecast", forecast, subject, target=own.target, **evidence
-        )
+def forecasts(subject: Subject, models: int, evidence: dict[str, Any]) -> list[Analysis]:
+    analyses = []
+    for target in subject.targets or [None]:
+        analyses.append(own := Analysis(subject.name, subject.sources, target, subject.caveats))
+        own.forecast = attempt(own.left_out, "forecast", forecast, subject, target, **evidence)
     if subject.has_many_targets:
         worst = max(analyses, key=lambda own: own.forecast.high if own.forecast else -1)
-        # The guarantee must hold for whichever of the models is picked.
-        worst.new_domain = attempt(
-            worst.left_out, "new_domain", new_domain, subject, delta=0.05 / models
-        )
+        delta = 0.05 / models  # The guarantee must hold for whichever of the models is picked.
+        worst.new_domain = attempt(worst.left_out, "new_domain", new_domain, subject, delta=delta)
         for own in analyses:
             own.in_full = own is worst or len(analyses) <= MOST_IN_FULL
-    return analyses or [start(target=None)]
+    return analyses
 
 
 def add_theory(
-    analysis: Analysis,
-    subject: Subject,
-    full: bool,
-    compared: int,
-    max_synthetic: int | None,
-    repeats: int | None,
-    seed: int | None,
+    analyses: Sequence[Analysis], subject: Subject, full: bool, compared: int, draws: dict[str, Any]
 ) -> None:
     """Unless `full`, only the radius of a cheap network passes new images through it."""
-    domains, target = len(subject.sources + subject.targets), analysis.target
+    domains, seed, left_out = len(subject.sources + subject.targets), draws["seed"], {}
     is_few, cached_only = domains <= MOST_PAIRED, nullcontext if full else subject.views.cached_only
+    sampling = {
+        "max_samples": max(ALL_ROWS // domains, 16),
+        "estimator": None if is_few else "energy",
+    }
+    measure = partial(distances, subject, seed=seed or 0, **sampling)
+    spaces = SPACES if full and is_few else ["features"]
+    matrices = {s: attempt(left_out, f"distances_in_{s}", measure, space=s) for s in spaces}
+    with cached_only():
+        constants = attempt(left_out, "lipschitz", lipschitz, subject, seed=seed)
+    quick = {"max_synthetic": 0, "as_proved": False} | ({} if is_few else {"repeats": 2})
 
     def part(name: str, estimate: Callable[..., Any], **options: Any) -> Any:
-        return attempt(analysis.left_out, name, estimate, subject, **options)
+        return attempt(own.left_out, name, estimate, subject, target=own.target, **options)
 
-    sampling = {"max_samples": max(ALL_ROWS // domains, 16), "seed": seed or 0}
-    for space in ("features", "style", "heads") if full and is_few else ("features",):
-        estimator = None if is_few else "energy"
-        if found := part(
-            f"distances_{space}", distances, space=space, estimator=estimator, **sampling
-        ):
-            analysis.distances[space] = found
-    with cached_only():
-        analysis.lipschitz = part("lipschitz", lipschitz, seed=seed)
-    if target is None:
-        return
-    draws = {"target": target, "max_synthetic": max_synthetic, "repeats": repeats, "seed": seed}
-    with cached_only() if subject.views.seconds > CHEAP_SECONDS else nullcontext():
-        analysis.radius = part("radius", radius, estimator=None if full else "energy", **draws)
-    if analysis.radius or full:
-        analysis.style_plane = part("style_plane", style_plane, seed=seed)
-    with cached_only():
-        analysis.ranking = part("ranking", radius, curves=["all"], **draws)
-        quick = {} if full else {"max_synthetic": 0, "repeats": repeats or 2, "as_proved": False}
-        if found := part("bound", bound, compared=compared, **draws | quick):
-            analysis.bound = replace(found, new_domain=None)
-            if found.certificate:
-                analysis.certificates = Certificates(found.certificate, found.tail_certificate)
+    for own in analyses:
+        own.distances = {space: matrix for space, matrix in matrices.items() if matrix}
+        own.lipschitz, own.left_out = constants, own.left_out | left_out
+        if own.target is None:
+            return
+        with cached_only() if subject.views.seconds > CHEAP_SECONDS else nullcontext():
+            own.radius = part("radius", radius, estimator=None if full else "energy", **draws)
+        if own.radius or full:
+            own.style_plane = part("style_plane", style_plane, seed=seed)
+        with cached_only():
+            own.ranking = part("ranking", radius, curves=["all"], **draws)
+            found = part("bound", bound, compared=compared, **(draws if full else draws | quick))
+        own.bound = found and replace(found, new_domain=None)
+        own.certificates = found and found.in_styles
 
 
 def accuracies(analyses: Sequence[Analysis]) -> pd.DataFrame:
@@ -291,7 +283,7 @@ def next_steps(
 
 def page(
     shown: Sequence[tuple[Subject, Analysis]],
-    overviews: Sequence[Any],
+    overviews: dict[str, Any],
     images: bool,
     seed: int | None,
 ) -> str:

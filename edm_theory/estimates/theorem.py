@@ -125,6 +125,7 @@ class Terms:
         axes.set_xticks(along.index, along["N"])
         axes.set(title=f"{title} ({self.kind})", ylabel="Bound on the loss")
         axes.set_xlabel("N (pale: if synthetic domains were real)" if len(along) > 1 else "N")
+        axes.margins(x=0.03 if len(along) > 1 else 1.5)
         axes.set_ylim(0, 1.45 * max(bottom.max(), 1))
         axes.grid(axis="x", visible=False)
         axes.legend(loc="upper right", ncols=2)

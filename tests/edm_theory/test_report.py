@@ -125,7 +125,7 @@ def test_a_slow_network_makes_no_new_pass_but_the_cache_is_used(hostile, tmp_pat
 def test_many_targets_get_an_overview_and_the_worst_gets_the_rest(edm_theory, sites, tmp_path):
     printed = edm_theory("report", "--features", sites(16, 30))
     assert "like the 30 held-out ones" in printed and len(printed.splitlines()) < 35
-    report = write_report([from_features(sites(16, 30))] * 2, tmp_path / "two.html")
+    report = write_report([from_features(sites(16, 30)) for _ in "ab"], tmp_path / "two.html")
     worst = [own for own in report.analyses if own.in_full]
     assert [own.forecast.high for own in worst] == [
         max(a.forecast.high for a in report.analyses)
