@@ -181,7 +181,10 @@ def test_several_models_share_one_page_and_one_count_of_checkpoints(
 def test_an_open_set_ensemble_gets_every_part(tmp_path):
     small = {"preset": "demo", "steps": 4, "eval_every": 4, "image_size": 8, "device": "cpu"}
     model = fit("digits", target="faded", method="daml", setting="open", out=tmp_path, **small)
-    constants, theorem = lipschitz(model, images=2), bound(model, max_synthetic=1, repeats=2)
+    constants, theorem = (
+        lipschitz(model, images=2),
+        bound(model, max_synthetic=0, repeats=2, images=8),
+    )
     assert theorem.as_proved.vacuous and constants.left_out == theorem.left_out == {}
     assert max(own.largest for own in constants.jacobian.values()) < 10**constants.network_log10
     assert write_report(model, tmp_path / "r.html", max_synthetic=1, repeats=2).analyses[0].forecast
