@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from edm_train.augment.edm import EDM
     from edm_train.config import Config
-    from edm_train.errors import InputError
+    from edm_train.errors import InputError, InputWarning
     from edm_train.features.file import write_features
     from edm_train.features.runs import from_checkpoint
     from edm_train.inference.evaluate import evaluate
@@ -20,6 +20,7 @@ _MODULES = {
     "Config": "config",
     "EDM": "augment.edm",
     "InputError": "errors",
+    "InputWarning": "errors",
     "Model": "model",
     "evaluate": "inference.evaluate",
     "export": "inference.export",
@@ -30,8 +31,8 @@ _MODULES = {
     "write_features": "features.file",
 }
 __all__ = [
-    "EDM", "Config", "InputError", "Model", "evaluate", "export", "fit", "from_checkpoint",
-    "load_checkpoint", "predict", "write_features",
+    "EDM", "Config", "InputError", "InputWarning", "Model", "evaluate", "export", "fit",
+    "from_checkpoint", "load_checkpoint", "predict", "write_features",
 ]  # fmt: skip
 
 

@@ -26,9 +26,11 @@ CELL, SPILL = 256, 8
 TRIES = 3
 """An image's search ends once so many of its candidates have proved not to be copies."""
 LEAST_COSINE = 0.75
+ROUNDING = 0.003
+"""Where most images are the same up to this difference, none is another's copy."""
 SAME_COLOUR = 12
 """The most that the mean chroma of a copy differs, out of 255."""
-VERSION = 1
+VERSION = 2
 """Of the cached answers: raise it with any change to the method."""
 
 
@@ -95,6 +97,7 @@ def _candidates(new: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndar
     turns, limits = np.zeros_like(others, np.int8), np.zeros(len(new))
     queries, keys, flat = _unoriented(new), _unoriented(known), known.reshape(len(known), -1)
     centres, typical = keys[::CELL], flat[:: max(len(flat) // CELL, 1)]
+    rank = min(max(len(typical) // 7, 5), len(typical))  # Beyond an image and a few copies of it.
     homes = np.concatenate([(some @ centres.T).argmax(axis=1) for some in _batches(queries)])
     cells = np.concatenate([_largest(some @ centres.T, SPILL) for some in _batches(keys)])
     for cell in track(np.unique(homes), "Looking for copies", len(np.unique(homes))):
@@ -110,10 +113,10 @@ def _candidates(new: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndar
             turns[own, : near.shape[1]] = by_turn.argmax(axis=1)[order]
             # A copy is ten times as close as most images. Among many look-alikes it is also five
             # times as close as those, or else differs by no more than noise: a long burst.
-            most = np.quantile((turned @ typical.T).max(axis=1), 0.85, axis=1)
+            most = np.sort((turned @ typical.T).max(axis=1), axis=1)[:, -rank]
             alike = (keys[near] @ queries[own, :, None]).min(axis=(1, 2))
             to_most, to_alike = np.sqrt(np.abs(2 - 2 * np.stack([most, alike])))
-            limits[own] = np.minimum(to_most / 10, np.maximum(to_alike / 5, 0.04))
+            limits[own] = np.minimum(to_most / 10 - ROUNDING, np.maximum(to_alike / 5, 0.04))
     return others, turns, limits
 
 

@@ -42,6 +42,17 @@ def test_a_runs_own_config_repeats_it(demo_run):
         parse("--config", demo_run / "config.json", "--preset", "paper")
 
 
+def test_the_default_is_a_frozen_encoder_if_there_is_one_to_freeze():
+    assert (Config(data="d").preset, Config(data="d").frozen) == ("frozen", True)
+    assert not Config(data="d", weights="none").frozen
+    assert not Config(data="d", backbone="tiny").frozen
+
+
+def test_a_run_to_start_from_stands_in_for_the_data():
+    assert Config(from_run="run", labels="a.csv").labels == ("a.csv",)
+    assert parse("--from", "run", "--labels", "a.csv", "b.csv").labels == ("a.csv", "b.csv")
+
+
 def test_a_repeated_target_adds_up():
     assert parse("--data", "d", "--target", "a", "b", "--target", "c").target == ("a", "b", "c")
 
@@ -73,7 +84,7 @@ def test_defaults_in_steps_scale_with_steps():
         (["--steps", 0], "steps 0: input should be greater than 0"),
         (["--lr", "nan"], "finite"),
         (["--eta", 1], "eta"),
-        (["--class-split", "f"], "--setting open"),
+        (["--class-split", "f"], 'setting="open"'),
         (["--config", "absent.toml"], "absent.toml"),
     ],
 )

@@ -22,6 +22,13 @@ def planned(catalog, **settings):
     return plan_task(catalog, Config(data="x", **settings))
 
 
+def split(task, catalog, domain):
+    """A source's training and validation images, where none is a copy of another."""
+    whole, count = task.source_part(catalog, domain), len(catalog)
+    (side,) = task.sides(catalog, [whole], np.arange(count), np.full(count, ""))
+    return whole.take(side == "train"), whole.take(side == "val")
+
+
 SMALL = catalog_of({"a": [50, 10, 1, 0], "b": [5, 0, 2, 0], "c": [3, 3, 3, 3]}, "wxyz")
 # Images per class in PACS (Li et al. 2017).
 PACS = catalog_of(
@@ -36,7 +43,7 @@ PACS = catalog_of(
 
 
 def test_sources_are_split_by_class():
-    train, val = planned(SMALL, target="c").source_parts(SMALL, "a")
+    train, val = split(planned(SMALL, target="c"), SMALL, "a")
     assert (np.bincount(train.labels).tolist(), np.bincount(val.labels).tolist()) == (
         [40, 8, 1],
         [10, 2],
@@ -46,7 +53,7 @@ def test_sources_are_split_by_class():
 
 def test_the_split_depends_on_its_own_seed_alone():
     def held_out(**settings):
-        return planned(SMALL, **settings).source_parts(SMALL, "a")[1].rows.tolist()
+        return split(planned(SMALL, **settings), SMALL, "a")[1].rows.tolist()
 
     assert (
         held_out(target="c") == held_out(target="b", seed=9) != held_out(target="c", split_seed=1)
@@ -66,9 +73,9 @@ def test_when_the_datas_own_split_applies():
     assert planned(listed).split == "random"
     assert planned(replace(listed, split_is_binding=True)).split == "manifest"
     task = planned(listed, split="official")
-    train, val = task.source_parts(listed, "a")
+    train, val = split(task, listed, "a")
     assert (train.rows.tolist(), val.rows.tolist()) == (list(range(2, 61)), [0])
-    assert list(map(len, task.source_parts(listed, "c"))) == [8, 4]
+    assert list(map(len, split(task, listed, "c"))) == [8, 4]
     with pytest.raises(InputError, match="no split lists"):
         planned(SMALL, split="official")
 
@@ -96,14 +103,14 @@ def test_the_pacs_open_split(target, known, unknown):
     task = planned(PACS, target=target, setting="open", benchmark="pacs")
     part = task.test_part(PACS, target)
     assert ((part.labels >= 0).sum(), part.unknown.sum(), len(task.classes)) == (known, unknown, 6)
-    kept = [set(task.source_parts(PACS, name)[0].labels) for name in task.sources]
+    kept = [set(split(task, PACS, name)[0].labels) for name in task.sources]
     assert kept == [{0, 1, 3}, {0, 2, 4}, {1, 2, 5}]
 
 
 def test_source_order_moves_the_class_sets():
     order = "photo", "art_painting", "sketch"
     task = planned(PACS, target="cartoon", setting="open", benchmark="pacs", source_order=order)
-    assert set(task.source_parts(PACS, "photo")[0].labels) == {0, 1, 3}
+    assert set(split(task, PACS, "photo")[0].labels) == {0, 1, 3}
 
 
 def test_the_office_home_open_split():

@@ -1,4 +1,4 @@
-"""--sources, --target FOLDER, --max-images, --balance, and the time that `fit` announces."""
+"""--sources, --target FOLDER, --max-images and --balance."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from edm_train import InputError, evaluate, fit, load_checkpoint
+from edm_train import InputError, InputWarning, evaluate, fit, load_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def test_sources_are_the_only_domains_trained_on(quick, tmp_path):
     result = fit(quick.replace(sources=["Noon", "dawn"]), tmp_path)
     assert result.sources == ("dawn", "noon")
     assert evaluate(tmp_path).roles["dusk"] == "new"
-    with pytest.raises(InputError, match="both --sources and --target"):
+    with pytest.raises(InputError, match="both `sources` and `target`"):
         fit(quick.replace(sources=["dawn", "night"]), tmp_path / "other")
 
 
@@ -44,6 +44,12 @@ def test_a_folder_whose_subfolders_name_no_class_is_unlabelled(quick, site, tmp_
     assert (score["dawn (new)"].images, score["dawn (new)"].accuracy) == (7, None)
 
 
+def test_a_zip_is_a_target(quick, site, tmp_path):
+    packed = shutil.make_archive(tmp_path / "packed", "zip", site)
+    model = fit(quick.replace(target=packed, steps=1), tmp_path / "run")
+    assert model.target_scores["packed"].scored_images == 21
+
+
 def test_a_folder_of_the_data_is_held_out_and_not_added(quick, stripes, tmp_path):
     result = fit(quick.replace(target=str(stripes / "dusk")), tmp_path / "run")
     assert (result.sources, result.targets) == (("dawn", "night", "noon"), ("dusk",))
@@ -52,13 +58,7 @@ def test_a_folder_of_the_data_is_held_out_and_not_added(quick, stripes, tmp_path
             fit(quick.replace(target=str(stripes / target)), tmp_path / "other")
 
 
-def test_a_copy_of_a_source_is_not_passed_off_as_unseen(quick, stripes, tmp_path, capsys):
-    copy = shutil.copytree(stripes / "dawn", tmp_path / "copy")
-    fit(quick.replace(target=str(copy)), tmp_path / "run")
-    assert "24 of the 30 images of copy are also training images" in capsys.readouterr().err
-
-
-def test_max_images_samples_each_domain_alike_for_every_seed(quick, tmp_path, capsys):
+def test_max_images_samples_each_domain_alike_for_every_seed(quick, tmp_path):
     def names(run, **changes):
         fit(quick.replace(**changes), tmp_path / run)
         return set(load_checkpoint(tmp_path / run).open_catalog().names)
@@ -66,12 +66,11 @@ def test_max_images_samples_each_domain_alike_for_every_seed(quick, tmp_path, ca
     sample = names("a", max_images=15)
     assert len(sample) == 4 * 15
     assert sample == names("b", max_images=15, seed=1) < names("c", max_images=20)
-    capsys.readouterr()
-    assert evaluate(tmp_path / "a").domains["night"].images == 15
-    assert "sample of at most 15 images" in capsys.readouterr().err
+    scores = evaluate(tmp_path / "a")
+    assert (scores.domains["night"].images, scores.max_images) == (15, 15)
 
 
-def test_balance_draws_rare_classes_as_often(quick, stripes, tmp_path, learner_for, capsys):
+def test_balance_draws_rare_classes_as_often(quick, stripes, tmp_path, learner_for):
     data = shutil.copytree(stripes, tmp_path / "data")
     for image in data.glob("*/down/down[2-9].png"):
         image.unlink()
@@ -82,10 +81,12 @@ def test_balance_draws_rare_classes_as_often(quick, stripes, tmp_path, learner_f
 
     assert rare_share() == pytest.approx(1 / 17, abs=0.02)
     assert rare_share(balance=True) == pytest.approx(1 / 3, abs=0.04)
-    assert "balanced" in fit(quick.replace(data=data, balance=True), tmp_path / "b").selection
+    assert (
+        "balanced" in fit(quick.replace(data=data, balance=True), tmp_path / "b").result.selection
+    )
     # With no step that counts, the network names one class, and so never the others.
-    fit(quick.replace(data=data, lr=1e-12, steps=1), tmp_path / "untrained")
-    assert "never gets these right" in capsys.readouterr().err
+    with pytest.warns(InputWarning, match="never gets these right"):
+        fit(quick.replace(data=data, lr=1e-12, steps=1), tmp_path / "untrained")
 
 
 def test_running_out_of_memory_leaves_the_folder_free(quick, tmp_path, monkeypatch, edm_train):

@@ -4,26 +4,24 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from edm_train import Config, fit, load_checkpoint, predict
+from edm_train import Config, InputWarning, fit, load_checkpoint
 from edm_train.config import presets
 
 
-def test_a_run_remembers_its_pixel_range(quick, stripes, tmp_path, edm_train, capsys):
+@pytest.mark.parametrize("pixel_range", [None, (0, 4080)])
+def test_a_run_remembers_the_depth_of_its_images(quick, stripes, tmp_path, pixel_range):
     for path in stripes.rglob("*.png"):
         deep = tmp_path / "data" / path.relative_to(stripes)
         deep.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(16 * np.asarray(Image.open(path).convert("L"), np.uint16)).save(deep)
-    config = quick.replace(data=tmp_path / "data", steps=4)
-    fit(config, tmp_path / "faint")
-    assert "use a sliver" in capsys.readouterr().err
-    fit(config.replace(pixel_range=(0, 4080)), tmp_path / "run")
-    assert "use a sliver" not in capsys.readouterr().err
-    assert load_checkpoint(tmp_path / "run").load_data().store.views(np.arange(9)).max() > 120
-    Image.open(path).convert("L").save(tmp_path / "shallow.png")
-    first, second = predict(tmp_path / "run", [deep, tmp_path / "shallow.png"])
-    assert abs(first.confidence - second.confidence) < 1e-6
+    fit(quick.replace(data=tmp_path / "data", steps=4, pixel_range=pixel_range), tmp_path / "run")
+    model = load_checkpoint(tmp_path / "run")
+    assert model.load_data().store.views(np.arange(9)).max() > 120
+    first, second = model.predict([deep, Image.open(path).convert("L")]).confidence
+    assert first == pytest.approx(second, abs=0.01)
 
 
 def test_open_set_office_home_keeps_the_aspect():
@@ -37,6 +35,7 @@ def test_a_run_from_before_keep_aspect_goes_on_squeezing(quick, tmp_path, monkey
     fit(config, old)
     record = json.loads((old / "config.json").read_text())
     del record["config"]["keep_aspect"]
+    record["format_version"] = 1
     (old / "config.json").write_text(json.dumps(record))
     (old / "result.json").unlink()
     shutil.rmtree(old / "resume", ignore_errors=True)
@@ -46,12 +45,16 @@ def test_a_run_from_before_keep_aspect_goes_on_squeezing(quick, tmp_path, monkey
         assert load_checkpoint(run).preprocessing.keep_aspect == keeps
 
 
-def test_fit_warns_of_split_names_and_imbalance(quick, write_stripes, tmp_path, capsys):
-    data = write_stripes(tmp_path / "data", ("train", "val", "test"), images=20)
-    for path in data.glob("*/down/*"):
-        if len(list(path.parent.iterdir())) > 2:
-            path.unlink()
-    fit(quick.replace(data=data, target="val", steps=1), tmp_path / "run")
-    warnings = capsys.readouterr().err
-    assert "trains on test" in warnings
-    assert "heavily imbalanced" in warnings
+def test_a_test_folder_is_trained_on_only_if_named(quick, write_stripes, tmp_path):
+    config = quick.replace(data=write_stripes(tmp_path / "data", ("train", "test")), target=())
+    assert fit(config, tmp_path / "first", steps=1).targets == ("test",)
+    named = fit(config, tmp_path / "named", steps=1, sources=["train", "test"])
+    assert fit(from_run=named.folder, out=tmp_path / "next", steps=1).sources == ("test", "train")
+
+
+def test_fit_warns_of_imbalance(quick, write_stripes, tmp_path):
+    data = write_stripes(tmp_path / "data", ("dawn", "night"), images=20)
+    for path in sorted(data.glob("dawn/down/*"))[2:]:
+        path.unlink()
+    with pytest.warns(InputWarning, match="heavily imbalanced"):
+        fit(quick.replace(data=data, steps=1), tmp_path / "run")

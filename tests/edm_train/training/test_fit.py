@@ -9,7 +9,7 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from edm_train import fit, load_checkpoint
+from edm_train import InputWarning, fit, load_checkpoint
 from edm_train.errors import RunError
 from edm_train.methods.erm import ERM
 
@@ -97,16 +97,16 @@ def test_after_running_out_of_memory_a_smaller_batch_may_start(quick, tmp_path, 
     def exhausted(self, batch):
         raise torch.OutOfMemoryError
 
-    with monkeypatch.context() as patch, pytest.raises(RunError, match="lower --batch-size"):
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="lower `batch_size`"):
         patch.setattr(ERM, "loss", exhausted)
         fit(quick, tmp_path)
     result = fit(quick.replace(batch_size=2, steps=1, precision="bfloat16"), tmp_path)
-    assert (result.config["batch_size"], result.precision) == (2, "bfloat16")
+    assert (result.config.batch_size, result.precision) == (2, "bfloat16")
 
 
-def test_chance_accuracy_is_warned_of(quick, tmp_path, capsys):
-    fit(quick.replace(lr=1e-12, steps=1), tmp_path)
-    assert "near chance" in capsys.readouterr().err
+def test_chance_accuracy_is_warned_of(quick, tmp_path):
+    with pytest.warns(InputWarning, match="near chance"):
+        fit(quick.replace(lr=1e-12, steps=1), tmp_path)
 
 
 def test_an_unreadable_image_is_named_before_training_or_counted(
@@ -156,7 +156,7 @@ def test_callbacks_get_each_evaluation_once_it_is_on_disk(quick, tmp_path, metri
 
 def test_only_a_command_tunes_malloc(quick, tmp_path, monkeypatch, edm_train):
     libc = Mock()
-    monkeypatch.setattr("edm_train.commands.allocator.ctypes", Mock(CDLL=lambda _: libc))
+    monkeypatch.setattr("edm_train.commands.dispatch.ctypes", Mock(CDLL=lambda _: libc))
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", ""))
     fit(quick, tmp_path)
     libc.mallopt.assert_not_called()

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from edm_train import fit
@@ -28,6 +30,6 @@ def test_wandb_gets_them_offline(quick, tmp_path, monkeypatch, metrics_of):
 
 
 def test_a_missing_logger_is_named_before_training(quick, refusal, tmp_path, monkeypatch):
-    monkeypatch.setattr("edm_train.training.logs.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "wandb", None)
     flags = "--data", quick.data, "--preset", "demo", "--log", "wandb", "--out", tmp_path / "run"
-    assert "pip install wandb" in refusal("fit", *flags)
+    assert "edm-dg[wandb]" in refusal("fit", *flags)

@@ -3,12 +3,12 @@ import torch
 
 from edm_train import fit
 from edm_train.augment.edm import EDM
-from edm_train.augment.styles import StyleSampler
 from edm_train.commands.flags import parse_run_flags
 from edm_train.data.discover import open_catalog
 from edm_train.errors import InputError
 from edm_train.methods import METHODS
 from edm_train.models.tiny import Tiny
+from edm_train.styles import StyleSampler
 from edm_train.training.batches import Batches
 from edm_train.training.planning import resolve
 from edm_train.training.processes import Processes
@@ -57,7 +57,7 @@ def test_domains_are_held_out_from_the_named_sources(many):
     ("changes", "message"),
     [
         ({"target": "lab*"}, "matches none of the domains"),
-        ({"target": "site0*", "sources": "site01"}, "in both --sources and --target"),
+        ({"target": "site0*", "sources": "site01"}, "in both `sources` and `target`"),
         ({"target": "site0*", "sources": "site0?"}, "matches only targets"),
         ({"holdout_domains": 24}, "leaves nothing to train on"),
         ({"domains_per_batch": 1, "augment": "edm"}, "edm needs at least 2 sources in a batch"),
@@ -134,14 +134,14 @@ def test_contrast_follows_the_squared_weights():
     assert StyleSampler("inter").contrast_kept(60) == pytest.approx((3 / 62) ** 0.5, rel=0.05)
 
 
-def test_fit_sums_up_and_warns_of_fading(many, tmp_path, capsys):
+def test_fit_sums_up_and_warns_of_fading(many, tmp_path, caplog, recwarn):
     config = many.replace(augment="edm", holdout_domains=2, batch_size=1)
-    fit(config, tmp_path / "all")
-    notes = capsys.readouterr().err
-    assert "22 sources (" in notes and "source site" not in notes
-    assert "fade to 0.3" in notes or "fade to 0.4" in notes
-    fit(config.replace(domains_per_batch=4), tmp_path / "few")
-    assert "contrast" not in capsys.readouterr().err
+    with caplog.at_level("INFO"):
+        fit(config.replace(domains_per_batch=4), tmp_path / "few")
+    assert "22 sources (" in caplog.text and "source site" not in caplog.text
+    assert not any("contrast" in str(warning.message) for warning in recwarn)
+    with pytest.warns(UserWarning, match=r"fade to 0\.[34]"):
+        fit(config, tmp_path / "all")
 
 
 def test_a_run_that_starts_from_another_keeps_its_domains(many, tmp_path):

@@ -8,8 +8,8 @@ from safetensors.torch import load_file
 
 from edm_train import InputError, fit
 from edm_train.data.discover import open_catalog
+from edm_train.training.planning import resolve
 from edm_train.training.processes import Processes
-from edm_train.training.trainer import resolve
 
 # BatchNorm sees only its own process's slice, so an exact comparison has to switch it off.
 WITHOUT_BATCH_STATISTICS = """

@@ -21,6 +21,11 @@ from edm_train.methods.erm import ERM
 from edm_train.runs.folder import RunFolder
 
 
+@pytest.fixture(autouse=True)
+def notes_are_logged(caplog):
+    caplog.set_level("INFO")
+
+
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
     context = multiprocessing.get_context("forkserver")
@@ -107,10 +112,10 @@ def whole(quick, tmp_path_factory):
 
 
 @pytest.mark.parametrize("at", [0, 5, 7, 11])
-def test_ctrl_c_loses_no_step(quick, whole, tmp_path, capsys, at):
+def test_ctrl_c_loses_no_step(quick, whole, tmp_path, caplog, at):
     interrupt(quick, tmp_path, at)
     fit(quick, tmp_path)
-    assert f"Resuming from step {at + 1}." in capsys.readouterr().err
+    assert f"Resuming from step {at + 1}." in caplog.text
     assert_same_run(whole, tmp_path)
 
 
@@ -129,13 +134,13 @@ def test_a_run_from_before_a_methods_setting_existed_resumes(quick, whole, tmp_p
     "damage",
     [lambda data: data[:-8] + bytes(range(8)), lambda data: data.replace(b"_version", b"_vermion")],
 )
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(quick, whole, tmp_path, capsys, damage):
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(quick, whole, tmp_path, caplog, damage):
     interrupt(quick, tmp_path, 9)
     latest = max((tmp_path / "resume").iterdir())
     latest.write_bytes(damage(latest.read_bytes()))
     (tmp_path / "best.safetensors").write_bytes(b"")
     fit(quick, tmp_path)
-    assert "Resuming from step 8." in capsys.readouterr().err
+    assert "Resuming from step 8." in caplog.text
     assert_same_run(whole, tmp_path)
 
 
@@ -154,13 +159,13 @@ def test_a_failed_write_loses_nothing(quick, whole, tmp_path):
     assert_same_run(whole, tmp_path)
 
 
-def test_running_again_overwrites_nothing(quick, whole, stripes, tmp_path, capsys):
+def test_running_again_overwrites_nothing(quick, whole, stripes, tmp_path, caplog):
     def files():
         return {path: path.stat().st_mtime_ns for path in whole.glob("[!.]*")}
 
     before, moved = files(), shutil.copytree(stripes, tmp_path / "moved")
     fit(quick.replace(data=moved), whole)
-    assert "already finished" in capsys.readouterr().err
+    assert "already finished" in caplog.text
     with pytest.raises(InputError, match=r'augment was "none", now "edm"; seed was 0, now 1'):
         fit(quick.replace(seed=1, augment="edm"), whole)
     shutil.copy(moved / "dusk" / "down" / "down0.png", moved / "dusk" / "down" / "down1.png")

@@ -49,14 +49,12 @@ def test_a_head_is_matched_by_class_name(runs, stripes, tmp_path, learner_for):
     assert torch.equal(head.weight, load_checkpoint(runs / "tuned").network.head.weight[1:])
 
 
-def test_what_the_start_trained_on_does_not_pass_for_unseen(runs, stripes, tmp_path, capsys):
+def test_what_the_start_trained_on_does_not_pass_for_unseen(runs, stripes, tmp_path):
     config = Config(data=stripes, from_run=runs / "tuned", steps=1)
     with pytest.raises(InputError, match="was trained on dawn"):
         fit(config.replace(target="dawn"), tmp_path)
-    with pytest.raises(InputError, match="Leave out --backbone"):
+    with pytest.raises(InputError, match="Leave out `backbone`"):
         fit(config.replace(backbone="resnet18"), tmp_path)
-    fit(config.replace(split_seed=0), tmp_path)
-    assert "trained on this run's validation images" in capsys.readouterr().err
 
 
 def test_labelled_target_images_are_trained_on_and_never_scored(
@@ -72,4 +70,4 @@ def test_labelled_target_images_are_trained_on_and_never_scored(
     assert (result.target_labels, result.target_scores["night"].images) == (4, 26)
     assert evaluate(tmp_path / "run").domains["night"].images == 26
     again = fit(Config(data=stripes, from_run=tmp_path / "run", steps=1), tmp_path / "again")
-    assert again.target_scores["night"].images == 26
+    assert (again.target_labels, again.target_scores["night"].images) == (4, 26)

@@ -1,0 +1,105 @@
+"""Runs that each format really wrote open whole, and resume to the same weights."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from edm_train import InputError, InputWarning, fit, load_checkpoint
+from edm_train.config.settings import configure, read_config_file
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+DATA = FIXTURES / "format-1/data"
+TABLE = FIXTURES / "format-2/table.csv"
+
+
+@pytest.fixture(autouse=True)
+def among_the_fixtures(monkeypatch):
+    """The frozen runs name their encoder's weights by a path relative to this folder."""
+    monkeypatch.chdir(FIXTURES)
+
+
+def resumable(name, folder):
+    """A copy of a run, whose settings name its weights as `fit` would here."""
+    run = shutil.copytree(FIXTURES / name, folder / "run")
+    stored = json.loads((run / "config.json").read_text())
+    if stored["config"].get("frozen"):
+        stored["config"]["weights"] = str(Path(stored["config"]["weights"]).resolve())
+    (run / "config.json").write_text(json.dumps(stored))
+    return run
+
+
+@pytest.mark.parametrize(
+    ("run", "data"),
+    [
+        ("format-1/finished", DATA),
+        ("format-2/finished", DATA),
+        ("format-2/frozen", DATA),
+        ("format-2/table", TABLE),
+    ],
+)
+def test_a_finished_run_opens(run, data):
+    model = load_checkpoint(run, "cpu")
+    scores = model.evaluate(data)
+    assert scores.val_accuracy == model.result.val_accuracy
+    stored = model.target_scores["night"].loss
+    assert scores.domains["night"].loss == pytest.approx(stored, rel=1e-3)
+    assert sorted(model.record(data).split) == ["test"] * 6 + ["train"] * 8 + ["val"] * 4
+
+
+@pytest.mark.parametrize("version", ["format-1", "format-2"])
+def test_an_interrupted_run_resumes(version, tmp_path, metrics_of):
+    run, steps = resumable(f"{version}/interrupted", tmp_path), []
+    config = configure(read_config_file(run / "config.json"), {"data": DATA})
+    fit(config, run, callbacks=[lambda evaluation: steps.append(evaluation.step)])
+    assert steps == [4]
+    finished = metrics_of(FIXTURES / version / "finished")
+    for ours, stored in zip(metrics_of(run), finished, strict=True):
+        assert ours["train_loss"] == pytest.approx(stored["train_loss"], rel=0.02)
+
+
+def test_a_command_that_relied_on_former_defaults_resumes(tmp_path, edm_train):
+    run = resumable("format-2/table-interrupted", tmp_path)
+    words = (
+        "--path-column picture --label-column finding --domain-column site --target night --frozen "
+        "--backbone tiny --weights format-2/finished/best.safetensors --image-size 16 --steps 8 "
+        "--eval-every 2 --batch-size 4 --device cpu --json"
+    )
+    result = edm_train("fit", "--data", TABLE, *words.split(), "--out", run)
+    assert (result["config"]["preset"], result["config"]["solve_head"]) == ("fast", False)
+    ours, stored = (load_file(own / "best.safetensors") for own in (run, TABLE.with_suffix("")))
+    torch.testing.assert_close(ours, stored)
+    assert load_checkpoint(run).evaluate().val_accuracy == result["val_accuracy"]
+
+
+def test_a_new_round_starts_from_an_older_run(tmp_path):
+    (tmp_path / "labels.csv").write_text("path,label\nnight/down/0.png,down")
+    settings = {"target": "night", "labels": tmp_path / "labels.csv", "from_run": "format-2/frozen"}
+    model = fit(DATA, tmp_path / "run", **settings)
+    before = load_checkpoint("format-2/frozen").record(DATA)
+    assert {*model.images.digest[model.images.split == "val"]} == {
+        *before.digest[before.split == "val"]
+    }
+    assert (model.format_version, model.target_scores["night"].images) == (3, 5)
+
+
+def test_a_changed_source_of_an_older_run_counts_as_trained_on(tmp_path):
+    data, model = shutil.copytree(DATA, tmp_path / "data"), load_checkpoint("format-2/finished")
+    (data / "dawn/down/0.png").unlink()
+    with pytest.warns(InputWarning, match="dawn"):
+        record = model.record(data)
+    assert record.split[record.domain == "dawn"].tolist() == ["train"] * 5
+    with pytest.raises(InputError, match="dawn"):
+        model.load_data(data)
+
+
+def test_a_run_of_format_1_still_goes_by_the_folders_beside_a_table(tmp_path):
+    data = shutil.copytree(DATA, tmp_path / "data")
+    images = sorted(path.relative_to(data) for path in data.rglob("*.png"))
+    rows = [f"{path},{index % 2},{path.parts[0]}" for index, path in enumerate(images)]
+    (data / "metadata.csv").write_text("\n".join(["path,label,domain", *rows]))
+    model = load_checkpoint("format-1/finished", "cpu")
+    assert model.evaluate(data).val_accuracy == model.val_accuracy
