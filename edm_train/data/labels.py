@@ -73,7 +73,7 @@ def read_labels(
             labels.answers[row], labels.where[row] = answer, where
         moved += [f"{image} was taken for {name}"] * has_moved
     blank = [f"{names[r]} ({labels.where[r]})" for r, own in labels.answers.items() if own == BLANK]
-    if len(blank) == len(labels.answers):
+    if paths and len(blank) == len(labels.answers):
         listed = some([str(path) for path in paths])
         raise InputError(
             f"{listed} has no labels yet. Fill in its column 'label' with class names."

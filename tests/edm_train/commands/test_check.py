@@ -1,5 +1,6 @@
 import io
 import json
+import random
 import subprocess
 import sys
 
@@ -107,7 +108,8 @@ def test_a_target_may_be_a_folder_elsewhere(tmp_path, capsys):
 def test_a_recompressed_copy_is_a_near_copy(tmp_path, capsys):
     for name in "a/x/1", "a/y/2", "b/x/3", "b/y/4":
         (tmp_path / name).parent.mkdir(parents=True)
-        image = Image.open(io.BytesIO(picture(name))).resize((96, 96), Image.Resampling.BICUBIC)
+        image = Image.frombytes("L", (12, 12), random.Random(name).randbytes(144))
+        image = image.resize((96, 96))
         image.save(tmp_path / f"{name}.png")
     image.resize((64, 64)).save(tmp_path / "a/y/small.jpg", quality=80)
     found = checked(capsys, tmp_path)
