@@ -63,7 +63,7 @@ def check(
         raise InputError("Give `data`, or a run as `ckpt`.")
     for name in dict.fromkeys([located(catalog, name) for name in target]):
         if name not in catalog.domains and Path(name).is_absolute():
-            catalog = with_folder(catalog, Path(name))
+            catalog = with_folder(catalog, Path(name), ReadOptions(encoding))
             name = catalog.domains[-1]
         targets.append(name)
     doubts = doubted_labels(catalog, model) if model else []

@@ -37,11 +37,6 @@ class ReadOptions:
     group_column: str | None = None
     format_version: int = 3
     """A stored run's. It must find the images and classes that it found when it was trained."""
-    folders_first: bool = False  # FORWARD
-
-    def __post_init__(self) -> None:  # FORWARD
-        if self.folders_first:
-            object.__setattr__(self, "format_version", 1)
 
     @property
     def is_older(self) -> bool:

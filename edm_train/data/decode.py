@@ -260,10 +260,7 @@ def level_problems(
         whites = np.where(stated == UNSTATED, chosen, stated)
         if not scale.pixel_range and len(mixed := np.unique(chosen[stated == UNSTATED])) > 1:
             bits = " and ".join(str(int(white).bit_length()) for white in mixed)
-            yield (
-                f"{name} fill {bits} bits, so are of two cameras or partly dark. {APART}",
-                True,
-            )
+            yield f"{name} fill {bits} bits: two cameras, or dark images? {APART}", True
             continue
         black, white = scale.pixel_range or (0, np.quantile(whites, 0.5, method="nearest"))
         # Not the extremes, so that a few images with a saturated pixel do not hide the rest.
@@ -271,9 +268,8 @@ def level_problems(
         high = np.quantile(greatest, 0.75, method="nearest")
         bottom, top = ((np.array([low, high]) - black) / (white - black)).clip(0, 1)
         if top - bottom <= SLIVER:
-            is_dark = top <= SLIVER and (
-                is_new or high < dict(scale.depths or ()).get(white, np.inf)
-            )
+            dimmest = np.inf if is_new else dict(scale.depths or ()).get(white, np.inf)
+            is_dark = top <= SLIVER and high < dimmest
             span = f"{black:g} to {white:g}, typically {low:g} to {high:g}"
             is_guess = is_dark or (is_new and top - bottom <= SLIVER / 2)
             yield f"{name} use a sliver of the range {span}. {GIVE_RANGE}", is_guess

@@ -67,11 +67,6 @@ def choose_domains(
     keep_splits: bool = False,
 ) -> tuple[Names, Names]:
     """The sources and targets. A test set is a source only if named, or with `keep_splits`."""
-    if hasattr(sources, "split_seed"):  # FORWARD
-        c = sources
-        return choose_domains(
-            catalog, c.sources, c.target, c.holdout_domains, c.max_sources, c.split_seed
-        )
     chosen, held_out = named_roles(catalog, sources, targets)
     splits = tuple(name for name in held_out_splits(catalog) if name in chosen)
     if splits and not (sources or keep_splits):

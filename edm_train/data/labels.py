@@ -38,9 +38,6 @@ class Labels:
         """The answers that are classes."""
         return {row: answer for row, answer in self.answers.items() if answer >= 0}
 
-    def items(self) -> Iterable[tuple[int, int]]:  # FORWARD
-        return self.classes.items()
-
 
 def read_labels(
     files: str | Path | Iterable[str | Path],

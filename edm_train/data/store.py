@@ -90,10 +90,6 @@ class ImageStore:
         """Stop if these images' bit depth would be a guess for the run."""
         decode.check_levels(self.catalog, self.levels, self.preprocessing.scale)
 
-    def range_problems(self) -> list[str]:  # FORWARD
-        self.check_levels()
-        return []
-
     def views(self, rows: np.ndarray) -> np.ndarray:
         """Evaluation views: n×S×S×3 bytes."""
         if self.packed_views is not None:

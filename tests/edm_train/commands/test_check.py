@@ -106,8 +106,8 @@ def test_a_target_may_be_a_folder_elsewhere(tmp_path, capsys):
 
 
 def test_a_recompressed_copy_is_a_near_copy(tmp_path, capsys):
-    for name in "a/x/1", "a/y/2", "b/x/3", "b/y/4":
-        (tmp_path / name).parent.mkdir(parents=True)
+    for name in (f"{d}/{c}/{n}" for d in "ab" for c in "xy" for n in range(5)):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         image = Image.frombytes("L", (12, 12), random.Random(name).randbytes(144))
         image = image.resize((96, 96))
         image.save(tmp_path / f"{name}.png")

@@ -1,1 +1,0 @@
-from edm_train.data.catalog import ReadOptions  # noqa: F401  # FORWARD

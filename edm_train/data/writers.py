@@ -1,2 +1,0 @@
-def holds_writers(catalog):  # FORWARD
-    return catalog.holds("writers")
