@@ -94,7 +94,7 @@ def audit(
     near = _sets(readable, copies.copy_sets(thumbnails[readable])) if len(readable) else []
     near = [rows for rows in near if len(set(digests[rows])) > 1]
 
-    unreadable = {catalog.names[row]: errors[row] for row in np.flatnonzero(errors != "")}
+    unreadable = {name: error for name, error in zip(catalog.names, errors, strict=True) if error}
     problems += [f"Cannot read {name}: {error}." for name, error in unreadable.items()]
     problems += [problem for problem, _ in decode.level_problems(catalog, levels, measured, True)]
     problems += filter(None, [imbalance_warning(class_counts(catalog, trained_on))])

@@ -140,7 +140,7 @@ def _picture(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
         white = packing[-1]  # A PGM states its white, and Pillow has stretched it to 16 bits.
         values = np.atleast_3d(np.rint(np.asarray(image) * (white / 65535)))
     elif image.mode.startswith(("I", "F")):
-        values, white = np.atleast_3d(image), 1 if image.mode == "F" else UNSTATED
+        values, white = np.atleast_3d(np.asarray(image)), 1 if image.mode == "F" else UNSTATED
     else:
         return image, Levels()
     picture, levels = _from_values(values, white, scale, has_alpha=values.shape[2] in (2, 4))
@@ -171,7 +171,11 @@ def _tiff(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
             return _picture(encoded, scale)  # Palettes, inks and the like.
         alpha = next(iter(page.extrasamples), alphas.UNSPECIFIED)
         has_alpha = alpha != alphas.UNSPECIFIED and bands in (2, 4)
-        if (bands - has_alpha > 3 and not is_older) or not is_plain or page.dtype.kind == "c":
+        if (
+            (bands - has_alpha > 3 and not is_older)
+            or not is_plain
+            or np.dtype(page.dtype).kind == "c"
+        ):
             raise InputError(f"a TIFF of {bands} channels that are not RGB. Save three of them")
         places = [whole.axes.index(axis) for axis in "YX"]
         values = np.moveaxis(whole.asarray(), places, (0, 1))
@@ -268,7 +272,7 @@ def level_problems(
         high = np.quantile(greatest, 0.75, method="nearest")
         bottom, top = ((np.array([low, high]) - black) / (white - black)).clip(0, 1)
         if top - bottom <= SLIVER:
-            dimmest = np.inf if is_new else dict(scale.depths or ()).get(white, np.inf)
+            dimmest = np.inf if is_new else dict(scale.depths or ()).get(int(white), np.inf)
             is_dark = top <= SLIVER and high < dimmest
             span = f"{black:g} to {white:g}, typically {low:g} to {high:g}"
             is_guess = is_dark or (is_new and top - bottom <= SLIVER / 2)

@@ -12,6 +12,7 @@ from pathlib import PureWindowsPath
 
 from edm_train.data import parquet
 from edm_train.data.catalog import FOLDER, NO_DOMAIN, Entry, Found
+from edm_train.data.decode import is_image_name
 from edm_train.data.folders import Source
 from edm_train.data.spelling import counted, plain, some
 from edm_train.data.table import (
@@ -44,7 +45,9 @@ def read(source: Source) -> Found | None:
     options = source.options
     if source.file:
         columns = _open(source, source.file)
-        return columns and _joined(source, {source.file: _entries(source, source.file, columns)})
+        if columns is None:
+            return None
+        return _joined(source, {source.file: _entries(source, source.file, columns)})
     if options.label_column == FOLDER and options.domain_column and not options.columns:
         return None
     if not (tables := _one_data_set(source, _tables_beside(source))):
@@ -77,7 +80,7 @@ def _open(source: Source, path: str) -> Columns | None:
         sheet = json_sheet(source.text(path), name)
     else:
         sheet = csv_sheet(source.text(path), name, options.columns)
-    return sheet and choose_columns(sheet, options)
+    return choose_columns(sheet, options) if sheet else None
 
 
 def _entries(source: Source, path: str, columns: Columns) -> list[Entry]:
@@ -135,6 +138,8 @@ def _by_name(source: Source, table: str, written: str) -> str | None:
     """Kaggle's train.csv means the images in train/ or train_images/."""
     beside, _, name = table.rpartition("/")
     paths, shared = source.find(written)
+    if source.options.is_older and is_image_name(written):  # It matched no other spelling.
+        paths = [path for path in paths if path.endswith(posixpath.basename(written))]
     is_foreign = PureWindowsPath(written).anchor or SERVED.match(written) or UPLOADED.match(written)
     if shared < len(folders_of(written)):
         if source.options.is_older or not is_foreign:

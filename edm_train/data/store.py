@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import PIL
@@ -136,7 +136,8 @@ class ImageStore:
         self.digests = np.zeros((count, DIGEST_BYTES), np.uint8)
         self.shapes = np.zeros((count, 2), np.int64)
         self.levels = np.full((count, len(decode.Levels())), np.nan, np.float32)
-        why, decoded = {}, track(map_rows(self._decode, np.arange(count)), "Decoding", count)
+        why: dict[int, str] = {}
+        decoded = track(map_rows(self._decode, np.arange(count)), "Decoding", count)
         with (
             (entry / "thumbnails").open("wb") as thumbnails,
             (entry / "views").open("wb") as views,
@@ -149,7 +150,11 @@ class ImageStore:
             for file in thumbnails, views, pictures:  # On disk before the index vouches for them.
                 file.flush()
                 os.fsync(file.fileno())
-        known = {"digests": self.digests, "shapes": self.shapes, "levels": self.levels}
+        known: dict[str, Any] = {
+            "digests": self.digests,
+            "shapes": self.shapes,
+            "levels": self.levels,
+        }
         np.savez(entry / INDEX, rows=[*why], why=[*why.values()], **known)
 
     def _decode(self, row: int) -> tuple[str, bytes, bytes, bytes]:

@@ -246,7 +246,7 @@ def choose_columns(sheet: Sheet, options: ReadOptions) -> Columns:
     template = "{0}"
     for (role, names), conventional in zip(COLUMNS.items(), [*convention, ""], strict=True):
         given = getattr(options, f"{role}_column", None)
-        names = [name for name in names if name != "choice" or not options.is_older]
+        names = tuple(name for name in names if name != "choice" or not options.is_older)
         word = given or conventional
         if (at := sheet.find(*([] if given else names), *filter(None, [word]))) is not None:
             places[role] = [at]

@@ -16,6 +16,7 @@ from typing import Protocol
 from urllib.parse import unquote
 
 from edm_train.console import track
+from edm_train.data.decode import is_image_name
 from edm_train.data.spelling import plain, printable
 from edm_train.errors import InputError
 from edm_train.text import EAST_ASIAN, decode_text
@@ -266,7 +267,7 @@ def _caseless(name: str) -> str:
 
 def _stem(name: str) -> str:
     """For an id, or a copy that was converted to another format."""
-    return re.sub(r"\.[a-z]{3,4}$", "", _caseless(name))
+    return _caseless(name.rpartition(".")[0] if is_image_name(name) else name)
 
 
 def _as_id(name: str) -> str:
