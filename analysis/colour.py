@@ -23,9 +23,9 @@ STEPS = 200
 METRICS = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy"}
 COLUMNS = ["Target", "Augmentation", "r"]
 METHOD = (
-    f"ERM with the small preset for {STEPS} steps. r is the distance in style space from the target "
-    "to the hull of the sources and the synthetic domains, which no network enters. aimed reads "
-    "the target's unlabelled images, so it is not blind."
+    f"ERM with the small preset for {STEPS} steps. r is the distance in style space from the "
+    "target to the hull of the sources and the synthetic domains, whatever the network. aimed "
+    "reads the target's unlabelled images, so it is not blind."
 )
 
 

@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from edm_theory.estimates.forecast import Forecast, forecast
     from edm_theory.estimates.lipschitz import Lipschitz, lipschitz
     from edm_theory.estimates.radius import Radius, StylePlane, radius, style_plane
+    from edm_theory.estimates.rehearsals import rehearse
     from edm_theory.estimates.report import write_report
     from edm_theory.estimates.tsne import tsne
     from edm_theory.site.certificate import Certificate, certify
+    from edm_theory.site.monitor import Monitor, monitor
     from edm_theory.site.picking import label
     from edm_train.features.file import from_features
     from edm_train.features.models import from_model
@@ -42,10 +44,13 @@ _MODULES = {
     "StylePlane": "edm_theory.estimates.radius",
     "radius": "edm_theory.estimates.radius",
     "style_plane": "edm_theory.estimates.radius",
+    "rehearse": "edm_theory.estimates.rehearsals",
     "write_report": "edm_theory.estimates.report",
     "tsne": "edm_theory.estimates.tsne",
     "Certificate": "edm_theory.site.certificate",
     "certify": "edm_theory.site.certificate",
+    "Monitor": "edm_theory.site.monitor",
+    "monitor": "edm_theory.site.monitor",
     "label": "edm_theory.site.picking",
     "from_features": "edm_train.features.file",
     "from_model": "edm_train.features.models",

@@ -1,1 +1,0 @@
-from edm_train.augment.base import SourceImages  # noqa: F401  # FORWARD

@@ -1,1 +1,0 @@
-from edm_train.methods.base import METHODS, find_method  # noqa: F401  # FORWARD
