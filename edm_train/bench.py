@@ -290,8 +290,13 @@ class Plain(torch.utils.data.Dataset):
         rows = (self.sampler.draw(n, 0)[0] for n in itertools.count() for _ in versions)
         # On a CPU, loader processes would only take the network's cores.
         workers = min(os.cpu_count() or 1, 12) * (device.type == "cuda" and sys.platform == "linux")
-        forked: Any = {"multiprocessing_context": "fork", "pin_memory": True} if workers else {}
-        self.loader = iter(DataLoader(self, batch_sampler=rows, num_workers=workers, **forked))
+        options: Any = {"multiprocessing_context": "fork", "pin_memory": True} if workers else {}
+        options |= {"num_workers": workers, "worker_init_fn": self._reopen}
+        self.loader = iter(DataLoader(self, batch_sampler=rows, **options))
+
+    def _reopen(self, worker: int) -> None:
+        """Forked processes must not share an archive's file position."""
+        self.data = _prepared(self.config.replace(device="cpu"))[1]
 
     def __getitem__(self, row: int) -> Tensor:
         store = self.data.store

@@ -67,10 +67,10 @@ def config_file(name: str) -> dict[str, Any] | None:
 
 
 def weight_files(name: str, revision: str | None) -> tuple[str | None, list[Path]]:
-    config = _published_weights(name)
-    if not config.get("hf_hub_id") and ":" not in name:
-        return None, [_download(name, config["url"])]
-    repo, named_revision = _repo(name if ":" in name else HUB + config["hf_hub_id"])
+    config = _pretrained_config(name)
+    if ":" not in name and not config.get("hf_hub_id"):
+        return None, [_download(name, config.get("url"))]
+    repo, named_revision = _repo(name if ":" in name else config["hf_hub_id"])
     # timm prefers the safetensors twin of the file that its configuration names.
     file = config.get("hf_hub_filename") or "pytorch_model.bin"
     twin = file.replace("pytorch_model.bin", "model.safetensors").replace(".bin", ".safetensors")
@@ -87,28 +87,18 @@ def build(
 ) -> nn.Module:
     import timm
 
-    options: dict[str, Any] = {}
-    if stored_config:
-        config = stored_config.get("pretrained_cfg", stored_config)
-        name, options = stored_config["architecture"], dict(stored_config.get("model_args") or {})
-    else:
-        config = _published_weights(name) if pretrained else _pretrained_config(name)
+    stored = stored_config or config_file(name) or {}
+    config = stored.get("pretrained_cfg", stored) or _pretrained_config(name)
+    options = (stored.get("model_args") or {}) | {"num_classes": 0}
     if config.get("fixed_input_size"):
         options["img_size"] = image_size
-    source = name
-    if revision and name.startswith(HUB):
-        source = f"{HUB}{_repo(name)[0]}@{revision}"
-    elif revision and config.get("hf_hub_id"):
-        options["pretrained_cfg_overlay"] = {
-            "hf_hub_id": f"{config['hf_hub_id'].partition('@')[0]}@{revision}",
-            "custom_load": config["custom_load"],
-        }
-    options["num_classes"] = 0
+    if pretrained:
+        (file,) = weight_files(name, revision)[1]
+        is_custom = file.suffix == ".npz" and config.get("custom_load", False)
+        options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": is_custom}
     try:
-        return timm.create_model(source, pretrained=pretrained, **options)
-    except Exception as error:  # The hub's client raises its HTTP library's errors unwrapped.
-        if pretrained and not isinstance(error, AssertionError | TypeError | ValueError):
-            raise _download_error(name, error) from error
+        return timm.create_model(stored.get("architecture", name), pretrained, **options)
+    except Exception as error:  # Each model checks its options, and its file, in its own way.
         raise InputError(f"Cannot build {name} at {image_size} px: {error}") from error
 
 
@@ -128,35 +118,18 @@ def _pretrained_config(name: str) -> dict[str, Any]:
     return (get_pretrained_cfg(name) or PretrainedCfg()).to_dict()
 
 
-def _published_weights(name: str) -> dict[str, Any]:
-    """The configuration of a model whose pretrained weights are wanted."""
-    import timm
-
-    config = _pretrained_config(name)
-    if ":" in name or config.get("hf_hub_id") or config.get("url"):
-        return config
-    others = timm.list_pretrained(f"{name.partition('.')[0]}*")[:3]
-    example = f" such as {' or '.join(others)}" if others else ""
-    raise InputError(
-        f"timm has no pretrained weights for {name}. Give another `backbone`{example}, "
-        'a file as `weights`, or `weights="none"` to train from scratch.'
-    )
-
-
-def _download(name: str, url: str) -> Path:
-    """To where timm looks for the few weights that are not on the hub."""
+def _download(name: str, url: str | None) -> Path:
+    """One of the few files that are not on the hub, to where timm itself would put it."""
+    if not url:
+        raise InputError(
+            f"timm has no pretrained weights for {name}. Give another `backbone`, a file as "
+            '`weights`, or `weights="none"` to train from scratch.'
+        )
     path = Path(torch.hub.get_dir(), "checkpoints", Path(urlparse(url).path).name)
     try:
         if not path.exists():
-            torch.hub.load_state_dict_from_url(url, map_location="cpu", weights_only=True)
-        return path
+            path.parent.mkdir(parents=True, exist_ok=True)
+            torch.hub.download_url_to_file(url, str(path), progress=False)
     except OSError as error:
-        raise _download_error(name, error) from error
-
-
-def _download_error(name: str, error: Exception) -> InputError:
-    return InputError(
-        f"Cannot download the weights of {name} ({type(error).__name__}). Check the "
-        "connection to huggingface.co, or give a file as `weights`, another `backbone`, "
-        'or `weights="none"` to train from scratch.'
-    )
+        raise InputError(f"Cannot download {url}: {error}. Give its file as `weights`.") from error
+    return path

@@ -53,7 +53,7 @@ def test_colours_and_flips_have_the_pil_pipelines_distribution():
     torch.manual_seed(0)
     pixels = np.full((8, 8, 3), (200, 120, 60), np.uint8)
     pixels[:, 4:] = 30, 90, 160
-    config = Config(data="any", image_size=8, crop_area=1)
+    config = Config(data="any", preset="fast", image_size=8, crop_area=1)
     plain = pil_transform(config, Preprocessing(8, mean=(0, 0, 0), std=(1, 1, 1)))
     theirs = torch.stack([plain(Image.fromarray(pixels)) for _ in range(1200)])
     changes = torch.from_numpy(draw_changes(3000, config, np.random.default_rng(0)))

@@ -17,7 +17,7 @@ from edm_train.models.backbones import (
 
 def test_a_timm_backbone_trains_and_loads_offline(quick, tmp_path):
     result = fit(quick.replace(backbone="test_resnet", weights="none", steps=2), tmp_path)
-    assert result.config["backbone"] == "test_resnet.r160_in1k"
+    assert result.config.backbone == "test_resnet.r160_in1k"
     checkpoint = load_checkpoint(tmp_path, "cpu")
     assert checkpoint.preprocessing.mean == timm.get_pretrained_cfg("test_resnet").mean
     assert checkpoint.network(torch.zeros(2, 3, 16, 16)).shape == (2, 3)

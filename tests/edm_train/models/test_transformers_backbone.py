@@ -121,7 +121,7 @@ def test_a_fine_tuned_checkpoint_opens_without_the_initial_weights(quick, tmp_pa
     monkeypatch.chdir(tmp_path)
     save("vit", tmp_path / "encoder")
     result = fit(quick.replace(backbone="encoder", weights="pretrained", steps=2), "run")
-    assert result.config["backbone"] == str(tmp_path / "encoder")
+    assert result.config.backbone == str(tmp_path / "encoder")
     (tmp_path / "encoder" / "model.safetensors").unlink()
     checkpoint = load_checkpoint("run", "cpu")
     assert checkpoint.preprocessing.mean == (0.1, 0.2, 0.3)
