@@ -338,7 +338,8 @@ class Draws:
                 "source that were not trained on. The radius is measured from the other sources."
             )
         biases = np.array([held_out_bias(subject, source) for source in subject.foldable])
-        return cls(subject, target, curves, subject.views.plan(design, len(curves) or 1), biases)
+        design = subject.views.plan(design, len(curves) or 1)
+        return cls(subject, target, curves, design, 0 * biases if subject.frozen else biases)
 
     def repeats(self, label: str) -> Iterator[Repeat]:
         return map(self.features, track(range(self.design.repeats), label, self.design.repeats))
@@ -386,12 +387,16 @@ class Draws:
         return Repeat(fit(subject.require("features")[rows], rows, "target"), sources, synthetic)
 
     def sides(self, repeat: int, synthetic: np.ndarray, order: Iterable[int] = ()) -> list[Fold]:
-        """The two folds for the energy distance, with the sources in `order`, if that is given."""
+        """The two folds for the energy distance, with the sources in `order`, if that is given.
+
+        A frozen encoder has not seen the training images either, so they take part.
+        """
         subject, folds = self.subject, self.subject.folds(self.design, repeat)
         used = np.concatenate([folds.sources, folds.synthetic]).swapaxes(0, 1)
         most = max(SOURCE_IMAGES // len(folds.sources), used.shape[2])
         rng, sources = stream(self.design.seed, "spare images", repeat), []
-        for rows in subject.foldable.values():
+        for name, held_out in subject.foldable.items():
+            rows = subject.rows(name) if subject.frozen else held_out
             # An image that the plan uses stays in its fold, and the spare ones fill both up.
             first, second = (rng.permutation(np.intersect1d(rows, fold)) for fold in used)
             spare = rng.permutation(rows[~np.isin(rows, used)])

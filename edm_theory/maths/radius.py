@@ -23,6 +23,8 @@ GAP = 0.002
 ROUNDING = 1e-7
 MAX_SOLVES = 1_000
 BLOCK_ROWS = 256
+RIDGE = 0.25
+"""Times the target's spread, over a sample's size, which is how noisy that sample is."""
 RESAMPLES = 1_000
 
 
@@ -218,6 +220,8 @@ class Fold:
         form = to[:, None] + to - among - self.between[0, 0]  # The distance is wᵀ·form·w.
         if definition != "hull":
             return np.eye(count)[[form.diagonal().argmin()] if definition == "nearest" else ...]
+        # Without a ridge, weight would go to whichever small sample happened to resemble the target.
+        form += np.diag(RIDGE * self.between[0, 0] / self.sizes[1 : count + 1])
         # The true form is PPᵀ, so negative eigenvalues are noise, and w is that of P's hull.
         values, vectors = np.linalg.eigh(form)
         points = vectors * np.sqrt(values.clip(min=0) / (np.abs(values).max() or 1))

@@ -79,12 +79,13 @@ def from_checkpoint(
         encoded = row_reader(pieces, partial(input_batches, encoder, device=model.device))
         with torch.no_grad():
             table.features = network.features(encoded(np.arange(len(table.domain)))).cpu().numpy()
+    is_pretrained = encoder is not None and Path(encoder.weights).name != BEST
     folders = {Path(own).name: own for own in config.target if Path(own).is_absolute()}
     table = replace(
         table,
         classes=model.classes,
         head=network.as_head(model.selection.penalty),
-        frozen=encoder is not None and Path(encoder.weights).name != BEST,
+        frozen=is_pretrained and not (model.architecture.adapter or model.architecture.neck),
         compared=model.selection.compared,
         population=population(model, data, loaded.target_store),
         trained={part.domain: len(part) for part in training if most and len(part) > most},
