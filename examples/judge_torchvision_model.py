@@ -45,7 +45,7 @@ def main(data: str, target: str, weights: str) -> None:
 
     subject = from_model(model, sources, targets, head=head)
     curves = {"edm": "edm", "brighter": brighter, "blurred": blurred}
-    print(radius(subject, space="features", curves=curves, max_synthetic=2, repeats=3).verdict)
+    print(radius(subject, space="features", curves=curves, max_synthetic=2, repeats=3))
     print(f"Forecast error on {target}: {forecast(subject).predicted_error:.1%}")
 
 

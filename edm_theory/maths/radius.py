@@ -220,7 +220,7 @@ class Fold:
         form = to[:, None] + to - among - self.between[0, 0]  # The distance is wᵀ·form·w.
         if definition != "hull":
             return np.eye(count)[[form.diagonal().argmin()] if definition == "nearest" else ...]
-        # Without a ridge, weight would go to whichever small sample happened to resemble the target.
+        # Without a ridge, weight would go to small samples that resemble the target by chance.
         form += np.diag(RIDGE * self.between[0, 0] / self.sizes[1 : count + 1])
         # The true form is PPᵀ, so negative eigenvalues are noise, and w is that of P's hull.
         values, vectors = np.linalg.eigh(form)

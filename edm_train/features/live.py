@@ -1,11 +1,11 @@
 """A model and its images at hand: reading them, and making synthetic views on demand."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ from edm_train.features.subject import Subject
 from edm_train.features.views import TAIL_STYLES, Curve, Design, Trials, UnavailableError, Views
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
-from edm_train.styles import Style, StyleGenerator, pooled_style
+from edm_train.styles import Mode, Style, StyleGenerator, pooled_style
 
 BLOCK_IMAGES = 128
 TAIL_IMAGES = 200
@@ -86,7 +86,9 @@ class Images:
 
         def if_allowed() -> np.ndarray:
             if not self.may_compute:
-                raise UnavailableError("This needs new passes through the network.")
+                raise UnavailableError(
+                    "This needs new passes through the network: `full` allows them."
+                )
             return compute()
 
         return self.kept(rows, if_allowed, self.weights, *settings)
@@ -148,10 +150,9 @@ class LiveViews(Views):
     def curves(self) -> tuple[str, ...]:
         """EDM and Inter, led by any other kind that the run trained with. A slow model gets one."""
         own = AUGMENTATIONS.get(self.config.augment)
-        is_other = own and own.adds_domain and not (own.recrops or issubclass(own, Restyling))
-        is_aimed = own and own.reads_target
-        names = (self.config.augment, "edm") if is_other or is_aimed else super().curves
-        return names[: 1 if self.slow else None]
+        if not (own and own.adds_domain) or own.recrops or own.name in get_args(Mode):
+            return super().curves[: 1 if self.slow else None]
+        return (own.name,) if self.slow or len(self.subject.sources) < 2 else (own.name, "edm")
 
     @property
     def families(self) -> tuple[str, ...]:
@@ -159,6 +160,9 @@ class LiveViews(Views):
         blind = (kind for kind in AUGMENTATIONS.values() if not kind.reads_target)
         usable = (kind for kind in blind if kind.adds_domain and kind.min_sources <= count)
         return tuple(kind.name for kind in usable if not kind.recrops)
+
+    def expanded(self, names: Iterable[str]) -> list[str]:
+        return [augmentation_class(name).name for name in super().expanded(names)]
 
     @cached_property
     def seconds(self) -> float:
@@ -172,7 +176,8 @@ class LiveViews(Views):
                 network(example)
             return np.array(counter.get_total_flops())
 
-        flops = self.images.kept(np.arange(0), count, self.images.weights, "flops")
+        architecture = self.subject.model and self.subject.model.architecture
+        flops = self.images.kept(np.arange(0), count, architecture, "flops")
         rate = FLOPS_PER_SECOND["cuda" if example.is_cuda else "cpu"]
         return float(flops / rate + SECONDS_PER_VALUE * example.numel())
 
@@ -249,6 +254,10 @@ class LiveViews(Views):
     def features(
         self, curve: Curve, rows: np.ndarray, *use: int | str, design: Design | None = None
     ) -> np.ndarray:
+        # A mark, so that under `cached_only` views never made are refused before any pixel is read.
+        self.images.remember(
+            np.arange(0), lambda: np.zeros(0), isinstance(curve, str) and curve, use[:1]
+        )
         found = []
         with progress("Making synthetic domains", rows.size) as advance:
             for images in self.tensors(curve, rows, *use, design=design):
@@ -259,7 +268,7 @@ class LiveViews(Views):
         return np.concatenate(found).reshape(*rows.shape, -1)
 
     def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials:
-        subject, augmentation = self.subject, self._augmentation(curve, design)
+        subject = self.subject
         head, rows = subject.linear_head(), subject.held_out()
         subject.labels(rows)
         for source in subject.sources:
@@ -274,7 +283,7 @@ class LiveViews(Views):
         tail = self.features(curve, np.tile(sample, (styles, 1)), "tail styles", design=design)
         p = softmax([head.logits(block) for block in tail], axis=2).astype(np.float64)
         drawn, rng = np.empty((styles, 0)), stream(design.seed, "tail styles")
-        if isinstance(augmentation, Restyling):
+        if isinstance(augmentation := self._augmentation(curve, design), Restyling):
             drawn = np.stack([augmentation.new_domain(rng).parameters for _ in range(styles)])
         return Trials(
             environment_wrong=head.logits(fresh).argmax(axis=1) != subject.label[rows],

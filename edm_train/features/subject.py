@@ -243,15 +243,6 @@ class Subject:
             )
         return self.pick_target(given)
 
-    def column(self, name: Column, rows: np.ndarray) -> np.ndarray:  # FORWARD
-        return self.require(name)[rows]
-
-    def trials(self, *args):  # FORWARD
-        return self.views.trials(*args)
-
-    def warn_once(self, message):  # FORWARD
-        log.warning(message)
-
 
 def as_subject(model: Subject | Model | str | Path, target: str | Path | None = None) -> Subject:
     """The table of a model or run, with `target` if that is given. A subject passes through."""

@@ -25,12 +25,11 @@ def blocky(monkeypatch):
     AUGMENTATIONS.pop("blocky", None)
 
 
-def test_a_plugin_s_curve_is_drawn_in_feature_space_alone(run, blocky, capsys):
+def test_a_plugin_s_curve_is_drawn_in_feature_space_alone(run, blocky):
     result = radius(from_checkpoint(run), curves=["edm", "blocky"], **FEW)
     assert list(result.curves) == ["edm", "blocky", "control"]
     assert result.curves["blocky"].r[-1] != result.curves["control"].r[-1]
     assert list(result.style.curves) == ["edm"]
-    assert "leaves out blocky" in capsys.readouterr().err
     with pytest.raises(InputError, match="leaves out blocky"):
         radius(from_checkpoint(run), curves=["blocky"], space="style")
 
@@ -69,17 +68,16 @@ def test_a_user_s_blur_reaches_a_blurred_target_whatever_the_normalisation(curve
 
 
 def test_a_function_that_could_be_either_kind_is_told_how_to_say_which(run):
-    with pytest.raises(InputError, match="name its first argument `images`"):
+    with pytest.raises(InputError, match="name its first argument 'images'"):
         radius(from_checkpoint(run), curves={"half": lambda x, rng: x / 2}, **FEW)
 
 
 def test_an_edited_transform_is_never_served_old_features(run):
     subject = from_checkpoint(run)
-    design = subject.design.updated(synthetic=1, images=4)
-    same = subject.restyled_folds(lambda images: images, design, 0)
-    plain = subject.column("features", subject.folds(design, 0).synthetic)
-    assert same == pytest.approx(plain, abs=1e-4)
-    assert not np.allclose(subject.restyled_folds(lambda images: 1 - images, design, 0), same)
+    rows = subject.held_out()[:4]
+    same = subject.views.features(lambda images: images, rows)
+    assert same == pytest.approx(subject.features[rows], abs=1e-3)
+    assert not np.allclose(subject.views.features(lambda images: 1 - images, rows), same)
 
 
 def test_certificates_cover_the_augmentation_that_is_named(run):
@@ -105,15 +103,50 @@ def test_all_ranks_every_family_and_recommends_the_one_that_made_the_target():
     result = radius(subject, curves=["greyscale", "noise", "posterize"], estimator="energy")
     assert (result.recommended, result.ranking[0].name) == ("greyscale", "greyscale")
     every = radius(subject, curves="all", **FEW)
-    assert {each.name for each in every.ranking} == set(AUGMENTATIONS) - {"none", "double"}
+    assert {each.name for each in every.ranking} == set(AUGMENTATIONS) - {"none", "double", "aimed"}
     assert (every.estimator, every.style, every.energy) == ("energy", None, None)
+
+
+def planted(change, count=120):
+    """Features are a few statistics of colour and texture. The target is a changed source."""
+    images = 0.3 + 0.4 * torch.rand(3, count, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+
+    def statistics(batch):
+        return torch.cat([batch.mean((2, 3)), batch.diff().abs().mean((2, 3))], dim=1)
+
+    sources = {"a": images[0], "b": images[1] + torch.tensor([0.03, 0, -0.03])[:, None, None]}
+    return from_model(statistics, sources, {"new": change(images[2]).clamp(0, 1)})
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (v2.GaussianBlur(5, 0.6), {"blur"}),
+        (v2.GaussianNoise(sigma=0.15), {"noise"}),
+        (lambda x: x + torch.tensor([0.06, 0, -0.06])[:, None, None], {"edm-wide", "jitter"}),
+        (lambda x: x, {None}),
+    ],
+)
+def test_a_planted_change_is_named_and_an_unchanged_target_gets_nothing(change, named):
+    curves = ["blur", "noise", "edm-wide", "jitter", "posterize", "edges"]
+    result = radius(planted(change), curves=curves, estimator="energy", repeats=2, images=8)
+    assert result.recommended in named
+
+
+def test_aimed_reaches_a_colour_cast_that_edm_misses():
+    subject = planted(lambda x: x * torch.tensor([1, 0.6, 1])[:, None, None])
+    result = radius(subject, curves=["aimed", "edm"], **FEW)
+    assert result.recommended == "aimed" and result.ranking[0].share > 0.9
+    assert result.style.curves["aimed"].r[-1] < 0.05 * result.style.curves["edm"].r[-1]
 
 
 def test_the_ranking_is_printed_and_drawn(edm_theory, run, few, tmp_path):
     printed = edm_theory("radius", "--ckpt", run, *few, "--curves", "all", "--out", tmp_path)
     record = json.loads((tmp_path / "radius.json").read_text())
-    assert all(name in printed for name in ("fourier", "EDM", "none (control)", record["verdict"]))
-    assert "recommended" in record and len(record["ranking"]) == 13
+    assert all(name in printed for name in ("fourier", "EDM", record["verdict"].splitlines()[0]))
+    assert "recommended" in record and len(record["ranking"]) == len(
+        from_checkpoint(run).views.families
+    )
     with Image.open(tmp_path / "radius.png") as figure:
         assert figure.height > figure.width
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,8 +9,47 @@ import torch
 from PIL import Image
 
 from edm_theory.__main__ import COMMANDS
-from edm_theory.api import Style, from_checkpoint, from_features, from_model, radius, style_plane
-from edm_train import InputError
+from edm_theory.api import (
+    Style,
+    bound,
+    from_checkpoint,
+    from_features,
+    from_model,
+    radius,
+    style_plane,
+)
+from edm_train import InputError, load_checkpoint
+from edm_train.errors import InputWarning
+
+RELEASED = Path(__file__).parents[1] / "fixtures" / "features-1"
+
+
+def test_a_released_features_file_gives_the_same_numbers():
+    expected = json.loads((RELEASED / "expected.json").read_text())
+    subject = from_features(RELEASED / "features.npz")
+    result, found = radius(subject), bound(subject)
+    for part, curves in (result, expected["w1"]), (result.style, expected["style"]):
+        assert all(part.curves[name].r == pytest.approx(r) for name, r in curves.items())
+    assert found.certificate.bound == pytest.approx(expected["certificate"]["bound"])
+    assert found.as_printed.total == pytest.approx(expected["as_printed"]["total"])
+
+
+def test_a_features_file_needs_no_torch(tmp_path):
+    words = ["radius", "--features", str(RELEASED / "features.npz"), "--out", str(tmp_path)]
+    script = f"import sys, edm_theory.__main__ as m; m.main({words}); print('torch' in sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert printed.stdout.endswith("False\n") and (tmp_path / "radius.png").exists()
+
+
+def test_a_model_gets_one_verdict_whatever_else_is_shown(run):
+    model, few = load_checkpoint(run), {"max_synthetic": 2, "repeats": 2, "images": 8}
+    both = radius(model, **few)
+    others = {"estimator": "energy"}, {"estimator": "exact"}, {"space": "heads"}
+    for other in (both.energy, *(radius(model, **few, **settings) for settings in others)):
+        assert (str(other), other.ranking) == (str(both), both.ranking)
+        assert other.against_control["edm"].outcome == both.against_control["edm"].outcome
+    assert str(both).startswith(both.plot().get_suptitle())
+    assert both.table()["r"].tolist() == [each.r.mean for each in both.ranking]
 
 
 def test_both_spaces_come_by_default_with_a_record_and_a_figure(edm_theory, run, few):
@@ -47,8 +87,21 @@ def test_style_space_needs_only_data(edm_theory, run, tmp_path):
 def test_sampling_needs_no_target_and_reports_its_rate(edm_theory, tmp_path):
     flags = "--radius", "sampling", "--max-synthetic", 8, "--repeats", 3, "--out", tmp_path
     printed = edm_theory("radius", "--data", "digits", "--image-size", 32, *flags)
-    assert "r falls as N^(−b)" in printed
+    assert "N^(−b)" in printed
     assert json.loads((tmp_path / "radius.json").read_text())["n"] == [1, 2, 4, 8]
+
+
+def test_the_sampling_rate_on_a_line_is_one_half():
+    def on_a_line(sources, rng):
+        return Style(np.array([rng.random(), 0, 0]), np.ones(3))
+
+    subject = from_model(lambda x: x.flatten(1), {"a": torch.rand(2, 3, 2, 2)}, {})
+    settings = {"definition": "sampling", "max_synthetic": 8, "repeats": 60}
+    result = radius(subject, curves={"line": on_a_line}, **settings)
+    assert result.start == pytest.approx(1 / 3, abs=0.03)
+    assert result.exponents["line"].mean == pytest.approx(0.5, abs=0.08)
+    with pytest.raises(InputError, match="do not vary"):
+        radius(subject, curves={"same": lambda of, rng: Style(of.mean[0], of.std[0])}, **settings)
 
 
 def test_a_target_of_restyled_unseen_sources_is_reached_down_to_the_floor():
@@ -91,10 +144,10 @@ def test_the_style_plane_holds_each_domains_brightness_and_contrast():
     flips = torch.tensor([-1.0, 1.0]).expand(4, 3, 2, 2)
     styles = {"a": (0, 1), "b": (2, 1), "c": (1, 3), "inside": (1, 2)}
     sources = {name: mean + std * flips for name, (mean, std) in styles.items()}
-    plane = style_plane(from_model(torch.flatten, sources, {"t": 5 + flips}), synthetic=5)
+    plane = style_plane(from_model(lambda x: x.flatten(1), sources, {"t": 5 + flips}), synthetic=5)
     assert plane.targets == {"t": [5, 1]}
     assert sorted(plane.hulls["sources"]) == [[0, 1], [1, 3], [2, 1]]
-    assert len(plane.synthetic["edm"]) == 5
+    assert len(plane.synthetic["edm"]) == len(plane.table()) == 5 and plane.plot().axes
 
 
 @pytest.mark.parametrize(
@@ -141,19 +194,13 @@ def test_every_command_runs_as_a_module_without_warnings():
     assert all(f"edm-theory {name}" in printed for name in COMMANDS)
 
 
-def test_a_three_image_source_is_set_aside_and_changes_nothing(npz, capsys):
+def test_a_three_image_source_is_set_aside_and_changes_nothing(npz):
     features = np.random.default_rng(0).normal(size=(123, 4))
     domain = np.repeat(["a", "b", "t", "tiny"], [40, 40, 40, 3])
-    results = [
-        radius(
-            from_features(npz(features=features[:rows], domain=domain[:rows]), target="t"),
-            space="features",
-            max_synthetic=0,
-        )
-        for rows in (120, 123)
-    ]
-    assert results[0].curves == results[1].curves
-    assert capsys.readouterr().err.count("Setting aside tiny") == 1
+    files = (npz(features=features[:rows], domain=domain[:rows]) for rows in (120, 123))
+    without, within = (radius(from_features(f, target="t"), max_synthetic=0) for f in files)
+    assert without.curves == within.curves and without.energy.curves == within.energy.curves
+    assert (without.set_aside, within.set_aside) == ([], ["tiny"])
 
 
 def test_constant_features_get_a_message_and_no_radius(refusal, npz):
@@ -162,10 +209,10 @@ def test_constant_features_get_a_message_and_no_radius(refusal, npz):
     assert "same features" in refusal("radius", "--features", file, *flags)
 
 
-def test_a_file_says_what_another_seed_or_fewer_sources_cannot_change(features_file, capsys):
+def test_a_file_says_what_another_seed_or_fewer_sources_cannot_change(features_file):
     subject = from_features(features_file)
-    radius(subject, space="features", seed=1)
-    assert capsys.readouterr().err.count("--seed 1 changes none") == 1
+    with pytest.warns(InputWarning, match="seed=0"):
+        radius(subject, space="features", seed=1)
     fewer = from_features(features_file, sources=subject.sources[1:])
     assert radius(fewer, space="features", max_synthetic=0).n == [2]
     with pytest.raises(InputError, match="made from all its sources"):

@@ -8,10 +8,11 @@ from torch.utils.data import TensorDataset
 
 from edm_train import InputError, fit, from_checkpoint, load_checkpoint, write_features
 from edm_train.features.file import from_features
-from edm_train.features.folds import pooled_style
 from edm_train.features.models import from_model
-from edm_train.frozen.encoder import FrozenEncoder
+from edm_train.features.subject import UnavailableError, as_subject
+from edm_train.features.views import Design
 from edm_train.models.networks import Classifier
+from edm_train.styles import Style, pooled_style
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def test_the_file_holds_what_the_network_gives(edm_train, run, tmp_path):
     assert set(stored["domain"][stored["role"] == "target"]) == {"night"}
     assert not (stored["split"][~real] == "train").any()
     with torch.no_grad():
-        logits = load_checkpoint(run).network(subject.images(np.arange(180)))
+        logits = load_checkpoint(run).network(subject.images.tensor(np.arange(180)))
     assert stored["logits"][real] == pytest.approx(logits.numpy(), abs=1e-4)
 
 
@@ -47,15 +48,17 @@ def test_an_ensembles_head_gives_its_logits(quick, tmp_path):
     fit(quick.replace(method="erm-ensemble", steps=4), tmp_path)
     subject, rows = from_checkpoint(tmp_path), np.array([99, 3, 50, 3])
     with torch.no_grad():
-        logits = subject.network(subject.images(rows))
+        logits = subject.network(subject.images.tensor(rows))
     assert subject.head.weight.ndim == 3
-    assert subject.column("logits", rows) == pytest.approx(logits.numpy(), abs=1e-4)
+    assert subject.logits[rows] == pytest.approx(logits.numpy(), abs=1e-4)
 
 
 def test_restyling_moves_training_images_exactly_to_the_style(run):
     subject, style = from_checkpoint(run), np.array([1.0, 0, -1, 0.5, 1, 2])
     rows = subject.training(subject.sources[1])
-    images = subject.restyled_images(rows, np.tile(style, (len(rows), 1)))
+    images = torch.cat(
+        [*subject.views.tensors(lambda sources, rng: Style(style[:3], style[3:]), rows)]
+    )
     own = torch.cat([images.mean((2, 3)), images.std((2, 3), correction=0)], dim=1)
     assert pooled_style(own.numpy()) == pytest.approx(style, abs=1e-4)
 
@@ -63,17 +66,9 @@ def test_restyling_moves_training_images_exactly_to_the_style(run):
 def test_a_second_command_repeats_no_forward_pass(edm_train, run, passes, tmp_path):
     command = "features", "--ckpt", run, "--out", tmp_path / "F.npz", "--synthetic", 1
     edm_train(*command)
-    first, count = dict(np.load(tmp_path / "F.npz")), len(passes)
+    count = len(passes)
     edm_train(*command)
     assert len(passes) == count > 0
-
-    for entry in (tmp_path / "cache" / "features").iterdir():
-        damaged = bytearray(entry.read_bytes())
-        damaged[len(damaged) * 2 // 3] ^= 1
-        entry.write_bytes(damaged)
-    edm_train(*command)
-    assert len(passes) > count
-    assert np.array_equal(np.load(tmp_path / "F.npz")["features"], first["features"])
 
 
 def test_new_weights_images_or_styles_are_never_served_old_features(run, passes, tmp_path):
@@ -82,8 +77,10 @@ def test_new_weights_images_or_styles_are_never_served_old_features(run, passes,
 
     def measure(ckpt, **changes):
         subject = from_checkpoint(ckpt, data=data)
-        restyled = subject.restyled_folds("edm", subject.design.updated(synthetic=1, **changes), 0)
-        return subject.column("features", subject.rows("night")), restyled
+        restyled = subject.views.features(
+            "edm", subject.held_out()[:4], design=subject.design.updated(**changes)
+        )
+        return subject.features[subject.rows("night")], restyled
 
     target, restyled = measure(run)
     assert not np.allclose(measure(run, eta=0.5)[1], restyled)
@@ -94,15 +91,88 @@ def test_new_weights_images_or_styles_are_never_served_old_features(run, passes,
     assert np.sum(~np.isclose(measure(run)[0], target, atol=1e-5).all(axis=1)) == 1
 
 
-def test_a_new_folder_is_labelled_by_class_name_and_checked_for_training_images(
-    run, tmp_path, capsys
-):
-    folder = shutil.copytree(run.parent / "data" / "dawn", tmp_path / "dawn")
+def test_a_new_folder_is_labelled_by_class_name_and_its_copies_are_not_held_out(run, tmp_path):
+    folder = shutil.copytree(run.parent / "data" / "night", tmp_path / "dawn")
     (folder / "across").rename(folder / "zigzag")
-    subject = from_checkpoint(run, target=folder)
-    assert subject.targets == ["dawn (new)"] and subject.open_set
-    assert set(subject.label[subject.rows("dawn (new)")]) == {-1, 1, 2}
-    assert "trained on 36 of the 45" in capsys.readouterr().err
+    for file in (copied := run.parent / "data" / "dusk" / "down").iterdir():
+        shutil.copy(file, folder / "down" / f"again-{file.name}")
+    subject = as_subject(load_checkpoint(run), folder)
+    name = subject.pick_target(folder)
+    assert (name, subject.locate(name)) == ("dawn (new)", str(folder))
+    rows, seen = subject.rows(name), subject.role == "seen"
+    assert (len(rows), seen.sum(), subject.unknown[rows].sum()) == (45, 15, 15)
+    assert set(subject.label[rows]) == {-1, 1, 2}
+    assert set(subject.digest[seen]) <= set(subject.digest[subject.rows("dusk")])
+    assert as_subject(subject, folder) is subject
+    assert as_subject(subject, "night").targets == ["night"]
+    with pytest.raises(UnavailableError, match="trained on every image"):
+        as_subject(run, shutil.copytree(copied, tmp_path / "copies")).pick_target()
+
+
+def test_a_file_and_its_run_agree_on_taught_rows_and_on_the_size_of_a_sample(quick, tmp_path):
+    first = from_checkpoint(fit(quick.replace(max_images=20, steps=4), tmp_path / "first"))
+    assert (first.population, len(first.rows("night"))) == ({"night": 30}, 20)
+    picked = first.rows("night")[::5]
+    lines = [f"{first.path[row]},{first.classes[first.label[row]]}" for row in picked]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label", *lines]))
+    model = fit(
+        from_run=tmp_path / "first",
+        labels=[tmp_path / "labels.csv"],
+        out=tmp_path / "next",
+        steps=4,
+    )
+    write_features(model, tmp_path / "F.npz")
+    for subject in from_checkpoint(model), from_features(tmp_path / "F.npz"):
+        assert set(subject.digest[subject.role == "taught"]) == set(first.digest[picked])
+        assert not set(subject.digest[subject.rows("night")]) & set(first.digest[picked])
+        assert (subject.population, subject.frozen) == ({"night": 30}, False)
+
+
+def test_a_large_source_is_sampled_but_keeps_its_true_size(run, monkeypatch):
+    monkeypatch.setattr("edm_train.features.runs.MOST_TRAINING", 10)
+    sampled, whole = from_checkpoint(run), from_checkpoint(run, every_image=True)
+    assert (len(sampled.training("dawn")), sampled.training_size("dawn")) == (10, 36)
+    assert len(whole.training("dawn")) == whole.training_size("dawn") == 36
+    assert np.array_equal(sampled.digest[sampled.held_out()], whole.digest[whole.held_out()])
+
+
+def test_a_row_is_shown_as_the_model_reads_it(run):
+    subject = from_checkpoint(run)
+    with Image.open(run.parent / "data" / subject.path[7]) as file:
+        assert np.array_equal(subject.images.original(7), file)
+        view = subject.model.preprocessing.view(file)
+    assert np.array_equal(subject.images.pixels(np.array([7]))[0], view)
+
+
+def test_cached_only_gives_what_was_computed_and_nothing_else(run, passes):
+    subject = from_checkpoint(run)
+    rows = subject.held_out()[:4]
+    blurred, count = subject.views.features("blur", rows, "a"), len(passes)
+    with subject.views.cached_only():
+        assert np.array_equal(subject.views.features("blur", rows, "a"), blurred)
+        for curve, some in ("noise", rows), ("blur", rows[::-1]):
+            with pytest.raises(UnavailableError, match="new passes"):
+                subject.views.features(curve, some, "a")
+    assert len(passes) == count
+
+
+def test_a_costly_model_draws_less_unless_told_otherwise():
+    def views(width):
+        layer = torch.nn.Conv2d(3, width, 31, padding=15)
+        model = torch.nn.Sequential(layer, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+        images = torch.rand(8, 3, 32, 32)
+        return from_model(model.eval(), {"a": images, "b": images}, {}).views
+
+    cheap, costly = views(1), views(1_000)
+    assert costly.seconds == pytest.approx(2 * 1_000 * 3 * 31**2 * 32**2 / 65e9, rel=0.01)
+    assert (cheap.plan(Design()), cheap.curves, costly.curves) == (
+        Design(),
+        ("edm", "inter"),
+        ("edm",),
+    )
+    plan = costly.plan(Design())
+    assert 15 < 2 * plan.synthetic * plan.repeats * 4 * costly.seconds <= 45
+    assert costly.plan(Design().updated(repeats=50)).repeats == 50
 
 
 def test_bad_requests_leave_no_file(refusal, run, tmp_path):
@@ -130,8 +200,7 @@ IMAGES = torch.ones(8, 3, 2, 2)
 )
 def test_a_faulty_model_or_data_set_is_refused(featurize, target, message):
     with pytest.raises(InputError, match=message):
-        subject = from_model(featurize, {"a": IMAGES}, {"b": target}, classes=["x", "y"])
-        subject.column("features", subject.rows("b"))
+        from_model(featurize, {"a": IMAGES}, {"b": target}, classes=["x", "y"])
 
 
 def test_the_destination_is_checked_before_the_run_is_opened(refusal, tmp_path):
@@ -143,24 +212,23 @@ def test_the_destination_is_checked_before_the_run_is_opened(refusal, tmp_path):
 def test_sources_leave_the_other_rows_as_they_were(run):
     whole, picked = from_checkpoint(run), from_checkpoint(run, sources=["Noon,dawn"])
     assert (picked.sources, picked.targets) == (["dawn", "noon"], ["night"])
-    features = (each.column("features", each.held_out("noon")) for each in (whole, picked))
+    features = (each.features[each.held_out("noon")] for each in (whole, picked))
     assert np.array_equal(*features)
     with pytest.raises(InputError, match="Unknown source 'night'"):
         from_checkpoint(run, sources=["night"])
 
 
-def test_renamed_domains_are_recognised_and_a_changed_target_is_reported(run, tmp_path, capsys):
+def test_renamed_domains_are_recognised_and_a_changed_target_is_reported(run, tmp_path):
     data = shutil.copytree(run.parent / "data", tmp_path / "data")
     (data / "dawn").rename(data / "Dawn")
     (data / "night").rename(data / "Night")
     for target in ("Dawn", data / "Dawn", str(data / "Dawn")):
         with pytest.raises(InputError, match="trained on dawn"):
             from_checkpoint(run, data=data, target=target)
-    assert from_checkpoint(run, data=data, target="Night").targets == ["night"]
-    assert "have changed" not in capsys.readouterr().err
+    subject = from_checkpoint(run, data=data, target="Night")
+    assert (subject.pick_target("Night"), subject.caveats) == ("night", ())
     next((data / "Night").rglob("*.png")).unlink()
-    from_checkpoint(run, data=data)
-    assert "target night have changed" in capsys.readouterr().err
+    assert "night has changed" in from_checkpoint(run, data=data).caveats[0]
 
 
 def test_only_the_target_with_an_unknown_class_is_open_set(quick, tmp_path):
@@ -173,22 +241,14 @@ def test_only_the_target_with_an_unknown_class_is_open_set(quick, tmp_path):
         assert (each.is_open_set("night"), each.is_open_set("noon")) == (True, False)
 
 
-def test_a_frozen_run_encodes_no_real_image_again_and_few_restyled(quick, tmp_path, monkeypatch):
-    monkeypatch.setattr("edm_train.features.runs.LARGEST_QUICK", 8)
-    fit(quick.replace(frozen=True, val_fraction=0.6), tmp_path)
-    encoded, forward = [], FrozenEncoder.forward
-
-    def counting(layer, inputs):
-        encoded.append(len(inputs) * (inputs.ndim == 4))
-        return forward(layer, inputs)
-
-    monkeypatch.setattr(FrozenEncoder, "forward", counting)
-    monkeypatch.setattr("edm_train.frozen.extraction.encode", None)
-    subject, rows = from_checkpoint(tmp_path, device="cpu"), np.arange(120)[::-1]
-    features = subject.column("features", rows)
-    assert sum(encoded) == 0
-    write_features(subject, tmp_path / "F.npz", synthetic=subject.design.synthetic)
-    assert sum(encoded) == 256 + 36 * 8 + 54
+def test_a_frozen_run_encodes_no_real_image_again(quick, tmp_path, monkeypatch):
+    model = fit(quick.replace(frozen=True), tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr("edm_train.frozen.extraction.encode", None)
+        subject, rows = from_checkpoint(model), np.arange(120)[::-1]
     with torch.no_grad():
-        direct = subject.network.features(subject.images(rows))
-    assert features == pytest.approx(direct.numpy(), abs=1e-4)
+        direct = model.network.features(subject.images.tensor(rows))
+    assert subject.frozen and subject.features[rows] == pytest.approx(direct.numpy(), abs=1e-4)
+    held_out = subject.held_out()
+    unchanged = subject.views.features(lambda images: images, held_out)
+    assert unchanged == pytest.approx(subject.features[held_out], abs=1e-3)

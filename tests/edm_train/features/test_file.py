@@ -5,8 +5,8 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from edm_train import InputError
-from edm_train.features.errors import UnavailableError
 from edm_train.features.file import from_features
+from edm_train.features.subject import UnavailableError
 
 RNG = np.random.default_rng(0)
 LABEL = np.append(np.arange(57) % 3, [-1, -1, -1])
@@ -60,9 +60,9 @@ def test_every_usual_form_gives_the_clean_values(read, changes):
     subject = read(**changes)
     assert (subject.sources, subject.targets, len(subject.classes)) == (["0", "1"], ["2"], 3)
     assert np.array_equal(subject.label, LABEL) and np.array_equal(subject.split, CLEAN["split"])
-    features = subject.column("features", ROWS)
+    features = subject.require("features")
     assert features @ features.T == pytest.approx(FEATURES @ FEATURES.T, rel=2e-3)
-    found = log_softmax(subject.column("logits", ROWS), axis=1)
+    found = log_softmax(subject.logits, axis=1)
     assert found == pytest.approx(log_softmax(LOGITS, axis=1), abs=0.01)
 
 
@@ -72,7 +72,7 @@ def test_two_classes_may_have_one_score(read, labels):
     head = {"logits": None, "head_weight": WEIGHT[:1] - WEIGHT[1], "head_bias": BIAS[0] - BIAS[1]}
     for scores in ({"logits": margin}, {"logits": 1 / (1 + np.exp(-margin))[:, None]}, head):
         subject = read(label=label, **scores)
-        assert np.diff(subject.column("logits", ROWS))[:, 0] == pytest.approx(margin)
+        assert np.diff(subject.logits)[:, 0] == pytest.approx(margin)
         assert np.array_equal(subject.label, ROWS % 2)
 
 
@@ -90,16 +90,16 @@ def test_ids_that_cannot_be_matched_to_the_classes_are_refused(read, changes):
 
 def test_a_missing_array_is_named_only_when_it_is_needed(read):
     subject = read(features=None)
-    assert np.array_equal(subject.column("logits", ROWS), LOGITS)
+    assert np.array_equal(subject.logits, LOGITS)
     with pytest.raises(UnavailableError, match="no array 'features'"):
-        subject.column("features", ROWS)
+        subject.require("features")
     with pytest.raises(UnavailableError, match="head_bias"):
-        read(logits=None, head_weight=WEIGHT).column("logits", ROWS)
+        read(logits=None, head_weight=WEIGHT).require("logits")
 
 
 def test_sources_are_picked_by_name(read):
     subject = read(sources=["1"])
     assert subject.sources == ["1"]
-    assert np.array_equal(subject.column("features", subject.held_out()), FEATURES[20:40])
+    assert np.array_equal(subject.features[subject.held_out()], FEATURES[20:40])
     with pytest.raises(InputError, match="Unknown source '2'"):
         read(sources=["1,2"])

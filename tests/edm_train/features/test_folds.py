@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from edm_train import InputError
-from edm_train.features.folds import Design, draw_folds, pooled_style
+from edm_train.features.views import Design, Views
+from edm_train.styles import pooled_style
 
 HELD_OUT = {"small": np.arange(30), "large": np.arange(100, 1000)}
 
 
 def folds(**settings):
-    return draw_folds(HELD_OUT, Design(**settings), np.random.default_rng(0))
+    return Views().folds(HELD_OUT, Design(**settings), 0)
 
 
 def test_folds_share_no_image_and_shrink_to_the_smallest_source():
@@ -30,7 +31,7 @@ def test_fewer_synthetic_domains_are_a_prefix():
 
 def test_too_few_images_are_refused():
     with pytest.raises(InputError, match="'a' has too few images"):
-        draw_folds({"a": np.arange(7)}, Design(), np.random.default_rng(0))
+        Views().folds({"a": np.arange(7)}, Design(), 0)
 
 
 def test_pooling_the_images_styles_gives_the_pixels():

@@ -1,1 +1,0 @@
-from edm_train.features.views import UnavailableError as UnavailableError  # FORWARD
