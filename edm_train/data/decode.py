@@ -99,8 +99,6 @@ def decode(encoded: bytes, scale: Scale | None = None) -> Image.Image:
 def decode_with_levels(encoded: bytes, scale: Scale | None = None) -> tuple[Image.Image, Levels]:
     if not encoded:
         raise UndecodableError("the file is empty")
-    if not isinstance(scale, Scale):  # FORWARD
-        scale = Scale(scale)  # FORWARD
     is_tiff = encoded.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"))
     try:
         image, levels = (_tiff if is_tiff else _picture)(encoded, scale or Scale())
@@ -117,7 +115,7 @@ def decode_with_levels(encoded: bytes, scale: Scale | None = None) -> tuple[Imag
     except Image.DecompressionBombError as error:
         raise UndecodableError(f"more than the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
-        raise UndecodableError(f"not an image of a known kind ({', '.join(FORMATS)})") from error
+        raise UndecodableError("damaged, or not an image of a kind that is read") from error
     except Exception as error:  # Decoders raise many types on damaged data.
         raise UndecodableError(f"truncated or damaged ({error})") from error
 
