@@ -30,7 +30,6 @@ from edm_train.inference.scores import (
     pooled_confusion,
     score,
 )
-from edm_train.inference.unknown import familiarity
 from edm_train.model import Model, load_checkpoint
 from edm_train.runs.record import Record, hex_digests
 
@@ -64,6 +63,7 @@ class Scores(Result):
     auroc: float | None
     unknown_accuracy: float | None
     threshold: float | None
+    margin_threshold: float | None
     roles: dict[str, str]
     """A source is scored on its validation images, and a changed one on its new images too."""
     domains: dict[str, Score]
@@ -183,11 +183,10 @@ def evaluate(
     if parts := {name: domain.part for name, domain in domains.items() if len(domain.part)}:
         rows, _ = stacked([*parts.values()])
         with progress("Evaluating", len(rows)) as advance:
-            features, logits = outputs(model, Images.of(store, rows), advance)
-        familiar, end = familiarity(model, features, logits), 0
-        for name, part in parts.items():
-            own = slice(end, end := end + len(part))
-            found = score(logits[own], part, model.classes, model.threshold, familiar[own])
+            _, logits = outputs(model, Images.of(store, rows), advance)
+        ends = np.cumsum([*map(len, parts.values())])
+        for (name, part), own in zip(parts.items(), np.split(logits, ends[:-1]), strict=True):
+            found = score(own, part, model.classes, model.selection.rejection)
             scores[name] = replace(found, copies=domains[name].copies)
 
     means, partial = {}, {}
@@ -203,6 +202,7 @@ def evaluate(
     return Scores(
         **means,
         threshold=model.threshold,
+        margin_threshold=model.selection.margin_threshold,
         roles={name: domain.role for name, domain in domains.items()},
         domains=scores,
         partial=partial,

@@ -29,7 +29,6 @@ from edm_train.inference.graph import trace
 from edm_train.inference.logits import outputs, read_images, with_pixel_range
 from edm_train.inference.referral import Referral, read_referral, weights_hash
 from edm_train.inference.scores import confidence
-from edm_train.inference.unknown import familiarity
 from edm_train.model import Model, load_checkpoint
 from edm_train.models.preprocessing import Preprocessing
 
@@ -47,7 +46,8 @@ class Export(Result):
     classes: tuple[str, ...]
     image_size: int
     threshold: float | None
-    """Open setting: an image is unknown if its familiarity is below this."""
+    margin_threshold: float | None
+    """Open setting: below this an image is unknown. An older run has only `threshold`."""
     referral: Referral | None
     int8: bool
     checked: int
@@ -66,8 +66,10 @@ class Export(Result):
             lines[0] += " It was checked only on noise: give `check` a folder of real images."
         if self.disagreeing:
             lines.append(f"It differs on {some(self.disagreeing, 3)}.")
-        if self.threshold is not None:
-            lines.append(f"Below a familiarity of {self.threshold:.3f}, answer unknown.")
+        if self.margin_threshold is not None:
+            lines.append(f"Below a margin of {self.margin_threshold:.3f}, say unknown.")
+        elif self.threshold is not None:
+            lines.append(f"Below a confidence of {self.threshold:.3f}, say unknown.")
         if self.referral:
             lines.append(f"Below a confidence of {self.referral.threshold:.3f}, refer to a person.")
         if self.int8:
@@ -105,6 +107,7 @@ def export(
     about = reading(model.preprocessing) | {
         "classes": model.classes,
         "threshold": model.threshold,
+        "margin_threshold": model.selection.margin_threshold,
         "referral_threshold": referral and referral.threshold,
         "referral": referral,
         "model": weights_hash(model.path),
@@ -113,9 +116,9 @@ def export(
     onnx.helper.set_model_props(proto, {name: to_json(value) for name, value in about.items()})
     with atomic(out) as partial:
         partial.write_bytes(proto.SerializeToString())
-        shipped = Shipped(partial)
-        noise = [*_compare(model, shipped, open_images(_noise()), referral)]
-        real = [*_compare(model, shipped, catalog, referral)] if catalog else []
+        session = _session(partial)
+        noise = [*_compare(model, session, open_images(_noise()), referral)]
+        real = [*_compare(model, session, catalog, referral)] if catalog else []
         sizes = [(case.difference, case.largest) for case in noise + real if case.read_alike]
         difference, largest = np.max(sizes, axis=0)
         if not difference <= (np.inf if int8 else TOLERANCE * largest):
@@ -134,6 +137,7 @@ def export(
         classes=model.classes,
         image_size=model.preprocessing.image_size,
         threshold=model.threshold,
+        margin_threshold=model.selection.margin_threshold,
         referral=referral,
         int8=int8,
         checked=len(real),
@@ -155,23 +159,13 @@ def reading(preprocessing: Preprocessing) -> dict[str, Any]:
     }
 
 
-class Shipped:
-    """An exported file, used as the manual says."""
-
-    def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-        try:
-            self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        except Exception as error:  # onnxruntime's errors share no base class.
-            raise RunError(f"onnxruntime cannot load the exported model: {error}") from error
-        stored = self.session.get_modelmeta().custom_metadata_map
-        self.about = {name: json.loads(text) for name, text in stored.items()}
-
-    def run(self, pixels: np.ndarray) -> tuple[np.ndarray, float]:
-        """The logits and the familiarity of one picture."""
-        logits, *others = self.session.run(None, {"images": pixels})
-        return logits[0], float((others[0] if others else confidence(logits))[0])
+def _session(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    try:
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no base class.
+        raise RunError(f"onnxruntime cannot load the exported model: {error}") from error
 
 
 class Case(NamedTuple):
@@ -183,31 +177,29 @@ class Case(NamedTuple):
 
 
 def _compare(
-    model: Model, shipped: Shipped, catalog: Catalog, referral: Referral | None
+    model: Model, session: onnxruntime.InferenceSession, catalog: Catalog, referral: Referral | None
 ) -> Iterator[Case]:
     """Each readable image, through `predict` and through the recipe and the file."""
 
-    def answer(logits: np.ndarray, familiar: float) -> tuple[object, ...]:
-        unknown = np.array(model.threshold is not None and familiar < model.threshold)
-        accepted = referral and referral.accepts(confidence(logits[None])[0], unknown)
-        return logits.argmax(), unknown, accepted
+    def answer(logits: np.ndarray) -> tuple[object, ...]:
+        unknown = model.selection.rejection.rejects(logits)
+        return logits.argmax(), unknown, referral and referral.accepts(confidence(logits), unknown)
 
-    errors: dict[int, str] = {}
+    stored = session.get_modelmeta().custom_metadata_map
+    about, errors = {name: json.loads(text) for name, text in stored.items()}, dict[int, str]()
     for images in read_images(model, catalog, errors, "Checking"):
-        features, logits = outputs(model, images)
-        familiar = familiarity(model, features, logits)
-        views = images.views(np.arange(len(logits)))
-        for row, view, *ours in zip(images.rows, views, logits, familiar, strict=True):
+        views, (_, logits) = images.views(np.arange(len(images.rows))), outputs(model, images)
+        for row, view, ours in zip(images.rows, views, logits[:, None], strict=True):
             try:
-                pixels = recipe.read(catalog.files.read(row), shipped.about)
+                pixels = recipe.read(catalog.files.read(row), about)
             except (OSError, ValueError, RuntimeError):
                 yield Case(catalog.names[row])
                 continue
             picture = Image.fromarray(np.rint(255 * pixels[0]).astype(np.uint8).transpose(1, 2, 0))
             read_alike = np.array_equal(model.preprocessing.view(picture), view)
-            theirs = shipped.run(pixels)
-            sizes = np.abs(theirs[0] - ours[0]).max(), np.abs(ours[0]).max()
-            yield Case(catalog.names[row], read_alike, answer(*theirs) == answer(*ours), *sizes)
+            (theirs,) = session.run(None, {"images": pixels})
+            sizes = np.abs(theirs - ours).max(), np.abs(ours).max()
+            yield Case(catalog.names[row], read_alike, answer(theirs) == answer(ours), *sizes)
     if errors:
         warn(f"The check leaves out {counted(len(errors), 'file')}. {errors[min(errors)]}")
 

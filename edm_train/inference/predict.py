@@ -16,7 +16,6 @@ from edm_train.errors import InputError
 from edm_train.inference.logits import outputs, read_images, with_pixel_range
 from edm_train.inference.referral import read_referral
 from edm_train.inference.scores import confidence
-from edm_train.inference.unknown import is_unknown
 from edm_train.model import Model, load_checkpoint
 
 UNKNOWN = "unknown"
@@ -54,9 +53,9 @@ def predict(
     count, errors = len(catalog), dict[int, str]()
     top, sure, strange = np.full(count, -1), np.full(count, np.nan), np.zeros(count, bool)
     for images in read_images(model, catalog, errors, "Predicting"):
-        features, logits = outputs(model, images)
+        _, logits = outputs(model, images)
         top[images.rows], sure[images.rows] = logits.argmax(axis=1), confidence(logits)
-        strange[images.rows] = is_unknown(model, features, logits)
+        strange[images.rows] = model.selection.rejection.rejects(logits)
     nearest = np.array([*model.classes, None])[top]
     unknown = strange if threshold is None else sure < threshold
     answers = pd.DataFrame(

@@ -15,7 +15,6 @@ from edm_train.files import atomic, check_version
 from edm_train.inference.logits import Images, outputs
 from edm_train.inference.referral import weights_hash
 from edm_train.inference.scores import confidence
-from edm_train.inference.unknown import is_unknown
 
 if TYPE_CHECKING:
     from edm_train.model import Model
@@ -53,7 +52,7 @@ def measure(model: "Model", images: Images) -> Measures:
     features, logits = outputs(model, images)
     key = digest("looks", FORMAT_VERSION, model.preprocessing.key)
     seen = cached_rows(key, images.digests, 7, lambda places: looks(images.views(places)))
-    answers = logits.argmax(axis=1), confidence(logits), is_unknown(model, features, logits)
+    answers = logits.argmax(axis=1), confidence(logits), model.selection.rejection.rejects(logits)
     return Measures(features, seen[:, :6], seen[:, 6], *answers)
 
 

@@ -1,7 +1,7 @@
 """Accuracy and the open setting's scores: from logits, and in words."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,36 @@ REJECTED_VALIDATION_SHARE = 0.05
 ORACLE_THRESHOLDS = 10
 NEAR_CHANCE_GAP = 0.15
 MOST_DOMAINS_IN_WORDS = 4
+
+
+def confidence(logits: np.ndarray) -> np.ndarray:
+    return softmax(logits.astype(np.float64), axis=1).max(axis=1)
+
+
+def margin(logits: np.ndarray) -> np.ndarray:
+    """How far the largest logit stands above their mean.
+
+    Confidence mostly compares the best two classes, so it cannot tell an image that is like both
+    from one that is like neither. After Vaze et al. 2022, centred since softmax fixes no origin.
+    """
+    return logits.max(axis=1) - logits.mean(axis=1, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """An image is called unknown if its `familiarity` is below the `threshold`, if there is one."""
+
+    threshold: float | None = None
+    familiarity: Callable[[np.ndarray], np.ndarray] = confidence
+
+    def rejects(self, logits: np.ndarray) -> np.ndarray:
+        return self.familiarity(logits) < (self.threshold or 0)
+
+
+def rejection_threshold(
+    validation_logits: np.ndarray, familiarity: Callable[[np.ndarray], np.ndarray] = confidence
+) -> float:
+    return float(np.quantile(familiarity(validation_logits), REJECTED_VALIDATION_SHARE))
 
 
 @dataclass(frozen=True)
@@ -50,23 +80,16 @@ class Score:
 
 
 def score(
-    logits: np.ndarray,
-    part: Part,
-    classes: Sequence[str],
-    threshold: float | None = None,
-    familiarity: np.ndarray | None = None,
+    logits: np.ndarray, part: Part, classes: Sequence[str], rejection: Rejection | None = None
 ) -> Score:
-    """With a `threshold`, also how well images of unknown classes are rejected.
-
-    An image is rejected if its `familiarity`, by default its confidence, is below the threshold.
-    """
+    """With a `rejection`, also how well it finds the images of unknown classes."""
     known = part.labels != UNLABELLED
     result = Score(len(part), int(known.sum()), unknown_images=int(part.unknown.sum()))
     if known.any():
         result = _with_accuracy(result, logits[known], part.labels[known], classes)
-    if threshold is None or not part.unknown.any():
+    if not rejection or (threshold := rejection.threshold) is None or not part.unknown.any():
         return result
-    familiarity = confidence(logits) if familiarity is None else familiarity
+    familiarity = rejection.familiarity(logits)
     of_known, of_unknown = familiarity[known], familiarity[part.unknown]
     result = replace(result, unknown_accuracy=float((of_unknown < threshold).mean()))
     if not known.any():
@@ -126,15 +149,6 @@ def pooled_confusion(scores: Iterable[Score]) -> dict[str, Counter[str]]:
 def classes_never_right(scores: Iterable[Score]) -> dict[str, int]:
     """The classes of which no domain has an image right, with their numbers of images."""
     return {name: row.total() for name, row in pooled_confusion(scores).items() if not row[name]}
-
-
-def confidence(logits: np.ndarray) -> np.ndarray:
-    return softmax(logits.astype(np.float64), axis=1).max(axis=1)
-
-
-def rejection_threshold(validation_logits: np.ndarray) -> float:
-    """Below this confidence an image is called unknown."""
-    return float(np.quantile(confidence(validation_logits), REJECTED_VALIDATION_SHARE))
 
 
 def h_score(correct: np.ndarray, known: np.ndarray, unknown: np.ndarray, threshold: float) -> float:

@@ -16,6 +16,7 @@ from edm_train.config.settings import FORMAT_VERSION, Config
 from edm_train.data.partition import Task
 from edm_train.errors import InputError
 from edm_train.files import atomic, check_version, to_json
+from edm_train.inference.scores import Rejection, margin
 from edm_train.models.networks import Architecture
 from edm_train.models.preprocessing import Preprocessing
 
@@ -45,6 +46,14 @@ class Selection:
     """Divides the stored weights' logits, to calibrate their confidence."""
     penalty: float = 1.0
     """The L2 penalty of a solved head."""
+    margin_threshold: float | None = None
+    """Open setting: the margin below which an image is unknown. It overrules `threshold`."""
+
+    @property
+    def rejection(self) -> Rejection:
+        if self.margin_threshold is None:
+            return Rejection(self.threshold)
+        return Rejection(self.margin_threshold, margin)
 
 
 @dataclass(frozen=True, repr=False)

@@ -63,8 +63,10 @@ class Result:
     """Wall time per step, with input and warm-up but not evaluation. `bench` measures it well."""
     hardware: str
     config: dict[str, Any]
+    margin_threshold: float | None = None
+    """Where there is one, the open setting's scores reject by it, and not by `threshold`."""
     unknown_accuracy: float | None = None
-    """Open setting: the share of images of unknown classes that `threshold` rejects."""
+    """Open setting: the share of images of unknown classes that are rejected."""
     target_labels: int = 0
     """How many target images were labelled and trained on. The scores leave them out."""
     compiled: tuple[str, ...] | None = None

@@ -157,7 +157,7 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
     parts = [part for part in data.test if len(part)]
     logits = part_logits(selector.network, data.store, parts, "Scoring the target")
     for part, values in zip(parts, logits, strict=True):
-        found = score(values, part, task.classes, selection.threshold)
+        found = score(values, part, task.classes, selection.rejection)
         scores[part.domain] = replace(found, copies=data.copies[part.domain])
     crops_from = "originals" if data.store.packed_copies is None else "cache"
     rule = "the converged head" if selector.keeps_last else SELECTION_RULES[config.average]
@@ -169,6 +169,7 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
         auroc=mean_over_domains(scores.values(), "auroc"),
         unknown_accuracy=mean_over_domains(scores.values(), "unknown_accuracy"),
         threshold=selection.threshold,
+        margin_threshold=selection.margin_threshold,
         target_scores=scores,
         classes=task.classes,
         sources=task.sources,

@@ -4,12 +4,14 @@ from scipy.stats import binom, binomtest
 
 from edm_train.data.partition import Part
 from edm_train.inference.scores import (
+    Rejection,
     auroc,
     chance_level,
     classes_never_right,
     exact_interval,
     h_score,
     is_near_chance,
+    margin,
     rejection_threshold,
     score,
 )
@@ -25,7 +27,7 @@ def test_open_set_scores_by_hand():
     logits = logits_for([0.95, 0.1, 0.62, 0.8, 0.55, 0.25, 0.85, 0.99])
     labels = np.array([0, 1, 0, 1, -1, -1, -1, -1])
     unknown = np.array([0, 0, 0, 0, 1, 1, 1, 0], bool)  # The last image has no label at all.
-    result = score(logits, Part("t", "test", np.arange(8), labels, unknown), "ab", threshold=0.7)
+    result = score(logits, Part("t", "test", np.arange(8), labels, unknown), "ab", Rejection(0.7))
     assert (result.images, result.scored_images, result.accuracy) == (8, 4, 3 / 4)
     assert result.class_accuracy == {"a": 1, "b": 1 / 2}
     assert result.h_score == pytest.approx(2 * (2 / 4) * (1 / 3) / (2 / 4 + 1 / 3))
@@ -33,6 +35,14 @@ def test_open_set_scores_by_hand():
     assert result.h_score_oracle == pytest.approx(2 * (2 / 4) / (2 / 4 + 1))
     assert result.auroc == pytest.approx((3 + 3 + 1 + 2) / 12)
     assert (result.known_accuracy, result.unknown_accuracy) == (2 / 4, 1 / 3)
+
+
+def test_the_margin_tells_an_image_like_two_classes_from_one_like_none():
+    logits = np.array([[6.0, 6, 0], [1, 0, 0]])
+    assert margin(logits + 7) == pytest.approx([2, 2 / 3])
+    assert Rejection(1, margin).rejects(logits).tolist() == [False, True]
+    assert Rejection(0.55).rejects(logits).tolist() == [True, False]
+    assert not Rejection().rejects(logits).any()
 
 
 def test_an_image_at_the_threshold_is_accepted():
@@ -98,5 +108,5 @@ def test_a_class_is_never_right_only_if_no_domain_gets_it():
 
 
 def test_a_domain_of_unknown_classes_alone_has_their_accuracy():
-    result = score(logits_for([0.6, 0.9, 0.5]), part_of([-1] * 3, [0, 1, 2]), "ab", threshold=0.7)
+    result = score(logits_for([0.6, 0.9, 0.5]), part_of([-1] * 3, [0, 1, 2]), "ab", Rejection(0.7))
     assert (result.accuracy, result.h_score, result.unknown_accuracy) == (None, None, 2 / 3)
