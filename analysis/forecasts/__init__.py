@@ -1,1 +1,0 @@
-"""The benchmark of forecasts: how far each misses, and how often its range holds the truth."""
