@@ -1,18 +1,23 @@
-"""How well a model will do on a target, judged by rehearsals on its sources."""
+"""How well a model will do on a target, judged by rehearsals on its sources.
+
+Three signs estimate the error, and the forecast is the middle one. The range spans them, the
+rehearsals' scatter about L·r, and the share of images on which any left-out head disagrees. Two
+standard errors of sampling widen it.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv
+from scipy.special import betaincinv, softmax
 
 from edm_theory.estimates.rehearsals import FEWEST_IMAGES, Refits, Rehearsals, refits_of
 from edm_theory.maths.transport import solve
@@ -23,6 +28,7 @@ from edm_train.display import PERCENT, Result, with_formats
 from edm_train.errors import InputError, unknown
 from edm_train.features.file import from_features
 from edm_train.features.subject import Subject, UnavailableError, as_subject
+from edm_train.head import fit_temperature
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,7 +45,8 @@ SIGNS = {
 }
 FORECASTS = {"cot": "COT", "cott": "COTT", "atc": "ATC", "mean_confidence": "Mean confidence"}
 PRESETS = "frozen", "frozen-large"
-Z, PILED = 1.645, 2 / 3
+PILED = 2 / 3
+"""Predictions are piled up if one class takes this much of what the others should have."""
 MOST_TRANSPORTED, MOST_AT_RISK, MOST_CLASSES, FEW = 5_000, 3, 12, 4
 
 
@@ -51,8 +58,6 @@ class ClassForecast:
     source_share: float
     validation_accuracy: float | None
     rehearsed_accuracy: float | None
-    disputed_share: float | None
-    """Of the images that the model or a heeded second opinion puts in this class."""
     labels: int
     labels_right: int
     trouble: list[str]
@@ -68,8 +73,8 @@ class SecondOpinion:
     disagreement: float
     validation_error: float
     predicted_error: float
-    shared_mistakes: float
-    """The share of its mistakes on left-out sources that the model made too."""
+    trust: float
+    """1 if it narrows the range, and otherwise 0."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -98,49 +103,44 @@ class Forecast(Result):
     cautions: list[str] = field(default_factory=list)
 
     def headline(self) -> str:
-        ends = span(1 - self.high, 1 - self.low)
+        ends, subject = span(1 - self.high, 1 - self.low), f"accuracy on {self.target}"
         if self.cannot_tell:
-            return f"Cannot tell without labels: accuracy on {self.target} may be anything, {ends}."
-        sure = {"empirical": "likely", "certified": "certified at 95%"}.get(self.range_kind)
-        return (
-            f"Expect about {1 - self.predicted_error:.0%} accuracy on {self.target} "
-            f"({sure or self.range_kind}: {ends})."
-        )
+            return f"Cannot tell without labels: {subject} could be anywhere in {ends}."
+        words = {"empirical": "likely", "certified": "certified at 95%"}
+        sure = words.get(self.range_kind, self.range_kind)
+        return f"Expect about {1 - self.predicted_error:.0%} {subject} ({sure}: {ends})."
 
     def __str__(self) -> str:
-        return "\n".join([self.headline(), *self._reasons(), *self.cautions])
+        return "\n".join([self.headline(), *self.cannot_tell, *self._reasons(), *self.cautions])
 
     def _reasons(self) -> Iterator[str]:
-        yield from self.cannot_tell
         if self.labels:
             yield f"This rests on {counted(self.labels, 'label')}: {self.labels_wrong:,} wrong."
         elif not self.cannot_tell:
             sources = counted(len(self.rehearsals.left_out), "source")
             yield f"This rests on leaving each of {sources} out in turn, and is no guarantee."
-        if opinion := self.second_opinion:
-            use = "narrows" if self.basis == "second opinion" else "does not narrow"
-            yield (
-                f"The second opinion, {opinion.name}, disagrees on {opinion.disagreement:.0%} of "
-                f"the images. It {use} the range."
-            )
+        if own := self.second_opinion:
+            use = "narrows the range" if own.trust else "is too unsure to narrow the range"
+            yield f"{own.name} disagrees on {own.disagreement:.0%} of the images, and {use}."
         yield f"Source validation accuracy is {1 - self.validation_error:.1%}."
         if (truth := self.true_error_oracle) is not None:
             yield f"The target's own labels give {1 - truth:.1%} (oracle)."
         risky = [f"{name} ({words})" for name, words in self.at_risk().items()]
         yield from [f"At risk: {some(risky, MOST_AT_RISK)}."] * bool(risky)
 
+    def _ranked(self) -> list[tuple[str, ClassForecast]]:
+        return sorted(self.classes.items(), key=lambda item: -len(item[1].trouble))
+
     def at_risk(self) -> dict[str, str]:
-        """What is wrong with each class that shows trouble, led by those that show most."""
-        ranked = sorted(self.classes.items(), key=lambda item: -len(item[1].trouble))
-        return {name: "; ".join(own.trouble) for name, own in ranked if own.trouble}
+        return {name: "; ".join(own.trouble) for name, own in self._ranked() if own.trouble}
 
     def table(self) -> pd.DataFrame:
         errors = {SIGNS[key]: error for key, error in self.signs.items()}
         frame = pd.DataFrame({"Sign": [*errors], "Accuracy": [1 - x for x in errors.values()]})
         return with_formats(frame, {"Accuracy": "{:.0%}"})
 
-    def class_table(self) -> pd.DataFrame:
-        """A row for each class, led by those at risk."""
+    def tables(self) -> dict[str, pd.DataFrame]:
+        shown = self._ranked()[:MOST_CLASSES]
         rows = [
             {
                 "Class": name,
@@ -150,17 +150,13 @@ class Forecast(Result):
                 "Labels right": f"{own.labels_right} of {own.labels}" if self.labels else None,
                 "Right in rehearsal": own.rehearsed_accuracy,
             }
-            for name, own in (dict.fromkeys(self.at_risk()) | self.classes).items()
-            if own
+            for name, own in shown
         ]
         frame = pd.DataFrame(rows).dropna(axis=1, how="all")
-        return with_formats(frame, dict.fromkeys(frame.select_dtypes(float), PERCENT))
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        classes = self.class_table().head(MOST_CLASSES)
-        if (rest := len(self.classes) - MOST_CLASSES) > 0:
-            classes.attrs["notes"] = [f"And {rest:,} more, which `json` gives."]
-        return {"Without labels": self.table(), "Classes": classes}
+        with_formats(frame, dict.fromkeys(frame.select_dtypes(float), PERCENT))
+        if rest := len(self.classes) - len(shown):
+            frame.attrs["notes"] = [f"And {rest:,} more, which `json` gives."]
+        return {"Without labels": self.table(), "Classes, led by those at risk": frame}
 
     def plot(self) -> Figure:
         from edm_theory.theme import BLUE, GREY, INK, caption, panels, theme
@@ -220,69 +216,71 @@ def forecast(
     if ((subject.label[rows] >= 0) | subject.unknown[rows]).all():
         wrong = refits.predicted[rows] != subject.label[rows]
         result = replace(result, true_error_oracle=float(wrong.mean()))
-    return replace(result, classes=dict(_classes(result, refits, sample, judged)))
+    classes = zip(class_names(subject), _classes(result, refits, sample, judged), strict=True)
+    return replace(result, classes=dict(classes))
 
 
 def _from_rehearsals(refits: Refits, target: str, shares: np.ndarray | None) -> Forecast:
     subject = refits.subject
     if len(rows := subject.rows(target)) < FEWEST_IMAGES:
-        raise UnavailableError(
-            f"A forecast needs at least {FEWEST_IMAGES} images of {target}, not {len(rows)}."
-        )
+        raise UnavailableError(f"A forecast needs at least {FEWEST_IMAGES} images of {target}.")
     points, predicted = refits.points[rows], refits.predicted[rows]
     rehearsals, chances = refits.rehearsals(target), refits.whole.probabilities(points)
     expected = refits.shares if shares is None else shares
     called = np.bincount(predicted, minlength=refits.classes) / len(rows)
 
     signs = {"confidence": 1 - float(chances[np.arange(len(rows)), predicted].mean())}
-    reasons, misses = [], [0.0]
-    if rehearsals.estimate is None:
-        reasons.append("With one source, there is none to leave out and rehearse on.")
-    else:
-        others = [head.logits(points).argmax(axis=1) for head in refits.heads]
-        signs["distance"] = rehearsals.estimate
-        signs["disagreement"] = float(np.mean(others != predicted))
-        misses = [_angle(own.error) - _angle(own.doubt) for own in rehearsals.left_out]
-    if rehearsals.is_beyond:
-        reasons.append(
-            f"It lies far beyond every rehearsal: r is {rehearsals.r:.3g}, against at most "
-            f"{max(own.r for own in rehearsals.left_out):.3g} for a left-out source."
-        )
+    error, reach = signs["confidence"], [0.0]
+    if (slope := rehearsals.slope) is not None and rehearsals.estimate is not None:
+        differ = predicted != [head.logits(points).argmax(axis=1) for head in refits.heads]
+        signs |= {"distance": rehearsals.estimate, "disagreement": float(differ.mean())}
+        error = float(np.median([*signs.values()]))
+        scatter = np.sqrt(np.mean([(own.rise - slope * own.r) ** 2 for own in rehearsals.left_out]))
+        reach = [error - scatter, error + scatter, differ.any(axis=0).mean()]
+
+    # Predictions in other shares than expected are a different site's, or else mistakes. Only
+    # rehearsals that reach as far, on features that never saw the sources, speak for the first.
     fullest = called.argmax()
-    if is_piled := called[fullest] - expected[fullest] > PILED * (1 - expected[fullest]):
-        reasons.append(
-            f"The model calls {called[fullest]:.0%} of the images {class_names(subject)[fullest]}, "
-            f"where {expected[fullest]:.0%} were expected: they may be, or it may have collapsed."
-        )
-    error = float(np.median([*signs.values()]))
-    if is_piled or shares is not None or subject.features is None:
+    is_piled = called[fullest] - expected[fullest] > PILED * (1 - expected[fullest])
+    if shares is not None or not subject.frozen or slope is None or rehearsals.is_beyond:
         signs["shares"] = float(np.dot(*_matches(chances, expected)))
-        if is_piled or shares is not None:
-            error = max(error, signs["shares"])
-    worst = max(*signs.values(), error + float((called - expected).max()))
-    margin = Z * math.sqrt(np.mean(np.square(misses)) + 1 / (4 * len(rows)))
+        error = max(error, signs["shares"]) if is_piled or shares is not None else error
+
+    reasons = {
+        "With one source, there is none to leave out and rehearse on.": slope is None,
+        "It lies over twice as far from the sources as any rehearsal did.": rehearsals.is_beyond,
+        f"The model calls {called[fullest]:.0%} of the images {class_names(subject)[fullest]}, "
+        f"against {expected[fullest]:.0%} expected: they may be, or it has collapsed.": is_piled,
+    }
+    angles, noise = [*map(_angle, [*signs.values(), *reach])], 1 / math.sqrt(len(rows))
+    low, high = np.sin(np.clip([min(angles) - noise, max(angles) + noise], 0, np.pi / 2)) ** 2
+    high = 1 if any(reasons.values()) else high
+    moved = np.abs(called - expected).sum() / 2
+    cautions = {
+        "This takes the site's class shares to differ from the sources'. If they do not, accuracy "
+        f"is at most {1 - moved:.0%}. If you know them, give `class_shares`.": moved > high,
+        "Images of classes that the model lacks count as mistakes, and the range may miss "
+        "some of them.": subject.is_open_set(target),
+    }
     return Forecast(
         target=target,
         images=len(rows),
         predicted_error=error,
-        low=_moved(min(signs.values()), -margin),
-        high=1.0 if reasons else _moved(worst, margin),
-        cannot_tell=reasons,
+        low=float(low),
+        high=float(high),
+        cannot_tell=_those(reasons),
         signs=signs,
         estimates=_published(refits, rows, expected),
         validation_error=refits.source_error,
         rehearsals=rehearsals,
         class_shares=expected.tolist(),
+        cautions=_those(cautions),
     )
 
 
 def _angle(error: float) -> float:
     """On this scale, the noise in the error of n images is 1/(2√n), whatever the error."""
     return math.asin(math.sqrt(min(max(error, 0), 1)))
-
-
-def _moved(error: float, angle: float) -> float:
-    return math.sin(min(max(_angle(error) + angle, 0), math.pi / 2)) ** 2
 
 
 def _matches(chances: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -294,21 +292,23 @@ def _matches(chances: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def _published(refits: Refits, rows: np.ndarray, shares: np.ndarray) -> dict[str, float]:
     """COT and COTT (Lu et al. 2023), ATC (Garg et al. 2022) and mean confidence."""
-    chances, (cost_limit, doubt_limit) = refits.validated(rows), _limits(refits)
+    temperature, cost_limit, doubt_limit = _on_validation(refits)
+    chances = softmax(refits.subject.require("logits")[rows] / temperature, axis=1)
     (costs, mass), doubt = _matches(chances, shares), 1 - chances.max(axis=1)
     found = costs @ mass, mass[costs > cost_limit].sum(), np.mean(doubt > doubt_limit), doubt.mean()
     return dict(zip(FORECASTS, map(float, found), strict=True))
 
 
 @lru_cache(maxsize=2)
-def _limits(refits: Refits) -> tuple[float, float]:
-    """The thresholds at which COTT and ATC reproduce the error on source validation."""
-    validation = refits.subject.held_out()
-    right = np.mean(refits.predicted[validation] == refits.subject.label[validation])
-    level, chances = max(right - 1e-9, 0), refits.validated(validation)
+def _on_validation(refits: Refits) -> tuple[float, float, float]:
+    """The temperature, and the thresholds at which COTT and ATC give the validation error."""
+    rows = refits.subject.held_out()
+    logits, labels = refits.subject.require("logits")[rows], refits.subject.label[rows]
+    chances = softmax(logits / (temperature := fit_temperature(logits, labels)), axis=1)
+    right = max(np.mean(logits.argmax(axis=1) == labels) - 1e-9, 0)  # Rounding skips no step.
+    limit = partial(np.quantile, q=right, method="inverted_cdf")
     costs, mass = _matches(chances, refits.shares)
-    cost_limit = np.quantile(costs, level, weights=mass, method="inverted_cdf")
-    return cost_limit, np.quantile(1 - chances.max(axis=1), level, method="inverted_cdf")
+    return temperature, limit(costs, weights=mass), limit(1 - chances.max(axis=1))
 
 
 def _in_class_order(shares: Shares, classes: Sequence[str]) -> np.ndarray:
@@ -316,10 +316,7 @@ def _in_class_order(shares: Shares, classes: Sequence[str]) -> np.ndarray:
         if strangers := shares.keys() - set(classes):
             raise unknown("class", min(strangers), classes)
         if missing := [name for name in classes if name not in shares]:
-            raise InputError(
-                f"`class_shares` leaves out {len(missing)} of the {len(classes)} classes. Name "
-                f"every one, as in {missing[0]}=0 for a class that the target lacks."
-            )
+            raise InputError(f"`class_shares` must name every class, as in {missing[0]}=0.")
         shares = [shares[name] for name in classes]
     if len(shares) != len(classes) or not (min(shares) >= 0 and 0 < sum(shares) < np.inf):
         raise InputError(
@@ -350,33 +347,27 @@ def _consult(alone: Forecast, own: Refits, judge: Subject) -> tuple[Forecast, np
     most_shared, most_alone = betaincinv(counts + 1, mistaken.sum() - counts + 1, 0.95)
     low = max(disagreement - float(most_alone) * itself.high, 0)
     high = min(disagreement + float(most_shared) * itself.high, 1)
-    error = float(
-        np.clip(disagreement + (shared - alone_wrong) * itself.predicted_error, low, high)
-    )
+    error = disagreement + float(shared - alone_wrong) * itself.predicted_error
 
+    narrows = not itself.cannot_tell and high - low < alone.high - alone.low
     its_errors = itself.validation_error, itself.predicted_error
-    opinion = SecondOpinion(judge.name, disagreement, *its_errors, float(shared))
+    opinion = SecondOpinion(judge.name, disagreement, *its_errors, trust=float(narrows))
     result = replace(alone, second_opinion=opinion)
-    if itself.cannot_tell or high - low >= alone.high - alone.low:
+    if not narrows:
         return result, None
-    result = replace(result, predicted_error=error, low=low, high=high, cannot_tell=[])
-    return replace(result, basis="second opinion"), judged
+    result = replace(result, predicted_error=min(max(error, low), high), low=low, high=high)
+    return replace(result, basis="second opinion", cannot_tell=[]), judged
 
 
 def _matching_rows(subject: Subject, judge: Subject, needed: np.ndarray) -> np.ndarray:
     """The judge's row for each of the subject's, or −1."""
-    if differing := set(class_names(subject)) ^ set(class_names(judge)):
-        raise InputError(
-            f"Only one of {judge.name} and {subject.name} has the class {some(sorted(differing))}. "
-            "Train the second opinion on the same data."
-        )
+    if differing := sorted(set(class_names(subject)) ^ set(class_names(judge))):
+        raise InputError(f"Only one of {judge.name} and {subject.name} knows {some(differing)}.")
     match = np.arange(len(subject.domain))
     if subject.digest is not None and judge.digest is not None:
         place = {digest: row for row, digest in enumerate(judge.digest)}
         match = np.array([place.get(digest, -1) for digest in subject.digest])
-    elif not all(
-        np.array_equal(getattr(subject, c), getattr(judge, c)) for c in ("domain", "label")
-    ):
+    elif not np.array_equal([subject.domain, subject.label], [judge.domain, judge.label]):
         match[:] = -1
     if (match[needed] < 0).any() or (judge.role[match[needed]] == "source").any():
         raise InputError(
@@ -418,22 +409,20 @@ def _fitted(subject: Subject, preset: str, new_target: str | None) -> Subject:
 
 def _classes(
     result: Forecast, refits: Refits, sample: Sample | None, judged: np.ndarray | None
-) -> Iterator[tuple[str, ClassForecast]]:
+) -> Iterator[ClassForecast]:
     subject, rows = refits.subject, refits.subject.rows(result.target)
     predicted, chances = refits.predicted[rows], refits.whole.probabilities(refits.points[rows])
     validation, met = subject.held_out(), refits.rehearsed >= 0
     estimated = sample.class_shares if sample else chances.mean(axis=0)
     has_oracle = result.true_error_oracle is not None
-    for at, name in enumerate(class_names(subject)):
+    for at in range(refits.classes):
         is_called, is_it = predicted == at, subject.label == at
         validated = refits.predicted[validation[is_it[validation]]] == at
         rehearsed = refits.rehearsed[met & is_it] == at
         labelled = ~sample.wrong[sample.answers == at] if sample else np.empty(0, bool)
-        agreed = (
-            np.empty(0) if judged is None else (judged == predicted)[is_called | (judged == at)]
-        )
-        share, usual = is_called.mean(), result.class_shares[at]
-        usual = usual if judged is None else np.mean(judged == at)
+        share, usual, agreed = is_called.mean(), result.class_shares[at], np.empty(0)
+        if judged is not None:
+            usual, agreed = np.mean(judged == at), (judged == predicted)[is_called | (judged == at)]
         usual = sample.class_shares[at] if sample else usual
         is_moved = abs(_angle(share) - _angle(usual)) > 1.5 / math.sqrt(result.labels or len(rows))
         trouble = {
@@ -445,23 +434,23 @@ def _classes(
             "over-predicted": is_moved and share >= min(2.5 * usual, (1 + usual) / 2),
             "rarely predicted": is_moved and 0 < 2.5 * share <= usual,
         }
-        yield (
-            name,
-            ClassForecast(
-                predicted_share=float(share),
-                estimated_share=float(estimated[at]),
-                source_share=float(refits.shares[at]),
-                validation_accuracy=_mean(validated),
-                rehearsed_accuracy=_mean(rehearsed),
-                disputed_share=_mean(1 - agreed),
-                labels=len(labelled),
-                labels_right=int(labelled.sum()),
-                trouble=[words for words, shows in trouble.items() if shows],
-                examples=np.abs(chances[:, at] - is_called).argsort()[::-1][:FEW].tolist(),
-                images_oracle=int(is_it[rows].sum()) if has_oracle else None,
-                right_oracle=int(is_it[rows][is_called].sum()) if has_oracle else None,
-            ),
+        yield ClassForecast(
+            predicted_share=float(share),
+            estimated_share=float(estimated[at]),
+            source_share=float(refits.shares[at]),
+            validation_accuracy=_mean(validated),
+            rehearsed_accuracy=_mean(rehearsed),
+            labels=len(labelled),
+            labels_right=int(labelled.sum()),
+            trouble=_those(trouble),
+            examples=np.abs(chances[:, at] - is_called).argsort()[::-1][:FEW].tolist(),
+            images_oracle=int(is_it[rows].sum()) if has_oracle else None,
+            right_oracle=int(is_it[rows][is_called].sum()) if has_oracle else None,
         )
+
+
+def _those(conditions: Mapping[str, object]) -> list[str]:
+    return [words for words, holds in conditions.items() if holds]
 
 
 def _fails(right: np.ndarray, fewest: int = FEW) -> bool:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from edm_train.display import PERCENT, Result, with_formats
 from edm_train.features.subject import Subject, UnavailableError, as_subject
@@ -48,8 +47,6 @@ class Rehearsal:
     error: float
     rise: float
     """How far `error` exceeds the same head's validation error on the other sources."""
-    doubt: float
-    """The error that its calibrated confidence foretold."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,9 +68,8 @@ class Rehearsals(Result):
         line = f"On left-out sources, accuracy falls by {100 * self.slope:.2g} points a unit of r."
         if self.estimate is None:
             return line
-        if self.is_beyond:
-            return f"{line} At r = {self.r:.3g}, {self.target} lies far beyond them all."
-        return f"{line} At r = {self.r:.3g}, {self.target} would get {1 - self.estimate:.0%}."
+        end = "lies far beyond them" if self.is_beyond else f"would get {1 - self.estimate:.0%}"
+        return f"{line} At r = {self.r:.3g}, {self.target} {end}."
 
     def table(self) -> pd.DataFrame:
         rows = [(own.source, own.images, own.r, 1 - own.error, own.rise) for own in self.left_out]
@@ -122,14 +118,11 @@ class Refits:
         self.predicted, self.classes = logits.argmax(axis=1), logits.shape[1]
         validation, label = subject.held_out(), subject.label
         if len(subject.labels(validation)) < FEWEST_IMAGES:
-            raise UnavailableError(
-                f"This needs at least {FEWEST_IMAGES} held-out source images. Add images."
-            )
+            raise UnavailableError(f"This needs at least {FEWEST_IMAGES} held-out source images.")
         held_out = {s: rows for s in subject.sources if len(rows := subject.held_out(s))}
         self.source_error = self._mean_error(self.predicted, [*held_out.values()])
 
         self.shares = np.bincount(label[validation], minlength=self.classes) / len(validation)
-        self.temperature = fit_temperature(logits[validation], label[validation])
 
         is_training = subject.trained_on() & (label >= 0)
         if not is_training.any():  # The table holds only held-out rows, so some stand in.
@@ -154,33 +147,24 @@ class Refits:
             own = self.whole.logits(self.points[checks[0]])
             self.whole = self.whole.calibrated(fit_temperature(own, label[checks[0]]))
 
-    def validated(self, rows: np.ndarray) -> np.ndarray:
-        """The model's own probabilities, calibrated on source validation."""
-        return softmax(self.subject.require("logits")[rows] / self.temperature, axis=1)
-
     def _rehearse(self, met: dict[str, np.ndarray], checks: list[np.ndarray]) -> None:
         domain, label, names = self.subject.domain, self.subject.label, [*met]
-        logits, found = np.zeros((len(label), self.classes)), []
+        logits = np.zeros((len(label), self.classes))
         for absent in (names[at::MOST_REFITS] for at in range(min(len(names), MOST_REFITS))):
             is_kept = ~np.isin(domain, absent)
             self.heads.append(head := self._fit(self.training[is_kept[self.training]], self.whole))
-            own = head.logits(self.points)
+            predicted = (own := head.logits(self.points)).argmax(axis=1)
             others = [rows for rows in checks if len(rows) and is_kept[rows[0]]]
-            usual = self._mean_error(own.argmax(axis=1), others) if others else self.source_error
+            usual = self._mean_error(predicted, others) if others else self.source_error
             for source in absent:
                 rows = met[source]
-                logits[rows], self.rehearsed[rows] = own[rows], own[rows].argmax(axis=1)
-                found.append((source, rows, head, usual, is_kept[self.reference]))
+                logits[rows], self.rehearsed[rows] = own[rows], predicted[rows]
+                error = self._mean_error(predicted, [rows])
+                r, noise = self._distance(rows, predicted, is_kept[self.reference])
+                self.left_out.append(Rehearsal(source, len(rows), r, noise, error, error - usual))
         every = np.concatenate([*met.values()])
         weights = np.concatenate([np.full(len(rows), 1 / len(rows)) for rows in met.values()])
-        temperature = fit_temperature(logits[every], label[every], weights)
-        self.whole = self.whole.calibrated(temperature)
-        for source, rows, head, usual, is_kept in found:
-            error = self._mean_error(self.rehearsed, [rows])
-            doubt = 1 - head.calibrated(temperature).probabilities(self.points[rows]).max(1).mean()
-            r, noise = self.distance(rows, self.rehearsed, is_kept)
-            rehearsal = Rehearsal(source, len(rows), r, noise, error, error - usual, float(doubt))
-            self.left_out.append(rehearsal)
+        self.whole = self.whole.calibrated(fit_temperature(logits[every], label[every], weights))
 
     def _fit(self, rows: np.ndarray, start: Head | None = None) -> Head:
         penalty = self.subject.head.penalty if self.subject.head else USUAL_PENALTY
@@ -196,7 +180,7 @@ class Refits:
         label = self.subject.label
         return float(np.mean([np.mean(predicted[rows] != label[rows]) for rows in domains]))
 
-    def distance(
+    def _distance(
         self, rows: np.ndarray, predicted: np.ndarray, is_kept: np.ndarray | bool = True
     ) -> tuple[float, float]:
         """r, and the scale of its noise between like domains.
@@ -226,7 +210,7 @@ class Refits:
             # Without the noise, sources that are alike would give any slope at all.
             slope = max(float(far @ rise / (far @ far + noise @ noise or np.inf)), 0)
         if target is not None:
-            r, own_noise = self.distance(self.subject.rows(target), self.predicted)
+            r, own_noise = self._distance(self.subject.rows(target), self.predicted)
             if slope is not None:
                 estimate = min(self.source_error + slope * r, 1)
                 is_beyond = bool(r - 3 * own_noise > FAR * far.max())

@@ -99,13 +99,18 @@ def test_one_source_cannot_tell():
 
 
 @pytest.mark.parametrize("absorbed", [1, 2, 3])
-@pytest.mark.parametrize("has_features", [True, False])
-def test_the_range_reaches_a_confident_collapse(absorbed, has_features):
+@pytest.mark.parametrize("change", [{}, {"features": None, "head": None}], ids=["tuned", "logits"])
+def test_the_range_reaches_a_confident_collapse(absorbed, change):
     subject = site(0.2, looks=np.where(absorbed >= EVEN, 0, EVEN), separation=8)
-    result = forecast(subject if has_features else replace(subject, features=None, head=None))
+    result = forecast(replace(subject, frozen=False, **change))
     assert result.true_error_oracle == pytest.approx(absorbed / 4, abs=0.02)
     assert holds(result) and "never predicted" in result.classes["b"].trouble
     assert bool(result.cannot_tell) == (absorbed == 3)
+
+
+def test_a_range_that_relies_on_moved_shares_says_so():
+    assert "at most 50%" in forecast(site(0.2, EVEN % 2, separation=8)).cautions[0]
+    assert not forecast(site(0.2, separation=8)).cautions
 
 
 def test_known_shares_tell_a_site_of_one_class_from_a_collapse():
@@ -116,8 +121,9 @@ def test_known_shares_tell_a_site_of_one_class_from_a_collapse():
 
 
 def test_an_unknown_class_counts_as_a_mistake():
-    result = forecast(site(truth=np.where(np.arange(400) < 40, -1, EVEN)))
-    assert result.true_error_oracle > 0.1 and holds(result)
+    known, result = forecast(site()), forecast(site(truth=np.where(np.arange(400) < 40, -1, EVEN)))
+    assert result.true_error_oracle == pytest.approx(0.1 + 0.9 * known.true_error_oracle, abs=0.02)
+    assert result.cautions and not result.cannot_tell
 
 
 def test_the_published_forecasts_reproduce_the_error_on_the_validation_images():
@@ -162,7 +168,8 @@ def test_a_partly_labelled_target_reaches_the_range_and_the_class_table():
     assert result.range_kind != "certified" and result.cautions
     missed = result.classes["d"]
     assert (missed.predicted_share, missed.estimated_share, missed.labels) == (0, 0.25, 10)
-    assert result.class_table().loc[0, ["Class", "Labels right"]].tolist() == ["d", "0 of 10"]
+    *_, classes = result.tables().values()
+    assert classes.loc[0, ["Class", "Labels right"]].tolist() == ["d", "0 of 10"]
 
 
 def test_a_run_and_its_features_file_give_one_forecast(edm_theory, run, features_file, tmp_path):
