@@ -25,7 +25,8 @@ from edm_train.runs.record import Record
 if TYPE_CHECKING:
     from edm_train.model import Model
 
-CHANGED_DEFAULTS = {"preset", "keep_aspect", "solve_head", "labels"}
+CHANGED_DEFAULTS = {"preset", "keep_aspect", "solve_head"}
+CHANGED_INHERITANCE = {"labels", "sources", "frozen"}
 MOST_RENAMES_TRIED = 400
 """Each try splits a domain, so data that shares few names with a run of many sources gets none."""
 
@@ -60,7 +61,8 @@ def resumed(config: Config, stored: Description | None) -> Config:
     """The settings, with a stored run's values where its command relied on former defaults."""
     if not (stored and is_older(stored)):
         return config
-    unsaid = CHANGED_DEFAULTS - config.model_fields_set
+    changed = CHANGED_DEFAULTS | (CHANGED_INHERITANCE if config.from_run else set())
+    unsaid = changed - config.model_fields_set
     return config.replace(**stored.config.model_dump(include=unsaid))
 
 
@@ -127,7 +129,7 @@ def _source_splits(model: "Model", store: ImageStore) -> dict[str, list[Part]]:
     for name, index in tries + (renames if len(renames) <= MOST_RENAMES_TRIED else []):
         domains = (*catalog.domains[:index], name, *catalog.domains[index + 1 :])
         whole = task.source_part(replace(catalog, domains=domains), name)
-        (side,) = task.sides(catalog, [whole], units, before)
+        side = task.sides(catalog, [whole], units, before)[whole.rows]
         parts = [whole.take(side == s, s).without(store.unreadable) for s in ("train", "val")]
         if fingerprint(parts, store.digests) == model.fingerprints[name]:
             splits[name] = parts

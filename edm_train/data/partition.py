@@ -67,19 +67,24 @@ class Task:
         whole = self._part(catalog, domain, kept)
         return whole.take((whole.labels != UNLABELLED) & (self._given(catalog, whole) != "test"))
 
-    def sides(
-        self, catalog: Catalog, sources: Sequence[Part], units: np.ndarray, before: np.ndarray
-    ) -> list[np.ndarray]:
-        """For each image of the sources: "train", "val", or "copy" if it can be neither.
-
-        Per row of the catalog, `units` numbers the images that must stay on one side, and
-        `before` is what an earlier run made of each (see `Record.split_of`).
-        """
+    def given_sides(self, catalog: Catalog, sources: Sequence[Part]) -> np.ndarray:
+        """Per row: "train" or "val" where the data's own split decides that, and else ""."""
         given = np.full(len(catalog), "", "U5")
         for part in sources:
             # Lists with no validation part, like DomainNet's, give up some training images.
             if "val" in (own := self._given(catalog, part)):
                 given[part.rows] = own
+        return given
+
+    def sides(
+        self, catalog: Catalog, sources: Sequence[Part], units: np.ndarray, before: np.ndarray
+    ) -> np.ndarray:
+        """Per row of a source: "train", "val", or "copy" if it can be neither.
+
+        `units` numbers the rows that must stay on one side, and `before` is what an earlier run
+        made of each (see `Record.split_of`).
+        """
+        given = self.given_sides(catalog, sources)
         side = np.full(len(catalog), "", "U5")  # Of each unit. Later lines overrule earlier ones.
         side[units[before == "copy"]] = "train"
         side[units[(before == "val") | (given == "val")]] = "val"
@@ -94,8 +99,7 @@ class Task:
         for part in sources:
             drawn = part.take(is_drawn[part.rows])
             side[units[drawn.rows]] = np.where(self._held_out(drawn), "val", "train")
-        found = np.where((given == "val") & (side[units] == "train"), "copy", side[units])
-        return [found[part.rows] for part in sources]
+        return np.where((given == "val") & (side[units] == "train"), "copy", side[units])
 
     def _held_out(self, part: Part) -> np.ndarray:
         held_out = np.zeros(len(part), bool)

@@ -80,36 +80,36 @@ class RunData:
 
 
 def split_data(
-    task: Task, store: ImageStore, earlier: Record | None = None, finds_copies: bool = True
+    task: Task,
+    store: ImageStore,
+    earlier: Record | None = None,
+    recorded: Record | None = None,
+    finds_copies: bool = True,
 ) -> RunData:
     """Split the sources, whatever the targets hold, and then see which target images are new.
 
-    What an `earlier` run trained on is trained on again, and never validated on or scored.
+    What an `earlier` run trained on is trained on again, and never validated on or scored. A run
+    that resumes on the same images takes the split that it `recorded`.
     """
-    catalog, labelled = store.catalog, labelled_part(task, store)
-    wholes = [task.source_part(catalog, name) for name in task.sources]
-    rows, _ = stacked([part.without(store.unreadable) for part in (*wholes, labelled)])
-    copies = units = np.arange(len(catalog))
-    before = np.full(len(catalog), "", "U5")
-    if earlier:
-        before[rows] = earlier.split_of(store, rows)
-    if finds_copies:
+    labelled = labelled_part(task, store)
+    wholes = [task.source_part(store.catalog, name) for name in task.sources]
+    rows = np.setdiff1d(stacked([*wholes, labelled])[0], list(store.unreadable))
+    side, units = np.full(len(store.catalog), "", "U5"), np.arange(len(store.catalog))
+    if recorded and (own := _same_images(recorded, task, store, wholes, rows)):
+        side[rows], units[rows] = own.split, own.unit
+    elif finds_copies:
+        before = side.copy()
+        before[rows] = earlier.split_of(store, rows) if earlier else ""
         before[labelled.rows] = "train"
-        copies = joined(copies, rows, copy_sets(store.thumbnails[rows]))
-        copies = joined(copies, rows, hex_digests(store)[rows])
-        grouped = rows[groups_of(catalog)[rows] != ""]
-        units = joined(copies, grouped, groups_of(catalog)[grouped])
-    train, val, left_out = [], [], []
-    for whole, side in zip(wholes, task.sides(catalog, wholes, units, before), strict=True):
-        # Counted several times, an image would make every interval too narrow.
-        held_out = np.flatnonzero(side == "val")
-        side[held_out] = "copy"
-        side[held_out[np.unique(copies[whole.rows[held_out]], return_index=True)[1]]] = "val"
-        train.append(whole.take(side == "train", "train").without(store.unreadable))
-        val.append(whole.take(side == "val", "val").without(store.unreadable))
-        left_out.append(whole.take(side == "copy", "copy"))
-
-    record = Record.of(store, [*train, *val, *left_out, labelled], task.classes, units)
+        side[rows], units = _sides_without_leaks(task, store, wholes, rows, before)
+    else:
+        side[rows] = task.sides(store.catalog, wholes, units, side)[rows]
+    train, val, left_out = (
+        [whole.take(side[whole.rows] == split, split) for whole in wholes]
+        for split in ("train", "val", "copy")
+    )
+    parts = [*train, *val, *left_out, labelled]
+    record = Record.of(store, parts, task.classes, units)[stacked(parts)[0].argsort()]
     record = record.after(earlier) if earlier else record
     targets = [target_part(task, store, name) for name in task.targets]
     test, copied = unseen(record, store, targets)
@@ -125,6 +125,35 @@ def split_data(
         fingerprints={own[0].domain: fingerprint(own, store.digests) for own in by_domain},
         target_store=store,
     )
+
+
+def _sides_without_leaks(
+    task: Task, store: ImageStore, sources: list[Part], rows: np.ndarray, before: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The side of each of `rows`, and each store row's unit: its copies and its group together."""
+    catalog, groups = store.catalog, groups_of(store.catalog)
+    copies = joined(np.arange(len(catalog)), rows, copy_sets(store.thumbnails[rows]))
+    copies = joined(copies, rows, hex_digests(store)[rows])
+    grouped = rows[groups[rows] != ""]
+    units = joined(copies, grouped, groups[grouped])
+    side = task.sides(catalog, sources, units, before)[rows]
+    # Counted several times in a domain, an image would make every interval too narrow.
+    val = np.flatnonzero(side == "val")
+    side[val] = "copy"
+    places = np.stack([copies, catalog.domain], axis=1)[rows[val]]
+    side[val[np.unique(places, axis=0, return_index=True)[1]]] = "val"
+    return side, units
+
+
+def _same_images(
+    record: Record, task: Task, store: ImageStore, sources: list[Part], rows: np.ndarray
+) -> Record | None:
+    """The record of `rows`, if they are still its images and any split of the data's own agrees."""
+    own = record[np.isin(record.domain, task.training_domains) & (record.split != "earlier")]
+    if not np.array_equal(own.digest, hex_digests(store)[rows]):
+        return None
+    given = task.given_sides(store.catalog, sources)[rows]
+    return own if ((given == "") | (given == own.split) | (own.split == "copy")).all() else None
 
 
 def recorded_sources(record: Record, task: Task, store: ImageStore) -> Sources:

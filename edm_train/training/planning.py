@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from dataclasses import replace
-from pathlib import Path
 
 from edm_train import migrations
 from edm_train.augment import find_augmentation
@@ -24,10 +23,10 @@ from edm_train.models.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.runs.checkpoint import Description
 from edm_train.runs.folder import RunFolder
-from edm_train.runs.record import hex_digests
+from edm_train.runs.record import Record, hex_digests
 from edm_train.training.processes import Processes
 from edm_train.training.step import check_method
-from edm_train.training.warm_start import with_start
+from edm_train.training.warm_start import absolute, with_start
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,7 @@ def resolve(
         import_extra(name, name)
     if config.benchmark not in (None, *BENCHMARKS):
         raise unknown("benchmark", str(config.benchmark), BENCHMARKS)
-    config, is_older = migrations.resumed(with_start(config), stored), migrations.is_older(stored)
+    config, is_older = with_start(migrations.resumed(config, stored)), migrations.is_older(stored)
     config = config.replace(
         preset=config.preset,
         target=[located(catalog, target) for target in config.target],
@@ -73,23 +72,27 @@ def resolve(
         sources=sorted(allowed) if leaves_some_out or names_a_test_set else (),
         source_order=task.sources if config.source_order else (),
         backbone=tagged_name(config.backbone),
-        weights=config.weights if config.weights in NAMED_WEIGHTS else _absolute(config.weights),
-        labels=[*map(_absolute, config.labels or ())] or None,
+        weights=config.weights if config.weights in NAMED_WEIGHTS else absolute(config.weights),
+        labels=[*map(absolute, config.labels or ())] or None,
         method_settings=settings.model_dump(mode="json"),
     )
     return config, task
 
 
 def prepare_data(
-    config: Config, task: Task, catalog: Catalog, stored: Description | None = None
+    config: Config,
+    task: Task,
+    catalog: Catalog,
+    stored: Description | None = None,
+    recorded: Record | None = None,
 ) -> RunData:
-    """Decode and split the images."""
+    """Decode and split the images. A run that resumes gives its description and its record."""
     catalog, _ = in_scope(catalog, config, migrations.version(stored))
     start = load_checkpoint(config.from_run) if config.from_run else None
     preprocessing = stored.preprocessing if stored else _preprocessing(config, start)
     kept, earlier = [], None
     if start and not migrations.is_older(stored):
-        task = _after(start, task, config.data)
+        task = _after(start, task)
         kept, earlier = RunFolder(start.folder).labelled_files(task), start.record(config.data)
     is_new = not (start or stored)
     store = open_store(catalog, config, preprocessing, config.skip_unreadable, kept, is_new)
@@ -98,7 +101,7 @@ def prepare_data(
             f"{config.from_run} was taught {counted(len(lost), 'image')} that neither the data nor "
             "its folder 'labelled' holds now. Add the folder that does to `target`."
         )
-    data = split_data(task, store, earlier, finds_copies=not migrations.is_older(stored))
+    data = split_data(task, store, earlier, recorded, finds_copies=not migrations.is_older(stored))
     for train, val in zip(data.sources.train, data.sources.val, strict=False):
         if not (len(train) and len(val)):
             raise InputError(
@@ -112,14 +115,8 @@ def prepare_data(
     return data
 
 
-def _after(start: Model, task: Task, data: str) -> Task:
+def _after(start: Model, task: Task) -> Task:
     """The task with the target labels of the run that it starts from. Newer ones correct them."""
-    seen = [name for name in task.targets if name in start.sources]
-    if seen and data == start.config.data:
-        raise InputError(
-            f"{start.folder} was trained on {seen[0]}, so that is no unseen target. "
-            "Choose another `target`, or start from a run that held it out."
-        )
     old, new = start.task.target_labels, task.target_labels
     if dropped := sorted(set(old.values()) - set(task.classes)):
         warn(f"The sources lack {some(dropped)}, so the earlier labels of that are not trained on.")
@@ -148,7 +145,3 @@ def _target_labels(config: Config, catalog: Catalog, task: Task) -> dict[str, st
         hashlib.sha256(catalog.files.read(row)).digest()[:DIGEST_BYTES].hex(): task.classes[label]
         for row, label in sorted(labels.items())
     }
-
-
-def _absolute(path: str) -> Path:
-    return Path(path).expanduser().resolve()

@@ -13,7 +13,7 @@ import torch
 
 from edm_train import migrations
 from edm_train.config import Config
-from edm_train.data.catalog import UNLABELLED, Catalog
+from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.domains import class_counts, imbalance_warning
 from edm_train.data.partition import Part, stacked
@@ -30,6 +30,7 @@ from edm_train.model import Model, load_checkpoint
 from edm_train.models.networks import backbone_fingerprint
 from edm_train.runs.checkpoint import Description, Selection
 from edm_train.runs.folder import RunFolder
+from edm_train.runs.record import read_record
 from edm_train.runs.result import Result
 from edm_train.training.logs import TargetCurve, open_logs
 from edm_train.training.loop import Callback, Loop
@@ -76,13 +77,14 @@ def fit(
     folder = RunFolder(Path(out).expanduser())
     folder.require_writable()
     stored = folder.description()
-    config = with_start(config.replace(**settings))
+    config = with_start(migrations.resumed(config.replace(**settings), stored))
     options = replace(config.read_options, format_version=migrations.version(stored))
     with joined(resolve_device(config.device)) as (processes, device):
         catalog = catalog or open_catalog(config.data, options)
         config, task = resolve(config, catalog, processes, stored)
         folder.require_same_settings(config)
-        data = prepare_data(config, task, catalog, stored)
+        recorded = read_record(folder.record, stored.data_key) if stored else None
+        data = prepare_data(config, task, catalog, stored, recorded)
         with folder.locked() if processes.leads else nullcontext(), settings_restored(device):
             folder.require_same_settings(config)
             folder.require_same_data(data.task, data.fingerprints)
@@ -243,10 +245,6 @@ def _sizes(role: str, parts: Sequence[Part], val: Sequence[Part] = ()) -> Iterat
 def _warn_of_gaps(data: RunData, balance: bool) -> None:
     """Name what would otherwise change a score silently."""
     catalog, task = data.store.catalog, data.task
-    for name in task.sources:
-        labels = catalog.label[catalog.domain == catalog.find_domain(name)]
-        if count := int((labels == UNLABELLED).sum()):
-            warn(f"{count} images of the source {name} have no label, and are left out.")
     if (heavy := imbalance_warning(class_counts(catalog, task.sources))) and not balance:
         warn(heavy)
     for part in data.test:

@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 SAMPLE = 1_000
 """About the most images that a round's review passes through a network."""
 NETWORK_SETTINGS = {"backbone", "weights", "image_size", "center_crop", "keep_aspect"}
-DATA_SETTINGS = {
-    *("data", "target", "sources", "source_order", "max_images", "skip_unreadable"),
-    *("holdout_domains", "max_sources", "target_informed"),
+CHOICE_OF_SOURCES = {"sources", "holdout_domains", "max_sources"}
+DATA_SETTINGS = CHOICE_OF_SOURCES | {
+    *("data", "target", "source_order", "max_images", "skip_unreadable", "target_informed"),
     *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction"),
     *("encoding", "path_column", "label_column", "domain_column", "group_column", "pixel_range"),
 }
@@ -41,9 +41,16 @@ def with_start(config: Config) -> Config:
     start, given = load_checkpoint(config.from_run), config.model_fields_set
     stored = start.config
     names = NETWORK_SETTINGS | (set() if "preset" in given else {"preset", "frozen"})
-    if Path(config.data or stored.data).expanduser().resolve() == Path(stored.data).resolve():
+    if absolute(config.data or stored.data) == absolute(stored.data):
         names |= DATA_SETTINGS
-    config = config.replace(**stored.model_dump(include=names - given))
+        if seen := [name for name in config.target if name in start.sources]:
+            raise InputError(
+                f"{config.from_run} was trained on {seen[0]}, so that is no unseen target. "
+                "Choose another `target`, or start from a run that held it out."
+            )
+        if config.target and not given & CHOICE_OF_SOURCES:  # Its old target stays held out.
+            config = config.replace(**dict.fromkeys(CHOICE_OF_SOURCES) | {"sources": start.sources})
+    config = config.replace(**stored.model_dump(include=names - config.model_fields_set))
     same_size = config.image_size == stored.image_size or not stored.frozen
     if tagged_name(config.backbone) != tagged_name(stored.backbone) or not same_size:
         raise InputError(
@@ -55,9 +62,11 @@ def with_start(config: Config) -> Config:
         raise InputError("`from_run` and `weights` both give the initial weights. Leave one out.")
     if start.task.target_labels and "eval_every" not in given:
         config = config.replace(eval_every=config.steps)  # As with `labels`.
-    return config.replace(
-        from_run=Path(str(config.from_run)).expanduser().resolve(), weights=weights
-    )
+    return config.replace(from_run=absolute(str(config.from_run)), weights=weights)
+
+
+def absolute(path: str) -> Path:
+    return Path(path).expanduser().resolve()
 
 
 def review_round(config: Config, data: RunData, network: Network) -> Round | None:

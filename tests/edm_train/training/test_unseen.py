@@ -76,6 +76,22 @@ def test_a_tables_split_cannot_validate_on_a_copy_of_a_training_image(data, tmp_
     assert [Path(path).name for path in images.path[images.split == "copy"]] == ["north0.jpg"]
 
 
+def test_a_run_keeps_its_split_unless_the_tables_changes(data, tmp_path, monkeypatch):
+    save_near_copy(data / "north/cat/north0.png", data / "north/cat")
+    table = write_table(
+        data, split=lambda f: "val" if f.suffix == ".jpg" or "h1" in f.stem else "train"
+    )
+    fit(table, tmp_path / "run", target="site", **SETTINGS)
+    # As on a machine whose rounding makes that copy none.
+    monkeypatch.setattr("edm_train.data.run_data.copy_sets", lambda own: np.arange(len(own)))
+    assert "copy" in fit(table, tmp_path / "run", target="site", **SETTINGS).images.split
+    table.write_text(
+        table.read_text().replace("north2.png,cat,north,train", "north2.png,cat,north,val")
+    )
+    with pytest.raises(InputError, match="split of north"):
+        fit(table, tmp_path / "run", target="site", **SETTINGS)
+
+
 def test_a_targets_copies_are_left_out_and_counted_everywhere(data, tmp_path):
     files = sorted(data.glob("north/cat/*"))
     for file in files[:4]:

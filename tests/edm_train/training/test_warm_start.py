@@ -22,7 +22,9 @@ def logits(network):
 
 @pytest.mark.parametrize(("start", "frozen"), [("tuned", 0), ("frozen", 0), ("frozen", 1)])
 def test_training_starts_from_the_very_same_function(runs, start, frozen, stripes, learner_for):
-    learner = learner_for(Config(data=stripes, from_run=runs / start, frozen=frozen))
+    learner = learner_for(
+        Config(data=stripes, from_run=runs / start, frozen=frozen, solve_head=False)
+    )
     network = learner.method.network
     torch.testing.assert_close(logits(network), logits(load_checkpoint(runs / start).network))
     assert any("conv1" in name for name, _ in network.named_parameters()) == (not frozen)
@@ -55,6 +57,12 @@ def test_what_the_start_trained_on_does_not_pass_for_unseen(runs, stripes, tmp_p
         fit(config.replace(target="dawn"), tmp_path)
     with pytest.raises(InputError, match="Leave out `backbone`"):
         fit(config.replace(backbone="resnet18"), tmp_path)
+
+
+def test_another_target_does_not_make_the_old_one_a_source(runs, write_stripes, tmp_path):
+    site = write_stripes(tmp_path, ["site"], side=21) / "site"
+    model = fit(from_run=runs / "frozen", target=site, out=tmp_path / "run")
+    assert (model.sources, model.targets) == (("dawn", "dusk", "noon"), ("site",))
 
 
 def test_labelled_target_images_are_trained_on_and_never_scored(
