@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from edm_train.features.subject import Subject
 
 TARGET = "faded"
-TEACHING, CHECKING, ACCURACY = 40, 60, 0.8
+TEACHING, CHECKING, ACCURACY = 40, 100, 0.85
+SLANT, PAPER = -0.3, (215, 205, 220)
 BATCHES = "next-month", "out-of-focus"
 
 
@@ -36,9 +37,9 @@ def command(out: Path = Path("runs/demo"), device: str = "auto", json: bool = Fa
     model = fit("digits", target=TARGET, preset="demo", augment="edm", device=device, out=out)
     show(f"1. Train with EDM on three domains, and not on {TARGET} (edm-train fit)", model)
     subject = from_checkpoint(model)
-    write(curves := radius(subject, repeats=4), out, "radius")
+    write(curves := radius(subject), out, "radius")
     show("2. Do synthetic domains reach the target? (edm-theory radius)", curves)
-    report = write_report(subject, out / "report.html", repeats=4)
+    report = write_report(subject, out / "report.html")
     show("3. How well will it do there? (edm-theory report)", *report.analyses[0].answer())
     loop = go_live(subject, out / "live", show)
     if json:
@@ -61,11 +62,12 @@ def go_live(subject: Subject, folder: Path, show: Callable[..., None]) -> dict[s
         return file
 
     show(
-        f"Now go live at {site}, which holds two thirds of {TARGET}, without labels.",
+        f"Now go live at a harder site, where the {TARGET} digits lean over: {site}.",
         "No person labels anything here: the digits' own labels play the labeller.",
     )
     lesson = labelled(subject, TEACHING, "training")
-    model = fit(from_run=subject.folder, target=site, labels=lesson, out=folder / "run")
+    start = {"from_run": subject.folder, "sources": subject.sources, "frozen": True}
+    model = fit(**start, target=site, labels=lesson, out=folder / "run")
     show("4. Teach (edm-theory label --for training; edm-train fit --from)", model.teaching)
     certificate = certify(model, labelled(model, CHECKING, "checking"), accuracy=ACCURACY)
     show("5. Certify (edm-theory label; edm-theory certify --accuracy)", certificate)
@@ -73,7 +75,7 @@ def go_live(subject: Subject, folder: Path, show: Callable[..., None]) -> dict[s
     is_right = answers["label"] == [truth[Path(path).name] for path in answers["path"]]
     accepted = is_right[~answers["referred"]] if "referred" in answers else is_right
     show(
-        "6. Refer, on the last third (edm-train predict)",
+        "6. Refer, on images that came later (edm-train predict)",
         f"Of {len(answers)} new images, {len(answers) - len(accepted)} are referred to a person. "
         f"By their own labels, {accepted.mean():.0%} of the others are right.",
     )
@@ -83,16 +85,18 @@ def go_live(subject: Subject, folder: Path, show: Callable[..., None]) -> dict[s
 
 
 def lay_out(subject: Subject, folder: Path) -> dict[str, str]:
-    """Write the target as flat folders of images, and return each file's true class."""
+    """Write the target as flat folders of slanted images, and return each file's true class."""
     import numpy as np
-    from PIL.ImageFilter import GaussianBlur
+    from PIL import Image, ImageFilter
 
     assert subject.images
     truth = {}
     for place, row in enumerate(np.random.default_rng(0).permutation(subject.rows(TARGET))):
         picture, name = subject.images.original(row), f"{place:03}.png"
+        shear = 1, SLANT, -SLANT * picture.height / 2, 0, 1, 0
+        picture = picture.transform(picture.size, Image.Transform.AFFINE, shear, fillcolor=PAPER)
         truth[name] = subject.classes[subject.label[row]]
-        later = dict(zip(BATCHES, (picture, picture.filter(GaussianBlur(1))), strict=True))
+        later = dict(zip(BATCHES, (picture, picture.filter(ImageFilter.BLUR)), strict=True))
         for batch, own in ({"site": picture} if place % 3 else later).items():
             (folder / batch).mkdir(parents=True, exist_ok=True)
             own.save(folder / batch / name)

@@ -87,11 +87,13 @@ class Distances(Result):
     """The same by the energy distance, when both were asked for."""
 
     def __str__(self) -> str:
-        farthest = [name for name in self.by_domain()["Domain"] if name in self.targets]
-        sentences = [*map(self.about, [*farthest, *self.small_targets_in_floors][:3])]
-        name = self.by_domain()["Domain"].iloc[0]
-        return "\n".join(filter(None, sentences)) or (
-            f"In {SPACES[self.space]}, the domain farthest from the others is {name}."
+        ranked = [*self.by_domain()["Domain"]]
+        targets = [
+            *(name for name in ranked if name in self.targets),
+            *self.small_targets_in_floors,
+        ]
+        return "\n".join(filter(None, map(self.about, targets[:3]))) or (
+            f"In {SPACES[self.space]}, the domain farthest from the others is {ranked[0]}."
         )
 
     def to_sources(self) -> pd.DataFrame:
@@ -106,30 +108,35 @@ class Distances(Result):
 
     def about(self, target: str) -> str:
         """How far a target lies from its nearest source. Empty if that was not measured."""
-        sources = [at for at, name in enumerate(self.domains) if name not in self.targets]
-        opening = f"In {SPACES[self.space]}, {target}"
-        if sources and (row := self.small_targets_in_floors.get(target)):
-            ratio, nearest = min((row[self.domains[at]], self.domains[at]) for at in sources)
-        elif sources and target in self.domains:
-            nearest, own = self.to_sources().loc[target].idxmin(), self.domains.index(target)
-            matrix, at = self.energy or self, self.domains.index(nearest)
-            pairs = np.ix_(sources, sources)
-            # Only the energy distance, which has no floor, can be read in multiples.
-            if not matrix.in_floors and np.array(matrix.low)[pairs].sum() > 0:
-                usual = squareform(np.array(matrix.distance)[pairs], checks=False).mean()
-                ratio = max(matrix.distance[own][at], 0) / usual
-                word = ("not unusual", "unusual", "very unusual")[bisect(UNUSUAL_FROM, ratio)]
-                return (
-                    f"{opening} is {word}: it lies {ratio:.1f} times as far from its nearest "
-                    f"source, {nearest}, as the sources lie from each other."
-                )
-            if not self.in_floors or not np.isfinite(ratio := self.in_floors[own][at]):
-                return f"{opening} lies nearest to the source {nearest}."
-        else:
+        opening, matrix = f"In {SPACES[self.space]}, {target}", self.energy or self
+        sources = [name for name in self.domains if name not in self.targets]
+        if not sources or target not in (*self.domains, *self.small_targets_in_floors):
             return ""
+        if target in self.domains and not matrix.in_floors:
+            # Only the energy distance, which has no floor, can be read in multiples.
+            to_sources = self.to_sources()
+            nearest, distance = to_sources.loc[target].idxmin(), to_sources.loc[target].min()
+            usual = to_sources.loc[sources, sources].mean(axis=None)
+            noise = np.mean([matrix.floor_high[name] - matrix.floor[name] for name in sources])
+            if not usual > noise:
+                return (
+                    f"{opening} lies at an energy distance of {distance:.2g} from its nearest "
+                    f"source, {nearest}. Like domains give 0 ± {noise:.2g}."
+                )
+            ratio = max(distance, 0) / usual
+            word = ("not unusual", "unusual", "very unusual")[bisect(UNUSUAL_FROM, ratio)]
+            return (
+                f"{opening} is {word}: it lies {ratio:.1f} times as far from its nearest source, "
+                f"{nearest}, as the sources lie from each other."
+            )
+        if (row := self.small_targets_in_floors.get(target)) is None:
+            row = dict(zip(self.domains, self.in_floors[self.domains.index(target)], strict=True))
+            nearest = self.to_sources().loc[target].idxmin()
+        else:
+            nearest = min(sources, key=row.__getitem__)
         return (
-            f"{opening} lies {ratio:.2f} times as far from its nearest source, {nearest}, as two "
-            "samples of one domain lie apart."
+            f"{opening} lies {row[nearest]:.2f} times as far from its nearest source, {nearest}, "
+            "as two samples of one domain lie apart."
         )
 
     def table(self) -> pd.DataFrame:
