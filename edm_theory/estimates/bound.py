@@ -27,7 +27,7 @@ from edm_theory.maths.heads import losses, mean_loss
 from edm_theory.maths.radius import Reach, doublings
 from edm_theory.maths.transport import w1
 from edm_train.display import Result
-from edm_train.features.subject import Subject, UnavailableError, as_subject
+from edm_train.features.subject import Subject, as_subject
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,14 +36,6 @@ if TYPE_CHECKING:
     from edm_train.model import Model
 
 MOST_SOURCES = 6
-PARTS = {
-    "estimate": "source error + L·r",
-    "as_proved": "Theorem 1 as proved",
-    "what_if": "the what-if",
-    "certificate": "the bounds in synthetic styles",
-    "tail_certificate": "the bound for most styles",
-    "new_domain": "the guarantee for a new domain",
-}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -108,7 +100,7 @@ class Bound(Result):
         frame = pd.DataFrame(columns).reset_index(names="Quantity")
         notes = [f"The target's floor, between two samples of itself, is {self.floor:.4g}."]
         notes += ["Only the farthest sources are listed; `json` has all."] * (listed is farthest)
-        notes += [f"Left out, {PARTS[key]}. {why}" for key, why in self.left_out.items()]
+        notes += [f"Left out: {key.replace('_', ' ')}. {why}" for key, why in self.left_out.items()]
         frame.attrs = {"formats": dict.fromkeys(columns, "{:,.5g}"), "notes": notes}
         return frame
 
@@ -163,8 +155,6 @@ def bound(
     """
     styles_needed(delta, epsilon)
     subject = as_subject(model, target)
-    if len(subject.sources) < 2:
-        raise UnavailableError("Theorem 1 divides by N − 1, so it needs two or more sources.")
     target, left_out = subject.farthest_target(target), dict[str, str]()
     subject.linear_head()
     for source in subject.sources:
@@ -211,7 +201,8 @@ def measure(draws: Draws, version: Version, delta: float) -> tuple[Terms, float]
     """
     subject, design, (name,) = draws.subject, draws.design, draws.curves
     head, sources = subject.linear_head(), [*subject.foldable]
-    real = [(subject.features[at], subject.label[at]) for at in map(subject.training, sources)]
+    table = subject.require("features")
+    real = [(table[at], subject.label[at]) for at in map(subject.training, sources)]
     counts = [len(real) + k for k in doublings(design.synthetic)]
     repeats = []
     for repeat, features in enumerate(draws.repeats(f"Theorem 1 as {version}")):
@@ -230,7 +221,7 @@ def measure(draws: Draws, version: Version, delta: float) -> tuple[Terms, float]
     sizes = [*map(subject.training_size, sources)]
     sizes += [sum(sizes)] * design.synthetic
     is_proved = version == "proved"
-    constant = weight_constant(subject.features) if is_proved else loss_constant(head.weight)
+    constant = weight_constant(table) if is_proved else loss_constant(head.weight)
     along = [
         theorem_1(
             Inputs(

@@ -6,8 +6,7 @@ Their fields are errors, as in the literature. Their sentences and tables give a
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,16 +14,14 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import bdtr, logsumexp, rel_entr
 
-from edm_theory.maths.checks import check_fraction
 from edm_train.data.spelling import counted, some
 from edm_train.display import PERCENT, Result, with_formats
 from edm_train.errors import InputError, warn
 from edm_train.features.subject import Subject, UnavailableError, as_subject
 
 if TYPE_CHECKING:
-    from edm_train.model import Model
-
     from edm_train.features.views import Curve
+    from edm_train.model import Model
 
 WORST = 5
 STAKES = 1 - np.geomspace(0.001, 0.95, 24)
@@ -136,8 +133,9 @@ def environment_certificate(
 
 def styles_needed(delta: float, epsilon: float) -> int:
     """K = ⌈ln(δ/2)/ln(1−ε)⌉ styles miss the worst share ε with probability at most δ/2."""
-    check_fraction(delta, "delta")
-    check_fraction(epsilon, "epsilon")
+    for name, value in ("delta", delta), ("epsilon", epsilon):
+        if not 0 < value < 1:
+            raise InputError(f"`{name}` must lie strictly between 0 and 1, not {value}.")
     return math.ceil(math.log(delta / 2) / math.log1p(-epsilon))
 
 
@@ -239,16 +237,6 @@ def new_domain(model: Model | Subject, *, delta: float = 0.05, epsilon: float = 
         )
     wrong = subject.require("logits").argmax(axis=1) != subject.label
     errors = {name: float(wrong[own].mean()) for name, own in labelled.items()}
-    return replace(
-        new_domain_certificate(errors, delta, epsilon),
-        gaps=sum(int((subject.label[own] < 0).sum()) for own in labelled.values()),
-        unlabelled=[name for name in rows if name not in labelled],
-    )
-
-
-def new_domain_certificate(
-    errors: Mapping[str, float], delta: float = 0.05, epsilon: float = 0.1
-) -> NewDomain:
     values = np.array([*errors.values()])
     return NewDomain(
         domains=len(values),
@@ -259,6 +247,8 @@ def new_domain_certificate(
         delta=delta,
         epsilon=epsilon,
         worst=dict(sorted(errors.items(), key=lambda item: -item[1])[:WORST]),
+        gaps=sum(int((subject.label[own] < 0).sum()) for own in labelled.values()),
+        unlabelled=[name for name in rows if name not in labelled],
     )
 
 

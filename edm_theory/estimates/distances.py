@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import pdist, squareform
 
-from edm_theory.estimates.radius import SPACES, Space, held_out_bias
-from edm_theory.maths.checks import check_repeats, check_varies
+from edm_theory.estimates.radius import SPACES, Space, digits, held_out_bias
+from edm_theory.maths.checks import check_varies
 from edm_theory.maths.energy import energy_distance, energy_matrix
 from edm_theory.maths.heads import HeadFitter
 from edm_theory.maths.intervals import t_bounds
@@ -25,7 +25,7 @@ from edm_train.console import track
 from edm_train.data.spelling import some
 from edm_train.display import PERCENT, Result, with_formats
 from edm_train.errors import InputError, unknown, warn
-from edm_train.features.subject import Subject, UnavailableError, as_subject
+from edm_train.features.subject import Column, Subject, UnavailableError, as_subject
 from edm_train.randomness import stream
 from edm_train.styles import pooled_style
 
@@ -45,7 +45,7 @@ METRICS = {
     "sinkhorn": "debiased Sinkhorn divergence",
     "energy": "energy distance (zero for like domains; half of it is at most W1)",
 }
-STYLE_METRIC = "Euclidean distance between (mean, deviation), the Gaussians' W2"
+STYLE_METRIC = "W2 (the Euclidean distance between means and deviations)"
 FEWEST_ROWS, SMALL_SHARE = 4, 1 / 4
 ENOUGH_ROWS = {"features": 80, "heads": 80, "style": 16}
 """A domain this large always stays. Style space uses domains whole, so it needs fewer."""
@@ -53,7 +53,7 @@ FEWEST_APART, MOST_BESIDE_SMALL = 20, 20
 """A small target gets a matrix of its own if it has these rows, among at most these domains."""
 RELATIVE_EPSILON = 0.02
 UNUSUAL_FROM = 1.25, 2.5
-MOST_PAIRED, MOST_LISTED, MOST_MAPPED = 8, 12, 40
+MOST_PAIRED, MOST_LISTED = 8, 12
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -188,55 +188,39 @@ class Distances(Result):
         return [f"Set aside in {SPACES[self.space]}. {reason}" for reason in reasons]
 
     def plot(self) -> Figure:
-        from edm_theory.theme import caption, panels, theme
+        from edm_theory.theme import caption, panels, short, theme
 
-        count = len(self.domains)
-        matrices = [self, self.energy] if self.energy and count <= MOST_PAIRED else [self]
+        names = {own: short(own, 18) + " (target)" * (own in self.targets) for own in self.domains}
+        is_few = len(names) <= MOST_PAIRED
+        matrices = [self, self.energy] if self.energy and is_few else [self]
         with theme():
             figure, row = panels(len(matrices))
-            if MOST_PAIRED < count <= MOST_MAPPED:  # It grows, so that names never overlap.
-                figure.set_size_inches(0.2 * count + 3, 0.2 * count + 2)
             for matrix, axes in zip(matrices, row, strict=True):
-                (matrix.draw_matrix if count <= MOST_MAPPED else matrix.draw_farthest)(axes)
-            caption(figure, self.reasons())
+                (matrix.draw_matrix if is_few else matrix.draw_farthest)(axes, names)
+            caption(figure, [f"In {SPACES[self.space]} ({self.kind}).", *self.reasons()])
         return figure
 
-    def draw_matrix(self, axes: Axes) -> None:
+    def draw_matrix(self, axes: Axes, names: Mapping[str, str]) -> None:
         matrix = np.array(self.distance) + np.diag([*self.floor.values()])
-        cells = axes.pcolormesh(matrix, cmap="Blues", vmin=0)
-        if len(matrix) > MOST_PAIRED:
-            axes.figure.colorbar(cells)
-        else:
-            places = max(2 - int(np.floor(np.log10(np.abs(matrix).max() or 1))), 0)
-            for (y, x), value in np.ndenumerate(matrix):
-                color = "white" if value > 0.6 * matrix.max() else "black"
-                style = {"ha": "center", "va": "center", "color": color, "fontsize": 9}
-                axes.text(x + 0.5, y + 0.5, f"{value:z.{places}f}", style)
-        centres, names = np.arange(len(matrix)) + 0.5, [*map(self.name_of, self.domains)]
-        slant = 30 if len(matrix) <= MOST_PAIRED else 90
-        axes.set_xticks(centres, names, rotation=slant, ha="right", va="center")
-        axes.set_xticklabels(names, rotation_mode="anchor")
-        axes.set_yticks(centres, names)
+        axes.pcolormesh(matrix, cmap="Blues", vmin=0)
+        for (y, x), value in np.ndenumerate(matrix):
+            color = "white" if value > 0.6 * matrix.max() else "black"
+            text = format(value, digits(matrix.max()))
+            axes.text(x + 0.5, y + 0.5, text, ha="center", va="center", color=color, fontsize=9)
+        centres = np.arange(len(matrix)) + 0.5
+        axes.set_xticks(centres, names.values(), rotation=30, ha="right", rotation_mode="anchor")
+        axes.set_yticks(centres, names.values())
         axes.invert_yaxis()
-        axes.grid(visible=False)
-        name = "Style distance" if self.space == "style" else self.metric.partition(" (")[0]
-        axes.set_title(f"{name[0].upper()}{name[1:]}", loc="left")
-        axes.set_xlabel(f"{SPACES[self.space].capitalize()} ({self.kind})\nDiagonal: the floors")
+        axes.set(title=f"By {self.metric.partition(' (')[0]}", xlabel="Diagonal: the floors")
 
-    def draw_farthest(self, axes: Axes) -> None:
+    def draw_farthest(self, axes: Axes, names: Mapping[str, str]) -> None:
         ranked = self.by_domain()
         shown, mean = ranked.head(MOST_LISTED), ranked.columns[3]
         axes.barh(shown.index, shown[mean], color=np.where(shown["Role"] == "target", "C1", "C0"))
         axes.axvline(ranked[mean].median(), color="black", linewidth=1, linestyle="--")
-        axes.set_yticks(shown.index, [*map(self.name_of, shown["Domain"])], fontsize=9)
+        axes.set_yticks(shown.index, shown["Domain"].map(names), fontsize=9)
         axes.invert_yaxis()
-        axes.set_title(SPACES[self.space].capitalize())
         axes.set_xlabel(f"{mean} to the sources\nDashed: the median of {len(ranked):,}")
-
-    def name_of(self, domain: str) -> str:
-        from edm_theory.theme import short
-
-        return short(domain, 18) + " (target)" * (domain in self.targets)
 
 
 def distances(
@@ -286,14 +270,13 @@ class Survey:
     seed: int
 
     def check(self, estimator: Estimator) -> None:
-        check_repeats(self.repeats)
         if self.space not in SPACES:
             raise unknown("space", self.space, SPACES)
         if estimator not in METRICS:
             raise unknown("estimator", estimator, METRICS)
-        if self.max_samples < FEWEST_ROWS or self.seed < 0:
+        if self.max_samples < FEWEST_ROWS or self.repeats < 2 or self.seed < 0:
             raise InputError(
-                f"`max_samples` must be at least {FEWEST_ROWS}, and `seed` at least 0."
+                "`max_samples` must be at least 4, `repeats` at least 2, and `seed` 0."
             )
         if self.space == "style" and estimator != "exact":
             raise InputError("A distance in style space has a closed form. Drop `estimator`.")
@@ -352,12 +335,6 @@ class Survey:
 
     def between(self, rows: Mapping[str, np.ndarray], estimator: Estimator) -> Distances:
         subject, names, rng = self.subject, [*rows], stream(self.seed, "distances")
-        column = subject.require("style" if self.space == "style" else "features")
-        # A spread of rows is enough, and a whole domain may be very large.
-        check_varies(
-            self.space.replace("heads", "features"),
-            *(column[at[:: 1 + len(at) // 2_000]] for at in rows.values()),
-        )
         domains = self.stratify(rows)
         counts = np.array([[*map(len, strata)] for strata in domains])
         # Equal domains within the limit are used whole. Otherwise a sample is at most half of the
@@ -405,7 +382,7 @@ class Survey:
         with np.errstate(divide="ignore", invalid="ignore"):
             in_floors = halved.mean(axis=0) * apart / ((floor[:, None] + floor) / 2)
 
-        def by_name(values: np.ndarray) -> dict:
+        def by_name(values: np.ndarray) -> dict[str, Any]:
             return dict(zip(names, values.tolist(), strict=True))
 
         is_oracle = self.class_conditional or self.space == "heads"
@@ -445,18 +422,20 @@ class Survey:
     ) -> tuple[str, Callable[[list[Strata], list[Strata] | None], np.ndarray]]:
         """The metric's name, and a function from samples, and any second ones, to a matrix."""
         subject, name = self.subject, METRICS[estimator]
+        kind: Column = "style" if self.space == "style" else "features"
+        column, used = subject.require(kind), np.concatenate([*map(np.concatenate, domains)])
+        check_varies(kind, column[used[:: 1 + len(used) // 10_000]])
         if self.space == "heads":  # One penalty for every domain, so that heads can be compared.
-            used = np.concatenate([rows for (rows,) in domains])
             of_sources = np.intersect1d(used, subject.held_out())
-            features = subject.features[of_sources if len(of_sources) else used]
+            features = column[of_sources if len(of_sources) else used]
             fitter = HeadFitter.scaled_to(features, len(subject.classes))
 
         def points(rows: np.ndarray) -> np.ndarray:
             if self.space == "style":
-                return pooled_style(subject.style[rows])
+                return pooled_style(column[rows])
             if self.space == "heads":
-                return fitter.fit(subject.features[rows], subject.label[rows], rng)
-            return subject.features[rows]
+                return fitter.fit(column[rows], subject.label[rows], rng)
+            return column[rows]
 
         def freshly_sliced(x: np.ndarray, y: np.ndarray) -> float:
             """New directions every time, so that the intervals cover their choice."""

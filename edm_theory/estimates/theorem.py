@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from edm_theory.maths.checks import check_finite, check_fraction
-from edm_train.errors import InputError
+from edm_train.features.subject import UnavailableError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,15 +43,11 @@ class Inputs:
     delta: float
 
     def __post_init__(self) -> None:
-        check_fraction(self.delta, "delta")
-        if not len(self.risks) == len(self.sizes) == len(self.distances):
-            raise InputError("Give one risk, one size and one distance for each domain.")
-        if len(self.sizes) < 2 or min(self.sizes) < 2:
-            raise InputError(
+        if min(len(self.sizes), *self.sizes) < 2:
+            raise UnavailableError(
                 "Theorem 1 divides by N − 1 and M − 1, so it needs at least two source domains "
                 "with two training images each."
             )
-        check_finite(np.array([*self.risks, *self.distances, self.r, self.constant]), "the inputs")
 
     def lipschitz(self, count: int) -> float:
         """L₀ for a count of domains, or L_n for a count of images."""

@@ -7,7 +7,6 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from threadpoolctl import ThreadpoolController
 
-from edm_theory.maths.checks import check_finite, finite_matrix
 from edm_train.errors import RunError
 
 THREADS = ThreadpoolController()
@@ -17,7 +16,7 @@ RELATIVE_PENALTY = 1e-3
 
 def with_bias(features: np.ndarray) -> np.ndarray:
     """(z, 1) for each row z."""
-    return np.column_stack([finite_matrix(features, "the features"), np.ones(len(features))])
+    return np.column_stack([features, np.ones(len(features))])
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,6 @@ class HeadFitter:
     @classmethod
     def scaled_to(cls, features: np.ndarray, classes: int) -> "HeadFitter":
         """A penalty in proportion to mean ‖(z, 1)‖², so that it suits features of any scale."""
-        check_finite(features, "the features")
         squares = np.einsum("ij,ij->", features, features, dtype=np.float64)  # Makes no copy.
         return cls(classes, RELATIVE_PENALTY * (float(squares) / len(features) + 1))
 

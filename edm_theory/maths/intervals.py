@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edm_theory.maths.checks import check_repeats
 from edm_train import intervals
+from edm_train.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ def t_bounds(repeats: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     Repeats that resample one set of images say how well the mean is known for those images.
     They do not say how it would move with other images or another training run.
     """
-    check_repeats(len(np.asarray(repeats)))
+    if len(np.asarray(repeats)) < 2:
+        raise InputError("An interval needs at least 2 repeats. Raise `repeats`.")
     return intervals.t_bounds(repeats)
 
 

@@ -17,7 +17,6 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
-from edm_theory.maths.checks import finite_matrix
 from edm_train.errors import InputError, RunError
 
 SIMPLEX_ITERATIONS = 100_000_000
@@ -47,9 +46,16 @@ def pot() -> ModuleType:
     return ot
 
 
+def finite_matrix(values: ArrayLike, name: str) -> np.ndarray:
+    matrix = np.asarray(values, dtype=np.float64)
+    if matrix.ndim != 2 or not matrix.size or not np.isfinite(matrix).all():
+        raise InputError(f"{name} must be rows × columns, not empty, and hold no NaN or infinity.")
+    return matrix
+
+
 def point_sets(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Both sets in float64, about a common origin, so that a large offset costs no precision."""
-    first, second = finite_matrix(x, "the first sample"), finite_matrix(y, "the second sample")
+    first, second = finite_matrix(x, "A sample"), finite_matrix(y, "A sample")
     if first.shape[1] != second.shape[1]:
         raise InputError(
             f"Cannot compare rows of {first.shape[1]} values with rows of {second.shape[1]}. "
@@ -85,7 +91,7 @@ def solve(
     max_iterations: int = SIMPLEX_ITERATIONS,
 ) -> Transport:
     """min ⟨plan, cost⟩ over plans with the given marginals, by the network simplex."""
-    matrix = finite_matrix(cost, "the transport cost")
+    matrix = finite_matrix(cost, "The transport cost")
     rows, columns = masses(row_weights, matrix.shape[0]), masses(column_weights, matrix.shape[1])
     plan, log = pot().emd(rows, columns, matrix, numItermax=max_iterations, log=True)
     if log["warning"] is not None:

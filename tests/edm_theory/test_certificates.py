@@ -4,12 +4,13 @@ from scipy.stats import binomtest
 
 from edm_theory.api import Subject
 from edm_theory.estimates.certificates import (
+    betting_bound,
     environment_certificate,
     invert_kl,
     new_domain,
-    new_domain_certificate,
     styles_needed,
     tail_certificate,
+    tolerance_bound,
 )
 from edm_train.errors import InputError
 
@@ -96,10 +97,10 @@ def held_out(wrong, blank=False, **changes):
 )
 def test_the_guarantee_for_a_new_domain_holds(draw, mean, ninth_decile):
     rng = np.random.default_rng(0)
-    found = [new_domain_certificate(dict(enumerate(draw(rng)))) for _ in range(TRIALS)]
-    assert not fails_too_often(own.bound < mean for own in found)
-    assert not fails_too_often(own.tail_bound < ninth_decile for own in found)
-    assert np.mean([own.bound for own in found]) < mean + 0.15
+    samples = [draw(rng) for _ in range(TRIALS)]
+    bounds = np.array([betting_bound(own, DELTA) for own in samples])
+    assert not fails_too_often(bounds < mean) and bounds.mean() < mean + 0.15
+    assert not fails_too_often(tolerance_bound(own, DELTA, 0.1) < ninth_decile for own in samples)
 
 
 def test_the_guarantee_holds_when_people_skip_the_hard_images():

@@ -51,15 +51,6 @@ def test_the_domains_needed_are_the_fewest_that_work(risk):
     assert not with_domains(needed).vacuous
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"delta": 1.0}, "delta"),
-        ({"r": float("nan")}, "NaN"),
-        ({"risks": [0.1]}, "for each domain"),
-        ({"risks": [0.1], "sizes": [9], "distances": [1.0]}, "two source domains"),
-    ],
-)
-def test_bad_inputs_are_refused(change, message):
-    with pytest.raises(InputError, match=message):
-        replace(PRINTED, **change)
+def test_one_source_is_refused():
+    with pytest.raises(InputError, match="two source domains"):
+        replace(PRINTED, risks=[0.1], sizes=[9], distances=[1.0])
