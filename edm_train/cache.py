@@ -71,7 +71,11 @@ def cached(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
 
 
 def cached_rows(
-    key: str, digests: np.ndarray, width: int, compute: Callable[[np.ndarray], np.ndarray]
+    key: str,
+    digests: np.ndarray,
+    width: int,
+    compute: Callable[[np.ndarray], np.ndarray],
+    label: str = "Measuring images",
 ) -> np.ndarray:
     """A row of `width` numbers for each image, found by its row of `digests` (n×16 bytes).
 
@@ -99,7 +103,7 @@ def cached_rows(
 
     take_stored()
     wanted = list(missing)
-    with progress("Extracting features", len(wanted)) as advance:
+    with progress(label, len(wanted)) as advance:
         # In a random order, so that two processes seldom take the same piece at once.
         for start in np.random.default_rng().permutation(range(0, len(wanted), ROWS_PER_PIECE)):
             piece = wanted[start : start + ROWS_PER_PIECE]

@@ -3,15 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.linalg import norm
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, logsumexp, softmax
 
 USUAL_PENALTY = 1.0
 TEACHING_PENALTY = 0.1
 """Once a target has labels. Those outweigh the sources, and are few."""
-PENALTIES = USUAL_PENALTY, 0.1, 0.01, 1e-3, 1e-4
-SEARCH_ROWS, SEARCH_ROWS_PER_CLASS = 2_000, 10
+WEAKER_PENALTIES = 0.1, 0.01, 1e-3, 1e-4
+SEARCH_ROWS, SEARCH_ROWS_PER_CLASS = 1_500, 10
 BIAS_STEP = 0.3
 """Centred rows of unit length vary about this much along their first axis. Scaling the bias alike
 halves the solver's iterations, and leaves the solution as it is."""
@@ -80,7 +79,7 @@ def fit_head(
     first = np.zeros((classes, len(steps)))
     if start:
         first = np.column_stack([start.weight * scale, start.logits(centre)]) / steps
-    found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options={"ftol": 1e-6})
+    found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options={"ftol": 1e-5})
     both = found.x.reshape(classes, -1) * steps
     weight = both[:, :-1] / scale
     bias = both[:, -1] - weight @ centre
@@ -115,20 +114,24 @@ def choose_penalty(
 
     Clearly is by two standard errors: a weaker penalty fits what the sources have in common by
     chance, which even a left-out source shows only in part. Penalties are tried in falling powers
-    of ten, until one lowers neither the error nor the cross-entropy. Many rows are sampled.
+    of ten, while the cross-entropy falls and the error does not rise. Many rows are sampled.
     """
     stride = -(-len(labels) // max(SEARCH_ROWS, SEARCH_ROWS_PER_CLASS * classes))
     rows = class_folds(labels, stride) == 0
     features, labels, folds = features[rows], labels[rows], folds[rows]
     weights = stride * weights[rows]
-    chosen, chosen_right, last_loss = USUAL_PENALTY, None, np.inf
-    for penalty in PENALTIES:
+
+    def trial(penalty: float) -> tuple[np.ndarray, float]:
         logits = held_out_logits(features, labels, classes, folds, weights, penalty)
-        right = weights * (logits.argmax(axis=1) == labels)
-        loss = cross_entropy(logits, labels, weights)
-        if chosen_right is None or (gains := right - chosen_right).sum() > 2 * norm(gains):
+        return weights * (logits.argmax(axis=1) == labels), cross_entropy(logits, labels, weights)
+
+    chosen, (chosen_right, last_loss) = USUAL_PENALTY, trial(USUAL_PENALTY)
+    for penalty in WEAKER_PENALTIES:
+        right, loss = trial(penalty)
+        gain, standard_error = (right - chosen_right).sum(), np.linalg.norm(right - chosen_right)
+        if gain > 2 * standard_error:
             chosen, chosen_right = penalty, right
-        elif not loss < last_loss:
+        elif gain < -standard_error or not loss < last_loss:
             break
         last_loss = loss
     return chosen

@@ -49,7 +49,13 @@ def cached_features(
     in any order, and only for images that are not cached. `variant` names a change to the images.
     """
     key = digest(encoder.backbone, encoder.digest, encoder.mean_patch, preprocessing.key, variant)
-    return cached_rows(key, digests, encoder.width, lambda some: encode(encoder, batches(some)))
+    return cached_rows(
+        key,
+        digests,
+        encoder.width,
+        lambda some: encode(encoder, batches(some)),
+        "Extracting features",
+    )
 
 
 def encoded(
