@@ -25,9 +25,8 @@ def command(
         out: The statement to sign, ending in .html, or a folder for it. By default, the run's.
         json: Print the result as JSON.
     """
-    from edm_theory.site.certificate import certify, check_accuracy
+    from edm_theory.site.certificate import certify
 
-    check_accuracy(accuracy)
     subject = source.open()
     result = certify(subject, labels, accuracy=accuracy, out=out)
     present(result, json, subject.caveats)

@@ -47,8 +47,9 @@ def command(
     if purpose == "checking":
         say(command_line("edm-theory certify", source, "--labels", *labels, out, "--accuracy", 0.9))
     elif subject.model:
-        taught = next_run(subject.model.folder)
-        say(command_line("edm-train fit", source, "--labels", *labels, out, "--out", taught))
+        # A few labels are best spent on the head alone, which also takes only seconds.
+        flags = ["--frozen"] * (not subject.model.config.frozen) + ["--labels", *labels, out]
+        say(command_line("edm-train fit", source, *flags, "--out", next_run(subject.model.folder)))
     else:
         say("  your own training, with these labels added")
 

@@ -89,13 +89,8 @@ def review(
 ) -> Round:
     """Judge a round by cross-validation over the target's labels.
 
-    Args:
-        features: Of the rows trained on.
-        labels: Their classes.
-        classes: The classes' names.
-        taught: Which rows are the target's.
-        before: The starting model's answer for each row that is new in this round, or else −1.
-        changed: The share of the target's other images that the two models answer differently.
+    `taught` marks the target's rows among those trained on. `before` holds the starting model's
+    answer for each row that is new in this round, and −1 for the others.
     """
     is_right = _held_out_right(features, labels, len(classes), taught, np.ones(len(labels)))
     labels, before = labels[taught], before[taught]

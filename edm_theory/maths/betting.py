@@ -9,8 +9,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp, xlog1py
 
-HORIZONS = np.array([10, 40, 160, 640, 2560])
-STAKES = np.array([0.25, 0.45, 0.2, 0.07, 0.03])
+HORIZONS = np.array([10, 50, 250, 1250])
+STAKES = np.array([0.5, 0.33, 0.12, 0.05])
 """The stake is split between bets that suit these numbers of labels. Any split is valid."""
 SHARES = np.arange(1, 21) / 20
 """The shares of a site that a referral threshold may accept."""
@@ -55,14 +55,15 @@ class LearnThenTest:
         self.thresholds[-1] = 0
         accepted = confidence >= self.thresholds[:, None]
         self.shares = accepted.mean(axis=1)
-        # Most of δ goes where the model's own confidence promises the highest bound.
+        # Most of δ goes where the model's own confidence promises the highest bound, and the
+        # rest to three fixed shares, in case that confidence misleads.
         promised = USUAL_LABELS * (accepted * confidence).mean(axis=1)
         hopes = [
             lower_bound(right, USUAL_LABELS * share, delta)
             for right, share in zip(promised, self.shares, strict=True)
         ]
-        self.levels = delta * 0.075 * np.isin(SHARES, (0.25, 0.5, 0.75, 1))
-        self.levels[np.argmax(hopes)] += delta * 0.7
+        self.levels = delta * 0.4 / 3 * np.isin(SHARES, (0.25, 0.5, 1))
+        self.levels[np.argmax(hopes)] += delta * 0.6
 
     def counts(self, confidence: np.ndarray, is_right: np.ndarray) -> np.ndarray:
         """For each threshold, how many labelled images it accepts rightly, and how many in all."""

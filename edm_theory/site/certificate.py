@@ -9,19 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 from scipy.special import softmax
 
 from edm_theory.flags import record
 from edm_theory.maths.betting import LearnThenTest, interval
 from edm_theory.site.picking import PAGES
-from edm_theory.site.sample import (
-    LabelFiles,
-    Sample,
-    checked,
-    class_names,
-    is_reserved,
-    predictions,
-)
+from edm_theory.site.sample import LabelFiles, Sample, checked, class_names, predictions
+from edm_theory.theme import BLUE, GREY, ORANGE, panels, render, theme
 from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, WORDS
 from edm_train.data.spelling import counted, some
 from edm_train.destination import check_output
@@ -32,8 +28,6 @@ from edm_train.files import write_json, write_text
 from edm_train.inference.referral import Referral, read_referral, weights_hash, write_referral
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from edm_train.model import Model
 
 ENOUGH_OF_A_CLASS = 10
@@ -66,18 +60,6 @@ class ClassCheck:
     """Of the site's images that the model gives this class."""
 
 
-@dataclass(frozen=True)
-class Step:
-    """One of the thresholds that were tried."""
-
-    threshold: float
-    accepted_share: float
-    """Of the site's images."""
-    right: int
-    accepted: int
-    """Of the labelled images."""
-
-
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Certificate(Result):
     site: str
@@ -94,7 +76,8 @@ class Certificate(Result):
     classes: dict[str, ClassCheck]
     confusion: dict[str, dict[str, int]]
     """Counts by the label given, and then by the model's answer. Zeros are left out."""
-    curve: list[Step]
+    curve: dict[str, list[float]]
+    """For each `threshold` tried: the site's `accepted_share`, and the sample's `accuracy`."""
     accuracy: float | None
     """What was asked for."""
     threshold: float | None = None
@@ -120,10 +103,13 @@ class Certificate(Result):
         )
 
     def findings(self) -> Iterator[str]:
+        yield from self._referral()
         recalls = {name: own.recall for name, own in self.classes.items()}
         found = {name: own.right / own.count for name, own in recalls.items() if own.count}
-        if found and found[weakest := min(found, key=found.__getitem__)] < 1 - self.error:
+        if found and found[weakest := min(found, key=found.__getitem__)] < self.right / self.labels:
             yield f"The weakest class is {weakest}: the model finds {recalls[weakest]}."
+
+    def _referral(self) -> Iterator[str]:
         if self.accuracy is None:
             return
         asked = f"{100 * self.accuracy:g}%"
@@ -151,14 +137,16 @@ class Certificate(Result):
         ]
         frame = pd.DataFrame(rows, columns=["Class", "Recall", "Precision", "Referred"])
         frame = frame.dropna(axis="columns", how="all")
-        few = [
-            f"only {own.recall.count} of {name} (label about {own.more_labels:,} more images)"
-            for name, own in self.classes.items()
-            if own.more_labels
-        ]
-        few += [f"none of {name}" for name, own in self.classes.items() if not own.recall.count]
-        frame.attrs["notes"] = [f"The sample has {some(few, 4, '; ')}."] * bool(few)
+        frame.attrs["notes"] = [*self._scarce_classes()]
         return with_formats(frame, {"Referred": "{:.0%}"})
+
+    def _scarce_classes(self) -> Iterator[str]:
+        counts = sorted((own.recall.count, name) for name, own in self.classes.items())
+        if few := [f"{n} of class {name}" for n, name in counts if 0 < n < ENOUGH_OF_A_CLASS]:
+            more = max(own.more_labels or 0 for own in self.classes.values())
+            yield f"The sample has only {some(few, 3)}: label about {more:,} more for ten of each."
+        if absent := [name for count, name in counts if not count]:
+            yield f"No image in the sample is of {some(absent)}, so that recall is unknown."
 
     def tables(self) -> dict[str, pd.DataFrame]:
         matrix = pd.DataFrame.from_dict(self.confusion, orient="index")
@@ -176,18 +164,12 @@ class Certificate(Result):
             mistakes = mistakes.query("Label != Answer").sort_values("Images", ascending=False)
         return {"Each class, with 95% ranges": self.table(), title: mistakes}
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The accuracy of the accepted images, against the share that is referred."""
-        from matplotlib.ticker import PercentFormatter
-
-        from edm_theory.theme import BLUE, GREY, ORANGE, panels, theme
-
-        steps = [step for step in self.curve if step.accepted]
-        referred = [1 - step.accepted_share for step in steps]
+        referred = [1 - share for share in self.curve["accepted_share"]]
         with theme():
             figure, (axes,) = panels()
-            right = [step.right / step.accepted for step in steps]
-            axes.plot(referred, right, "o-", color=BLUE, markersize=3, label="In the sample")
+            axes.plot(referred, self.curve["accuracy"], ".-", color=BLUE, label="In the sample")
             if self.accuracy:
                 axes.axhline(self.accuracy, color=GREY, linestyle="--", label="Asked for")
             share = self.accepted_share or self.supported_share
@@ -217,14 +199,11 @@ def certify(
 ) -> Certificate:
     """Certify a model on a site, write the statement, and keep the threshold with the run.
 
-    Args:
-        model: A model, or a subject.
-        labels: The random sample from `label`, filled in. A partly labelled target needs none.
-        accuracy: How often accepted images must be right. Less confident ones are referred.
-        target: One of the model's targets, or a new folder of images.
-        out: The statement, ending in .html, or a folder for it. By default, the run's folder.
+    `labels` is the random sample from `label`, filled in; a partly labelled target needs none.
+    `out` is the statement, ending in .html, or a folder for it; by default, the run's.
     """
-    check_accuracy(accuracy)
+    if accuracy is not None and not 0 < accuracy < 1:
+        raise InputError(f"Give `accuracy` as a fraction under 1, such as 0.9, not {accuracy:g}.")
     subject = as_subject(model, target)
     page = Path(subject.folder if out is None else out)
     page = page if page.suffix == ".html" else page / "statement.html"
@@ -242,15 +221,20 @@ def certify(
         )
     result = replace(certificate(subject, site, sample, accuracy), statement=page)
     if subject.model is not None:
+        from edm_theory.site.monitor import remember_site
+
+        remember_site(subject, site)
         result = _kept_with(subject.model, result)
-    write_text(page, statement(result, subject.caveats))
+    figure = render(result.plot(), "svg").decode()
+    html = PAGES.get_template("statement.html").render(
+        result=result,
+        caveats=subject.caveats,
+        tables={title: as_text(frame) for title, frame in result.tables().items()},
+        figure=figure[figure.index("<svg") :],
+    )
+    write_text(page, html)
     write_json(page.with_suffix(".json"), record(result, subject.caveats))
     return result
-
-
-def check_accuracy(accuracy: float | None) -> None:
-    if accuracy is not None and not 0 < accuracy < 1:
-        raise InputError(f"Give `accuracy` as a fraction under 1, such as 0.9, not {accuracy:g}.")
 
 
 def _kept_with(model: "Model", result: Certificate) -> Certificate:
@@ -275,12 +259,12 @@ def certificate(subject: Subject, site: str, sample: Sample, accuracy: float | N
     confidence[predicted == NONE_OF_THESE] = -1  # An "unknown" is always referred.
     test = LearnThenTest(confidence, sample.delta)
     counts = test.counts(confidence[at], ~sample.wrong)
-    curve = [
-        Step(*found, *counted)
-        for *found, counted in zip(
-            test.thresholds.tolist(), test.shares.tolist(), counts.tolist(), strict=True
-        )
-    ]
+    is_met = counts[:, 1] > 0
+    curve = {
+        "threshold": test.thresholds[is_met].tolist(),
+        "accepted_share": test.shares[is_met].tolist(),
+        "accuracy": np.divide(*counts[is_met].T).tolist(),
+    }
     referral = _referral(test, counts, len(at), accuracy) if accuracy else {}
     classes = {}
     for index, name in enumerate(class_names(subject)):
@@ -307,7 +291,7 @@ def certificate(subject: Subject, site: str, sample: Sample, accuracy: float | N
         },
         curve=curve,
         accuracy=accuracy,
-        cautions=[*sample.cautions, *_picked_over(subject, site, sample)],
+        cautions=sample.cautions,
         **referral,
     )
 
@@ -342,29 +326,7 @@ def _class_check(
     low = interval(right, count - right, open_others, sample.delta)[0]
     high = interval(right, count - right, open_called, sample.delta)[1]
     precision = interval(right, called - right - open_called, open_called, sample.delta)
-    more = math.ceil(max(ENOUGH_OF_A_CLASS / count - 1, 0) * len(is_it)) if count else None
+    more = math.ceil(max(ENOUGH_OF_A_CLASS - count, 0) * len(is_it) / count) if count else None
     return ClassCheck(
         Rate(right, count, low, high), Rate(right, called, *precision), more, referred
-    )
-
-
-def _picked_over(subject: Subject, site: str, sample: Sample) -> Iterator[str]:
-    is_taught = "taught" in subject.role[subject.domain == site]
-    if is_taught and (beyond := int(np.sum(~is_reserved(subject, sample.rows)))):
-        yield (
-            f"{beyond} of these images come from beyond the third of the site that is kept from "
-            "teaching. If teaching took the hardest of that part, they are easier than future ones."
-        )
-
-
-def statement(result: Certificate, caveats: tuple[str, ...] = ()) -> str:
-    """One page of HTML, to print and sign."""
-    from edm_theory.theme import render
-
-    figure = render(result.plot(), "svg").decode()
-    return PAGES.get_template("statement.html").render(
-        result=result,
-        caveats=caveats,
-        tables={title: as_text(frame) for title, frame in result.tables().items()},
-        figure=figure[figure.index("<svg") :],
     )

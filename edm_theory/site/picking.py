@@ -1,9 +1,9 @@
 """Images to label: those that teach most, or a random sample to check the model on."""
 
 import base64
-import csv
 import io
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -37,6 +37,7 @@ MOST_CLUSTERED = 3000
 SHORTLIST = 3
 """After the first round, this many doubtful images are considered for each that is picked."""
 THUMBNAIL_SIDE = 384
+BLANK_ROW = r'("([^"]|"")*"|[^,]*),'
 MARK = '<meta name="generator" content="edm-theory label">'
 PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("edm_theory"), autoescape=True, trim_blocks=True
@@ -55,14 +56,8 @@ def label(
 ) -> pd.DataFrame:
     """Pick images of the target to label: a table of `path`, and an empty `label`.
 
-    Args:
-        model: A model, or a subject.
-        count: How many. By default, 50 for checking and 20 for training.
-        purpose: "checking" draws at random, for `certify`. "training" picks what teaches most.
-        target: One of the model's targets, or a new folder of images.
-        labels: Files that are filled in already. Their images are passed over.
-        out: Where to write the table. Its contact sheet goes beside it, ending in .html.
-        seed: Which sample, from 0 to 99.
+    For "checking" they are a random sample, for `certify`; for "training", those that teach most.
+    Images in the files `labels` are passed over. `out` gets the table, beside a contact sheet.
     """
     if purpose not in COUNTS:
         raise unknown("purpose", purpose, COUNTS)
@@ -184,8 +179,5 @@ def _check_unused(table: Path) -> None:
 
 
 def _is_blank(text: str) -> bool:
-    try:
-        header, *rows = [*csv.reader(io.StringIO(text))] or [[*COLUMNS]]
-    except csv.Error:
-        return False
-    return header == [*COLUMNS] and all(row[1:] == [""] for row in rows if row)
+    header, *rows = text.splitlines() or [",".join(COLUMNS)]
+    return header == ",".join(COLUMNS) and all(re.fullmatch(BLANK_ROW, row) for row in rows)

@@ -41,9 +41,9 @@ class Sample:
     error: float
     low: float
     high: float
-    delta: float
     certified: bool
     """Whether the images are known to be a random sample, without which the range says nothing."""
+    delta: float
     class_shares: np.ndarray
     cautions: list[str]
 
@@ -67,7 +67,15 @@ def class_names(subject: Subject) -> Sequence[str]:
 
 def predictions(subject: Subject, rows: np.ndarray) -> np.ndarray:
     """As `predict` answers: where an open-set model says "unknown", NONE_OF_THESE."""
-    return subject.require("logits")[rows].argmax(axis=1)
+    logits = subject.require("logits")[rows]
+    answers = logits.argmax(axis=1)
+    if subject.model is not None:
+        from edm_train.inference.unknown import is_unknown
+
+        answers[is_unknown(subject.model, subject.require("features")[rows], logits)] = (
+            NONE_OF_THESE
+        )
+    return answers
 
 
 def own_answers(subject: Subject, rows: np.ndarray) -> np.ndarray:
@@ -108,21 +116,12 @@ def checked(subject: Subject, target: str, labels: LabelFiles | None = None) -> 
     draw = _recognise(subject, target, listed, known=own != BLANK)
     # Training on part of another model's sample may have taken just its mistakes away.
     if draw is None or (trained_on and draw.delta != OWN_DELTA):
-        at = np.flatnonzero(listed | (own != BLANK))
-        return judged(subject, rows[at], answers[at], where, None)
-    # Blanks after the last answer are where the labeller stopped. Those before it are gaps.
-    at = draw.keys.argsort()[: np.sum(draw.keys <= draw.keys[answered].max())]
-    return judged(subject, rows[at], answers[at], where, draw.delta)
-
-
-def judged(
-    subject: Subject,
-    rows: np.ndarray,
-    answers: np.ndarray,
-    where: dict[int, str],
-    delta: float | None,
-) -> Sample:
-    """`where` says where each row is listed. `delta` is None unless the rows are random."""
+        at, delta = np.flatnonzero(listed | (own != BLANK)), None
+    else:
+        # Blanks after the last answer are where the labeller stopped. Those before it are gaps.
+        last = draw.keys[answered].max()
+        at, delta = draw.keys.argsort()[: np.sum(draw.keys <= last)], draw.delta
+    rows, answers = rows[at], answers[at]
     wrong = predictions(subject, rows) != answers
     unanswered = int(np.isin(answers, (BLANK, CANNOT_TELL)).sum())
     mistakes = int(wrong.sum())
@@ -138,17 +137,17 @@ def judged(
         delta=delta or 0.05,
         certified=delta is not None,
         class_shares=np.bincount(answers[answers >= 0], minlength=classes) / len(rows),
-        cautions=[*_cautions(subject, rows[wrong], answers[wrong], where, delta)],
+        cautions=[
+            *_about_the_draw(subject, target, rows, delta),
+            *_not_classes(names_of(subject), rows[wrong], answers[wrong], where),
+        ],
     )
 
 
-def _cautions(
-    subject: Subject,
-    rows: np.ndarray,
-    answers: np.ndarray,
-    where: dict[int, str],
-    delta: float | None,
+def _about_the_draw(
+    subject: Subject, target: str, rows: np.ndarray, delta: float | None
 ) -> Iterator[str]:
+    is_taught = "taught" in subject.role[subject.domain == target]
     if delta is None:
         yield (
             "These labels are not a random sample from `edm-theory label`, so they may be biased "
@@ -159,7 +158,16 @@ def _cautions(
             "This sample was not drawn for this model, so its ranges are wider: they hold for up "
             f"to {OTHER_MODELS} such models together. A sample of its own gives narrower ones."
         )
-    names = names_of(subject)
+    if delta and is_taught and (beyond := int(np.sum(~is_reserved(subject, rows)))):
+        yield (
+            f"{beyond} of these images lie beyond the third of the site kept from teaching. "
+            "If teaching took the hardest of that part, they are easier than future ones."
+        )
+
+
+def _not_classes(
+    names: np.ndarray, rows: np.ndarray, answers: np.ndarray, where: dict[int, str]
+) -> Iterator[str]:
     reasons = {
         BLANK: "without a label",
         CANNOT_TELL: 'marked "cannot tell"',
