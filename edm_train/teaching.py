@@ -51,7 +51,7 @@ class Round(Result):
         else:
             score = f"Of the target's {counted(self.labels, 'label')}, the model gets {self.right}"
         lines = [
-            f"{score} (cross-validated). Images picked for training are hard ones, so this is not "
+            f"{score} (cross-validated). Those images are few, and not random, so this is not "
             "the site's accuracy."
         ]
         advice = "are likely to help" if self.more_helps else "are likely to gain little"

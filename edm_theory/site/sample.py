@@ -70,11 +70,7 @@ def predictions(subject: Subject, rows: np.ndarray) -> np.ndarray:
     logits = subject.require("logits")[rows]
     answers = logits.argmax(axis=1)
     if subject.model is not None:
-        from edm_train.inference.unknown import is_unknown
-
-        answers[is_unknown(subject.model, subject.require("features")[rows], logits)] = (
-            NONE_OF_THESE
-        )
+        answers[subject.model.selection.rejection.rejects(logits)] = NONE_OF_THESE
     return answers
 
 
