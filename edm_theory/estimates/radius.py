@@ -35,7 +35,7 @@ from edm_theory.maths.radius import (
 )
 from edm_theory.maths.transport import w1
 from edm_train.console import track
-from edm_train.data.spelling import counted, some
+from edm_train.data.spelling import some
 from edm_train.display import Result, with_formats
 from edm_train.errors import InputError, unknown, warn
 from edm_train.features.subject import Subject, UnavailableError, as_subject
@@ -192,12 +192,9 @@ class Radius(Result):
 
     def _ranked(self) -> tuple[str, pd.DataFrame]:
         form = digits(max(abs(each.r.high) for each in self.ranking))
-        rows = [
-            (title(each.name), each.r.mean, format(each.fall, form), each.share, outcome)
-            for each in self.ranking
-            for outcome in [self.against_control[each.name].outcome]
-        ]
-        frame = pd.DataFrame(rows, columns=["Augmentation", "r", "Fall", "Share of r", "Outcome"])
+        rows = [(title(c.name), c.r.mean, format(c.fall, form), c.share) for c in self.ranking]
+        frame = pd.DataFrame(rows, columns=["Augmentation", "r", "Fall", "Share of r"])
+        frame["Outcome"] = [self.against_control[each.name].outcome for each in self.ranking]
         frame.attrs["notes"] = [
             f"Each curve has {self.repeats} repeats of {self.n[-1] - self.n[0]} synthetic domains, "
             f"with {self.images} images in each of two folds. The 95% intervals hold together."
@@ -392,15 +389,15 @@ class Draws:
         A frozen encoder has not seen the training images either, so they take part.
         """
         subject, folds = self.subject, self.subject.folds(self.design, repeat)
-        used = np.concatenate([folds.sources, folds.synthetic]).swapaxes(0, 1)
+        # An image that the plan uses stays in its fold, and the spare ones between fill both up.
+        used, place = np.concatenate([folds.sources, folds.synthetic]), np.zeros(len(subject.role))
+        place[used[:, 0]], place[used[:, 1]] = -1, 1
         most = max(SOURCE_IMAGES // len(folds.sources), used.shape[2])
         rng, sources = stream(self.design.seed, "spare images", repeat), []
         for name, held_out in subject.foldable.items():
             rows = subject.rows(name) if subject.frozen else held_out
-            # An image that the plan uses stays in its fold, and the spare ones fill both up.
-            first, second = (rng.permutation(np.intersect1d(rows, fold)) for fold in used)
-            spare = rng.permutation(rows[~np.isin(rows, used)])
-            line, size = np.concatenate([first, spare, second]), min(len(rows) // 2, most)
+            line = rows[(place[rows] + rng.random(len(rows))).argsort()]
+            size = min(len(rows) // 2, most)
             sources.append((line[:size], line[-size:]))
         sources = [sources[index] for index in order] or sources
         features, names, sides = subject.require("features"), np.array([*subject.foldable]), []
@@ -519,10 +516,8 @@ def energy_radius(draws: Draws, repeats: Sequence[Repeat], definition: Definitio
     answer = verdict(draws.target, start, is_near, ranking, outcomes)
     if start.low > 0 and {"edm", "inter"} <= outcomes.keys() and len(outcomes) <= MOST_CURVES:
         lead = (found["inter"] - found["edm"]).interval()
-        beats = (
-            "beats" if lead.low > 0 else "loses to" if lead.high < 0 else "does not clearly beat"
-        )
-        answer += f" EDM {beats} Inter."
+        unless_ahead = "loses to" if lead.high < 0 else "does not clearly beat"
+        answer += f" EDM {'beats' if lead.low > 0 else unless_ahead} Inter."
     return Radius(
         space="features",
         radius=definition,
@@ -544,18 +539,13 @@ def verdict(
     form = digits(max(abs(r.low), abs(r.high)))
     distance = f"The energy distance r from {target} to the sources is {r:{form}}."
     if is_near:
-        return f"The target is already among the sources.\n{distance} Like domains give zero."
+        return f"To this model, the target is already among the sources.\n{distance}"
     if r.low <= 0:
         return f"Too few images to tell whether the target differs from the sources.\n{distance}"
     if not ranking:
         return f"The target differs from the sources.\n{distance} No synthetic domain was drawn."
-    telling = (
-        each
-        for kind in ("reaches", "too few images")
-        for each in ranking
-        if found[each.name] == kind
-    )
-    best = next(telling, ranking[0])
+    order = "reaches", "too few images", "no fall"
+    best = min(ranking, key=lambda each: order.index(found[each.name]))
     name, fall = title(best.name), f"With {title(best.name)} it falls by {best.fall:{form}}"
     if found[best.name] == "reaches":
         # An unbiased estimate of r may lie a little below zero.
@@ -594,10 +584,8 @@ def against_real_domains(
     def measure(repeat: int, by: Estimator) -> list[float]:
         """r along N, and then the target's floor."""
         draws = replace(base, target=targets[repeat % len(targets)])
-        points, order = (
-            draws.features(repeat),
-            stream(design.seed, "real sources", repeat).permutation(count),
-        )
+        points = draws.features(repeat)
+        order = stream(design.seed, "real sources", repeat).permutation(count)
         if by == "exact":
             reach = Reach(points.target, points.sources[order])
             return [*reach.along(n, definition)[0], w1(*points.target)]
@@ -674,7 +662,7 @@ def style_radius(
     answer = f"In colour statistics, the sources alone leave r = {start:.3f}."
     if design.synthetic:
         ends = "; ".join(f"{own.at(-1):.3f} with {title(name)}" for name, own in found.items())
-        answer += f"\n{counted(design.synthetic, 'synthetic domain')} take it to {ends}."
+        answer += f"\nAt N = {len(sources) + design.synthetic} it is {ends}."
     return Radius(
         space="style",
         radius=definition,
@@ -733,11 +721,7 @@ class StylePlane(Result):
     """Corners in order: of `sources` alone, and of the sources with each curve's styles."""
 
     def __str__(self) -> str:
-        sources, targets = (
-            counted(len(self.sources), "source"),
-            counted(len(self.targets), "target"),
-        )
-        return f"The brightness and contrast of {sources} and {targets}."
+        return f"The brightness and contrast of {len(self.sources | self.targets):,} domains."
 
     def table(self) -> pd.DataFrame:
         rows = [(name, *point) for name, point in (self.sources | self.targets).items()]
