@@ -66,8 +66,10 @@ def go_live(subject: Subject, folder: Path, show: Callable[..., None]) -> dict[s
         "No person labels anything here: the digits' own labels play the labeller.",
     )
     lesson = labelled(subject, TEACHING, "training")
-    start = {"from_run": subject.folder, "sources": subject.sources, "frozen": True}
-    model = fit(**start, target=site, labels=lesson, out=folder / "run")
+
+    model = fit(
+        from_run=subject.folder, target=site, labels=lesson, frozen=True, out=folder / "run"
+    )
     show("4. Teach (edm-theory label --for training; edm-train fit --from)", model.teaching)
     certificate = certify(model, labelled(model, CHECKING, "checking"), accuracy=ACCURACY)
     show("5. Certify (edm-theory label; edm-theory certify --accuracy)", certificate)
