@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import bdtr, logsumexp, rel_entr
 
+from edm_theory.site.sample import predictions
 from edm_train.data.spelling import counted, some
 from edm_train.display import PERCENT, Result, with_formats
 from edm_train.errors import InputError, warn
@@ -235,7 +236,7 @@ def new_domain(model: Model | Subject, *, delta: float = 0.05, epsilon: float = 
         raise UnavailableError(
             "It needs many labelled domains that were held out, as by `holdout_domains=30`."
         )
-    wrong = subject.require("logits").argmax(axis=1) != subject.label
+    wrong = predictions(subject, np.arange(len(subject.label))) != subject.label
     errors = {name: float(wrong[own].mean()) for name, own in labelled.items()}
     values = np.array([*errors.values()])
     return NewDomain(
