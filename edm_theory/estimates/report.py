@@ -40,8 +40,8 @@ MOST_IN_FULL, MOST_LISTED = 6, 10
 """Of more targets than the first, only the worst gets more than a forecast."""
 ALL_ROWS = 1_600
 """The distances' work grows with the square of all domains' rows together, so they share these."""
-LARGE_DROP, POOR = 0.05, 0.85
-"""A model is worth teaching if it loses this much on the target, or is right less often."""
+POOR = 0.15
+"""A model is worth teaching if its error may be this large."""
 CHEAP_SECONDS = 4e-4
 """A network that makes a view this fast gets its radius in a few seconds."""
 LARGEST_SIDE = 160
@@ -262,8 +262,7 @@ def next_steps(
         yield NextStep(why, theory("report", "--target", "FOLDER"))
     if found is None:
         return
-    allowed = min(found.validation_error + LARGE_DROP, 1 - POOR)
-    if is_weak := found.predicted_error > allowed or found.cannot_tell:
+    if is_weak := found.high >= POOR:
         why = "To improve it, label the 20 images that would teach it most."
         yield NextStep(
             why, theory("label", "--for", "training", "--count", 20, "--out", "teach.csv")
