@@ -33,13 +33,13 @@ def command(
     if json:
         return
     say(f"\nWrote the statement to sign: {result.statement}")
-    if result.more_labels:
+    if result.more_labels and result.labels + result.more_labels <= result.images:
         say("Next, label more of the sample, and certify with both files:")
         done = ["--labels", *labels] * bool(labels)
         more = "--count", result.more_labels, "--out", f"check-{len(labels) + 1}.csv"
         say(command_line("edm-theory label", source, *done, *more))
     elif accuracy and result.threshold is None:
-        say("Next, teach it:")
+        say("Next, teach it more, or else ask for less:")
         say(command_line("edm-theory label", source, "--for", "training", "--out", "teach.csv"))
     elif source.ckpt:
         model = Source(ckpt=source.ckpt)

@@ -76,7 +76,7 @@ def label(
     if len(rows) < count:
         warn(f"{site} has only {counted(len(rows), 'image')} to label, so all are listed.")
     if purpose == "training":
-        taught = subject.label[(subject.role == "taught") & (subject.domain == site)]
+        taught = subject.label[subject.role == "taught"]
         rows = teaching_order(subject, rows, subject.require("logits")[rows], taught, count, seed)
     rows = rows[:count]
     if out is not None:

@@ -94,7 +94,7 @@ def random_order(subject: Subject, target: str, seed: int = 0) -> np.ndarray:
         raise InputError(f"Give a `seed` from 0 to {SEEDS[-1]}.")
     rows = subject.rows(target)
     identities = _distinct(_identities(subject, rows))
-    keys = _keys(identities, _own_order(subject, target), seed)
+    keys = _keys(identities, _own_order(subject), seed)
     return rows[keys.argsort()[: np.count_nonzero(identities)]]
 
 
@@ -134,16 +134,13 @@ def checked(subject: Subject, target: str, labels: LabelFiles | None = None) -> 
         certified=delta is not None,
         class_shares=np.bincount(answers[answers >= 0], minlength=classes) / len(rows),
         cautions=[
-            *_about_the_draw(subject, target, rows, delta),
+            *_about_the_draw(subject, rows, delta),
             *_not_classes(names_of(subject), rows[wrong], answers[wrong], where),
         ],
     )
 
 
-def _about_the_draw(
-    subject: Subject, target: str, rows: np.ndarray, delta: float | None
-) -> Iterator[str]:
-    is_taught = "taught" in subject.role[subject.domain == target]
+def _about_the_draw(subject: Subject, rows: np.ndarray, delta: float | None) -> Iterator[str]:
     if delta is None:
         yield (
             "These labels are not a random sample from `edm-theory label`, so they may be biased "
@@ -154,7 +151,7 @@ def _about_the_draw(
             "This sample was not drawn for this model, so its ranges are wider: they hold for up "
             f"to {OTHER_MODELS} such models together. A sample of its own gives narrower ones."
         )
-    if delta and is_taught and (beyond := int(np.sum(~is_reserved(subject, rows)))):
+    if delta and "taught" in subject.role and (beyond := int(np.sum(~is_reserved(subject, rows)))):
         yield (
             f"{beyond} of these images lie beyond the third of the site kept from teaching. "
             "If teaching took the hardest of that part, they are easier than future ones."
@@ -189,13 +186,13 @@ def _read(
             f"{labels.where[sources[0]]}: {names[sources[0]]} is a source image, and none of "
             f"{target}. Remove that row."
         )
-    here = {row: answer for row, answer in labels.answers.items() if subject.domain[row] == target}
-    unseen = {row: answer for row, answer in here.items() if subject.role[row] == "target"}
-    if elsewhere := len(labels.answers) - len(here):
+    unseen = {row: own for row, own in labels.answers.items() if subject.role[row] == "target"}
+    here = {row: own for row, own in unseen.items() if subject.domain[row] == target}
+    if elsewhere := len(unseen) - len(here):
         warn(f"Left out {counted(elsewhere, 'label')} of images that are not of {target}.")
-    if trained_on := len(here) - len(unseen):
+    if trained_on := len(labels.answers) - len(unseen):
         warn(f"Left out {counted(trained_on, 'label')} of images that the model was trained on.")
-    return unseen, labels.where, trained_on
+    return here, labels.where, trained_on
 
 
 def _recognise(subject: Subject, target: str, listed: np.ndarray, known: np.ndarray) -> Draw | None:
@@ -214,7 +211,7 @@ def _recognise(subject: Subject, target: str, listed: np.ndarray, known: np.ndar
 
 def _draws(subject: Subject, target: str, known: np.ndarray) -> Iterator[Draw]:
     identities = _identities(subject, subject.rows(target))
-    own, distinct = _own_order(subject, target), _distinct(identities)
+    own, distinct = _own_order(subject), _distinct(identities)
     yield from (Draw(_keys(distinct, own, seed), OWN_DELTA) for seed in SEEDS)
     yield from (Draw(_keys(distinct, order, 0), SHARED_DELTA) for order in ORDERS)
     # Version 0.1 shuffled the unlabelled images, sorted by digest, alike for every model.
@@ -238,10 +235,10 @@ def _distinct(identities: np.ndarray) -> np.ndarray:
     return np.where(np.isin(np.arange(len(identities)), first), identities, 0)
 
 
-def _own_order(subject: Subject, target: str) -> int:
-    """Which of the orders is this model's. It is odd if the model was taught on the target."""
+def _own_order(subject: Subject) -> int:
+    """Which of the orders is this model's. It is odd if the model was taught."""
     model = subject.head.weight if subject.head else subject.require("logits")
-    is_taught = bool((subject.role[subject.domain == target] != "target").any())
+    is_taught = "taught" in subject.role
     return (2 * _bits(np.asarray(model, np.float32).tobytes()) + is_taught) % len(ORDERS)
 
 

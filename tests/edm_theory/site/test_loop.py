@@ -49,8 +49,9 @@ def test_the_whole_loop(edm_theory, refusal, first):
     edm_train(next_command(printed))
     assert "random sample" in refusal("certify", "--ckpt", "first-2", "--labels", "teach.csv")
 
+    edm_theory("label", "--ckpt", "first-2", "--for", "training", "--count", 50, "--out", "2.csv")
     printed = edm_theory("label", "--ckpt", "first-2", "--count", 20, "--out", "check.csv")
-    assert not fill_in("check.csv") & taught
+    assert not fill_in("check.csv") & (taught | fill_in("2.csv"))
     printed = edm_theory(*next_command(printed))
     assert not Path("first-2/referral.json").exists()
     printed = edm_theory(*next_command(printed))
