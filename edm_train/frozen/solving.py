@@ -23,6 +23,8 @@ from edm_train.models.networks import Classifier
 
 FOLDS = 5
 ENOUGH_TO_CALIBRATE = 500
+FEATURES_PER_STYLE = 16
+"""So that hundreds of sources leave most directions to the classes."""
 SOURCES_IN_CALIBRATION = 5
 """Beside a target's labels, source validation counts as this many: it only steadies a few."""
 
@@ -38,6 +40,7 @@ class SolvedHead:
         tables: Sequence[np.ndarray],
         balance: bool,
         penalty: float | None,
+        is_open: bool,
     ) -> None:
         """`tables` has the encoder's features by store row: of the images, then of each view."""
         rows, labels = stacked(sources.train)
@@ -45,6 +48,8 @@ class SolvedHead:
         self.classes, self.images = network.architecture.num_classes, len(rows)
         self.taught = domains == len(sources.val)
         weights = np.concatenate([_weights(part, balance) for part in sources.train])
+        if is_blind_and_open := is_open and not sources.labelled:
+            weights /= np.bincount(labels, weights)[labels]  # Or shared classes outweigh the rest.
         for role in (self.taught, ~self.taught):
             weights[role] *= role.sum() / (weights[role].sum() or 1)
         if sources.labelled:
@@ -57,6 +62,9 @@ class SolvedHead:
         shares = [0.5, *[0.5 / views] * views] if views else [1.0]
         inputs = upload(np.concatenate([table[rows] for table in tables]), device)
         features = network.backbone(inputs).cpu().numpy()
+        if is_blind_and_open:
+            styles = _styles(features[: len(rows)], labels, domains)
+            features = features - features @ styles.T @ styles
         self.problem = features, np.tile(labels, len(tables)), self.classes
         self.weights = np.outer(shares, weights).ravel()
         self.folds = np.tile(np.where(self.taught | (not sources.labelled), folds, -1), len(tables))
@@ -104,6 +112,20 @@ class SolvedHead:
             np.concatenate([labels, self.problem[1][rows]]),
             np.concatenate([np.full(len(labels), weight), np.ones(len(rows))]),
         )
+
+
+def _styles(features: np.ndarray, labels: np.ndarray, domains: np.ndarray) -> np.ndarray:
+    """Orthonormal rows: the main directions in which the sources differ within a class.
+
+    In the open setting, a class that one source alone has would be learnt as that source's style.
+    A head that is solved without these directions has no weight along them.
+    """
+    members = np.eye(domains.max() + 1, dtype=np.float32)[domains]
+    for label in np.unique(labels):
+        members[labels == label] -= members[labels == label].mean(axis=0)
+    offsets = np.linalg.lstsq(members, features, rcond=1e-4)[0]
+    _, sizes, directions = np.linalg.svd(offsets, full_matrices=False)
+    return directions[sizes > 1e-3 * sizes[0]][: features.shape[1] // FEATURES_PER_STYLE]
 
 
 def _weights(part: Part, balance: bool) -> np.ndarray:

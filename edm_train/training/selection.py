@@ -15,6 +15,7 @@ from edm_train.head import USUAL_PENALTY, fit_temperature
 from edm_train.inference.logits import part_logits
 from edm_train.inference.scores import (
     classes_never_right,
+    margin,
     mean_over_domains,
     rejection_threshold,
     score,
@@ -145,6 +146,7 @@ class Selector:
             val_accuracy=sum(by_domain.values()) / len(scores),
             val_loss=loss,
             threshold=rejection_threshold(pooled / temperature) if is_open else None,
+            margin_threshold=rejection_threshold(pooled / temperature, margin) if is_open else None,
             compared=(count * (count + 1) // 2 if self.swad else count) + self.compares_start,
             val_balanced_accuracy=balanced if self.config.balance else None,
             never_right=classes_never_right(scores.values()),

@@ -129,8 +129,9 @@ class Learner:
         return not (self.solved and self.config.method == "erm" and not self.config.adapter)
 
     def _solve(self, sources: Sources, tables: list[np.ndarray]) -> SolvedHead:
-        first = classifiers(self.method.network)[0]
-        solved = SolvedHead(first, sources, tables, self.config.balance, self.config.penalty)
+        config, first = self.config, classifiers(self.method.network)[0]
+        is_open = config.setting == "open"
+        solved = SolvedHead(first, sources, tables, config.balance, config.penalty, is_open)
         for network in classifiers(self.method):
             solved.start(network)
         return solved

@@ -13,6 +13,7 @@ from scipy.special import softmax
 from edm_train import Config, InputError, evaluate, fit, load_checkpoint, predict
 from edm_train.data.run_data import view_batches
 from edm_train.frozen import encoder
+from edm_train.frozen.solving import _styles
 from edm_train.inference.logits import part_logits
 from edm_train.methods import METHODS
 from edm_train.models.tiny import Tiny
@@ -152,6 +153,14 @@ def test_the_open_setting(frozen, tmp_path):
     result = fit(config, tmp_path)
     assert result.h_score is not None
     assert result.h_score == evaluate(tmp_path).h_score
+
+
+def test_the_open_setting_finds_the_directions_of_style_and_not_of_class():
+    labels, domains = np.array([0, 0, 1, 1, 2, 2]), np.array([0, 1, 0, 1, 1, 1])
+    axes = np.eye(32, dtype=np.float32)
+    features = axes[labels] + 3 * domains[:, None] * axes[9]
+    np.testing.assert_allclose(abs(_styles(features, labels, domains)), axes[[9]], atol=1e-5)
+    assert not len(_styles(features, labels, np.zeros(6, int)))
 
 
 def test_the_presets():
