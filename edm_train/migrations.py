@@ -96,7 +96,7 @@ def rebuilt_record(model: "Model", data: str | Path | None) -> Record:
         if catalog.has_domain(name):
             splits[name] = [replace(task.source_part(catalog, name), split="train")]
     parts, units = [part for own in splits.values() for part in own], np.zeros(len(catalog), int)
-    record = Record.of(store, [*parts, labelled], task.classes, units)
+    record = Record.of(store, [*parts, labelled], task, units)
     if start := model.config.from_run:
         try:
             record = record.after(load_checkpoint(start).record(data))
@@ -106,7 +106,7 @@ def rebuilt_record(model: "Model", data: str | Path | None) -> Record:
     targets = [task.test_part(catalog, name) for name in task.targets if catalog.has_domain(name)]
     others = [*store.unreadable, *labelled.rows]
     test, copied = unseen(record, store, [part.without(others) for part in targets])
-    return record + Record.of(store, [*test, *copied], task.classes, units)
+    return record + Record.of(store, [*test, *copied], task, units)
 
 
 def _without_leaks(record: Record) -> Record:

@@ -98,6 +98,9 @@ class Config(Settings):
     """Seeds the random split, whatever --seed is."""
     val_fraction: ProperShare = 0.2
     """The share of each source class that a random split holds out."""
+    near_copies: bool = True
+    """Keep resized, recompressed and cropped copies on one side of the split, like identical files.
+    The run then stores a 32 px thumbnail of each source image."""
     skip_unreadable: bool = False
     """Leave out images that cannot be decoded, and count them, instead of stopping."""
     path_column: str | None = None

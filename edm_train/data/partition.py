@@ -56,6 +56,7 @@ class Task:
     class_split: ClassSplit | None = None
     target_labels: dict[str, str] = field(default_factory=dict)
     """The class of each target image that is trained on, by the digest of its file."""
+    near_copies: bool = True
 
     @property
     def training_domains(self) -> tuple[str, ...]:
@@ -153,10 +154,8 @@ def plan_task(catalog: Catalog, config: Config, keep_splits: bool = False) -> Ta
             f"Training needs at least two classes, but the sources have {len(classes)}. "
             "`edm-train check` shows what was found."
         )
-    split = _split_rule(catalog, config)
-    return Task(
-        classes, sources, targets, split, config.split_seed, config.val_fraction, class_split
-    )
+    split = _split_rule(catalog, config), config.split_seed, config.val_fraction
+    return Task(classes, sources, targets, *split, class_split, near_copies=config.near_copies)
 
 
 def stacked(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:

@@ -109,11 +109,11 @@ def split_data(
         for split in ("train", "val", "copy")
     )
     parts = [*train, *val, *left_out, labelled]
-    record = Record.of(store, parts, task.classes, units)[stacked(parts)[0].argsort()]
+    record = Record.of(store, parts, task, units)[stacked(parts)[0].argsort()]
     record = record.after(earlier) if earlier else record
     targets = [target_part(task, store, name) for name in task.targets]
     test, copied = unseen(record, store, targets)
-    record += Record.of(store, [*test, *copied], task.classes, units)
+    record += Record.of(store, [*test, *copied], task, units)
     by_domain = [*zip(train, val, strict=True), *zip(targets)]
     return RunData(
         task=task,
@@ -132,8 +132,9 @@ def _sides_without_leaks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The side of each of `rows`, and each store row's unit: its copies and its group together."""
     catalog, groups = store.catalog, groups_of(store.catalog)
-    copies = joined(np.arange(len(catalog)), rows, copy_sets(store.thumbnails[rows]))
-    copies = joined(copies, rows, hex_digests(store)[rows])
+    copies = joined(np.arange(len(catalog)), rows, hex_digests(store)[rows])
+    if task.near_copies:
+        copies = joined(copies, rows, copy_sets(store.thumbnails[rows]))
     grouped = rows[groups[rows] != ""]
     units = joined(copies, grouped, groups[grouped])
     side = task.sides(catalog, sources, units, before)[rows]

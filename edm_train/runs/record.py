@@ -10,7 +10,7 @@ import numpy as np
 
 from edm_train.config.settings import FORMAT_VERSION
 from edm_train.data.copies import has_copy
-from edm_train.data.partition import Part, groups_of, stacked
+from edm_train.data.partition import Part, Task, groups_of, stacked
 from edm_train.data.store import ImageStore
 from edm_train.errors import InputError
 from edm_train.files import atomic
@@ -36,6 +36,7 @@ class Record:
     unit: np.ndarray
     """A number that source images share if they must stay on one side of any split."""
     thumbnail: np.ndarray
+    """Blank unless the run has seen the image, and looks for near copies."""
 
     def __len__(self) -> int:
         return len(self.digest)
@@ -45,21 +46,20 @@ class Record:
         return f"Record({', '.join(f'{split}: {count:,}' for split, count in counts)})"
 
     @classmethod
-    def of(
-        cls, store: ImageStore, parts: Sequence[Part], classes: Sequence[str], units: np.ndarray
-    ) -> Self:
+    def of(cls, store: ImageStore, parts: Sequence[Part], task: Task, units: np.ndarray) -> Self:
         catalog, sizes = store.catalog, [len(part) for part in parts]
         rows, labels = stacked(parts)
         split = np.array([part.split for part in parts], str).repeat(sizes)
         return cls(
             digest=hex_digests(store)[rows],
             path=np.array([catalog.names[row] for row in rows], str),
-            label=np.array([*classes, ""])[labels],
+            label=np.array([*task.classes, ""])[labels],
             domain=np.array([part.domain for part in parts], str).repeat(sizes),
             group=groups_of(catalog)[rows],
             split=split,
             unit=units[rows],
-            thumbnail=store.thumbnails[rows] * np.isin(split, SEEN)[:, None, None],
+            thumbnail=store.thumbnails[rows]
+            * (np.isin(split, SEEN) & task.near_copies)[:, None, None],
         )
 
     def __getitem__(self, rows: np.ndarray) -> "Record":

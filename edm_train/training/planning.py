@@ -107,7 +107,8 @@ def prepare_data(
             raise InputError(
                 f"The source {train.domain} has too few labelled images: {len(train)} to train on "
                 f"and {len(val)} to validate on, once copies and groups stay on one side. It "
-                "needs some of each: add images, or make it a `target`."
+                "needs some of each: add images, make it a `target`, or give `near_copies=False` "
+                "if its images only look alike."
             )
     if find_augmentation(config.augment, config.plugin).reads_target:
         targets = tuple(part.rows for part in data.test if len(part))

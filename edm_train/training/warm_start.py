@@ -29,7 +29,7 @@ NETWORK_SETTINGS = {"backbone", "weights", "image_size", "center_crop", "keep_as
 CHOICE_OF_SOURCES = {"sources", "holdout_domains", "max_sources"}
 DATA_SETTINGS = CHOICE_OF_SOURCES | {
     *("data", "target", "source_order", "max_images", "skip_unreadable", "target_informed"),
-    *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction"),
+    *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction", "near_copies"),
     *("encoding", "path_column", "label_column", "domain_column", "group_column", "pixel_range"),
 }
 

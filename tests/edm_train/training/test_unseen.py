@@ -103,6 +103,8 @@ def test_a_targets_copies_are_left_out_and_counted_everywhere(data, tmp_path):
         assert (score.images, score.copies) == (20, 10)
     loaded = model.load_data(target=shutil.copytree(data / "site", tmp_path / "later"))
     assert (len(loaded.test[0]), loaded.copies) == (20, {"later": 10})
+    strict = fit(data, tmp_path / "strict", target="site", near_copies=False, **SETTINGS)
+    assert strict.target_scores["site"].copies == 4 and not strict.images.thumbnail.any()
 
 
 def test_the_split_does_not_depend_on_the_target(data, tmp_path):
