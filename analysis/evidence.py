@@ -71,7 +71,7 @@ class Timing:
 def without_paths(config: Mapping[str, Any]) -> dict[str, Any]:
     places = ("data", "weights", "plugin", "class_split", "from_run")
     named = {k: file_name(v) if k in places and v else v for k, v in config.items()}
-    return named | {k: [*map(file_name, config.get(k) or ())] for k in ("target", "labels")}
+    return named | {k: config[k] and [*map(file_name, config[k])] for k in ("target", "labels")}
 
 
 def short_digest(value: Any) -> str:

@@ -106,6 +106,8 @@ def settings_of(result: Result) -> Settings:
         settings["split_seed"] = PER_TRIAL
     if not settings["searched"]:
         del settings["searched"]
+    if result.margin_threshold is not None:  # Other runs reject by confidence.
+        settings["rejects_by"] = "margin"
     weights = f"{file_name(config['weights'])} ({result.weights_fingerprint})"
     return settings | {
         "data": result.data_fingerprint,

@@ -20,7 +20,7 @@ DOMAINS = "dawn", "dusk", "night"
 
 @pytest.fixture(scope="module")
 def trial(quick, tmp_path_factory):
-    return fit(quick.replace(trial=0, sources=DOMAINS[:2]), tmp_path_factory.mktemp("trial"))
+    return fit(quick.replace(trial=0, sources=DOMAINS[:2]), tmp_path_factory.mktemp("trial")).result
 
 
 def made_up(base, lr, targets, val, whole, oracle=0.5, trial=0):
