@@ -85,7 +85,7 @@ class Forecast(Result):
     low: float
     high: float
     cannot_tell: list[str]
-    """Why the evidence cannot say, if so. Then `high` is 1, and `predicted_error` only a guess."""
+    """Why the evidence cannot say, if so. Then the range is all, and the error only a guess."""
     basis: str = "rehearsals"
     range_kind: str = "empirical"
     signs: dict[str, float]
@@ -105,7 +105,7 @@ class Forecast(Result):
     def headline(self) -> str:
         ends, subject = span(1 - self.high, 1 - self.low), f"accuracy on {self.target}"
         if self.cannot_tell:
-            return f"Cannot tell without labels: {subject} could be anywhere in {ends}."
+            return f"Cannot tell without labels: {subject} could be anything ({ends})."
         words = {"empirical": "likely", "certified": "certified at 95%"}
         sure = words.get(self.range_kind, self.range_kind)
         return f"Expect about {1 - self.predicted_error:.0%} {subject} ({sure}: {ends})."
@@ -120,7 +120,7 @@ class Forecast(Result):
             sources = counted(len(self.rehearsals.left_out), "source")
             yield f"This rests on leaving each of {sources} out in turn, and is no guarantee."
         if own := self.second_opinion:
-            use = "narrows the range" if own.trust else "is too unsure to narrow the range"
+            use = "narrows the range" if own.trust else "has not earned a narrower range"
             yield f"{own.name} disagrees on {own.disagreement:.0%} of the images, and {use}."
         yield f"Source validation accuracy is {1 - self.validation_error:.1%}."
         if (truth := self.true_error_oracle) is not None:
@@ -230,7 +230,7 @@ def _from_rehearsals(refits: Refits, target: str, shares: np.ndarray | None) -> 
     called = np.bincount(predicted, minlength=refits.classes) / len(rows)
 
     signs = {"confidence": 1 - float(chances[np.arange(len(rows)), predicted].mean())}
-    error, reach = signs["confidence"], [0.0]
+    error, reach = signs["confidence"], []
     if (slope := rehearsals.slope) is not None and rehearsals.estimate is not None:
         differ = predicted != [head.logits(points).argmax(axis=1) for head in refits.heads]
         signs |= {"distance": rehearsals.estimate, "disagreement": float(differ.mean())}
@@ -254,7 +254,7 @@ def _from_rehearsals(refits: Refits, target: str, shares: np.ndarray | None) -> 
     }
     angles, noise = [*map(_angle, [*signs.values(), *reach])], 1 / math.sqrt(len(rows))
     low, high = np.sin(np.clip([min(angles) - noise, max(angles) + noise], 0, np.pi / 2)) ** 2
-    high = 1 if any(reasons.values()) else high
+    low, high = (0, 1) if any(reasons.values()) else (low, high)
     moved = np.abs(called - expected).sum() / 2
     cautions = {
         "This takes the site's class shares to differ from the sources'. If they do not, accuracy "
@@ -330,7 +330,8 @@ def _consult(alone: Forecast, own: Refits, judge: Subject) -> tuple[Forecast, np
     """The forecast with a second opinion, and the classes that this gives, if it is heeded.
 
     Error = disagreement + mistakes that both make − those of the judge where the model is right.
-    The judge's own forecast bounds its mistakes, and the rehearsals say how they divide.
+    The judge's own forecast bounds its mistakes, and the rehearsals say how they divide. It is
+    heeded only if it clearly won their disputes there.
     """
     rows, theirs = own.subject.rows(alone.target), refits_of(judge)
     match, names = _matching_rows(own.subject, judge, rows), [*class_names(own.subject)]
@@ -341,7 +342,7 @@ def _consult(alone: Forecast, own: Refits, judge: Subject) -> tuple[Forecast, np
 
     ours, label = own.rehearsed, own.subject.label
     rehearsed = np.where(match < 0, -1, as_ours[theirs.rehearsed[match]])
-    mistaken = (ours >= 0) & (rehearsed >= 0) & (rehearsed != label)
+    mistaken = (is_met := (ours >= 0) & (rehearsed >= 0)) & (rehearsed != label)
     counts = np.array([np.sum(mistaken & (ours == other)) for other in (rehearsed, label)])
     shared, alone_wrong = (counts + 1) / (mistaken.sum() + 2)
     most_shared, most_alone = betaincinv(counts + 1, mistaken.sum() - counts + 1, 0.95)
@@ -349,7 +350,9 @@ def _consult(alone: Forecast, own: Refits, judge: Subject) -> tuple[Forecast, np
     high = min(disagreement + float(most_shared) * itself.high, 1)
     error = disagreement + float(shared - alone_wrong) * itself.predicted_error
 
-    narrows = not itself.cannot_tell and high - low < alone.high - alone.low
+    wins, losses = np.sum(is_met & ~mistaken & (ours != label)), counts[1]
+    is_stronger = wins - losses > 2 * math.sqrt(wins + losses)
+    narrows = is_stronger and not itself.cannot_tell and high - low < alone.high - alone.low
     its_errors = itself.validation_error, itself.predicted_error
     opinion = SecondOpinion(judge.name, disagreement, *its_errors, trust=float(narrows))
     result = replace(alone, second_opinion=opinion)
