@@ -150,7 +150,13 @@ class Distances(Result):
         for name, values in ("In floors", self.in_floors), ("Label shift", self.label_shift_oracle):
             if values:
                 frame[name] = np.array(values)[pairs]
-        return with_formats(frame, {"In floors": "{:.2f}", "Label shift": PERCENT})
+        return self.formatted(frame)
+
+    def formatted(self, frame: pd.DataFrame) -> pd.DataFrame:
+        numbers = dict.fromkeys(
+            frame.select_dtypes(float), f"{{:{digits(np.max(self.distance) / 10)}}}"
+        )
+        return with_formats(frame, numbers | {"In floors": "{:.2f}", "Label shift": PERCENT})
 
     def by_domain(self) -> pd.DataFrame:
         """The domains, led by the farthest from the sources."""
@@ -172,7 +178,7 @@ class Distances(Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         form = "Class-conditional distances" if self.label_shift_oracle else "Distances"
         title = f"{form} in {SPACES[self.space]}, by {self.metric}: {self.kind}"
-        domains = self.by_domain().head(MOST_LISTED)
+        domains = self.formatted(self.by_domain().head(MOST_LISTED))
         domains.attrs["notes"] = notes = [self.sampling, *self.reasons()]
         if self.energy:
             notes.append("The energy distance is zero for like domains; half of it is at most W1.")
@@ -269,6 +275,11 @@ class Survey:
     repeats: int
     seed: int
 
+    @property
+    def takes_all_rows(self) -> bool:
+        """Training changes neither an image's style nor a frozen encoder's features of it."""
+        return self.space == "style" or self.subject.frozen
+
     def check(self, estimator: Estimator) -> None:
         if self.space not in SPACES:
             raise unknown("space", self.space, SPACES)
@@ -292,8 +303,7 @@ class Survey:
         """
         subject, rows, set_aside = self.subject, {}, {}
         for name in subject.sources + subject.targets:
-            # Training changes an image's features, but not its style.
-            own = subject.rows(name) if self.space == "style" else subject.held_out(name)
+            own = subject.rows(name) if self.takes_all_rows else subject.held_out(name)
             if self.space == "heads" or self.class_conditional:
                 own = own[subject.label[own] >= 0]
                 if not len(own):
@@ -337,13 +347,13 @@ class Survey:
         subject, names, rng = self.subject, [*rows], stream(self.seed, "distances")
         domains = self.stratify(rows)
         counts = np.array([[*map(len, strata)] for strata in domains])
-        # Equal domains within the limit are used whole. Otherwise a sample is at most half of the
-        # smallest, so that each floor has the same size as the distances.
         is_whole = bool((counts == counts[0]).all() and counts[0].sum() <= self.max_samples)
         halves = counts // 2
         if self.space != "style":
-            least = halves.min(axis=0)
-            halves[:] = np.maximum(least * min(self.max_samples, least.sum()) // least.sum(), 1)
+            if estimator != "energy":  # W1 depends on the samples' size, so all get the least.
+                halves[:] = halves.min(axis=0)
+            totals = halves.sum(axis=1, keepdims=True)
+            halves = np.maximum(halves * totals.clip(max=self.max_samples) // totals, 2)
         samples = counts if is_whole or self.space == "style" else halves
 
         metric, compare = self.comparer(domains, estimator, rng)
@@ -363,9 +373,10 @@ class Survey:
             parts, how = np.array(t_bounds(floors + wholes)), "Each domain whole"
         else:
             parts = np.array(t_bounds(halved))
-            how = f"Sampled {halves[0].sum():,} rows per domain, without replacement"
-            if halves[0].sum() == counts.sum(axis=1).min() // 2:
-                how += f" (half of the smallest domain, {names[counts.sum(axis=1).argmin()]})"
+            how = f"Sampled {halves.sum(axis=1).max():,} rows per domain, or half of it if fewer"
+            if estimator != "energy":
+                smallest = names[counts.sum(axis=1).argmin()]
+                how = f"Sampled {halves[0].sum():,} rows each: at most half of the smallest domain, {smallest}"
         how += f". Floors lie between two disjoint samples, over {self.repeats} repeats."
         shift = None
         if self.class_conditional:
@@ -375,7 +386,7 @@ class Survey:
 
         if estimator != "energy":  # That one's estimate falls on either side of zero.
             parts[1] = parts[1].clip(min=np.minimum(parts[0], 0))
-        elif not self.class_conditional:
+        elif not (self.class_conditional or self.takes_all_rows):
             bias = np.array([held_out_bias(subject, name) for name in names])
             parts += bias[:, None] + bias - 2 * np.diag(bias)
         apart, floor = 1 - np.eye(len(names)), parts[0].diagonal()
@@ -458,7 +469,7 @@ class Survey:
             for stratum in range(len(first[0])):
                 sets = [points(own[stratum]) for own in first]
                 if estimator == "energy":
-                    matrix = energy_matrix(np.array(sets))
+                    matrix = energy_matrix(sets)
                 else:
                     matrix = squareform([metric(x, y) for x, y in combinations(sets, 2)])
                 if second:

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 MOST_IN_FULL, MOST_LISTED = 6, 10
 """Of more targets than the first, only the worst gets more than a forecast."""
-ALL_ROWS = 1_600
+ALL_ROWS = 1_000
 """The distances' work grows with the square of all domains' rows together, so they share these."""
 POOR = 0.15
 """A model is worth teaching if its error may be this large."""

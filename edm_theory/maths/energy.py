@@ -4,6 +4,8 @@ Each mean is taken over pairs of different images, so the estimate is unbiased: 
 for like domains it falls on either side of zero. Half of the true value is a lower bound on W1.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,16 +21,20 @@ def energy_distance(x: ArrayLike, y: ArrayLike) -> float:
     return float(2 * _distances(first, second).mean()) - spread(first) - spread(second)
 
 
-def energy_matrix(domains: np.ndarray) -> np.ndarray:
-    """Between every two of N × m × d independent samples."""
-    count, size, width = domains.shape
-    points = domains - domains[0].mean(axis=0, dtype=np.float64)
-    means = np.zeros((count, count))
-    for n, own in enumerate(points):
-        earlier = _distances(points[: n + 1].reshape(-1, width), own)
-        means[n, : n + 1] = means[: n + 1, n] = earlier.reshape(n + 1, -1).mean(axis=1)
-    spreads = means.diagonal() * size / (size - 1)
-    return (2 * means - spreads - spreads[:, None]) * (1 - np.eye(count))
+def energy_matrix(samples: Sequence[np.ndarray]) -> np.ndarray:
+    """Between every two independent samples, of any sizes."""
+    sizes = np.array([*map(len, samples)])
+    points, starts = (
+        np.vstack(samples) - samples[0].mean(axis=0, dtype=float),
+        sizes.cumsum() - sizes,
+    )
+    means = np.zeros((len(sizes), len(sizes)))
+    for n, end in enumerate(sizes.cumsum()):
+        to_earlier = _distances(points[:end], points[starts[n] : end]).mean(axis=1)
+        totals = np.add.reduceat(to_earlier, starts[: n + 1])
+        means[n, : n + 1] = means[: n + 1, n] = totals / sizes[: n + 1]
+    spreads = means.diagonal() * sizes / (sizes - 1)
+    return (2 * means - spreads - spreads[:, None]) * (1 - np.eye(len(sizes)))
 
 
 def spread(points: np.ndarray) -> float:

@@ -248,3 +248,10 @@ def test_one_nearest_source_is_named_though_w1_favours_a_bunched_one(npz):
 def test_many_domains_print_few_lines(edm_theory, sites, tmp_path):
     flags = "--features", sites(16, 30), "--repeats", 2, "--out", tmp_path
     assert len(edm_theory("distances", *flags).splitlines()) < 25
+
+
+def test_energy_takes_each_domain_at_its_own_size_and_a_frozen_encoder_every_row(npz):
+    arrays = clouds(a=100, b=300) | {"split": np.tile(["train", "val"], 200)}
+    tuned, frozen = (distances(from_features(npz(**arrays, frozen=own))) for own in (False, True))
+    assert (tuned.samples, tuned.energy.samples) == ({"a": 25, "b": 25}, {"a": 25, "b": 75})
+    assert frozen.energy.samples == {"a": 50, "b": 150}

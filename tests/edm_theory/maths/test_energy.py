@@ -22,6 +22,6 @@ def test_like_domains_give_zero_where_w1_has_a_floor_even_far_from_the_origin():
 
 
 def test_the_matrix_holds_each_pairs_distance():
-    domains = np.random.default_rng(0).normal(size=(4, 6, 3))
-    expected = [[energy_distance(x, y) * (x != y).any() for x in domains] for y in domains]
+    domains = np.split(np.random.default_rng(0).normal(size=(20, 3)), [2, 9, 12])
+    expected = [[energy_distance(x, y) * (x is not y) for x in domains] for y in domains]
     assert energy_matrix(domains) == pytest.approx(np.array(expected), abs=1e-6)
