@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from edm_train.features.subject import Subject
 
 TARGET = "faded"
-TEACHING, CHECKING, ACCURACY = 40, 100, 0.85
+TEACHING, CHECKING, ACCURACY = 60, 80, 0.8
 SLANT, PAPER = -0.3, (215, 205, 220)
 BATCHES = "next-month", "out-of-focus"
 
@@ -79,7 +79,7 @@ def go_live(subject: Subject, folder: Path, show: Callable[..., None]) -> dict[s
     show(
         "6. Refer, on images that came later (edm-train predict)",
         f"Of {len(answers)} new images, {len(answers) - len(accepted)} are referred to a person. "
-        f"By their own labels, {accepted.mean():.0%} of the others are right.",
+        f"By their own labels, {accepted.sum()} of the others are right ({accepted.mean():.0%}).",
     )
     checks = [monitor(model, folder / name) for name in BATCHES]
     show("7. Monitor those images, and then blurred copies (edm-theory monitor)", *checks)

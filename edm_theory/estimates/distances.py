@@ -376,7 +376,8 @@ class Survey:
             how = f"Sampled {halves.sum(axis=1).max():,} rows per domain, or half of it if fewer"
             if estimator != "energy":
                 smallest = names[counts.sum(axis=1).argmin()]
-                how = f"Sampled {halves[0].sum():,} rows each: at most half of the smallest domain, {smallest}"
+                how = f"Sampled {halves[0].sum():,} rows each; the smallest domain, {smallest},"
+                how += " limits that to half of its own"
         how += f". Floors lie between two disjoint samples, over {self.repeats} repeats."
         shift = None
         if self.class_conditional:

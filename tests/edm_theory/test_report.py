@@ -194,7 +194,7 @@ def test_the_demo_goes_live_under_the_current_folder(edm_theory, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     found = edm_theory("demo", "--json")
     assert found["analyses"][0]["radius"]["target"] == "faded"
-    assert found["certificate"]["labels"] == 100 and found["certificate"]["accuracy"] == 0.85
+    assert found["certificate"]["labels"] == 80 and found["certificate"]["accuracy"] == 0.8
     assert [check["drift"] for check in found["monitor"]] == [False, True]
     written = {path.name for path in (tmp_path / "runs/demo").rglob("*")}
     assert {"radius.png", "report.html", "statement.html"} <= written
