@@ -103,6 +103,11 @@ def rebuilt_record(model: "Model", data: str | Path | None) -> Record:
         except InputError as error:
             warn(f"What {start} was trained on is unknown, and may be scored as unseen. {error}")
     record = _without_leaks(record)
+    if copies := int((record.split == "copy").sum()):
+        warn(
+            f"{model.path} validated on copies of other images, which flattered its stored scores. "
+            f"New ones leave out {copies:,}."
+        )
     targets = [task.test_part(catalog, name) for name in task.targets if catalog.has_domain(name)]
     others = [*store.unreadable, *labelled.rows]
     test, copied = unseen(record, store, [part.without(others) for part in targets])

@@ -39,6 +39,7 @@ def resumable(name, folder):
         ("format-2/finished", DATA),
         ("format-2/frozen", DATA),
         ("format-2/table", TABLE),
+        ("format-3/finished", DATA),
     ],
 )
 def test_a_finished_run_opens(run, data):
@@ -50,7 +51,7 @@ def test_a_finished_run_opens(run, data):
     assert sorted(model.record(data).split) == ["test"] * 6 + ["train"] * 8 + ["val"] * 4
 
 
-@pytest.mark.parametrize("version", ["format-1", "format-2"])
+@pytest.mark.parametrize("version", ["format-1", "format-2", "format-3"])
 def test_an_interrupted_run_resumes(version, tmp_path, metrics_of):
     run, steps = resumable(f"{version}/interrupted", tmp_path), []
     config = configure(read_config_file(run / "config.json"), {"data": DATA})
@@ -73,6 +74,17 @@ def test_a_command_that_relied_on_former_defaults_resumes(tmp_path, edm_train):
     ours, stored = (load_file(own / "best.safetensors") for own in (run, TABLE.with_suffix("")))
     torch.testing.assert_close(ours, stored)
     assert load_checkpoint(run).evaluate().val_accuracy == result["val_accuracy"]
+
+
+def test_a_taught_run_opens_and_hands_on_its_labels(tmp_path):
+    model = load_checkpoint("format-3/frozen", "cpu")
+    data = shutil.copytree(DATA, tmp_path / "data")
+    (data / "night/down/0.png").unlink()
+    stored = model.target_scores["night"].loss
+    assert model.evaluate(data).domains["night"].loss == pytest.approx(stored, rel=1e-3)
+    assert (model.teaching.labels, len(model.images)) == (2, 18)
+    later = fit(data, tmp_path / "run", target="night", from_run=model.folder)
+    assert (later.target_labels, later.target_scores["night"].images) == (2, 4)
 
 
 def test_a_new_round_starts_from_an_older_run(tmp_path):

@@ -3,7 +3,6 @@ import torch
 
 from edm_train import fit
 from edm_train.augment.edm import EDM
-from edm_train.commands.flags import parse_run_flags
 from edm_train.data.discover import open_catalog
 from edm_train.errors import InputError
 from edm_train.methods import METHODS
@@ -145,6 +144,8 @@ def test_fit_sums_up_and_warns_of_fading(many, tmp_path, caplog, recwarn):
 
 
 def test_a_run_that_starts_from_another_keeps_its_domains(many, tmp_path):
-    first = fit(many.replace(holdout_domains=3, max_sources=4), tmp_path)
-    _, task = planned(parse_run_flags(["--from", str(tmp_path)], "fit", "")[0])
-    assert (task.sources, task.targets) == (first.sources, first.targets)
+    first = fit(many.replace(holdout_domains=3, max_sources=4), tmp_path / "first")
+    same = fit(from_run=first.folder, out=tmp_path / "same", steps=1)
+    assert (same.sources, same.targets) == (first.sources, first.targets)
+    one = fit(from_run=first.folder, target=first.targets[0], out=tmp_path / "one", steps=1)
+    assert (one.sources, one.targets) == (first.sources, first.targets[:1])

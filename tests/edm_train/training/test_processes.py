@@ -27,7 +27,7 @@ class Still(Method):
 
 
 def test_two_processes_train_as_one_does(quick, tmp_path, monkeypatch, metrics_of):
-    monkeypatch.setattr("edm_train.methods.registry.METHODS", {})
+    monkeypatch.setattr("edm_train.methods.base.METHODS", {})
     plugin, settings = tmp_path / "still.py", tmp_path / "run.json"
     plugin.write_text(WITHOUT_BATCH_STATISTICS)
     config = quick.replace(method="still", plugin=plugin, augment="edm", optimizer="sgd", lr=0.05)
