@@ -64,7 +64,7 @@ def write_degraded(domain: Path, folder: Path) -> None:
 
 def with_targets(subject: Subject, targets: Mapping[str, np.ndarray]) -> Subject:
     """The same sources, with each of these sets of rows as a target of its own."""
-    sources = np.flatnonzero(subject.role == "source")
+    sources = np.flatnonzero(np.isin(subject.role, ("source", "taught")))
     rows = np.concatenate([sources, *targets.values()])
     names = np.repeat([*targets], [*map(len, targets.values())])
     columns = "role", "split", "label", "unknown", "features", "logits"
@@ -225,18 +225,18 @@ def draw_rise(axes: Axes, found: pd.DataFrame) -> None:
         if left_out := [(each["r"], 100 * each["rise"]) for each in real.left_out]:
             axes.plot(*zip(*left_out, strict=True), "s", color=color, fillstyle="none")
             axes.axline((0, 0), slope=100 * real.slope, color=color, linewidth=1)
-    axes.set(xlabel="r, from the sources", xlim=(0, None), ylim=(-15, 75))
-    axes.legend(loc="upper left")
+    axes.set(xlabel="r, from the sources", xlim=(0, None), ylim=(-15, 80))
+    axes.legend(loc="upper left", frameon=True, markerscale=0.6)
 
 
 def draw_forecasts(axes: Axes, found: pd.DataFrame) -> None:
     for told, color, label in (False, "#BBBBBB", "Cannot tell"), (True, PALETTE[0], "Forecast"):
         own = 100 * (1 - found[found.told == told][["true", "error", "low", "high"]])
-        axes.vlines(own.true, own.high, own.low, color=color, linewidth=0.6, alpha=0.5)
+        axes.vlines(own.true, own.high, own.low, color=color, linewidth=0.6 * told, alpha=0.4)
         axes.plot(own.true, own.error, ".", color=color, label=label)
     axes.axline((0, 0), slope=1, color=INK, linewidth=1, linestyle="--")
     axes.set(xlabel="True accuracy, %", xlim=(-2, 102), ylim=(-2, 102))
-    axes.legend(loc="upper left")
+    axes.legend(loc="lower right", frameon=True)
 
 
 @theme()

@@ -373,10 +373,7 @@ def _matching_rows(subject: Subject, judge: Subject, needed: np.ndarray) -> np.n
     elif not np.array_equal([subject.domain, subject.label], [judge.domain, judge.label]):
         match[:] = -1
     if (match[needed] < 0).any() or (judge.role[match[needed]] == "source").any():
-        raise InputError(
-            f"The second opinion, {judge.name}, must have the same target images as "
-            f"{subject.name}, and not as a source. Two features files must list the same rows."
-        )
+        raise InputError(f"{judge.name} must have the same rows as {subject.name}, and its target.")
     return match
 
 
@@ -386,10 +383,7 @@ def _open_judge(subject: Subject, target: str, which: Model | Subject | str | Pa
     if isinstance(which, str | Path) and Path(which).suffix == ".npz":
         return from_features(which, target=target)
     if (model := subject.model) is None:
-        raise InputError(
-            f"A second opinion has to see the images, which {subject.name} does not hold. Give "
-            "`ckpt`, or as `second_opinion` another model's features file with the same rows."
-        )
+        raise InputError("Without `ckpt`, `second_opinion` must be a features file of these rows.")
     if which in PRESETS:
         return _fitted(subject, str(which), None if target in model.targets else target)
     if isinstance(which, str | Path) and not Path(which).exists():
@@ -433,7 +427,9 @@ def _classes(
             "never predicted": share == 0 < usual,
             "disputed": _fails(agreed),
             "weak on the sources": _fails(validated),
-            "weak in rehearsal": _fails(rehearsed) and len(labelled) < FEW,
+            "weak in rehearsal": _fails(rehearsed)
+            and not _fails(validated)
+            and len(labelled) < FEW,
             "over-predicted": is_moved and share >= min(2.5 * usual, (1 + usual) / 2),
             "rarely predicted": is_moved and 0 < 2.5 * share <= usual,
         }

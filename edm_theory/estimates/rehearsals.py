@@ -31,8 +31,7 @@ if TYPE_CHECKING:
 
     from edm_train.model import Model
 
-FEWEST_IMAGES, MOST_FITTED, MOST_MEASURED = 8, 10_000, 1_500
-FAR = 2
+FEWEST_IMAGES, MOST_FITTED, MOST_MEASURED, FAR = 8, 10_000, 1_500, 2
 MOST_REFITS = 5
 """More sources than this are left out several at a time."""
 
@@ -203,8 +202,7 @@ class Refits:
         return max(float(2 * across - within - usual), 0), float(usual * (1 / count + repeated))
 
     def rehearsals(self, target: str | None) -> Rehearsals:
-        slope = r = estimate = None
-        is_beyond = False
+        slope, r, estimate, is_beyond = None, None, None, False
         if self.left_out:
             far, noise, rise = np.array([(own.r, own.noise, own.rise) for own in self.left_out]).T
             # Without the noise, sources that are alike would give any slope at all.
