@@ -23,7 +23,7 @@ GAP = 0.002
 ROUNDING = 1e-7
 MAX_SOLVES = 1_000
 BLOCK_ROWS = 256
-RIDGE = 0.25
+RIDGE = 0.5
 """Times the target's spread, over a sample's size, which is how noisy that sample is."""
 RESAMPLES = 1_000
 

@@ -31,21 +31,12 @@ TAIL_IMAGES = 200
 ENVIRONMENT_FACTOR = 16
 """A slow model's environment certificate rests on this many times the images of a domain."""
 
-BUDGET_SECONDS, CURVE_SECONDS = 45, 22
+BUDGET_SECONDS, CURVE_SECONDS = 45, 24
 """Core-seconds for the new views of one estimate, and the least that each of its curves gets."""
 FLOPS_PER_SECOND = {"cpu": 65e9, "cuda": 5e12}
 SECONDS_PER_VALUE = 5e-8
 """For reading, transforming and hashing a view."""
-LADDER = (
-    (16, 8, 48),
-    (16, 8, 24),
-    (8, 8, 24),
-    (8, 8, 12),
-    (8, 8, 6),
-    (8, 4, 8),
-    (8, 4, 4),
-    (4, 4, 4),
-)
+LADDER = (16, 8, 48), (16, 8, 24), (8, 8, 24), (8, 8, 12), (8, 4, 12), (8, 3, 5), (8, 2, 4)
 """Synthetic domains, repeats and images. A plan takes the first that its budget allows."""
 
 
