@@ -65,7 +65,7 @@ class Bound(Result):
 
     @property
     def in_styles(self) -> Certificates | None:
-        return self.certificate and Certificates(self.certificate, self.tail_certificate)
+        return Certificates(self.certificate, self.tail_certificate) if self.certificate else None
 
     def __str__(self) -> str:
         lines = [f"{name}, Theorem 1 {terms.vacuity()}" for name, terms in self.versions.items()]

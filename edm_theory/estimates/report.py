@@ -128,7 +128,9 @@ def write_report(
     """
     path, announce = Path(path), announce or (lambda _: None)
     check_destination(path.parent, path.name)
-    listed = subjects if isinstance(subjects, list | tuple) else [subjects]
+    listed = (
+        subjects if isinstance(subjects, Sequence) and not isinstance(subjects, str) else [subjects]
+    )
     opened = [as_subject(model, target) for model in listed]
     labels = [labels] if isinstance(labels, str | Path) else labels
     evidence = {"second_opinion": second_opinion, "labels": labels or None}
@@ -160,7 +162,8 @@ def write_report(
 
 def forecasts(subject: Subject, models: int, evidence: dict[str, Any]) -> list[Analysis]:
     analyses = []
-    for target in subject.targets or [None]:
+    targets: list[str | None] = [*subject.targets]
+    for target in targets or [None]:
         analyses.append(own := Analysis(subject.name, subject.sources, target, subject.caveats))
         own.forecast = attempt(own.left_out, "forecast", forecast, subject, target, **evidence)
     if subject.has_many_targets:
@@ -176,9 +179,13 @@ def add_theory(
     analyses: Sequence[Analysis], subject: Subject, full: bool, compared: int, draws: dict[str, Any]
 ) -> None:
     """Unless `full`, only the radius of a cheap network passes new images through it."""
-    domains, seed, left_out = len(subject.sources + subject.targets), draws["seed"], {}
+    domains, seed, left_out = (
+        len(subject.sources + subject.targets),
+        draws["seed"],
+        dict[str, str](),
+    )
     is_few, cached_only = domains <= MOST_PAIRED, nullcontext if full else subject.views.cached_only
-    sampling = {
+    sampling: dict[str, Any] = {
         "max_samples": max(ALL_ROWS // domains, 16),
         "estimator": None if is_few else "energy",
     }

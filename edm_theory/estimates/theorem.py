@@ -110,8 +110,10 @@ class Terms:
 
         along, bottom = self.against_n(), np.zeros(len(self.what_if or [self]))
         for term, color in ("Empirical", ORANGE), ("Task", SKY), ("Environment", BLUE):
-            look = {"color": color, "hatch": "//" * (term == "Task"), "label": term.lower()}
-            bars = axes.bar(along.index, along[term], bottom=bottom, **look)
+            hatch = "//" * (term == "Task")
+            bars = axes.bar(
+                along.index, along[term], 0.8, bottom, fc=color, hatch=hatch, label=term
+            )
             for bar in bars[1:]:
                 bar.set_alpha(0.55)
             bottom += along[term].to_numpy()

@@ -16,9 +16,10 @@ from edm_train.features.subject import Subject, UnavailableError, as_subject
 from edm_train.randomness import stream
 
 if TYPE_CHECKING:
-    from edm_train.model import Model
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from edm_train.model import Model
 
 IMAGES, MOST_CLASSES, FEWEST_OF_A_CLASS = 560, 10, 4
 GRID, COLUMNS = 999, 4
