@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from pandas import DataFrame
@@ -32,6 +32,10 @@ from edm_train.runs.checkpoint import BEST, Description, Selection, read_tensors
 from edm_train.runs.folder import RunFolder
 from edm_train.runs.record import Record, read_record
 from edm_train.runs.result import Result, read_result
+
+if TYPE_CHECKING:
+    from edm_train.inference.evaluate import Scores
+    from edm_train.inference.export import Export
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,8 +130,8 @@ class Model(Description, display.Result):
 
     def table(self) -> DataFrame:
         """The accuracy on source validation, and on each target."""
-        rows = [("source validation", self.val_accuracy)]
-        rows += [(name, score.accuracy) for name, score in self._target_scores().items()]
+        targets = [(name, score.accuracy) for name, score in self._target_scores().items()]
+        rows = [("source validation", self.val_accuracy), *targets]
         frame = DataFrame(rows, columns=["domain", "accuracy"])
         return display.with_formats(frame, {"accuracy": display.PERCENT})
 
@@ -137,13 +141,13 @@ class Model(Description, display.Result):
 
         return predict(self, images, **options)
 
-    def evaluate(self, data: str | Path | None = None, **options: Any) -> Any:
+    def evaluate(self, data: str | Path | None = None, **options: Any) -> "Scores":
         """Accuracy per domain and class, on the run's own data or on `data`."""
         from edm_train.inference.evaluate import evaluate
 
         return evaluate(self, data, **options)
 
-    def export(self, out: str | Path, **options: Any) -> Any:
+    def export(self, out: str | Path, **options: Any) -> "Export":
         """Write an ONNX file, and check it against this model."""
         from edm_train.inference.export import export
 
@@ -265,5 +269,11 @@ def load_checkpoint(path: Model | str | Path, device: str = "auto") -> Model:
             f"The run of {path} is unfinished: these are its best weights so far, from step "
             f"{selection.step:,} of {description.config.steps:,}. Its `fit` command resumes it."
         )
-    rest = path, selection, metadata["finished"], resolve_device(device), weights
-    return Model(*vars(description).values(), *rest)
+    return Model(
+        **vars(description),
+        path=path,
+        selection=selection,
+        finished=metadata["finished"],
+        device=resolve_device(device),
+        weights=weights,
+    )
