@@ -14,7 +14,6 @@ from edm_train.augment import AUGMENTATIONS
 from edm_train.augment.crops import ResidentImages
 from edm_train.data import run_data
 from edm_train.data.discover import open_catalog
-from edm_train.features.curves import curve_names
 from edm_train.inference.logits import part_logits
 from edm_train.methods import METHODS
 from edm_train.training.averaging import snapshot
@@ -113,17 +112,14 @@ def test_evaluation_reads_back_once_for_each_domain(quick):
     assert mode.reads == 0 and [len(own) for own in logits] == [*map(len, data.sources.val)]
 
 
-@pytest.mark.parametrize("curve", curve_names())
-def test_the_toolkit_extracts_features(demo_run, monkeypatch, curve):
-    for module in "features.runs", "runs.checkpoint":
-        monkeypatch.setattr(f"edm_train.{module}.resolve_device", lambda name: META)
-    monkeypatch.setattr("edm_train.features.extractor.Extractor._run", lambda s, x: s.featurize(x))
+def test_the_toolkit_extracts_features(demo_run, monkeypatch):
+    monkeypatch.setattr("edm_train.model.resolve_device", lambda name: META)
     with OneDevice(reads=1_000):
-        subject = from_checkpoint(demo_run)
+        subject = from_checkpoint(demo_run, sources=["pen", "blocks"])
         rows = subject.held_out()[:4].reshape(2, 2)
-        assert subject.images(rows[0]).is_meta
-        subject.source_styles = np.tile([0.0, 0, 0, 1, 1, 1], (3, 1))
-        assert subject.synthetic_features(curve, subject.design, rows, "x").shape[:2] == (2, 2)
+        assert subject.images.tensor(rows[0]).is_meta
+        for curve in AUGMENTATIONS.keys() - {"none"}:
+            assert subject.views.features(curve, rows).shape[:2] == (2, 2)
 
 
 @pytest.mark.parametrize(
