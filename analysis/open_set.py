@@ -1,0 +1,81 @@
+"""Which score finds images of unknown classes best, on the frozen preset."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from edm_train.commands.dispatch import run
+from edm_train.console import print_frame
+from edm_train.data.discover import open_catalog
+from edm_train.data.partition import stacked
+from edm_train.display import PERCENT, with_formats
+from edm_train.files import write_json
+from edm_train.inference import scores
+from edm_train.inference.logits import Images, outputs
+from edm_train.model import Model
+from edm_train.tables import Table, write_tables
+from edm_train.training.trainer import fit
+
+NEIGHBOURS = 10
+NOTES = [
+    "Means over the targets, with split seed 0. Each threshold rejects 5% of source validation. "
+    f"Neighbours is the mean cosine to the {NEIGHBOURS} nearest training images, after centring.",
+    "PACS has the split of Table 2, on which the margin was chosen. Of Office-31's classes in "
+    "alphabetical order, one source has 1–15, the other 6–20, and 21–31 are unknown.",
+]
+
+
+def compared(model: Model) -> Iterator[dict[str, Any]]:
+    data = model.load_data()
+    (part,) = data.test
+    train, val, test = (
+        outputs(model, Images.of(data.store, stacked(parts)[0]))
+        for parts in (data.sources.train, data.sources.val, data.test)
+    )
+
+    def unit(features: np.ndarray) -> np.ndarray:
+        centred = features - train[0].mean(axis=0)
+        return centred / np.linalg.norm(centred, axis=1, keepdims=True)
+
+    for name, measure in {
+        "confidence": lambda _, logits: scores.confidence(logits),
+        "neighbours": lambda own, _: np.sort(unit(own) @ unit(train[0]).T)[:, -NEIGHBOURS:].mean(1),
+        "margin": lambda _, logits: scores.margin(logits),
+    }.items():
+        threshold = float(np.quantile(measure(*val), scores.REJECTED_VALIDATION_SHARE))
+        rule = scores.Rejection(threshold, partial(measure, test[0]))
+        found = scores.score(test[1], part, model.classes, rule)
+        values = {"H-score": found.h_score, "oracle": found.h_score_oracle, "AUROC": found.auroc}
+        yield {"score": name, "accuracy": found.accuracy, **values}
+
+
+def command(pacs: str, office31: str, /, out: Path = Path("paper_figs/open_set")) -> None:
+    """Compare the largest softmax probability, nearest neighbours and the margin.
+
+    Args:
+        pacs: Where PACS is.
+        office31: Where Office-31 is.
+        out: The folder for the table.
+    """
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        names = open_catalog(office31).classes
+        lists = {"sources": [names[:15], names[5:20]], "known": names[:20], "unknown": names[20:]}
+        write_json(split := Path(folder, "split.json"), lists)
+        for title, data, classes in ("PACS", pacs, None), ("Office-31", office31, split):
+            for target in open_catalog(data).domains:
+                settings = {"preset": "frozen", "setting": "open", "class_split": classes}
+                model = fit(data, Path(folder, target), target=target, **settings)
+                rows += ({"data": title} | row for row in compared(model))
+    frame = pd.DataFrame(rows).groupby(["data", "score"], sort=False).mean().reset_index()
+    print_frame(frame := with_formats(frame, dict.fromkeys(frame.columns[2:], PERCENT)))
+    write_tables([Table.of("Finding unknown classes", frame, NOTES)], out / "scores")
+
+
+if __name__ == "__main__":
+    run(command, "python -m analysis.open_set")
