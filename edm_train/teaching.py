@@ -1,6 +1,5 @@
 """What a round of a target's labels gained, and whether another is likely to help. No torch."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,9 +10,7 @@ from edm_train.data.spelling import counted, some
 from edm_train.display import Result
 from edm_train.head import (
     TEACHING_PENALTY,
-    Head,
     class_folds,
-    fit_head,
     held_out_logits,
     teaching_weights,
 )
@@ -21,8 +18,8 @@ from edm_train.head import (
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-SOURCE_ROWS = 1000
-"""The sources weigh so little that a sample of them gives nearly the same head, much sooner."""
+SOURCE_ROWS = 2000
+"""The sources weigh so little that this many give nearly the same head, and sooner."""
 SETTLED = 0.05
 """A round that changes a smaller share of the answers gained less, and so will the next."""
 
@@ -72,13 +69,6 @@ class Round(Result):
         return DataFrame(rows, columns=["labels of", "labels", "right before", "right now"])
 
 
-def taught_head(features: np.ndarray, labels: np.ndarray, classes: int, taught: np.ndarray) -> Head:
-    """The head that `fit` solves, near enough to pick the next images by."""
-    rows = _thinned(labels, classes, taught)
-    weights = teaching_weights(taught[rows], classes)
-    return fit_head(features[rows], labels[rows], classes, weights, TEACHING_PENALTY)
-
-
 def review(
     features: np.ndarray,
     labels: np.ndarray,
@@ -92,7 +82,9 @@ def review(
     `taught` marks the target's rows among those trained on. `before` holds the starting model's
     answer for each row that is new in this round, and −1 for the others.
     """
-    is_right = _held_out_right(features, labels, len(classes), taught, np.ones(len(labels)))
+    rows = taught | (np.arange(len(labels)) % (len(labels) // SOURCE_ROWS + 1) == 0)
+    weights = teaching_weights(taught[rows], len(classes))
+    is_right = held_out_right(features[rows], labels[rows], len(classes), taught[rows], weights)
     labels, before = labels[taught], before[taught]
     is_new, mistakes = before >= 0, np.mean(~is_right)
     return Round(
@@ -107,33 +99,11 @@ def review(
     )
 
 
-def learning_curve(
-    features: np.ndarray, labels: np.ndarray, classes: int, taught: np.ndarray, new: int
-) -> list[tuple[int, float]]:
-    """The cross-validated accuracy on the last `new` rows, after learning the first so many."""
-    curve = []
-    for count in sorted({math.ceil(new * third / 3) for third in (1, 2, 3)}):
-        is_learnt = np.arange(len(labels)) < len(labels) - new + count
-        is_right = _held_out_right(features, labels, classes, taught, is_learnt)
-        curve.append((count, float(is_right[-new:].mean())))
-    return curve
-
-
-def _held_out_right(
-    features: np.ndarray, labels: np.ndarray, classes: int, taught: np.ndarray, used: np.ndarray
+def held_out_right(
+    features: np.ndarray, labels: np.ndarray, classes: int, taught: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """For each of the target's rows, whether a head is right that learnt the other `used` rows."""
-    rows = _thinned(labels, classes, taught)
-    features, labels, taught = features[rows], labels[rows], taught[rows]
-    folds = np.full(len(rows), -1)
+    """For each of the target's rows, whether a head that is fitted without it gets it right."""
+    folds = np.full(len(labels), -1)
     folds[taught] = class_folds(labels[taught])
-    weights = teaching_weights(taught, classes) * used[rows]
     logits = held_out_logits(features, labels, classes, folds, weights, TEACHING_PENALTY)
     return logits[taught].argmax(axis=1) == labels[taught]
-
-
-def _thinned(labels: np.ndarray, classes: int, taught: np.ndarray) -> np.ndarray:
-    """All the target's rows, and an even part of each class of the sources."""
-    sources = np.flatnonzero(~taught)
-    parts = max(len(sources) // max(SOURCE_ROWS, 10 * classes), 1)
-    return np.append(sources[class_folds(labels[sources], parts) == 0], np.flatnonzero(taught))

@@ -18,7 +18,7 @@ import numpy as np
 from pydantic import Field
 
 from edm_theory.site.certificate import certificate, certify, span
-from edm_theory.site.picking import as_jpeg, place_of, teaching_order, unlabelled
+from edm_theory.site.picking import Lesson, as_jpeg, place_of, teaching_order, unlabelled
 from edm_theory.site.sample import Sample, checked, names_of
 from edm_train import console
 from edm_train.data.labels import BLANK, COLUMNS, WORDS, read_labels
@@ -28,7 +28,7 @@ from edm_train.features.runs import from_checkpoint
 from edm_train.files import atomic, read_json, write_json, write_text
 from edm_train.inference.referral import weights_hash
 from edm_train.model import load_checkpoint
-from edm_train.teaching import SETTLED, learning_curve, taught_head
+from edm_train.teaching import SETTLED, SOURCE_ROWS
 from edm_train.text import csv_text
 from edm_train.training.trainer import fit
 
@@ -90,8 +90,7 @@ class Job:
             for task in console.under_way[-1:]:
                 state["progress"] = task.description, task.completed, task.total
             if self.phase in FILES:
-                waiting = (row for row in self.queue if row not in self.answers)
-                state["next"] = [self._about(row) for row in islice(waiting, 3)]
+                state["next"] = [self._about(row) for row in self._waiting(3)]
                 state["count"] = len(self.answers)
                 for row, answer in islice(reversed(self.answers.items()), 1):
                     state["last"] = self._about(row) | {"label": self.words[answer]}
@@ -120,7 +119,7 @@ class Job:
             if answer == BLANK or answer not in self.words:
                 raise InputError("That is not one of the classes.")
             if self.answers.get(row) != answer:
-                if row != self._current():
+                if [row] != self._waiting(1):
                     raise InputError("That image was dealt with in another tab. Here is the next.")
                 self._save(self.answers | {row: answer})
             return self.state()
@@ -130,8 +129,7 @@ class Job:
             self._require(phase)
             if [*self.answers][-1:] == [row := self._row(id)]:
                 self._save({other: own for other, own in self.answers.items() if other != row})
-                if phase == "teach":
-                    self.queue.insert(0, row)
+                self.queue.insert(0, row)
             return self.state()
 
     def fix(self) -> dict[str, Any]:
@@ -198,12 +196,12 @@ class Job:
         subject = from_checkpoint(run, **self.where)
         with self.lock:
             self.subject, self.name = subject, subject.pick_target(None)
-            self.paths, self.ids = names_of(subject).tolist(), subject.require("digest").tolist()
+            self.ids = subject.require("digest").tolist()
             self.place = cache(partial(place_of, subject))
             self.words = WORDS | dict(enumerate(subject.classes))
             self.file, self.answers = self.folder / FILES[phase], {}
             if self.file.exists():
-                stored = read_labels(self.file, self.paths, subject.classes).answers
+                stored = read_labels(self.file, names_of(subject).tolist(), subject.classes).answers
                 self.answers = {row: answer for row, answer in stored.items() if answer != BLANK}
             self.queue = unlabelled(subject, self.name).tolist()
             self.examples = [self._examples(index) for index in range(len(subject.classes))]
@@ -212,49 +210,31 @@ class Job:
             self.shown["notices"] = [*dict.fromkeys([*self.shown["notices"], *subject.caveats])]
 
     def _examples(self, label: int) -> list[int]:
-        """Spread over the sources, from the half of the class that the model is surest of."""
+        """Spread evenly over the sources."""
         rows = np.flatnonzero((self.subject.role == "source") & (self.subject.label == label))
-        logits = self.subject.require("logits")[rows]
-        margin = logits[:, label] - logits.mean(axis=1)
-        rows = rows[margin >= np.median(margin)] if len(rows) else rows
-        return rows[np.linspace(0, len(rows) - 1, min(EXAMPLES, len(rows)), dtype=int)].tolist()
+        return rows[:: max(len(rows) // EXAMPLES, 1)][:EXAMPLES].tolist()
 
     def _refit(self) -> None:
-        subject, classes = self.subject, len(self.subject.classes)
-        features, logits, answers = (
-            subject.require("features"),
-            subject.require("logits"),
-            self.answers,
-        )
-        new = [row for row, answer in answers.items() if answer >= 0]
-        rows = np.append(np.flatnonzero(subject.trained_on() | (subject.role == "taught")), new)
-        rows = rows.astype(int)
-        labels = np.array([answers.get(row, subject.label[row]) for row in rows.tolist()])
-        taught = subject.role[rows] != "source"
+        subject, answers = self.subject, self.answers
+        new = {row: answer for row, answer in answers.items() if answer >= 0}
         left = np.array([row for row in dict.fromkeys(self.queue) if row not in answers], int)
-
-        def after(count: int) -> np.ndarray:
-            """The logits of the images that are left, after the first `count` new labels."""
-            if count <= 0:
-                return logits[left]
-            end = len(rows) - len(new) + count
-            head = taught_head(features[rows[:end]], labels[:end], classes, taught[:end])
-            return head.logits(features[left])
-
-        now = after(len(new))
-        order = teaching_order(subject, left, now, labels[taught], ROUND).tolist()
+        lesson = Lesson(subject, new, SOURCE_ROWS)
+        features, blind = subject.require("features"), subject.require("logits")
+        now, before = (
+            (lesson.head(count).logits(features) if count > 0 else blind)[left]
+            for count in (len(new), len(new) - ROUND)
+        )
+        order = teaching_order(subject, left, now, lesson.labels[lesson.taught], ROUND).tolist()
         with self.lock:
-            if self.phase in ("opening", "teach"):
-                # The image that is on the screen stays there.
-                current = self._current() if self.phase == "teach" else None
-                undone = [row for row in answers if row not in self.answers]
-                self.queue = [current] * (current is not None) + order + undone
+            # The image that is on the screen stays there.
+            shown = self._waiting(1) if self.phase == "teach" else []
+            self.queue = [*shown, *order, *answers]
         if new and len(left):
-            first = float(np.mean(logits[new].argmax(axis=1) == labels[-len(new) :]))
-            curve = learning_curve(features[rows], labels, classes, taught, len(new))
-            changed = float(np.mean(now.argmax(axis=1) != after(len(new) - ROUND).argmax(axis=1)))
+            curve = {0: np.mean(blind[[*new]].argmax(axis=1) == [*new.values()])}
+            curve |= {count: lesson.accuracy(count) for count in (len(new) // 2 or 1, len(new))}
+            changed = np.mean(now.argmax(axis=1) != before.argmax(axis=1))
             is_settled = len(new) >= ROUND and changed < SETTLED
-            self.shown |= {"curve": [(0, first), *curve], "changed": changed, "settled": is_settled}
+            self.shown |= {"curve": [*curve.items()], "changed": changed, "settled": is_settled}
 
     def _update_range(self) -> None:
         self.shown["range"] = (sample := self._sample()) and {
@@ -275,14 +255,14 @@ class Job:
         else:
             self.file.unlink()
         self.answers = answers
-        if len(answers) % EVERY[self.phase] == 0 or self._current() is None:
+        if len(answers) % EVERY[self.phase] == 0 or not self._waiting(1):
             self.tasks.put(self._refit if self.phase == "teach" else self._update_range)
 
     def _write_record(self, fixed: bool) -> None:
         write_json(self.record, {"format_version": FORMAT_VERSION, "fixed": fixed} | self.identity)
 
-    def _current(self) -> int | None:
-        return next((row for row in self.queue if row not in self.answers), None)
+    def _waiting(self, count: int) -> list[int]:
+        return [*islice((row for row in self.queue if row not in self.answers), count)]
 
     def _require(self, *phases: str) -> None:
         if self.phase not in phases or self.phase not in FILES:
@@ -294,4 +274,4 @@ class Job:
         return self.rows[id]
 
     def _about(self, row: int) -> dict[str, str]:
-        return {"id": self.ids[row], "name": Path(self.paths[row]).name}
+        return {"id": self.ids[row], "name": Path(self.place(row)).name}

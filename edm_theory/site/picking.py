@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import os
 import re
 from pathlib import Path
@@ -27,6 +28,8 @@ from edm_train.destination import check_destination
 from edm_train.errors import InputError, unknown, warn
 from edm_train.features.subject import Subject, as_subject
 from edm_train.files import write_text
+from edm_train.head import TEACHING_PENALTY, Head, fit_head, teaching_weights
+from edm_train.teaching import held_out_right
 from edm_train.text import csv_text
 
 if TYPE_CHECKING:
@@ -130,6 +133,36 @@ def most_instructive(
         picked.append(distance[:, cluster].argmin())
         distance[picked[-1]] = np.inf
     return candidates[picked]
+
+
+class Lesson:
+    """The head that `fit` would solve with `answers` added, on `most` of the sources' rows."""
+
+    def __init__(self, subject: Subject, answers: dict[int, int], most: int | None = None) -> None:
+        sources, self.new = np.flatnonzero(subject.trained_on()), len(answers)
+        sources = sources[:: math.ceil(len(sources) / most) if most else 1]
+        known = np.append(sources, np.flatnonzero(subject.role == "taught"))
+        self.labels = np.array([*subject.label[known], *answers.values()])
+        self.taught, classes = np.arange(len(self.labels)) >= len(sources), len(subject.classes)
+        self.problem = subject.require("features")[[*known, *answers]], self.labels, classes
+        _, domain, sizes = np.unique(
+            subject.domain[sources], return_inverse=True, return_counts=True
+        )
+        self.weights = teaching_weights(self.taught, classes).astype(float)
+        self.weights[~self.taught] *= sizes.mean() / sizes[domain]
+
+    def head(self, count: int | None = None) -> Head:
+        """After the first `count` answers, or all."""
+        return fit_head(*self.problem, self._until(count), TEACHING_PENALTY)
+
+    def accuracy(self, count: int) -> float:
+        """On all the answers, by cross-validation, after learning from the first `count`."""
+        is_right = held_out_right(*self.problem, self.taught, self._until(count))
+        return float(is_right[-self.new :].mean())
+
+    def _until(self, count: int | None) -> np.ndarray:
+        unlearnt = 0 if count is None else self.new - count
+        return self.weights * (np.arange(len(self.labels)) < len(self.labels) - unlearnt)
 
 
 def place_of(subject: Subject, row: int) -> str:

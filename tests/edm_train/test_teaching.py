@@ -1,25 +1,18 @@
 import numpy as np
 import pytest
 
-from edm_train.teaching import review, taught_head
+from edm_train.teaching import review
 
 CLASSES = ["a", "b", "c"]
 
 
-def sources_and_site(site_labels, sources=3000):
+def sources_and_site(site_labels, sources=300):
     """The site's first two classes differ along an axis on which the sources do not."""
     rng = np.random.default_rng(0)
     labels = np.append(np.arange(sources) % 3, site_labels)
     taught = np.arange(len(labels)) >= sources
     features = np.eye(40)[labels + 3 * taught] + 0.1 * rng.normal(size=(len(labels), 40))
     return features, labels, taught
-
-
-def test_a_few_labels_outweigh_many_sources_without_erasing_their_other_classes():
-    features, labels, taught = sources_and_site(np.arange(10) % 2)
-    is_right = taught_head(features, labels, 3, taught).logits(features).argmax(1) == labels
-    assert is_right[taught].all()
-    assert is_right[labels == 2].mean() > 0.99
 
 
 def test_a_round_counts_its_new_labels_before_and_after():

@@ -143,7 +143,7 @@ def test_from_the_first_label_to_the_downloads(first, tmp_path, page):
         expect(page.locator("#name")).to_have_text(fourth)
         page.reload()
         label_images(page, 3, 12)
-        expect(page.locator("#curve circle")).to_have_count(4)
+        expect(page.locator("#curve circle")).to_have_count(3)
     expect(page.locator("#alert")).to_be_visible()
     taught = stored(out / "labels/training.csv")
     assert len(dict(taught)) == 12

@@ -5,8 +5,10 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from edm_theory.site.picking import Lesson
 from edm_theory.site.sample import checked
 from edm_train import fit, from_checkpoint, load_checkpoint
 from edm_train.__main__ import main as edm_train
@@ -47,6 +49,9 @@ def test_the_whole_loop(edm_theory, refusal, first):
     assert "would be lost" in refusal("label", *first, "--out", "teach.csv")
     assert "random sample" in refusal("certify", *first, "--labels", "teach.csv")
     edm_train(next_command(printed))
+    subject = from_checkpoint("first-2")
+    solved, foreseen = subject.head.weight.ravel(), Lesson(subject, {}).head().weight.ravel()
+    assert np.corrcoef(solved, foreseen)[0, 1] > 0.999
     assert "random sample" in refusal("certify", "--ckpt", "first-2", "--labels", "teach.csv")
 
     edm_theory("label", "--ckpt", "first-2", "--for", "training", "--count", 50, "--out", "2.csv")
