@@ -1,0 +1,126 @@
+"""`python -m analysis.teaching`: accuracy on a new site against the number of its labels."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from sklearn.linear_model import LogisticRegression
+
+from analysis import PAPER_FIGS
+from edm_theory.api import from_checkpoint
+from edm_theory.site.picking import Lesson, most_instructive
+from edm_theory.theme import caption, panels, save, theme
+from edm_train import fit
+from edm_train.commands.dispatch import run
+from edm_train.data.discover import open_catalog
+from edm_train.display import with_formats
+from edm_train.features.subject import Subject
+from edm_train.files import read_json, write_json
+from edm_train.randomness import stream
+from edm_train.tables import Table, print_tables, write_tables
+
+FORMAT_VERSION = 1
+ROUND, ROUNDS, SEEDS = 20, 3, 10
+OURS, AT_RANDOM, PLAIN = "Picked", "Random", "Plain regression"
+NOTE = (
+    f"Accuracy on a random third of each target that was never asked about, over {SEEDS} seeds, "
+    f"with --preset frozen. {OURS}: rounds of {ROUND} from `label --for training`. {AT_RANDOM}: "
+    f"the same head on random labels. {PLAIN}: scikit-learn's default on those random labels alone."
+)
+
+
+def trial(subject: Subject, seed: int) -> Iterator[dict[str, Any]]:
+    """The target's own labels play the labeller."""
+    features, truth = subject.require("features"), subject.label
+    rows = stream(seed, "teaching").permutation(subject.labelled(subject.pick_target()))
+    test, pool = np.split(rows, [len(rows) // 3])
+    logits = subject.require("logits")
+
+    def learnt(labelled: np.ndarray) -> np.ndarray:
+        return Lesson(subject, {row: truth[row] for row in labelled}).head().logits(features)
+
+    picked, blind = pool[:0], logits[test].argmax(axis=1)
+    for count in range(0, ROUND * ROUNDS + 1, ROUND):
+        answers = dict.fromkeys([OURS, AT_RANDOM, PLAIN], blind)
+        if count:
+            left, random = pool[~np.isin(pool, picked)], pool[:count]
+            best = most_instructive(features[left], logits[left], truth[picked], ROUND, seed)
+            logits = learnt(picked := np.append(picked, left[best]))
+            plain = LogisticRegression(max_iter=1000).fit(features[random], truth[random])
+            answers[OURS] = logits[test].argmax(axis=1)
+            answers[AT_RANDOM] = learnt(random)[test].argmax(axis=1)
+            answers[PLAIN] = plain.predict(features[test])
+        for method, given in answers.items():
+            is_right = pd.Series(given == truth[test])
+            scores = {"accuracy": is_right, "balanced": is_right.groupby(truth[test]).mean()}
+            found = {name: round(own.mean(), 4) for name, own in scores.items()}
+            yield {"seed": seed, "labels": count, "method": method} | found
+
+
+def study(data: Path, runs: Path) -> pd.DataFrame:
+    cells = []
+    for target in open_catalog(data).domains:
+        subject = from_checkpoint(fit(data, target=target, out=runs / data.stem / target))
+        for seed in range(SEEDS):
+            cells += [{"target": target} | cell for cell in trial(subject, seed)]
+    return pd.DataFrame(cells)
+
+
+def table(cells: pd.DataFrame, by: list[str], score: str, title: str) -> Table:
+    means = 100 * cells.pivot_table(score, by, ["method", "labels"], sort=False)
+    frame = means[OURS].add_suffix(" labels")
+    for method in AT_RANDOM, PLAIN:
+        frame[f"{method}, {ROUND * ROUNDS}"] = means[method, ROUND * ROUNDS]
+    frame = with_formats(frame.reset_index(), dict.fromkeys(frame.columns, "{:.1f}"))
+    return Table.of(title, frame, [NOTE] * (by == ["data"] and score == "accuracy"))
+
+
+@theme()
+def draw(cells: pd.DataFrame, path: Path) -> None:
+    figure, row = panels(cells["data"].nunique())
+    for (name, own), axes in zip(cells.groupby("data", sort=False), row, strict=True):
+        means = 100 * own.groupby(["method", "labels", "seed"], sort=False)[["accuracy"]].mean()
+        looks = {"hue": "method", "style": "method", "markers": True, "errorbar": ("se", 2)}
+        sns.lineplot(means, x="labels", y="accuracy", ax=axes, legend=axes is row[0], **looks)
+        axes.set(title=name, xlabel="Labels", ylabel="Accuracy, %", xticks=own.labels.unique())
+    row[0].legend(title=None)
+    caption(figure, [f"{NOTE} Bands: two standard errors."])
+    save(figure, path)
+
+
+def command(
+    data: tuple[Path, ...] = (),
+    runs: Path = Path("runs/teaching"),
+    out: Path = PAPER_FIGS / "teaching",
+) -> None:
+    """Draw accuracy against labels, for picked labels, random ones and plain regression.
+
+    Args:
+        data: First run the study on these data sets, with each domain as the target in turn.
+        runs: Where to train.
+        out: Where the records are and the output goes.
+    """
+    for path in data:
+        columns = study(path, runs).to_dict("list")
+        write_json(
+            out / "records" / f"{path.stem}.json", {"format_version": FORMAT_VERSION} | columns
+        )
+    files = sorted((out / "records").glob("*.json"), key=lambda path: path.stem.lower())
+    cells = pd.concat(
+        pd.DataFrame(read_json(own, FORMAT_VERSION)).assign(data=own.stem) for own in files
+    )
+    tables = [
+        table(cells, ["data"], "accuracy", "Accuracy against labels"),
+        table(cells, ["data"], "balanced", "Mean accuracy of the classes"),
+        table(cells, ["data", "target"], "accuracy", "Accuracy on each target"),
+    ]
+    write_tables(tables, out / "teaching")
+    draw(cells, out / "teaching.png")
+    print_tables(tables)
+
+
+if __name__ == "__main__":
+    run(command, "python -m analysis.teaching")
