@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from edm_theory.estimates.rehearsals import rehearse
 from torch import nn
 from torchvision.models import ResNet
 from torchvision.models.resnet import BasicBlock
@@ -13,6 +12,7 @@ from edm_theory.estimates.lipschitz import (
     steepest_slope,
     weight_constant,
 )
+from edm_theory.estimates.rehearsals import rehearse
 
 IMAGES = torch.randn(3, 1, 8, 8, generator=torch.Generator().manual_seed(0))
 

@@ -3,7 +3,6 @@
 import sys
 from contextlib import nullcontext
 
-import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode

@@ -34,7 +34,7 @@ def test_empty_missing_binary_and_oversized_files(tmp_path, monkeypatch):
     path.touch()
     assert read_text(path) == ""
     path.write_bytes(bytes(range(256)))
-    with pytest.raises(InputError, match="not.* text"):
+    with pytest.raises(InputError, match=r"not.* text"):
         read_text(path)
     monkeypatch.setattr(text, "MAX_TEXT_BYTES", 255)
     with pytest.raises(InputError, match="limit of 255"):
