@@ -14,6 +14,7 @@ from edm_train.files import read_json, write_json
 from edm_train.results.estimates import estimate, gain_entry, mean_entry
 from edm_train.tables import Entry, Table, print_tables, write_tables
 
+FORMAT_VERSION = 1
 SEEDS = 3
 MODELS: dict[str, dict[str, Any]] = {
     "frozen": {"backbone": "resnet18.tv_in1k", "frozen": True, "image_size": 64, "max_images": 300},
@@ -27,8 +28,9 @@ def follow(data: str, target: str, model: str, runs: Path) -> dict[str, Any]:
     folder = runs / Path(data).name / target / model
 
     def accuracies(config: Config) -> list[float | None]:
+        # A solved head does not depend on the seed alone, so each draws its own split too.
         return [
-            fit(config.replace(seed=seed), folder / f"{config.augment}-{seed}").target_accuracy
+            fit(config, folder / f"{config.augment}-{seed}", trial=seed).target_accuracy
             for seed in range(SEEDS)
         ]
 
@@ -48,9 +50,6 @@ def follow(data: str, target: str, model: str, runs: Path) -> dict[str, Any]:
         "without": without,
         "followed": followed,
     }
-
-
-FORMAT_VERSION = 1
 
 
 def command(
@@ -73,26 +72,15 @@ def command(
         record = {"format_version": FORMAT_VERSION} | follow(str(data), name, model, runs)
         write_json(out / "records" / f"{model}-{record['data']}-{name}.json", record)
     records = [read_json(path, FORMAT_VERSION) for path in sorted(out.glob("records/*.json"))]
-    columns = [
-        "Model",
-        "Data",
-        "Target",
-        "r",
-        "Best",
-        "Fall",
-        "Followed",
-        "Without",
-        "With",
-        "Gain",
-    ]
     table = Table(
         "Accuracy without and with the recommended augmentation (not blind: it saw the target)",
-        columns,
+        ["Model", "Data", "Target", "r", "Best", "Fall", "Without", "With", "Gain"],
         [row(record) for record in records],
         [
             f"Percent, over {SEEDS} seeds; paired gains, with 95% intervals. ResNet-18 at 64 px: "
             f"frozen, with {VIEWS} augmented views, or fine-tuned for 50 steps; 300 images a "
-            "domain. r is the energy radius, and the fall is the best family's share of it."
+            "domain. r is the energy radius, and the fall is the best family's share of it. A "
+            "dash means that nothing was recommended."
         ],
     )
     write_tables([table], out / "gains")
@@ -104,7 +92,7 @@ def row(record: dict[str, Any]) -> list[Entry | str]:
     fall, without, followed = record["falls"][best], record["without"], record["followed"]
     cells: list[Entry | str] = [record["model"], record["data"], record["target"]]
     cells += [f"{record['r']:.2f}", best, "–" if fall is None else f"{fall:.0%}"]
-    cells += ["yes" if followed else "no", mean_entry(estimate(without))]
+    cells += [mean_entry(estimate(without))]
     if not followed:
         return [*cells, "–", "–"]
     gains = np.subtract(followed, without).tolist()
