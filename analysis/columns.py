@@ -70,7 +70,8 @@ class Block:
         for row in comparison.rows:
             if row.settings["augment"] != "none":
                 base = comparison.base_of(row)
-                cells[row_label(row)] = gain_entry(base and row.gain_over(base, measure, over))
+                gain = row.gain_over(base, measure, over) if base else None
+                cells[row_label(row)] = gain_entry(gain)
             elif row.settings["method"] != "erm" and (erm := plain_row(comparison, "erm", "none")):
                 gain = row.gain_over(erm, measure, over)
                 cells[f"{row_label(row)} against ERM"] = gain_entry(gain)

@@ -57,7 +57,7 @@ def alarms(data: Path, target: str) -> Iterator[dict[str, Any]]:
             continue
         own, others = measures[is_own], measures[~is_own]
         kinds = {"unchanged": own, "a fifth from elsewhere": own}
-        pictures = [read_image(catalog, row) for row in np.flatnonzero(is_own)]
+        pictures = [read_image(catalog, row) for row in np.flatnonzero(is_own).tolist()]
         for kind, change in CHANGES.items():
             seen = reference.looks(
                 np.stack([model.preprocessing.view(change(p)) for p in pictures])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from edm_train import Config
 from edm_train.commands.dispatch import run
 from edm_train.console import print_frame
 from edm_train.data.discover import open_catalog
@@ -21,9 +22,10 @@ from edm_train.model import Model
 from edm_train.tables import Table, write_tables
 from edm_train.training.trainer import fit
 
-NEIGHBOURS = 10
+NEIGHBOURS, IMAGES = 10, 600
 NOTES = [
-    "Means over the targets, with split seed 0. Each threshold rejects 5% of source validation. "
+    f"Means over the targets, with split seed 0 and at most {IMAGES} images a domain. Each "
+    "threshold rejects 5% of source validation. "
     f"Neighbours is the mean cosine to the {NEIGHBOURS} nearest training images, after centring.",
     "PACS has the split of Table 2, on which the margin was chosen. Of Office-31's classes in "
     "alphabetical order, one source has 1–15, the other 6–20, and 21–31 are unknown.",
@@ -62,15 +64,15 @@ def command(pacs: str, office31: str, /, out: Path = Path("paper_figs/open_set")
         office31: Where Office-31 is.
         out: The folder for the table.
     """
-    rows = []
+    rows: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory() as folder:
         names = open_catalog(office31).classes
         lists = {"sources": [names[:15], names[5:20]], "known": names[:20], "unknown": names[20:]}
         write_json(split := Path(folder, "split.json"), lists)
         for title, data, classes in ("PACS", pacs, None), ("Office-31", office31, split):
             for target in open_catalog(data).domains:
-                settings = {"preset": "frozen", "setting": "open", "class_split": classes}
-                model = fit(data, Path(folder, target), target=target, **settings)
+                config = Config(data=data, target=(target,), setting="open", max_images=IMAGES)
+                model = fit(config, Path(folder, target), class_split=classes)
                 rows += ({"data": title} | row for row in compared(model))
     frame = pd.DataFrame(rows).groupby(["data", "score"], sort=False).mean().reset_index()
     print_frame(frame := with_formats(frame, dict.fromkeys(frame.columns[2:], PERCENT)))

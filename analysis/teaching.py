@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from sklearn.linear_model import LogisticRegression
 
 from analysis import PAPER_FIGS
 from edm_theory.api import from_checkpoint
 from edm_theory.site.picking import Lesson, most_instructive
-from edm_theory.theme import caption, panels, save, theme
+from edm_theory.theme import caption, looks, panels, save, theme
 from edm_train import fit
 from edm_train.commands.dispatch import run
 from edm_train.data.discover import open_catalog
@@ -82,11 +81,13 @@ def table(cells: pd.DataFrame, by: list[str], score: str, title: str) -> Table:
 def draw(cells: pd.DataFrame, path: Path) -> None:
     figure, row = panels(cells["data"].nunique())
     for (name, own), axes in zip(cells.groupby("data", sort=False), row, strict=True):
-        means = 100 * own.groupby(["method", "labels", "seed"], sort=False)[["accuracy"]].mean()
-        looks = {"hue": "method", "style": "method", "markers": True, "errorbar": ("se", 2)}
-        sns.lineplot(means, x="labels", y="accuracy", ax=axes, legend=axes is row[0], **looks)
+        by_seed = 100 * own.pivot_table("accuracy", ["method", "labels"], "seed")
+        for method, look in looks([OURS, AT_RANDOM, PLAIN]).items():
+            mean, reach = by_seed.loc[method].mean(axis=1), 2 * by_seed.loc[method].sem(axis=1)
+            axes.plot(mean, label=method, **vars(look))
+            axes.fill_between(mean.index, mean - reach, mean + reach, color=look.color, alpha=0.15)
         axes.set(title=name, xlabel="Labels", ylabel="Accuracy, %", xticks=own.labels.unique())
-    row[0].legend(title=None)
+    row[0].legend()
     caption(figure, [f"{NOTE} Bands: two standard errors."])
     save(figure, path)
 

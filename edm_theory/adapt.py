@@ -10,8 +10,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from urllib.parse import urlsplit
 
-from edm_theory.flags import Source
-from edm_theory.label import command_line
+from edm_theory.flags import Source, command_line
 from edm_train.commands.dispatch import run
 from edm_train.console import note, say
 from edm_train.destination import check_destination

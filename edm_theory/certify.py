@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_theory.flags import Source, present
-from edm_theory.label import command_line
+from edm_theory.flags import Source, command_line, present
 from edm_train.commands.dispatch import run
 from edm_train.console import say
 

@@ -6,6 +6,7 @@ Every `--help` imports this, so anything heavy is imported where it is used.
 from __future__ import annotations
 
 import logging
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -82,6 +83,18 @@ def open_all(ckpt: Sequence[Path], features: Sequence[Path], source: Source) -> 
     models = [replace(source, ckpt=path) for path in ckpt]
     models += [replace(source, features=path, data=None) for path in features]
     return [model.open() for model in models or [Source()]]
+
+
+def command_line(program: str, source: Source, *words: object) -> str:
+    """A command on the same model and target, to paste."""
+    given = {
+        "--from" if program.endswith("fit") else "--ckpt": source.ckpt,
+        "--features": source.features,
+        "--data": source.data,
+        "--target": source.target,
+    }
+    flags = [word for pair in given.items() if pair[1] is not None for word in pair]
+    return f"  {program} {shlex.join(map(str, [*flags, *words]))}"
 
 
 def tell(text: object) -> None:

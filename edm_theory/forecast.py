@@ -1,10 +1,9 @@
 """`edm-theory forecast`."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_theory.flags import Source, present, write
+from edm_theory.flags import Source, command_line, present, write
 from edm_train.commands.dispatch import run
 from edm_train.console import note, say
 from edm_train.destination import check_destination
@@ -39,13 +38,14 @@ def command(
     present(result, json, subject.caveats)
     write(result, out, "forecast", subject.caveats)
 
-    given = {name: getattr(source, name) for name in ("ckpt", "features", "data", "target")}
-    where = [word for name, value in given.items() if value for word in (f"--{name}", value)]
-    why, words = "For a guarantee, label a random sample", ["label", *where, "--out", "check.csv"]
+    why, words = (
+        "For a guarantee, label a random sample",
+        ["edm-theory label", "--out", "check.csv"],
+    )
     if result.range_kind == "certified":
-        why = "For a statement to sign"
-        words = ["certify", *where, *["--labels", *labels] * bool(labels)]
-    (note if json else say)(f"\n{why}:\n  edm-theory {shlex.join(map(str, words))}")
+        why, words = "For a statement to sign", ["edm-theory certify"]
+        words += ["--labels", *map(str, labels)] if labels else []
+    (note if json else say)(f"\n{why}:\n{command_line(words[0], source, *words[1:])}")
 
 
 def parse_shares(words: Sequence[str]) -> list[float] | dict[str, float]:

@@ -1,13 +1,12 @@
 """`edm-theory label`."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 import tyro
 
-from edm_theory.flags import Source, record
+from edm_theory.flags import Source, command_line, record
 from edm_train.commands.dispatch import print_json, run
 from edm_train.console import say
 
@@ -60,18 +59,6 @@ def next_run(folder: Path) -> Path:
     stem, number = (stem, number) if stem and number.isdecimal() else (folder.name, "1")
     following = folder.with_name(f"{stem}-{int(number) + 1}")
     return next_run(following) if following.exists() else following
-
-
-def command_line(program: str, source: Source, *words: object) -> str:
-    """A command on the same model and target, to paste."""
-    given = {
-        "--from" if program.endswith("fit") else "--ckpt": source.ckpt,
-        "--features": source.features,
-        "--data": source.data,
-        "--target": source.target,
-    }
-    flags = [word for pair in given.items() if pair[1] is not None for word in pair]
-    return f"  {program} {shlex.join(map(str, [*flags, *words]))}"
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,11 +1,10 @@
 """`edm-theory monitor`."""
 
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from edm_theory.flags import present, write
+from edm_theory.flags import Source, command_line, present, write
 from edm_train.commands.dispatch import run
 from edm_train.console import say
 from edm_train.destination import check_destination
@@ -40,9 +39,9 @@ def command(
     if not result.drift:
         return
     if not json:
-        words = "--ckpt", str(ckpt), "--target", target, "--count", "60", "--out", "recheck.csv"
+        source = Source(ckpt=ckpt, target=target)
         say("\nDrift need not cost accuracy. To find out, label a sample and certify again:")
-        say(f"  edm-theory label {shlex.join(words)}")
+        say(command_line("edm-theory label", source, "--count", 60, "--out", "recheck.csv"))
     sys.exit(DRIFT_STATUS)
 
 

@@ -287,7 +287,7 @@ class Plain(torch.utils.data.Dataset):
             self.augmentation.state.to(device)
         self.sampler = Sampler(data.sources.train, config, Processes(), device)
         self.draws, versions = itertools.count(), range(1 + kind.recrops)
-        rows = (self.sampler.draw(n, 0)[0] for n in itertools.count() for _ in versions)
+        rows = (self.sampler.draw(n, 0)[0].tolist() for n in itertools.count() for _ in versions)
         # On a CPU, loader processes would only take the network's cores.
         workers = min(os.cpu_count() or 1, 12) * (device.type == "cuda" and sys.platform == "linux")
         options: Any = {"multiprocessing_context": "fork", "pin_memory": True} if workers else {}

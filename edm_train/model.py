@@ -216,7 +216,7 @@ class Model(Description, display.Result):
         test, copied = unseen(record, target_store, parts)
         copies = {part.domain: len(part) for part in copied}
         if counts := [f"{counted(n, 'image')} of {name}" for name, n in copies.items() if n]:
-            caveats.append(f"Left out {some(counts)}: the run has seen them, or copies of them.")
+            caveats.append(f"Left out, as trained on or nearly the same: {some(counts)}.")
         task, told = replace(self.task, targets=tuple(names)), (*self.caveats, *caveats)
         fingerprints = self.fingerprints | found
         return RunData(

@@ -240,7 +240,7 @@ def _from_rehearsals(refits: Refits, target: str, shares: np.ndarray | None) -> 
 
     # Predictions in other shares than expected are a different site's, or else mistakes. Only
     # rehearsals that reach as far, on features that never saw the sources, speak for the first.
-    fullest = called.argmax()
+    fullest = int(called.argmax())
     is_piled = called[fullest] - expected[fullest] > PILED * (1 - expected[fullest])
     if shares is not None or not subject.frozen or slope is None or rehearsals.is_beyond:
         signs["shares"] = float(np.dot(*_matches(chances, expected)))
@@ -398,9 +398,11 @@ def _fitted(subject: Subject, preset: str, new_target: str | None) -> Subject:
     from edm_train.training.warm_start import DATA_SETTINGS
 
     assert subject.model is not None
-    settings = subject.model.config.model_dump(include=DATA_SETTINGS) | {"data": subject.data}
+    settings = subject.model.config.model_dump(include=DATA_SETTINGS - {"data"})
     with TemporaryDirectory() as folder:
-        judge = fit(None, folder, **settings, preset=preset, device=str(subject.model.device))
+        judge = fit(
+            subject.data, folder, **settings, preset=preset, device=str(subject.model.device)
+        )
         return replace(as_subject(judge, new_target and subject.locate(new_target)), name=preset)
 
 

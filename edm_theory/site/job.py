@@ -181,7 +181,7 @@ class Job:
             self._open(self.start.path, "teach")
             if any(answer >= 0 for answer in self.answers.values()):
                 # Only the head learns, as on the page, and from the images that could be shown.
-                settings = {"frozen": True, "skip_unreadable": True} | self.where
+                settings: dict[str, Any] = {"frozen": True, "skip_unreadable": True} | self.where
                 fit(from_run=self.start.path, labels=[self.file], out=self.out, **settings)
             else:
                 untaught = shutil.ignore_patterns("labels", "result.json", "statement.*")

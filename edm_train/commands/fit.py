@@ -1,7 +1,7 @@
 """`edm-train fit`."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,23 +38,24 @@ def main(argv: Sequence[str]) -> None:
         print_json(model.result)
     elif is_leader():
         say(with_flags(model, ["json"]))
-        say(f"The run is in {own['out']}. {_next_step(model)}")
+        say(f"The run is in {own['out']}. " + "\n".join(_next_steps(model)))
 
 
-def _next_step(model: "Model") -> str:
-    taught = model.teaching
+def _next_steps(model: "Model") -> Iterator[str]:
+    def step(why: str, command: str) -> str:
+        tool, name, *rest = command.split()
+        return f"{why}:\n  {shlex.join([tool, name, '--ckpt', str(model.folder), *rest])}"
+
+    check = "edm-theory label --count 60 --out check.csv"
     if not model.targets:
-        why, words = "classify new images", "edm-train predict FOLDER --out classes.csv"
-    elif taught and taught.more_helps:
-        why, words = (
-            "label more",
-            f"edm-theory label --for training --count 20 --out after-{taught.labels}.csv",
-        )
+        yield step("Next, classify new images", "edm-train predict FOLDER --out classes.csv")
+    elif (taught := model.teaching) and taught.more_helps:
+        more = f"edm-theory label --for training --count 20 --out after-{taught.labels}.csv"
+        yield step("Next, label more", more)
+        yield step("Or stop teaching, and label a sample to certify", check)
     elif model.target_labels:
-        why, words = "label a sample to certify", "edm-theory label --count 60 --out check.csv"
+        yield step("Next, label a sample to certify", check)
     elif model.target_accuracy is None:
-        why, words = "see what to expect on the target", "edm-theory forecast"
+        yield step("Next, see what to expect on the target", "edm-theory report")
     else:
-        why, words = "see each domain and class", "edm-train evaluate"
-    tool, command, *rest = words.split()
-    return f"Next, {why}:\n  {shlex.join([tool, command, '--ckpt', str(model.folder), *rest])}"
+        yield step("Next, see each domain and class", "edm-train evaluate")

@@ -154,7 +154,7 @@ def _unoriented(outlines: np.ndarray) -> np.ndarray:
 
 def _turned(spectra: np.ndarray, turns: np.ndarray) -> np.ndarray:
     """The three bits of each turn mirror left to right, mirror top to bottom, and transpose."""
-    signs, turns = np.resize(np.float32([1, -1]), spectra.shape[-1]), turns[:, None, None]
+    signs, turns = np.resize(np.array([1, -1], np.float32), spectra.shape[-1]), turns[:, None, None]
     spectra = np.where(turns & 1, spectra * signs, spectra)
     spectra = np.where(turns & 2, spectra * signs[:, None], spectra)
     return np.where(turns & 4, spectra.transpose(0, 2, 1), spectra)

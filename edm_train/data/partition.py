@@ -112,8 +112,9 @@ class Task:
         return held_out
 
     def _given(self, catalog: Catalog, part: Part) -> np.ndarray:
-        is_used = self.split != "random" and catalog.split is not None
-        return catalog.split[part.rows] if is_used else np.full(len(part), "")
+        if self.split == "random" or catalog.split is None:
+            return np.full(len(part), "")
+        return catalog.split[part.rows]
 
     def test_part(self, catalog: Catalog, domain: str) -> Part:
         """A whole domain, as a target."""

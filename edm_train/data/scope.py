@@ -39,7 +39,7 @@ def in_scope(
     catalog: Catalog, config: Config, format_version: int = FORMAT_VERSION
 ) -> tuple[Catalog, dict[str, str]]:
     """The run's images, and the domain that each located target folder has become."""
-    names, options = {}, ReadOptions(config.encoding, format_version=format_version)
+    names, options = dict[str, str](), ReadOptions(config.encoding, format_version=format_version)
     for target in config.target:
         if target not in (*names, *catalog.domains) and Path(target).is_absolute():
             if not is_folder(Path(target)):

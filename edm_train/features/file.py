@@ -95,7 +95,7 @@ def write_features(
             blocks.append(origins | synthetic_rows(views, curve, folds[repeat], design, repeat))
     if len(subject.sources) > 1 and subject.trained_on().any():
         once |= asdict(views.trials("edm", design))
-    arrays = once | {name: np.concatenate([block[name] for block in blocks]) for name in real}
+    arrays: dict[str, Any] = once | {n: np.concatenate([own[n] for own in blocks]) for n in real}
     arrays["logits"] = head.logits(arrays["features"])
     with atomic(path) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)
@@ -205,12 +205,11 @@ def from_features(
     if arrays.get("open_set") and "unknown" not in columns:
         is_open = np.isin(columns["domain"], arrays.get("open_targets", columns["domain"]))
         columns["unknown"] = is_open & (role[real] == "target") & (columns["label"] < 0)
-    head, count = (
-        None,
-        arrays["logits"].shape[1] if "logits" in arrays else whole["label"].max() + 1,
-    )
+    head = None
+    count = arrays["logits"].shape[1] if "logits" in arrays else whole["label"].max() + 1
     if "head_weight" in arrays and "head_bias" in arrays:
-        head = Head(**{n.removeprefix("head_"): arrays[n][()] for n in arrays if "head_" in n})
+        parts: dict[str, Any] = {n: arrays[n][()] for n in arrays if n.startswith("head_")}
+        head = Head(**{name.removeprefix("head_"): value for name, value in parts.items()})
         count = head.bias.shape[-1]
         check_logits(path, head, arrays)
     try:

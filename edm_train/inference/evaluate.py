@@ -245,7 +245,8 @@ def _domains(model: Model, record: Record, store: ImageStore) -> Iterator[tuple[
             role = CHANGED if changed else SOURCE
         else:
             whole = task.test_part(catalog, name).without([*store.unreadable, *taught])
-            changed = bool(old) and fingerprint([whole], store.digests) != model.fingerprints[old]
+            found = fingerprint([whole], store.digests)
+            changed = old is not None and found != model.fingerprints[old]
             role, is_kept = TARGET if old else NEW, split[whole.rows] == ""
         copies = 0 if role == SOURCE else int((~is_kept).sum())
         yield name, Domain(role, old, whole.take(is_kept), copies, changed)

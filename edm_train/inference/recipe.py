@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 def read(encoded: bytes, about: dict) -> np.ndarray:
     """The picture as 1×3×H×W values from 0 to 1. `about` is the model's metadata."""
-    image = Image.open(io.BytesIO(encoded))
+    image: Image.Image = Image.open(io.BytesIO(encoded))
     if image.format in ("PNG", "TIFF") and (deep := imagecodecs.imread(encoded)).itemsize > 1:
         whites = [1] if deep.dtype.kind == "f" else about["whites"]
         deep, exif = np.atleast_3d(deep).astype(np.float32), image.getexif().tobytes()

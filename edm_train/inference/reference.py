@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -85,7 +85,8 @@ def remember_sources(model: "Model", sources: Sources) -> None:
 
 def write_reference(model: "Model", file: str, name: str, measures: Measures) -> None:
     about = {"format_version": FORMAT_VERSION, "model": weights_hash(model.path), "name": name}
-    arrays = about | vars(measures) | {"features": measures.features.astype(np.float16)}
+    arrays: dict[str, Any] = about | vars(measures)
+    arrays["features"] = measures.features.astype(np.float16)
     with atomic(model.folder / file) as partial, partial.open("wb") as opened:
         np.savez(opened, **arrays)
 

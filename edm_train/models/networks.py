@@ -75,7 +75,7 @@ class Classifier(nn.Module):
     def calibrate(self, temperature: float) -> None:
         """Divide the logits by `temperature` from now on."""
         for parameter in self.head.parameters():
-            parameter /= temperature
+            parameter.div_(temperature)
 
     def as_head(self, penalty: float) -> Head:
         weight, bias = (tensor.numpy(force=True).copy() for tensor in self.head.parameters())

@@ -3,6 +3,7 @@
 import sys
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -69,6 +70,9 @@ def on_meta(config):
     data = prepare_data(config, task, catalog)
     with OneDevice(reads=100) if config.frozen else nullcontext():
         learner = Learner(config, task, data.sources, META)
+    if data.sources.targets:
+        with OneDevice(reads=100):  # Styles are measured once, for the first draw.
+            learner.augmentation.new_domain(np.random.default_rng(0))
     if learner.edm is not None:
         learner.edm._all_seen = True  # Until then it looks, once a step, for unseen domains.
     return learner, data

@@ -48,7 +48,8 @@ def test_images_and_cached_features_give_the_same_answers(frozen, tmp_path, stri
     (cached,) = part_logits(checkpoint.network, data.store, data.test)
     images = torch.cat(list(view_batches(data.store, data.test[0].rows, CPU)))
     np.testing.assert_allclose(checkpoint.network(images).detach(), cached, atol=1e-4)
-    right = [p.label == Path(p.path).parent.name for p in predict(tmp_path, [stripes / "night"])]
+    answers = predict(tmp_path, stripes / "night")
+    right = answers["label"] == [Path(path).parent.name for path in answers["path"]]
     assert np.mean(right) == result.target_accuracy
 
 

@@ -163,10 +163,10 @@ def test_a_backbone_without_the_needed_layers_is_refused_by_name(name, layer, mo
 @pytest.mark.parametrize(
     ("name", "config", "settings", "remedy"),
     [
-        ("coral", {"batch_size": 1}, {"batch_norm": "pooled"}, "Raise --batch-size"),
-        ("difex-ori", {"batch_size": 1}, {}, "Raise --batch-size"),
-        ("mmd", {"batch_size": 1}, {}, "--mmd.batch-norm pooled"),
-        ("mixstyle", {"image_size": 8}, {}, "Raise --image-size"),
+        ("coral", {"batch_size": 1}, {"batch_norm": "pooled"}, "Raise `batch_size`"),
+        ("difex-ori", {"batch_size": 1}, {}, "Raise `batch_size`"),
+        ("mmd", {"batch_size": 1}, {}, "pooled BatchNorm"),
+        ("mixstyle", {"image_size": 8}, {}, "Raise `image_size`"),
         ("mixstyle", {}, {"batch_norm": "per-domain"}, "'pooled' or 'frozen'"),
         ("rsc", {}, {"feature_share": 1.5}, "less than or equal to 1"),
         ("dann", {}, {"alhpa": 1}, "Did you mean alpha"),
