@@ -1,5 +1,6 @@
 """Sweep, records and figures, end to end, and the files that the repository keeps."""
 
+import importlib
 import json
 import shutil
 
@@ -60,6 +61,15 @@ def test_the_committed_tables_are_those_of_the_committed_records(tmp_path):
     for table in redrawn:
         assert table.read_text() == (PAPER_FIGS / "tables" / table.name).read_text()
     assert sum(path.stat().st_size for path in tmp_path.glob("records/**/*.json")) < 5e6
+
+
+@pytest.mark.parametrize("study", ["forecasts", "recommendations", "teaching", "writers"])
+def test_a_studys_committed_table_is_that_of_its_records(study, tmp_path):
+    outputs = shutil.ignore_patterns("*.md", "*.png")
+    out = shutil.copytree(PAPER_FIGS / study, tmp_path / study, ignore=outputs)
+    importlib.import_module(f"analysis.{study}").command(out=out)
+    (table,) = out.glob("*.md")
+    assert table.read_text() == (PAPER_FIGS / study / table.name).read_text()
 
 
 def configs(name):
