@@ -147,10 +147,16 @@ def teaching_weights(taught: np.ndarray, classes: int) -> np.ndarray:
     return np.where(taught, 1, min(1, 10 * classes / np.sum(~taught)))
 
 
-def class_folds(labels: np.ndarray, count: int = 5, seed: int = 0) -> np.ndarray:
+def class_folds(labels: np.ndarray, count: int = 5) -> np.ndarray:
     """A random fold for each row, such that each class is spread evenly over the folds."""
-    order = np.lexsort([np.random.default_rng(seed).random(len(labels)), labels])
+    order = np.lexsort([np.random.default_rng(0).random(len(labels)), labels])
     return np.argsort(order) % count
+
+
+def group_folds(labels: np.ndarray, groups: np.ndarray, count: int = 5) -> np.ndarray:
+    """As `class_folds`, with the rows of each group in one fold: a copy would give a label away."""
+    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+    return class_folds(labels[first], count)[group]
 
 
 def fit_temperature(

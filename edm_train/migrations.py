@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from edm_train.model import Model
 
 CHANGED_DEFAULTS = {"preset", "keep_aspect", "solve_head"}
-CHANGED_INHERITANCE = {"labels", "sources", "frozen"}
 MOST_RENAMES_TRIED = 400
 """Each try splits a domain, so data that shares few names with a run of many sources gets none."""
 
@@ -61,8 +60,10 @@ def resumed(config: Config, stored: Description | None) -> Config:
     """The settings, with a stored run's values where its command relied on former defaults."""
     if not (stored and is_older(stored)):
         return config
-    changed = CHANGED_DEFAULTS | (CHANGED_INHERITANCE if config.from_run else set())
-    unsaid = changed - config.model_fields_set
+    from edm_train.training.warm_start import DATA_SETTINGS  # Which imports this module.
+
+    inherited = {"labels", "frozen", *DATA_SETTINGS} if config.from_run else set()
+    unsaid = (CHANGED_DEFAULTS | inherited) - config.model_fields_set
     return config.replace(**stored.config.model_dump(include=unsaid))
 
 

@@ -11,7 +11,7 @@ from pandas import DataFrame
 from pydantic import TypeAdapter
 
 from edm_train import display, migrations
-from edm_train.data.catalog import Catalog, ReadOptions
+from edm_train.data.catalog import Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import fingerprint
 from edm_train.data.run_data import (
@@ -22,7 +22,7 @@ from edm_train.data.run_data import (
     target_part,
     unseen,
 )
-from edm_train.data.scope import in_scope, is_folder, open_folder
+from edm_train.data.scope import in_scope, is_folder, open_folder, respelled
 from edm_train.data.spelling import counted, some
 from edm_train.devices import resolve_device
 from edm_train.errors import InputError, warn
@@ -172,7 +172,7 @@ class Model(Description, display.Result):
             if data:
                 raise
             raise InputError(f"{error} If the run's data has moved, give `data`.") from error
-        return in_scope(catalog, self.config, self.format_version)[0]
+        return in_scope(respelled(catalog, self.classes), self.config, self.format_version)[0]
 
     def load_data(
         self, data: str | Path | None = None, target: str | Path | None = None
@@ -202,8 +202,8 @@ class Model(Description, display.Result):
         elif name := self._domain_named(store.catalog, target):
             names = [name]
         else:
-            path, options = Path(target).expanduser().resolve(), ReadOptions(config.encoding)
-            folder = open_folder(path, task.classes, task.sources, options)
+            path = Path(target).expanduser().resolve()
+            folder = open_folder(path, task.classes, task.sources, config.read_options)
             target_store = open_store(folder, config, self.preprocessing, True)
             task, names = replace(task, class_split=None), [*folder.domains]
         parts = [target_part(task, target_store, name) for name in names]

@@ -8,12 +8,7 @@ import numpy as np
 
 from edm_train.data.spelling import counted, some
 from edm_train.display import Result
-from edm_train.head import (
-    TEACHING_PENALTY,
-    class_folds,
-    held_out_logits,
-    teaching_weights,
-)
+from edm_train.head import TEACHING_PENALTY, group_folds, held_out_logits, teaching_weights
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -76,15 +71,18 @@ def review(
     taught: np.ndarray,
     before: np.ndarray,
     changed: float | None,
+    groups: np.ndarray | None = None,
 ) -> Round:
     """Judge a round by cross-validation over the target's labels.
 
     `taught` marks the target's rows among those trained on. `before` holds the starting model's
-    answer for each row that is new in this round, and −1 for the others.
+    answer for each row that is new in this round, and −1 for the others. `groups` has a number
+    for each of the target's rows, which its copies and its group share.
     """
     rows = taught | (np.arange(len(labels)) % (len(labels) // SOURCE_ROWS + 1) == 0)
     weights = teaching_weights(taught[rows], len(classes))
-    is_right = held_out_right(features[rows], labels[rows], len(classes), taught[rows], weights)
+    problem = features[rows], labels[rows], len(classes)
+    is_right = held_out_right(*problem, taught[rows], weights, groups)
     labels, before = labels[taught], before[taught]
     is_new, mistakes = before >= 0, np.mean(~is_right)
     return Round(
@@ -100,10 +98,17 @@ def review(
 
 
 def held_out_right(
-    features: np.ndarray, labels: np.ndarray, classes: int, taught: np.ndarray, weights: np.ndarray
+    features: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    taught: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray | None = None,
 ) -> np.ndarray:
     """For each of the target's rows, whether a head that is fitted without it gets it right."""
     folds = np.full(len(labels), -1)
-    folds[taught] = class_folds(labels[taught])
+    folds[taught] = group_folds(
+        labels[taught], np.flatnonzero(taught) if groups is None else groups
+    )
     logits = held_out_logits(features, labels, classes, folds, weights, TEACHING_PENALTY)
     return logits[taught].argmax(axis=1) == labels[taught]

@@ -51,19 +51,20 @@ def check(
     options = ReadOptions(encoding, path_column, label_column, domain_column, group_column)
     model, targets = None, []
     if ckpt:
-        from edm_train.model import load_checkpoint  # Nothing else here needs torch.
+        from edm_train.inference.logits import with_pixel_range  # Nothing else here needs torch.
+        from edm_train.model import load_checkpoint
 
-        model = load_checkpoint(ckpt)
+        model = with_pixel_range(load_checkpoint(ckpt), pixel_range)
     if data is not None:
         catalog = open_catalog(data, options)
     elif model:
-        catalog, pixel_range = model.open_catalog(), pixel_range or model.preprocessing.pixel_range
+        catalog, pixel_range = model.open_catalog(), model.preprocessing.pixel_range
         target = target or tuple(filter(catalog.has_domain, model.targets))
     else:
         raise InputError("Give `data`, or a run as `ckpt`.")
     for name in dict.fromkeys([located(catalog, name) for name in target]):
         if name not in catalog.domains and Path(name).is_absolute():
-            catalog = with_folder(catalog, Path(name), ReadOptions(encoding))
+            catalog = with_folder(catalog, Path(name), options)
             name = catalog.domains[-1]
         targets.append(name)
     doubts = doubted_labels(catalog, model) if model else []

@@ -14,6 +14,7 @@ from edm_train.console import track
 from edm_train.data import copies, decode
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.domains import class_counts, held_out_splits, imbalance_warning, named_roles
+from edm_train.data.partition import groups_of
 from edm_train.data.spelling import counted, some
 from edm_train.data.store import ImageStore, map_rows
 from edm_train.display import Result
@@ -197,13 +198,12 @@ def doubted_labels(catalog: Catalog, model: "Model") -> list[Doubt]:
     store.check_levels()
     rows = np.setdiff1d(np.flatnonzero(catalog.label != UNLABELLED), [*store.unreadable])
     labels, sets = catalog.label[rows], copies.copy_sets(store.thumbnails[rows])
-    if catalog.group is not None and len(grouped := np.flatnonzero(catalog.group[rows] != "")):
-        sets = copies.joined(sets, grouped, catalog.group[rows][grouped])
-    _, first, sets = np.unique(sets, return_index=True, return_inverse=True)
-    if len(first) < 2 or len(catalog.classes) < 2:
+    groups = groups_of(catalog)[rows]
+    sets = copies.joined(sets, np.flatnonzero(groups != ""), groups[groups != ""])
+    if len(np.unique(sets)) < 2 or len(catalog.classes) < 2:
         return []
-    features, folds = encoded(encoder, store, rows, model.device), head.class_folds(labels[first])
-    logits = head.held_out_logits(features, labels, len(catalog.classes), folds[sets])
+    features, folds = encoded(encoder, store, rows, model.device), head.group_folds(labels, sets)
+    logits = head.held_out_logits(features, labels, len(catalog.classes), folds)
     chances = softmax(logits / head.fit_temperature(logits, labels), axis=1)
     margins = chances.max(axis=1) - chances[np.arange(len(rows)), labels]
     names, classes = [catalog.names[row] for row in rows], catalog.classes

@@ -129,6 +129,11 @@ def _picture(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     packing = image.tile[0].args if image.tile else None
+    is_deep_ppm = image.format == "PPM" and isinstance(packing, tuple) and packing[-1] == 65535
+    if is_deep_ppm and encoded.startswith(b"P6") and scale.depths is not None:
+        # Pillow would cut its colours to 8 bits, however few of the 16 are filled.
+        flat = np.frombuffer(encoded, ">u2", 3 * image.width * image.height, image.tile[0].offset)
+        return _from_values(flat.reshape(image.height, -1, 3), UNSTATED, scale, has_alpha=False)
     image.load()
     if image.format == "PNG" and encoded[24] == 16:  # Pillow would cut its colours to 8 bits.
         import imagecodecs
@@ -257,7 +262,9 @@ def level_problems(
         yield "`pixel_range` changes nothing: it applies to 16-bit, signed and float images.", False
     for domain in np.unique(catalog.domain[is_deep]):
         least, greatest, stated = levels[is_deep & (catalog.domain == domain)].T
-        name = "The images" + f" of {catalog.domains[domain]}" * (catalog.layout != "images")
+        name = "The images"
+        if catalog.layout != "images":
+            name += f" of {catalog.domains[domain]}"
         chosen = np.take(scale.whites, np.searchsorted(scale.whites, greatest), mode="clip")
         whites = np.where(stated == UNSTATED, chosen, stated)
         if not scale.pixel_range and len(mixed := np.unique(chosen[stated == UNSTATED])) > 1:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from edm_train.data.benchmarks import DOWNLOADABLE, download_folder, resembled
 from edm_train.data.catalog import FOLDER, Catalog, Entry, Found, ReadOptions, assemble
 from edm_train.data.decode import FOREIGN_SUFFIXES
 from edm_train.data.domains import class_gaps, departures
-from edm_train.data.folders import Source, nest, other_files, read_domain
+from edm_train.data.folders import Node, Source, nest, other_files, read_domain
 from edm_train.data.spelling import plain, printable, some
 from edm_train.data.trees import Folder, InMemory, Reader, Zip
 from edm_train.errors import InputError
@@ -50,8 +50,10 @@ def open_catalog(data: str | Path, options: ReadOptions | None = None) -> Catalo
         catalog = digits_catalog()
     else:
         catalog = replace(_open_path(download_folder(name), ReadOptions()), location=name)
-    shadowed = [f"Used EDM's own {name}. For the one in this folder, pass ./{name}."]
-    return replace(catalog, problems=(*shadowed * path.exists(), *catalog.problems))
+    if not path.exists():
+        return catalog
+    shadowed = f"Used EDM's own {name}. For the one in this folder, pass ./{name}."
+    return replace(catalog, problems=(shadowed, *catalog.problems))
 
 
 def _open_path(path: Path, options: ReadOptions) -> Catalog:
@@ -121,11 +123,13 @@ def open_images(
     domain: str = "images",
     options: ReadOptions | None = None,
     every_file: bool = False,
+    classes: Collection[str] = (),
 ) -> Catalog:
     """Files, folders, zips and PIL images as one domain, in the order given.
 
-    Class folders give labels. With `every_file`, an image of a kind that cannot be read, such as
-    DICOM, gets a row that fails when it is read. Otherwise it is named among the problems.
+    Class folders give labels, and `classes` helps to tell them. With `every_file`, an image of a
+    kind that cannot be read, such as DICOM, gets a row that fails when it is read. Otherwise it is
+    named among the problems.
     """
     options = options or ReadOptions()
     given = [images] if isinstance(images, str) or not isinstance(images, Iterable) else [*images]
@@ -143,13 +147,11 @@ def open_images(
         location = location or str(path.resolve())
         if path.is_dir() or path.suffix.lower() == ".zip":
             source = _source(path, options)
-            tree, entries = source.tree, _images_in(source, domain, every_file, found.problems)
+            top = _images_in(source, every_file, found.problems)
+            tree, entries = source.tree, read_domain(top, domain, classes)
         else:
-            tree, entries, path = (
-                Folder(path.parent.resolve()),
-                [Entry(path.name, domain)],
-                path.parent,
-            )
+            tree, entries = Folder(path.parent.resolve()), [Entry(path.name, domain)]
+            path = path.parent
         for entry in entries:
             if (name := str(path / entry.path)) not in files:
                 files[name] = tree, entry.path
@@ -160,8 +162,8 @@ def open_images(
     return replace(assemble(found, files, location, options.is_older), scope=(found.layout,))
 
 
-def _images_in(source: Source, domain: str, every_file: bool, problems: list[str]) -> list[Entry]:
-    top = nest(source, source.suffixes + FOREIGN_SUFFIXES * every_file)
+def _images_in(source: Source, every_file: bool, problems: list[str]) -> Node:
+    top = nest(source, source.suffixes + (FOREIGN_SUFFIXES if every_file else ()))
     if not top.total:
         raise InputError(f"{source.tree.root} holds no images (found {_contents(source)}).")
     problems += [*source.listing.problems, *other_files(top.walk())]
@@ -170,7 +172,7 @@ def _images_in(source: Source, domain: str, every_file: bool, problems: list[str
             f"Did not use the table {some(tables)}: a folder of images is labelled by its "
             "subfolders. A CSV file of path and label can be given as `labels`."
         )
-    return read_domain(top, domain)
+    return top
 
 
 def _encoded(image: Image.Image) -> bytes:

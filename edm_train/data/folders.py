@@ -1,6 +1,6 @@
 """Domains, splits and classes, from the way in which image folders are nested."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -143,10 +143,15 @@ def read_folders(top: Node) -> Found:
     return found
 
 
-def read_domain(top: Node, domain: str) -> list[Entry]:
-    """Every image under `top`, labelled if it lies in a class folder."""
-    groups = [group for group in _groups(top, "") if group[2].is_flat]
-    entries = [entry for _, label, folder in groups for entry in _entries(folder, domain, label)]
+def read_domain(top: Node, domain: str, classes: Collection[str]) -> list[Entry]:
+    """Every image under `top`, labelled if it lies in a class folder.
+
+    A folder that is divided again, as by patient, is a class only if it is one of `classes`.
+    """
+    known, entries = set(map(plain, classes)), list[Entry]()
+    for _, label, folder in _groups(top, ""):
+        if folder.is_flat or plain(label) in known:
+            entries += _entries(folder, domain, label)
     taken = {entry.path for entry in entries}
     return entries + [entry for entry in _entries(top, domain, "") if entry.path not in taken]
 

@@ -3,7 +3,7 @@
 import filecmp
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from edm_train.data.catalog import NO_LABEL
 from edm_train.data.spelling import counted, plain, some
 from edm_train.data.table import COLUMNS as SPELLINGS
 from edm_train.data.table import NO_VALUE, as_name, csv_sheet
-from edm_train.data.trees import UPLOADED, Finder, folders_of
+from edm_train.data.trees import UPLOADED, Finder, folders_of, narrowed
 from edm_train.errors import InputError, unknown, warn
 from edm_train.text import FORMULA_STARTS, read_text
 
@@ -44,8 +44,12 @@ def read_labels(
     names: Sequence[str],
     classes: Sequence[str],
     encoding: str | None = None,
+    likely: Collection[str] = (),
 ) -> Labels:
-    """Each path stands for the one of `names` that ends most like it, so that folders may move."""
+    """Each path stands for the one of `names` that ends most like it, so that folders may move.
+
+    Among names that fit equally well, the `likely` ones come first.
+    """
     paths = [files] if isinstance(files, str | Path) else list(files)
     find, rows = Finder(names), {name: row for row, name in enumerate(names)}
     labels, words, moved = Labels({}, {}), WORDS | dict(enumerate(classes)), []
@@ -54,12 +58,12 @@ def read_labels(
             answer = _answer(cell, classes)
             if answer == BLANK and not (image and find(image)[0]):
                 continue
-            name, has_moved = (image, False) if image in rows else _located(find, image, names[-1])
+            name, has_moved = image, False
+            if image not in rows:
+                name, has_moved = _located(find, image, likely, names[-1])
             row = rows[name]
-            if (
-                BLANK not in (answer, earlier := labels.answers.get(row, BLANK))
-                and answer != earlier
-            ):
+            earlier = labels.answers.get(row, BLANK)
+            if BLANK not in (answer, earlier) and answer != earlier:
                 raise InputError(
                     f"{image} is labelled {words[answer]} here and {words[earlier]} in "
                     f"{labels.where[row]}. Keep one of the rows."
@@ -68,7 +72,8 @@ def read_labels(
             raise InputError(f"{where}: {error}") from error
         if earlier == BLANK:
             labels.answers[row], labels.where[row] = answer, where
-        moved += [f"{image} was taken for {name}"] * has_moved
+        if has_moved:
+            moved.append(f"{image} was taken for {name}")
     blank = [f"{names[r]} ({labels.where[r]})" for r, own in labels.answers.items() if own == BLANK]
     if paths and len(blank) == len(labels.answers):
         listed = some([str(path) for path in paths])
@@ -116,11 +121,12 @@ def _answer(cell: str, classes: Sequence[str]) -> int:
     raise unknown("class", cell, [*classes, WORDS[NONE_OF_THESE], WORDS[CANNOT_TELL]])
 
 
-def _located(find: Finder, image: str, example: str) -> tuple[str, bool]:
+def _located(find: Finder, image: str, likely: Collection[str], example: str) -> tuple[str, bool]:
     """The image's name, and whether the folders of its two paths differ."""
     if not image:
         raise InputError("There is a label but no path. Fill it in, or remove the row.")
     names, shared = find(image)
+    names = narrowed(names, lambda name: name in likely)
     advice = "Check that these labels are for this target."
     if not names:
         raise InputError(f"{image} is not among the images, such as {example}. {advice}")

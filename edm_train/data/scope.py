@@ -8,10 +8,11 @@ import numpy as np
 
 from edm_train.cache import digest
 from edm_train.config.settings import FORMAT_VERSION, Config
-from edm_train.data.catalog import UNLABELLED, Catalog, ReadOptions
+from edm_train.data.catalog import FOLDER, NO_LABEL, UNLABELLED, Catalog, ReadOptions
 from edm_train.data.discover import open_images
-from edm_train.data.partition import shuffled
-from edm_train.data.spelling import is_pattern, plain, some, unsigned
+from edm_train.data.folders import NOT_CLASSES
+from edm_train.data.partition import groups_of, shuffled
+from edm_train.data.spelling import is_pattern, plain, some, split_named, unsigned
 from edm_train.errors import InputError, warn
 from edm_train.randomness import stream
 
@@ -39,7 +40,7 @@ def in_scope(
     catalog: Catalog, config: Config, format_version: int = FORMAT_VERSION
 ) -> tuple[Catalog, dict[str, str]]:
     """The run's images, and the domain that each located target folder has become."""
-    names, options = dict[str, str](), ReadOptions(config.encoding, format_version=format_version)
+    names, options = dict[str, str](), replace(config.read_options, format_version=format_version)
     for target in config.target:
         if target not in (*names, *catalog.domains) and Path(target).is_absolute():
             if not is_folder(Path(target)):
@@ -83,23 +84,42 @@ def located(catalog: Catalog, target: str) -> str:
 
 
 def open_folder(
-    folder: Path, classes: Sequence[str], domains: Sequence[str], options: ReadOptions | None = None
+    folder: Path, classes: Sequence[str], domains: Sequence[str], options: ReadOptions
 ) -> Catalog:
     """A folder's images as one more domain, labelled by any folders named after `classes`."""
     name = folder.name if folder.is_dir() else folder.stem
     while plain(name) in map(plain, domains):
         name += " (new)"
-    added = open_images([folder], name, options)
-    spelling = {plain(own): own for own in classes}
-    labels = [n if n in classes else spelling.get(plain(n), n) for n in added.classes]
-    if labels and not set(labels) & set(classes):
+    added = open_images([folder], name, options, classes=() if options.is_older else classes)
+    added = respelled(added, classes)
+    if added.classes and not set(added.classes) & set(classes):
         problem = f"No folder in {folder} is named after a class, so it counts as unlabelled."
         none = np.full(len(added), UNLABELLED)
-        return replace(added, classes=(), label=none, problems=(*added.problems, problem))
-    return replace(added, classes=tuple(labels))
+        added = replace(added, classes=(), label=none, problems=(*added.problems, problem))
+    if options.group_column == FOLDER:
+        added = replace(added, group=_folder_groups(added, folder))
+    return added
 
 
-def with_folder(catalog: Catalog, folder: Path, options: ReadOptions | None = None) -> Catalog:
+def _folder_groups(catalog: Catalog, top: Path) -> np.ndarray:
+    """Each image's folder, unless that is the whole domain, a class, a split or the like."""
+    others = {*map(plain, (top.name, top.stem, *catalog.classes)), *NOT_CLASSES}
+
+    def is_group(name: str) -> bool:
+        return not (plain(name) in others or NO_LABEL.fullmatch(plain(name)) or split_named(name))
+
+    folders = (Path(name).parent.name for name in catalog.names)
+    return np.array([name if is_group(name) else "" for name in folders])
+
+
+def respelled(catalog: Catalog, classes: Sequence[str]) -> Catalog:
+    """With the names of `classes` in place of other spellings of them."""
+    spelling = {plain(name): name for name in classes if name not in catalog.classes}
+    names = (n if n in classes else spelling.get(plain(n), n) for n in catalog.classes)
+    return replace(catalog, classes=tuple(names))
+
+
+def with_folder(catalog: Catalog, folder: Path, options: ReadOptions) -> Catalog:
     """The catalog with a folder's images as its last domain."""
     return extended(catalog, open_folder(folder, catalog.classes, catalog.domains, options))
 
@@ -118,7 +138,7 @@ def extended(catalog: Catalog, added: Catalog) -> Catalog:
         label=np.concatenate(labels),
         files=ChosenFiles([catalog, added], np.arange(len(catalog) + len(added))),
         split=None if catalog.split is None else np.append(catalog.split, blanks),
-        group=None if catalog.group is None else np.append(catalog.group, blanks),
+        group=np.append(groups_of(catalog), groups_of(added)),
         problems=(*catalog.problems, *added.problems),
         scope=(*catalog.scope, added.location),
     )

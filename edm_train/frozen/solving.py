@@ -12,10 +12,10 @@ from edm_train.devices import upload
 from edm_train.head import (
     TEACHING_PENALTY,
     choose_penalty,
-    class_folds,
     cross_entropy,
     fit_head,
     fit_temperature,
+    group_folds,
     held_out_logits,
     teaching_weights,
 )
@@ -54,8 +54,7 @@ class SolvedHead:
             weights[role] *= role.sum() / (weights[role].sum() or 1)
         if sources.labelled:
             weights *= teaching_weights(self.taught, self.classes)
-        _, first, group = np.unique(sources.groups[rows], return_index=True, return_inverse=True)
-        folds = class_folds(labels[first], FOLDS)[group]
+        folds = group_folds(labels, sources.groups[rows], FOLDS)
 
         # As in a batch, the images weigh as much as all their copies.
         views, device = len(tables) - 1, network.head.weight.device
@@ -71,7 +70,8 @@ class SolvedHead:
         if penalty is None and sources.labelled:
             penalty = TEACHING_PENALTY
         elif penalty is None:
-            left_out = np.tile(domains % FOLDS if domains.any() else folds, len(tables))
+            by_source = domains.any() and (is_open or _share_classes(labels, domains))
+            left_out = np.tile(domains % FOLDS if by_source else folds, len(tables))
             penalty = choose_penalty(*self.problem, left_out, self.weights)
         self.head = fit_head(*self.problem, self.weights, penalty)
         self.loss = cross_entropy(self.head.logits(features[: len(rows)]), labels, weights)
@@ -112,6 +112,12 @@ class SolvedHead:
             np.concatenate([labels, self.problem[1][rows]]),
             np.concatenate([np.full(len(labels), weight), np.ones(len(rows))]),
         )
+
+
+def _share_classes(labels: np.ndarray, domains: np.ndarray) -> bool:
+    """Whether most classes are in several sources. A left-out source tells nothing of the rest."""
+    sources_with = np.bincount(np.unique([labels, domains], axis=1)[0])
+    return bool(np.mean(sources_with[sources_with > 0] > 1) > 0.5)
 
 
 def _styles(features: np.ndarray, labels: np.ndarray, domains: np.ndarray) -> np.ndarray:

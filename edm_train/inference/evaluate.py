@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from edm_train.console import progress
-from edm_train.data.catalog import Catalog
+from edm_train.data.catalog import NO_DOMAIN, Catalog
 from edm_train.data.decode import PixelRange
 from edm_train.data.partition import Part, fingerprint, stacked
 from edm_train.data.run_data import labelled_part, open_store
 from edm_train.data.scope import open_folder
 from edm_train.data.spelling import counted, plain, some
 from edm_train.data.store import ImageStore
+from edm_train.data.table import MissingColumnsError
 from edm_train.display import PERCENT, Result, with_formats
 from edm_train.errors import InputError
 from edm_train.inference.logits import Images, outputs, with_pixel_range
@@ -199,6 +200,7 @@ def evaluate(
         if means[key] is not None and (gaps := left_out_of_mean(among | absent, value)):
             partial[key] = gaps
     changed = [name for name, domain in domains.items() if domain.changed]
+    caveats = [f"Changed since training: {some(changed)}."] if changed else []
     return Scores(
         **means,
         threshold=model.threshold,
@@ -210,7 +212,7 @@ def evaluate(
         finished=model.finished,
         max_images=model.config.max_images,
         target_labels=len(model.task.target_labels),
-        caveats=model.caveats + (f"Changed since training: {some(changed)}.",) * bool(changed),
+        caveats=(*model.caveats, *caveats),
     )
 
 
@@ -218,8 +220,12 @@ def _catalog(model: Model, data: str | Path | None) -> Catalog:
     if data and (folder := Path(data).expanduser().resolve()).is_dir():
         inside = {plain(entry.name) for entry in folder.iterdir() if entry.is_dir()}
         if inside & {*map(plain, model.classes)} and not inside & {*map(plain, model.sources)}:
-            return open_folder(folder, model.classes, model.sources)
-    catalog = model.open_catalog(data)
+            return open_folder(folder, model.classes, model.sources, model.config.read_options)
+    try:
+        catalog = model.open_catalog(data)
+    except MissingColumnsError:  # One site's table has no need to name its domain.
+        config = model.config.replace(domain_column=NO_DOMAIN)
+        catalog = replace(model, config=config).open_catalog(data)
     if not set(model.classes) & set(catalog.classes):
         raise InputError(
             f"{catalog.location} has none of the model's classes, such as {model.classes[0]}. "

@@ -1,6 +1,7 @@
 """From an image file to the input of an exported model. It imports nothing of EDM: copy it."""
 
 import io
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -10,6 +11,8 @@ from PIL import Image, ImageOps
 def read(encoded: bytes, about: dict) -> np.ndarray:
     """The picture as 1×3×H×W values from 0 to 1. `about` is the model's metadata."""
     image: Image.Image = Image.open(io.BytesIO(encoded))
+    if _is_unusual(image):
+        raise ValueError("This kind of file would be misread. Save it as PNG.")
     if image.format in ("PNG", "TIFF") and (deep := imagecodecs.imread(encoded)).itemsize > 1:
         whites = [1] if deep.dtype.kind == "f" else about["whites"]
         deep, exif = np.atleast_3d(deep).astype(np.float32), image.getexif().tobytes()
@@ -27,3 +30,15 @@ def read(encoded: bytes, about: dict) -> np.ndarray:
     size = [side * n // min(image.size) if about["keep_aspect"] else side for n in image.size]
     image = image.convert("RGB").resize(size, Image.Resampling[about["interpolation"].upper()])
     return np.asarray(image, np.float32)[None].transpose(0, 3, 1, 2) / 255
+
+
+def _is_unusual(image: Any) -> bool:
+    """A TIFF of several pages, a deep one that is inverted or in planes, or a deep PPM or PGM."""
+    if image.format == "PPM":
+        return image.mode == "I" or image.tile[0].args[-1] == 65535
+    if image.format != "TIFF":
+        return False
+    tags = image.tag_v2
+    is_deep, is_inverted = max(tags.get(258, [1])) > 8, tags.get(262) == 0
+    is_in_planes = tags.get(284) == 2 and tags.get(277, 1) > 1
+    return image.n_frames > 1 or (is_deep and (is_inverted or is_in_planes))

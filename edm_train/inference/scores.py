@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import betaincinv, log_softmax, softmax
@@ -56,7 +56,7 @@ class Score:
     """Those with a label that the network knows; accuracy counts only these."""
     accuracy: float | None = None
     loss: float | None = None
-    class_accuracy: dict[str, float] | None = None
+    class_accuracy: dict[str, float] | None = field(default=None, repr=False)
     h_score: float | None = None
     """At the threshold fixed on source validation."""
     h_score_oracle: float | None = None
@@ -67,7 +67,7 @@ class Score:
     """95%, over the choice of images alone: it says nothing of other seeds or other domains."""
     balanced_accuracy: float | None = None
     """The mean accuracy of the classes that the domain has."""
-    confusion: dict[str, dict[str, int]] | None = None
+    confusion: dict[str, dict[str, int]] | None = field(default=None, repr=False)
     """Images by true class and then by predicted class, without zeros."""
     unknown_images: int | None = None
     """Those labelled with a class that the network does not know."""

@@ -57,7 +57,7 @@ def heading(comparison: Comparison) -> str:
     name = data_name(config) + " (a sample)" * bool(config.get("max_images"))
     marks = {
         "not blind: chosen with the target's images": config.get("target_informed"),
-        "not blind: trained on target labels": config.get("labels"),
+        "not blind: trained on target labels": comparison.runs[0].target_labels,
         "selected by leaving one domain out": comparison.rule == LEAVE_ONE_OUT,
         "oracle: selected on target labels": comparison.rule == ORACLE,
     }

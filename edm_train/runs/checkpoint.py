@@ -88,6 +88,15 @@ def save_checkpoint(
     write_tensors(path, weights, vars(description) | for_readers | progress)
 
 
+def is_checkpoint(path: str | Path) -> bool:
+    """Whether a file of weights is a run's own, and so has been trained on its images."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            return {"checksum", "architecture"} <= (file.metadata() or {}).keys()
+    except (OSError, SafetensorError):
+        return False
+
+
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any]) -> None:
     plain = {
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)

@@ -62,7 +62,7 @@ class Result:
     step_ms: float
     """Wall time per step, with input and warm-up but not evaluation. `bench` measures it well."""
     hardware: str
-    config: dict[str, Any]
+    config: dict[str, Any] = field(repr=False)
     margin_threshold: float | None = None
     """Where there is one, the open setting's scores reject by it, and not by `threshold`."""
     unknown_accuracy: float | None = None
@@ -71,7 +71,7 @@ class Result:
     """How many target images were labelled and trained on. The scores leave them out."""
     compiled: tuple[str, ...] | None = None
     """Which of "input", "loss" and "CUDA graphs" really ran compiled. Format 1 does not say."""
-    target_curve: list[CurvePoint] = field(default_factory=list)
+    target_curve: list[CurvePoint] = field(default_factory=list, repr=False)
     """Of a trial: every checkpoint's accuracy on the labelled targets."""
     teaching: Round | None = None
     """What this run's new target labels gained."""

@@ -3,6 +3,9 @@
 import hashlib
 import logging
 from dataclasses import replace
+from itertools import compress
+
+import numpy as np
 
 from edm_train import migrations
 from edm_train.augment import find_augmentation
@@ -21,7 +24,7 @@ from edm_train.methods import find_method
 from edm_train.model import Model, load_checkpoint
 from edm_train.models.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
 from edm_train.models.preprocessing import Preprocessing
-from edm_train.runs.checkpoint import Description
+from edm_train.runs.checkpoint import Description, is_checkpoint
 from edm_train.runs.folder import RunFolder
 from edm_train.runs.record import Record, hex_digests
 from edm_train.training.processes import Processes
@@ -94,6 +97,8 @@ def prepare_data(
     if start and not migrations.is_older(stored):
         task = _after(start, task)
         kept, earlier = RunFolder(start.folder).labelled_files(task), start.record(config.data)
+    elif is_checkpoint(config.weights) and not migrations.is_older(stored):
+        earlier = _record_behind(config.weights)
     is_new = not (start or stored)
     store = open_store(catalog, config, preprocessing, config.skip_unreadable, kept, is_new)
     if lost := task.target_labels.keys() - set(hex_digests(store).tolist()):
@@ -114,6 +119,14 @@ def prepare_data(
         targets = tuple(part.rows for part in data.test if len(part))
         return replace(data, sources=replace(data.sources, targets=targets))
     return data
+
+
+def _record_behind(weights: str) -> Record | None:
+    try:
+        return load_checkpoint(weights).record()
+    except InputError as error:
+        warn(f"What {weights} was trained on is unknown, and may be scored as unseen. {error}")
+        return None
 
 
 def _after(start: Model, task: Task) -> Task:
@@ -138,9 +151,11 @@ def _target_labels(config: Config, catalog: Catalog, task: Task) -> dict[str, st
     """By content, so that no copy of such an image is ever scored, wherever it lies."""
     if not task.targets:
         raise InputError("`labels` labels images of a target. Name it with `target`.")
-    labels = read_labels(config.labels or (), catalog.names, task.classes, config.encoding).classes
+    in_target = np.isin(catalog.domains, task.targets)[catalog.domain]
+    files, likely = config.labels or (), set(compress(catalog.names, in_target))
+    labels = read_labels(files, catalog.names, task.classes, config.encoding, likely).classes
     for row in labels:
-        if catalog.domains[catalog.domain[row]] not in task.targets:
+        if not in_target[row]:
             raise InputError(f"`labels` names {catalog.names[row]}, which is in no `target`.")
     return {
         hashlib.sha256(catalog.files.read(row)).digest()[:DIGEST_BYTES].hex(): task.classes[label]

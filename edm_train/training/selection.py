@@ -21,7 +21,7 @@ from edm_train.inference.scores import (
     score,
 )
 from edm_train.models.networks import Network, empty_network, place
-from edm_train.runs.checkpoint import Selection
+from edm_train.runs.checkpoint import Selection, is_checkpoint
 from edm_train.training.averaging import (
     EMA,
     SWAD,
@@ -157,7 +157,7 @@ class Selector:
     def _temperature(self, logits: np.ndarray, labels: np.ndarray) -> float:
         some = slice(None, None, math.ceil(len(labels) / MOST_TO_CALIBRATE))
         if self.learner.solved and not self.learner.needs_steps:
-            is_unseen = not self.config.from_run
+            is_unseen = not (self.config.from_run or is_checkpoint(self.config.weights))
             return self.learner.solved.temperature(logits[some], labels[some], is_unseen)
         return fit_temperature(logits[some], labels[some])
 

@@ -28,7 +28,7 @@ from edm_train.inference.reference import remember_sources
 from edm_train.inference.scores import Score, chance_level, is_near_chance, mean_over_domains, score
 from edm_train.model import Model, load_checkpoint
 from edm_train.models.networks import backbone_fingerprint
-from edm_train.runs.checkpoint import Description, Selection
+from edm_train.runs.checkpoint import BEST, Description, Selection
 from edm_train.runs.folder import RunFolder
 from edm_train.runs.record import read_record
 from edm_train.runs.result import Result
@@ -72,6 +72,8 @@ def fit(
     """
     if out is None:
         raise InputError("Give `out`, the folder to write the run into.")
+    if isinstance(start := settings.get("from_run"), Model):
+        settings["from_run"] = start.folder if start.path.name == BEST else start.path
     if not isinstance(config, Config):
         config = Config(**({} if config is None else {"data": config}) | settings)
     folder = RunFolder(Path(out).expanduser())
@@ -117,10 +119,9 @@ def _train(
             f"{config.image_size} px, on {hardware}"
         )
     architecture = stored.architecture if stored else None
-    if config.frozen and (
-        encoder := (architecture or method_context(config, task).architecture).encoder
-    ):
-        # All at once, so that its progress bar shows the whole wait.
+    if config.frozen:  # All at once, so that its progress bar shows the whole wait.
+        encoder = (architecture or method_context(config, task).architecture).encoder
+        assert encoder is not None
         feature_table(encoder, data.store, stacked(data.parts)[0], device)
     learner = Learner(config, task, data.sources, device, processes, architecture)
     if caution := learner.augmentation.caution():
@@ -135,7 +136,7 @@ def _train(
         folder.begin(description, data, provenance)
     selector = Selector(learner, data.sources, task.classes)
     curve = TargetCurve(selector, data, folder)
-    curves = [curve] * (config.trial is not None)
+    curves = [] if config.trial is None else [curve]
     with open_logs(config, folder.path, processes.leads) as logs:
         loop = Loop(learner, selector, folder, description, [*curves, logs, *callbacks])
         loop.run()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from edm_train.config import Config
+from edm_train.data.discover import open_catalog
 from edm_train.data.partition import stacked
 from edm_train.data.run_data import RunData
 from edm_train.errors import InputError
@@ -27,10 +28,14 @@ SAMPLE = 1_000
 """About the most images that a round's review passes through a network."""
 NETWORK_SETTINGS = {"backbone", "weights", "image_size", "center_crop", "keep_aspect"}
 CHOICE_OF_SOURCES = {"sources", "holdout_domains", "max_sources"}
-DATA_SETTINGS = CHOICE_OF_SOURCES | {
-    *("data", "target", "source_order", "max_images", "skip_unreadable", "target_informed"),
-    *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction", "near_copies"),
-    *("encoding", "path_column", "label_column", "domain_column", "group_column", "pixel_range"),
+READING_SETTINGS = {
+    *("encoding", "path_column", "label_column", "domain_column", "group_column"),
+    *("pixel_range", "skip_unreadable", "near_copies"),
+}
+DATA_SETTINGS = {
+    *("data", "target", "source_order", "max_images", "target_informed", *CHOICE_OF_SOURCES),
+    *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction"),
+    *READING_SETTINGS,
 }
 
 
@@ -41,7 +46,11 @@ def with_start(config: Config) -> Config:
     start, given = load_checkpoint(config.from_run), config.model_fields_set
     stored = start.config
     names = NETWORK_SETTINGS | (set() if "preset" in given else {"preset", "frozen"})
-    if absolute(config.data or stored.data) == absolute(stored.data):
+    is_same_data = absolute(config.data or stored.data) == absolute(stored.data)
+    if not is_same_data and _has_sources_of(start, config):
+        names |= READING_SETTINGS
+        is_same_data = not absolute(stored.data).exists()  # It has moved.
+    if is_same_data:
         names |= DATA_SETTINGS
         if seen := [name for name in config.target if name in start.sources]:
             raise InputError(
@@ -65,6 +74,17 @@ def with_start(config: Config) -> Config:
     return config.replace(from_run=absolute(str(config.from_run)), weights=weights)
 
 
+def _has_sources_of(start: Model, config: Config) -> bool:
+    """Whether the data, read as the starting run read its own, has all that run's sources."""
+    unsaid = READING_SETTINGS - config.model_fields_set
+    alike = config.replace(**start.config.model_dump(include=unsaid))
+    try:
+        catalog = open_catalog(alike.data, alike.read_options)
+    except InputError:
+        return False
+    return all(map(catalog.has_domain, start.sources))
+
+
 def absolute(path: str) -> Path:
     return Path(path).expanduser().resolve()
 
@@ -77,7 +97,8 @@ def review_round(config: Config, data: RunData, network: Network) -> Round | Non
     is_new = ~np.isin(hex_digests(store)[taught.rows], list(known))
     # Features that were trained on the labels would give them away, so then the start's serve.
     is_fixed = config.frozen and not network.architecture.adapter
-    if not is_new.any() or not (judge := network if is_fixed else start and start.network):
+    judge = start.network if start and not is_fixed else network
+    if not is_new.any() or not (is_fixed or start):
         return None
 
     def outputs(own: Network, method: str, rows: np.ndarray) -> np.ndarray:
@@ -97,7 +118,8 @@ def review_round(config: Config, data: RunData, network: Network) -> Round | Non
             others = others[:: len(others) // SAMPLE + 1]
             old, new = (outputs(own, "forward", others) for own in (start.network, network))
             changed = float(np.mean(old.argmax(axis=1) != new.argmax(axis=1)))
-    return review(outputs(judge, "features", rows), labels, classes, is_taught, before, changed)
+    features, groups = outputs(judge, "features", rows), data.sources.groups[taught.rows]
+    return review(features, labels, classes, is_taught, before, changed, groups)
 
 
 @torch.no_grad()

@@ -31,3 +31,12 @@ def test_labels_that_can_only_be_memorised_gain_nothing():
     labels[taught] = np.random.default_rng(1).integers(2, size=60)
     found = review(features, labels, CLASSES, taught, np.full(len(labels), -1), None)
     assert found.right / 60 == pytest.approx(0.5, abs=0.2)
+
+
+def test_a_label_is_not_judged_by_its_own_copies():
+    groups = np.arange(120) // 3
+    features, labels, taught = sources_and_site(np.zeros(120, int), sources=30)
+    features = np.hstack([features, np.pad(3 * np.eye(40)[groups], [(30, 0), (0, 0)])])
+    labels[taught] = groups % 2
+    found = review(features, labels, CLASSES, taught, np.full(len(labels), -1), None, groups)
+    assert found.right / 120 < 0.7

@@ -56,6 +56,7 @@ FORMS = {
     "compressed colour": (tiff(COLOUR, ">", compression="lzw"), (0, 4095)),
     "12 bits by default": (grey(TWELVE, "u2", "PNG"), None),
     "12-bit colour by default": (colour_png(COLOUR), None),
+    "12-bit colour ppm": (b"P6 4 1 65535 " + COLOUR.astype(">u2").tobytes(), None),
     "16 bits by default": (grey([SHOWN] * np.array(257), "u2"), None),
     "float colour": (tiff((COLOUR / 4095).astype("f4"), photometric="rgb"), None),
     "planes": (tiff(COLOUR.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"), None),

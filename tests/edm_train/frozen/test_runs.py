@@ -11,11 +11,13 @@ from safetensors.torch import load_file
 from scipy.special import softmax
 
 from edm_train import Config, InputError, evaluate, fit, load_checkpoint, predict
-from edm_train.data.run_data import view_batches
+from edm_train.data.partition import Part
+from edm_train.data.run_data import Sources, view_batches
 from edm_train.frozen import encoder
-from edm_train.frozen.solving import _styles
+from edm_train.frozen.solving import SolvedHead, _styles
 from edm_train.inference.logits import part_logits
 from edm_train.methods import METHODS
+from edm_train.models.networks import Architecture, Classifier
 from edm_train.models.tiny import Tiny
 
 CPU = torch.device("cpu")
@@ -171,3 +173,17 @@ def test_the_presets():
     for bad in ({"basic_augment": True}, {"frozen": False, "views": 2}):
         with pytest.raises(InputError, match="frozen encoder"):
             Config(data="any", preset="frozen", **bad)
+
+
+def test_a_long_tail_of_classes_is_learnt_when_each_source_has_its_own():
+    rng, classes = np.random.default_rng(0), 100
+    labels = np.repeat(np.arange(classes), np.maximum(2, 60 // np.arange(1, classes + 1)))
+    centres = rng.normal(size=(classes, 64)).astype(np.float32)
+    features = centres[labels] + rng.normal(0, 0.7, (len(labels), 64)).astype(np.float32)
+    whole = Part("", "train", np.arange(len(labels)), labels, np.zeros(len(labels), bool))
+    parts = [whole.take(labels % 2 == source) for source in range(2)]
+    network = Classifier(Architecture("tiny", 16, classes))
+    network.backbone = torch.nn.Identity()
+    sources = Sources(None, parts, parts, whole.rows)
+    head = SolvedHead(network, sources, [features], False, None, is_open=False).head
+    assert np.mean(head.logits(centres).argmax(1) == np.arange(classes)) > 0.95

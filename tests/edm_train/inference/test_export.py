@@ -100,6 +100,20 @@ def test_the_recipe_reads_the_pixels_that_predict_does(pixel_range, awkward):
         assert np.array_equal(np.rint(255 * found), expected), file.name
 
 
+def test_the_recipe_refuses_what_it_would_misread():
+    deep = np.arange(60, dtype=np.uint16).reshape(3, 4, 5)
+    files = [
+        imagecodecs.tiff_encode(deep[0], photometric="miniswhite"),
+        imagecodecs.tiff_encode(deep, photometric="rgb", planarconfig="separate"),
+        imagecodecs.tiff_encode(deep.astype(np.uint8), photometric="minisblack"),
+        b"P5 5 12 4095 " + deep.astype(">u2").tobytes(),
+        b"P6 5 4 65535 " + deep.astype(">u2").tobytes(),
+    ]
+    for encoded in files:
+        with pytest.raises(ValueError, match="Save it as PNG"):
+            recipe.read(encoded, reading(Preprocessing(16, depths=())))
+
+
 def test_the_manuals_program_is_that_recipe_and_needs_nothing_of_ours(
     exported, run, stripes, tmp_path
 ):

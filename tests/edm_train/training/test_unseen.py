@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from edm_train import InputError, fit, load_checkpoint
+from edm_train.data.partition import LABELLED_TARGET
 
 SETTINGS = {"preset": "demo", "image_size": 16, "batch_size": 2, "steps": 1, "device": "cpu"}
 
@@ -116,11 +117,7 @@ def test_the_split_does_not_depend_on_the_target(data, tmp_path):
 
 
 def test_a_patient_stays_on_one_side_and_is_not_scored_in_a_target(data, tmp_path):
-    def patient(file):
-        domain, index = file.parts[-3], int(file.stem.lstrip("northsuie"))
-        return "north0" if (domain, index // 4) == ("site", 0) else f"{domain}{index // 4}"
-
-    table = write_table(data, patient=patient)
+    table = write_table(data, patient=patient_of)
     model = fit(table, tmp_path / "run", target="site", group_column="patient", **SETTINGS)
     sources = model.images[model.images.domain != "site"]
     assert splits_by(sources.group, sources) == {("train",) * 4, ("val",) * 4}
@@ -173,3 +170,56 @@ def test_a_later_label_corrects_an_earlier_one(data, tmp_path, edm_train):
     words = "fit", "--from", tmp_path / "first", "--labels", labels, "--out", tmp_path / "second"
     assert "edm-theory label --ckpt" in edm_train(*words)
     assert [*load_checkpoint(tmp_path / "second").task.target_labels.values()] == ["dog"]
+
+
+def patient_of(file):
+    """Four images each. The site's first four are of a patient whom the north saw too."""
+    domain, index = file.parts[-3], int(file.stem.lstrip("northsuie"))
+    return "north0" if (domain, index // 4) == ("site", 0) else f"{domain}{index // 4}"
+
+
+def test_a_patients_folder_is_known_in_a_separate_target(data, tmp_path):
+    for file in [*data.glob("*/*/*")]:
+        (folder := file.parent / patient_of(file)).mkdir(exist_ok=True)
+        file.rename(folder / file.name)
+    (data / "site").rename(site := tmp_path / "site")
+    model = fit(data, tmp_path / "run", target=site, group_column="folder", **SETTINGS)
+    for score in model.target_scores["site"], model.evaluate(site).domains["site"]:
+        assert (score.scored_images, score.copies) == (16, 4)
+    assert model.load_data(target=shutil.copytree(site, tmp_path / "new")).copies == {"new": 4}
+
+
+def test_groups_and_the_target_follow_data_that_moves_or_is_copied(data, tmp_path):
+    table = write_table(data, patient=patient_of)
+    first = fit(table, tmp_path / "first", target="site", group_column="patient", **SETTINGS)
+    copy = shutil.copy(table, tmp_path / "copy.csv")
+    copied = fit(copy, tmp_path / "copied", from_run=first, target="site", steps=1)
+    table.unlink()
+    moved = fit(copy, tmp_path / "moved", from_run=first, steps=1)
+    for model in copied, moved:
+        assert (model.target_scores["site"].images, model.target_scores["site"].copies) == (16, 4)
+
+
+def test_a_run_that_is_given_as_weights_brings_its_record(data, tmp_path):
+    first = fit(data, tmp_path / "first", target="site", **SETTINGS)
+    second = fit(data, tmp_path / "second", target="north", weights=first.path, **SETTINGS)
+    assert (second.target_scores["north"].images, second.target_scores["north"].copies) == (0, 20)
+
+
+def test_a_bare_name_in_a_file_of_labels_means_the_targets_image(data, tmp_path):
+    for file in [*data.glob("*/*/*")]:
+        file.rename(file.with_name(file.name.lstrip("northsuie")))
+    (labels := tmp_path / "labels.csv").write_text(
+        "image,choice\n/data/upload/1/0a1b2c3d-1.png,dog"
+    )
+    images = fit(data, tmp_path / "run", target="site", labels=labels, **SETTINGS).images
+    assert images.path[images.domain == LABELLED_TARGET].tolist() == ["site/dog/1.png"]
+
+
+def test_evaluate_takes_other_spellings_of_a_class_and_a_table_without_domains(data, tmp_path):
+    (data / "site").rename(site := tmp_path / "site")
+    model = fit(data, tmp_path / "run", **SETTINGS)
+    (site / "cat").rename(site / "Cat")
+    archive = shutil.make_archive(tmp_path / "site", "zip", site)
+    for form in archive, write_labels(site / "labels.csv", site.glob("*/*")):
+        assert model.evaluate(form).domains["site"].scored_images == 20
