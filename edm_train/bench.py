@@ -289,7 +289,8 @@ class Plain(torch.utils.data.Dataset):
         self.draws, versions = itertools.count(), range(1 + kind.recrops)
         rows = (self.sampler.draw(n, 0)[0].tolist() for n in itertools.count() for _ in versions)
         # On a CPU, loader processes would only take the network's cores.
-        workers = min(os.cpu_count() or 1, 12) * (device.type == "cuda" and sys.platform == "linux")
+        forks = device.type == "cuda" and sys.platform == "linux"
+        workers = min(os.cpu_count() or 1, 12) if forks else 0
         options: Any = {"multiprocessing_context": "fork", "pin_memory": True} if workers else {}
         options |= {"num_workers": workers, "worker_init_fn": self._reopen}
         self.loader = iter(DataLoader(self, batch_sampler=rows, **options))

@@ -208,9 +208,7 @@ class Model(Description, display.Result):
             task, names = replace(task, class_split=None), [*folder.domains]
         parts = [target_part(task, target_store, name) for name in names]
         found = {part.domain: fingerprint([part], target_store.digests) for part in parts}
-        changed = [
-            name for name in found if self.fingerprints.get(name, found[name]) != found[name]
-        ]
+        changed = [name for name, now in found.items() if self.fingerprints.get(name, now) != now]
         if changed:
             caveats.append(f"The target {some(changed)} has changed since training.")
         test, copied = unseen(record, target_store, parts)

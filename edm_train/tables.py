@@ -53,13 +53,10 @@ class Table:
     @classmethod
     def of(cls, title: str, frame: DataFrame, notes: Sequence[str] = ()) -> Self:
         """People see the frame's formats, and a spreadsheet gets its numbers."""
-        pairs = (
-            zip(texts, values, strict=True)
-            for texts, values in zip(
-                as_text(frame).values, frame.astype(object).values, strict=True
-            )
-        )
-        rows = [[t if isinstance(v, str) else Entry(t, {"": v}) for t, v in row] for row in pairs]
+        rows = []
+        for texts, values in zip(as_text(frame).values, frame.astype(object).values, strict=True):
+            cells = zip(texts, values, strict=True)
+            rows.append([t if isinstance(v, str) else Entry(t, {"": v}) for t, v in cells])
         return cls(title, [*map(str, frame.columns)], rows, notes)
 
 

@@ -1,10 +1,9 @@
 """`edm-train check`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from edm_train.commands.dispatch import print_json, run, with_flags
+from edm_train.commands.dispatch import print_json, with_flags
 from edm_train.console import print_frame, print_table, say
 from edm_train.data.spelling import counted
 from edm_train.errors import InputError
@@ -12,7 +11,7 @@ from edm_train.errors import InputError
 DOUBTS_SHOWN = 20
 
 
-def check(
+def command(
     data: str | None = None,
     target: tuple[str, ...] = (),
     json: bool = False,
@@ -88,7 +87,3 @@ def check(
         ]
         title = "Look at these first, though some will be hard images that are rightly labelled:"
         print_table(("image", "label", "predicted", "confidence"), rows, title)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    run(check, "edm-train check", argv)

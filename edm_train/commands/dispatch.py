@@ -134,7 +134,7 @@ def run(command: Callable[..., None], prog: str, argv: Sequence[str] | None = No
 def dispatch(
     prog: str, package: str, commands: Mapping[str, str], argv: Sequence[str] | None
 ) -> None:
-    """Run `main(argv)` of the module that the first argument names, and no other."""
+    """Import only the module that the first argument names: run its `main`, or its `command`."""
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help"):
         say(f"usage: {prog} COMMAND [--help]\n")
@@ -145,7 +145,11 @@ def dispatch(
     with exit_statuses():
         if name not in commands:
             raise unknown("command", name, commands)
-        importlib.import_module(f"{package}.{name}").main(arguments)
+        module = importlib.import_module(f"{package}.{name}")
+        if hasattr(module, "main"):
+            module.main(arguments)
+        else:
+            run(module.command, f"{prog} {name}", arguments)
 
 
 def print_json(result: Any) -> None:

@@ -1,17 +1,16 @@
 """`edm-train download`."""
 
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
-from edm_train.commands.dispatch import print_json, run
+from edm_train.commands.dispatch import print_json
 from edm_train.console import note, say, warn
 from edm_train.data.benchmarks import BENCHMARKS, DOWNLOADABLE, download_folder
 from edm_train.data.spelling import counted, plain
 from edm_train.errors import InputError, unknown
 
 
-def download(
+def command(
     name: str, /, out: Path | None = None, endpoint: str | None = None, json: bool = False
 ) -> None:
     """Fetch a benchmark from its mirror. Run again, it keeps the files that had arrived.
@@ -52,7 +51,3 @@ def download(
         return
     say(f"{title} is in {folder}: {counted(len(catalog), 'image')}.")
     say(f"Use it with --data {shlex.quote(str(folder)) if out else name}")
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    run(download, "edm-train download", argv)

@@ -1,9 +1,8 @@
 """`edm-train evaluate`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from edm_train.commands.dispatch import print_json, run, with_flags
+from edm_train.commands.dispatch import print_json, with_flags
 from edm_train.console import print_frame, say
 
 
@@ -28,10 +27,6 @@ def command(
     scores = evaluate(ckpt, data, device, pixel_range)
     if json:
         return print_json(scores)
-    say(with_flags(scores, ["json"]))
+    say(with_flags(scores))
     for title, table in scores.tables().items():
         print_frame(table, "\n" + with_flags(title, ["json"]))
-
-
-def main(argv: Sequence[str]) -> None:
-    run(command, "edm-train evaluate", argv)

@@ -1,9 +1,8 @@
 """`edm-train export`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from edm_train.commands.dispatch import print_json, run, with_flags
+from edm_train.commands.dispatch import print_json, with_flags
 from edm_train.console import say
 
 
@@ -31,8 +30,7 @@ def command(
     from edm_train.inference.export import export
 
     result = export(ckpt, out, check, int8, pixel_range)
-    print_json(result) if json else say(with_flags(result, ["check"]))
-
-
-def main(argv: Sequence[str]) -> None:
-    run(command, "edm-train export", argv)
+    if json:
+        print_json(result)
+    else:
+        say(with_flags(result, ["check"]))

@@ -1,9 +1,8 @@
 """`edm-train features`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from edm_train.commands.dispatch import print_json, run
+from edm_train.commands.dispatch import print_json
 from edm_train.console import say
 
 
@@ -61,7 +60,3 @@ def command(
         return
     (rows, width), real = arrays["features"].shape, len(subject.domain)
     say(f"Wrote {out}: {width:,} features for {real:,} images and {rows - real:,} altered copies.")
-
-
-def main(argv: Sequence[str]) -> None:
-    run(command, "edm-train features", argv)

@@ -37,7 +37,7 @@ def main(argv: Sequence[str]) -> None:
     if is_leader() and own.get("json"):
         print_json(model.result)
     elif is_leader():
-        say(with_flags(model, ["json"]))
+        say(with_flags(model))
         say(f"The run is in {own['out']}. " + "\n".join(_next_steps(model)))
 
 

@@ -1,11 +1,10 @@
 """`edm-train predict`."""
 
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edm_train.commands.dispatch import print_json, run
+from edm_train.commands.dispatch import print_json
 from edm_train.console import note, say
 from edm_train.destination import check_output
 from edm_train.errors import InputError
@@ -89,7 +88,3 @@ def _referrals(answers: "DataFrame", referral: "Referral") -> str:
         f"On images like those of {referral.site}, the accepted ones are at least "
         f"{100 * referral.accuracy:g}% right."
     )
-
-
-def main(argv: Sequence[str]) -> None:
-    run(command, "edm-train predict", argv)

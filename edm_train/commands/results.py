@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tyro
 
-from edm_train.commands.dispatch import print_json, run
+from edm_train.commands.dispatch import print_json
 from edm_train.console import note
 from edm_train.destination import check_destination
 from edm_train.errors import InputError
@@ -65,7 +65,3 @@ def _names(given: Sequence[str]) -> list[str]:
     """Accept either hyphens or underscores: methods are named with one, settings the other."""
     parts = (name.rpartition(".") for name in given)
     return [method.replace("_", "-") + dot + name.replace("-", "_") for method, dot, name in parts]
-
-
-def main(argv: Sequence[str]) -> None:
-    run(command, "edm-train results", argv)

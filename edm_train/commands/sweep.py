@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
-from edm_train.commands.dispatch import print_json, run
+from edm_train.commands.dispatch import print_json
 from edm_train.console import note, print_table, say
+from edm_train.data.spelling import counted
 from edm_train.errors import InputError, RunError, import_extra
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def command(
 
 def _tally(states: Sequence[str]) -> str:
     counts = ", ".join(f"{count:,} {state}" for state, count in Counter(states).items())
-    return f"{len(states):,} run{'s' * (len(states) > 1)}: {counts}."
+    return f"{counted(len(states), 'run')}: {counts}."
 
 
 def _print_runs(runs: Sequence["PlannedRun"], states: Sequence[str], out: Path) -> None:
@@ -105,7 +106,3 @@ def _print_runs(runs: Sequence["PlannedRun"], states: Sequence[str], out: Path) 
     )
     print_table(["run", "state", "other settings that vary"], rows)
     say(_tally(states))
-
-
-def main(argv: Sequence[str]) -> None:
-    run(command, "edm-train sweep", argv)

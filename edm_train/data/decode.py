@@ -174,17 +174,15 @@ def _tiff(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
             return _picture(encoded, scale)  # Palettes, inks and the like.
         alpha = next(iter(page.extrasamples), alphas.UNSPECIFIED)
         has_alpha = alpha != alphas.UNSPECIFIED and bands in (2, 4)
-        if (
-            (bands - has_alpha > 3 and not is_older)
-            or not is_plain
-            or np.dtype(page.dtype).kind == "c"
-        ):
+        has_too_many = bands - has_alpha > 3 and not is_older
+        if has_too_many or not is_plain or np.dtype(page.dtype).kind == "c":
             raise InputError(f"a TIFF of {bands} channels that are not RGB. Save three of them")
         places = [whole.axes.index(axis) for axis in "YX"]
         values = np.moveaxis(whole.asarray(), places, (0, 1))
         values = values.reshape(*values.shape[:2], -1)[..., : 3 + has_alpha]
-        is_packed = page.bitspersample % 8
-        white = 1 if values.dtype.kind == "f" else 2**page.bitspersample - 1 if is_packed else 0
+        white = 1 if values.dtype.kind == "f" else UNSTATED
+        if page.bitspersample % 8:  # Packed, so the file says how many bits it has.
+            white = 2**page.bitspersample - 1
         image, levels = _from_values(values, white, scale, has_alpha)
         if page.photometric == kinds.MINISWHITE:
             image = Image.merge(

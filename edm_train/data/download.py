@@ -36,10 +36,8 @@ def download(name: str, folder: Path, endpoint: str | None = None) -> None:
     """Create `folder` whole or not at all. Called again, it keeps the files that had arrived."""
     if endpoint and not endpoint.startswith(("http://", "https://")):
         raise InputError(f"The endpoint {endpoint} must start with https:// or http://.")
-    staging, endpoint = (
-        folder.with_name(f".{folder.name}.download"),
-        endpoint and endpoint.rstrip("/"),
-    )
+    endpoint = endpoint and endpoint.rstrip("/")
+    staging = folder.with_name(f".{folder.name}.download")
     parts, images = staging / name, staging / "images"
     try:
         parts.mkdir(parents=True, exist_ok=True)

@@ -222,10 +222,10 @@ def _root(top: Node) -> Node:
             f"{top.name} holds several data sets: {some([node.path for node in data_sets])}. "
             "Pass one of them."
         )
-    root = data_sets[0] if data_sets else top
-    while (
-        not data_sets and len(root.children) == 1 and not root.is_flat and root.children[0].is_deep
-    ):
+    if data_sets:
+        return data_sets[0]
+    root = top
+    while len(root.children) == 1 and not root.is_flat and root.children[0].is_deep:
         root = root.children[0]
     return root
 

@@ -42,6 +42,11 @@ def map_rows(function: Callable[[int], T], rows: np.ndarray) -> Iterator[T]:
             yield from pool.map(function, rows[start : start + CHUNK].tolist())
 
 
+def file_digest(encoded: bytes) -> bytes:
+    """What runs and caches know an image by."""
+    return hashlib.sha256(encoded).digest()[:DIGEST_BYTES]
+
+
 def read_image(catalog: Catalog, row: int, scale: decode.Scale | None = None) -> Image.Image:
     try:
         return decode.decode(catalog.files.read(row), scale)
@@ -113,11 +118,8 @@ class ImageStore:
 
     def _load(self, entry: Path) -> None:
         with np.load(entry / INDEX) as index:
-            self.digests, self.shapes, self.levels = (
-                index["digests"],
-                index["shapes"],
-                index["levels"],
-            )
+            self.digests, self.shapes = index["digests"], index["shapes"]
+            self.levels = index["levels"]
             self.unreadable = dict(zip(index["rows"].tolist(), index["why"].tolist(), strict=True))
         self._offsets = np.concatenate([[0], self.shapes.prod(axis=1).cumsum()])
         count, size, pixels = len(self.catalog), self.preprocessing.image_size, self._offsets[-1]
@@ -144,17 +146,14 @@ class ImageStore:
             (entry / "copies").open("wb") as pictures,
         ):
             for row, (error, *parts) in enumerate(decoded):
-                why |= {row: error} if error else {}
+                if error:
+                    why[row] = error
                 for file, part in zip((thumbnails, views, pictures), parts, strict=True):
                     file.write(part)
             for file in thumbnails, views, pictures:  # On disk before the index vouches for them.
                 file.flush()
                 os.fsync(file.fileno())
-        known: dict[str, Any] = {
-            "digests": self.digests,
-            "shapes": self.shapes,
-            "levels": self.levels,
-        }
+        known: Any = {"digests": self.digests, "shapes": self.shapes, "levels": self.levels}
         np.savez(entry / INDEX, rows=[*why], why=[*why.values()], **known)
 
     def _decode(self, row: int) -> tuple[str, bytes, bytes, bytes]:
@@ -162,11 +161,11 @@ class ImageStore:
         size = self.preprocessing.image_size
         try:
             encoded = self.catalog.files.read(row)
-            self.digests[row] = list(hashlib.sha256(encoded).digest()[:DIGEST_BYTES])
+            self.digests[row] = list(file_digest(encoded))
             image, self.levels[row] = decode.decode_with_levels(encoded, self.preprocessing.scale)
         except (decode.UndecodableError, OSError) as error:
-            blanks = bytes(int(np.prod(copies.SHAPE))), bytes(3 * size**2 * self._keeps_views)
-            return decode.reason(error), *blanks, b""
+            blank = bytes(3 * size**2) if self._keeps_views else b""
+            return decode.reason(error), bytes(int(np.prod(copies.SHAPE))), blank, b""
         thumbnail = copies.thumbnail(image).tobytes()
         view = self.preprocessing.view(image).tobytes() if self._keeps_views else b""
         if self._keeps_copies and (shrink := round(size * CROP_MARGIN) / min(image.size)) < 1:

@@ -217,7 +217,9 @@ class Finder:
         folders, name = folders_of(written), written.rpartition("/")[2]
         endings = (folders[start:] for start in range(len(folders)))
         ending = next((ending for ending in endings if ending in self._by_ending), ())
-        spellings = _composed, _caseless, _stem, *[_as_id] * name.isdecimal()
+        spellings: list[Callable[[str], str]] = [_composed, _caseless, _stem]
+        if name.isdecimal():
+            spellings.append(_as_id)
         tries = [(ending, name, spelling) for spelling in spellings]
         if UPLOADED.match(written):
             tries.append(((), unquote(UPLOADED.sub("", written, 1)), _as_uploaded))

@@ -331,9 +331,8 @@ def augmentation_class(curve: Curve) -> type[Augmentation]:
                     "If it transforms images, name its first argument 'images'."
                 ) from error
 
-    return (
-        Transform if takes_images or not takes_two or (is_module and not takes_rng) else Generator
-    )
+    is_transform = takes_images or not takes_two or (is_module and not takes_rng)
+    return Transform if is_transform else Generator
 
 
 def with_images(subject: Subject, images: Images, config: Config) -> Subject:
@@ -341,9 +340,8 @@ def with_images(subject: Subject, images: Images, config: Config) -> Subject:
 
     Each domain's split is measured and cached by itself, so a new target costs only its own rows.
     """
-    part = np.unique(np.column_stack([subject.domain, subject.split]), axis=0, return_inverse=True)[
-        1
-    ]
+    pairs = np.column_stack([subject.domain, subject.split])
+    _, part = np.unique(pairs, axis=0, return_inverse=True)
     order = part.ravel().argsort(kind="stable")
     parts = np.split(order, np.bincount(part.ravel()).cumsum()[:-1])
 

@@ -73,10 +73,8 @@ def from_model(
         """Unless they lie in [0, 1], the sources' extreme values are taken as black and white."""
         batches = map(images, blocks(np.flatnonzero(role == "source")))
         ends = [batch.transpose(0, 1).flatten(1).float().aminmax(dim=1) for batch in batches]
-        low, high = (
-            torch.stack([e.min for e in ends]).amin(0),
-            torch.stack([e.max for e in ends]).amax(0),
-        )
+        low = torch.stack([end.min for end in ends]).amin(0)
+        high = torch.stack([end.max for end in ends]).amax(0)
         if low.min() >= 0 and high.max() <= 1:
             low, high = torch.zeros_like(low), torch.ones_like(high)
         span = (high - low).clamp_min(1e-6)

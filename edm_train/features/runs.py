@@ -28,7 +28,7 @@ from edm_train.model import Model, load_checkpoint
 from edm_train.models.kernels import speed_up_small_maps
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
-from edm_train.runs.checkpoint import BEST
+from edm_train.runs.checkpoint import BEST, is_checkpoint
 
 Piece = tuple[str, ImageStore, Part]
 """Some images, and their role."""
@@ -79,8 +79,11 @@ def from_checkpoint(
         encoded = row_reader(pieces, partial(input_batches, encoder, device=model.device))
         with torch.no_grad():
             table.features = network.features(encoded(np.arange(len(table.domain)))).cpu().numpy()
-    is_pretrained = encoder is not None and Path(encoder.weights).name != BEST
-    folders = {Path(own).name: own for own in config.target if Path(own).is_absolute()}
+    is_pretrained = encoder is not None and not (
+        Path(encoder.weights).name == BEST or is_checkpoint(encoder.weights)
+    )
+    given = [Path(own) for own in config.target if Path(own).is_absolute()]
+    folders = {own.name if own.is_dir() else own.stem: str(own) for own in given}
     table = replace(
         table,
         classes=model.classes,
@@ -137,10 +140,8 @@ def from_data(
     image_size: int = 64,
 ) -> Subject:
     """Images without a model, which is enough for style space."""
-    catalog, config = (
-        open_catalog(data),
-        Config(data=str(data), preset="fast", image_size=image_size),
-    )
+    catalog = open_catalog(data)
+    config = Config(data=str(data), preset="fast", image_size=image_size)
     targets: tuple[str, ...] = ()
     if target is not None:
         config = config.replace(target=located(catalog, str(target)))

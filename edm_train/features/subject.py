@@ -13,16 +13,7 @@ import numpy as np
 
 from edm_train.data.spelling import is_pattern, matching, plain, some
 from edm_train.errors import InputError, unknown
-from edm_train.features.views import (
-    FEWEST_IMAGES,
-    TAIL_STYLES,
-    Curve,
-    Design,
-    Folds,
-    Trials,
-    UnavailableError,
-    Views,
-)
+from edm_train.features.views import FEWEST_IMAGES, Design, Folds, UnavailableError, Views
 from edm_train.styles import pooled_style
 
 if TYPE_CHECKING:
@@ -32,7 +23,6 @@ if TYPE_CHECKING:
     from edm_train.head import Head
     from edm_train.model import Model
 
-__all__ = ["TAIL_STYLES", "Column", "Curve", "Subject", "Trials", "UnavailableError", "as_subject"]
 
 log = logging.getLogger(__name__)
 

@@ -38,10 +38,11 @@ def view_table(
             yield augmentation.apply_each(images, torch.from_numpy(source[own]), rngs)
 
     settings = [getattr(config, name) for name in (*augmentation.settings, *USUAL_SETTINGS)]
-    if (mixed := config.batch_domains(len(sources.train))) < len(sources.train):
-        settings += [mixed] * isinstance(augmentation, ExtrapolatedStyles)
+    mixed = config.batch_domains(len(sources.train))
+    if mixed < len(sources.train) and isinstance(augmentation, ExtrapolatedStyles):
+        settings.append(mixed)
 
-    read = [part.rows for part in sources.train] * augmentation.reads_sources
+    read = [part.rows for part in sources.train] if augmentation.reads_sources else []
     others = [digest(store.digests[some]) for some in (*read, *sources.targets)]
     variant = _definition(augmentation), settings, others, config.split_seed, view
     table = np.zeros((len(store.catalog), encoder.width), np.float32)

@@ -246,8 +246,10 @@ def _domains(model: Model, record: Record, store: ImageStore) -> Iterator[tuple[
             whole = task.source_part(replace(catalog, domains=renamed), old)
             whole, before = whole.without(store.unreadable), record[record.domain == old]
             changed = _differs(before, digests[whole.rows], np.array(task.classes)[whole.labels])
-            is_val = np.isin(digests[whole.rows], before.digest[before.split == "val"])
-            is_kept = is_val & (split[whole.rows] == "val") | (split[whole.rows] == "") & changed
+            is_kept = np.isin(digests[whole.rows], before.digest[before.split == "val"])
+            is_kept &= split[whole.rows] == "val"
+            if changed:
+                is_kept |= split[whole.rows] == ""
             role = CHANGED if changed else SOURCE
         else:
             whole = task.test_part(catalog, name).without([*store.unreadable, *taught])

@@ -217,9 +217,5 @@ def _sample_of_run(model: Model) -> Catalog | None:
 
 def _noise() -> list[Image.Image]:
     """For a check with no data. It is coarse, since fine noise would be averaged into grey."""
-    return [
-        *map(
-            Image.fromarray,
-            np.random.default_rng(0).integers(256, size=(3, 7, 9, 3), dtype=np.uint8),
-        )
-    ]
+    pixels = np.random.default_rng(0).integers(256, size=(3, 7, 9, 3), dtype=np.uint8)
+    return [Image.fromarray(picture) for picture in pixels]

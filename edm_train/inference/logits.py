@@ -1,6 +1,5 @@
 """Running a network over many images: those of a store, or new ones straight from their files."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +13,7 @@ from edm_train.data import decode
 from edm_train.data.catalog import Catalog
 from edm_train.data.partition import Part
 from edm_train.data.run_data import batch_size_for
-from edm_train.data.store import DIGEST_BYTES, ImageStore, map_rows
+from edm_train.data.store import DIGEST_BYTES, ImageStore, file_digest, map_rows
 from edm_train.devices import upload
 from edm_train.frozen.extraction import FEATURES_PER_BATCH, cached_features, input_batches
 from edm_train.models.networks import Network
@@ -65,7 +64,7 @@ def read_images(
         except (decode.UndecodableError, OSError) as error:
             errors[row] = f"Cannot read {catalog.names[row]}: {decode.reason(error)}."
             return None
-        digests[row] = list(hashlib.sha256(encoded).digest()[:DIGEST_BYTES])
+        digests[row] = list(file_digest(encoded))
         return preprocessing.view(image)
 
     with progress(label, count) as advance:

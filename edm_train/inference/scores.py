@@ -202,7 +202,7 @@ def describe(
             lines.append(f"{role} {label}: {mean:.1%} ({covers})")
     if len(scores) > MOST_DOMAINS_IN_WORDS:
         shown = lowest_first(scores)[:MOST_DOMAINS_IN_WORDS]
-        lines.append(f"The lowest {len(shown)} of {len(scores):,}; `json` gives all:")
+        lines.append(f"The lowest {len(shown)} of {len(scores):,}:")
     for domain in shown:
         lines.append(f"{role} {domain}: {_accuracy_in_words(scores[domain], kind)}")
         lines += (f"  {detail}" for detail in _details(scores[domain]))

@@ -147,7 +147,8 @@ class Row:
     @property
     def name(self) -> str:
         method, augment = self.settings["method"], self.settings["augment"]
-        return " ".join([method + f"+{augment}" * (augment != "none"), *spell(self.variant)])
+        both = method if augment == "none" else f"{method}+{augment}"
+        return " ".join([both, *spell(self.variant)])
 
     def per_seed(self, measure: Measure, targets: Sequence[str]) -> dict[int, float]:
         """The unweighted mean over `targets`, for each seed that has all of them."""

@@ -37,22 +37,22 @@ def estimate(per_seed: Iterable[float]) -> Estimate | None:
 NOT_RUN = "not run"
 
 
-def mean_entry(value: Estimate | None, scale: float = 100, digits: int = 2) -> Entry | str:
+def mean_entry(value: Estimate | None) -> Entry | str:
     """Mean ± standard error (seeds)."""
     if value is None:
         return NOT_RUN
     error = value.standard_error
-    spread = "" if error is None else f" ± {scale * error:.{digits}f}"
-    text = f"{scale * value.mean:.{digits}f}{spread} ({value.seeds})"
-    numbers = _scaled({"": value.mean, " standard error": error}, scale)
+    spread = "" if error is None else f" ± {100 * error:.2f}"
+    text = f"{100 * value.mean:.2f}{spread} ({value.seeds})"
+    numbers = _in_percent({"": value.mean, " standard error": error})
     return Entry(text, numbers | {" seeds": value.seeds})
 
 
-def gain_entry(value: Estimate | None, scale: float = 100, digits: int = 2) -> Entry | str:
+def gain_entry(value: Estimate | None, digits: int = 2) -> Entry | str:
     """Mean difference [95% interval] (pairs of runs)."""
     if value is None:
         return NOT_RUN
-    numbers = _scaled({"": value.mean, " low": value.low, " high": value.high}, scale)
+    numbers = _in_percent({"": value.mean, " low": value.low, " high": value.high})
     mean, *ends = (signed(number, digits) for number in numbers.values() if number is not None)
     interval = f" [{', '.join(ends)}]" if ends else ""
     return Entry(f"{mean}{interval} ({value.seeds})", numbers | {" seeds": value.seeds})
@@ -62,5 +62,5 @@ def signed(number: float, digits: int = 2) -> str:
     return f"{number:+z.{digits}f}".replace("-", "−")
 
 
-def _scaled(numbers: dict[str, float | None], scale: float) -> dict[str, float | None]:
-    return {k: None if v is None else round(scale * v, 6) for k, v in numbers.items()}
+def _in_percent(numbers: dict[str, float | None]) -> dict[str, float | None]:
+    return {k: None if v is None else round(100 * v, 6) for k, v in numbers.items()}

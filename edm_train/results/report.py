@@ -216,7 +216,9 @@ def _score_tables(table: Summary, metric: str) -> Iterator[Table]:
         rows = [[name, base, *cells(gains, gain_entry)] for name, base, gains in paired]
         every = [gain for *_, gains in paired for gain in gains.values() if gain]
         equal = any(gain.seeds > 1 and gain.low is None for gain in every)
-        notes = [*notes, wording.GAINS, *[wording.EQUAL_GAINS] * equal]
+        notes.append(wording.GAINS)
+        if equal:
+            notes.append(wording.EQUAL_GAINS)
         yield Table(f"Paired differences. {title}", ["method", "against", *head], rows, notes)
 
 

@@ -54,7 +54,7 @@ IN_WORDS = {
 
 def heading(comparison: Comparison) -> str:
     config = comparison.runs[0].config
-    name = data_name(config) + " (a sample)" * bool(config.get("max_images"))
+    name = data_name(config) + (" (a sample)" if config.get("max_images") else "")
     marks = {
         "not blind: chosen with the target's images": config.get("target_informed"),
         "not blind: trained on target labels": comparison.runs[0].target_labels,
@@ -78,8 +78,10 @@ def protocol_note(comparison: Comparison, others: Sequence[Comparison] = ()) -> 
         *spell({name: value for name, value in protocol.items() if name in unusual}),
         seeds_in_words(comparison.seeds),
     ]
-    sampled = f" These runs used a sample of the data (--max-images {protocol.get('max_images')})."
-    return f"Protocol: {', '.join(facts)}." + sampled * bool(protocol.get("max_images"))
+    note = f"Protocol: {', '.join(facts)}."
+    if most := protocol.get("max_images"):
+        note += f" These runs used a sample of the data (--max-images {most})."
+    return note
 
 
 def selection_note(comparison: Comparison) -> str:
@@ -87,13 +89,15 @@ def selection_note(comparison: Comparison) -> str:
     selected = sorted({name for cell in cells for name in varying(cell.candidates)})
     in_rows = varying([row.settings for row in comparison.rows])
     has_curves = comparison.rule == LEAVE_ONE_OUT and comparison.has_trials
-    chosen = ["each run's checkpoint"] * (comparison.rule == SOURCE_VALIDATION or has_curves)
-    within = " Each trial selects for itself, and then trials are averaged." * comparison.has_trials
-    return (
+    if comparison.rule == SOURCE_VALIDATION or has_curves:
+        selected.insert(0, "each run's checkpoint")
+    note = (
         f"Varied as rows: {', '.join(in_rows) or 'nothing'}. Selected by "
-        f"{SELECTED_BY[comparison.rule]} accuracy: {', '.join(chosen + selected) or 'nothing'}."
-        f"{within}"
+        f"{SELECTED_BY[comparison.rule]} accuracy: {', '.join(selected) or 'nothing'}."
     )
+    if comparison.has_trials:
+        note += " Each trial selects for itself, and then trials are averaged."
+    return note
 
 
 def hardware_notes(comparison: Comparison) -> list[str]:
@@ -119,7 +123,7 @@ def gaps(comparison: Comparison) -> dict[str, dict[str, list[int]]]:
 
 def seeds_in_words(seeds: Iterable[int]) -> str:
     numbers = list(map(str, seeds))
-    return f"seed{'s' * (len(numbers) > 1)} {' '.join(numbers)}"
+    return " ".join(["seeds" if len(numbers) > 1 else "seed", *numbers])
 
 
 VALIDATION = "val_accuracy"
@@ -149,7 +153,7 @@ def omissions(comparison: Comparison, metric: str, targets: Sequence[str]) -> li
 def column_heading(column: str, metric: str, is_average: bool, is_partial: bool) -> str:
     if metric == VALIDATION and not is_average:
         return "all sources" if column == NO_TARGET else f"sources ({column} held out)"
-    return column + " (partial)" * is_partial
+    return f"{column} (partial)" if is_partial else column
 
 
 def coverage_notes(left_out: Mapping[str, Sequence[str]], shown: Sequence[str]) -> Iterator[str]:

@@ -95,8 +95,10 @@ class RunFolder:
             before = stored.fingerprints
             changed = [name for name in before | now if before.get(name) != now.get(name)]
             lines = [f"the images, labels or split of {name}" for name in changed]
-            lines += ["the classes"] * (stored.task.classes != task.classes)
-            lines += ["the target's labels"] * (stored.task.target_labels != task.target_labels)
+            if stored.task.classes != task.classes:
+                lines.append("the classes")
+            if stored.task.target_labels != task.target_labels:
+                lines.append("the target's labels")
             self._refuse("data", lines)
 
     def read_config(self) -> dict[str, Any]:

@@ -50,6 +50,7 @@ class Record:
         catalog, sizes = store.catalog, [len(part) for part in parts]
         rows, labels = stacked(parts)
         split = np.array([part.split for part in parts], str).repeat(sizes)
+        is_kept = np.isin(split, SEEN) & task.near_copies
         return cls(
             digest=hex_digests(store)[rows],
             path=np.array([catalog.names[row] for row in rows], str),
@@ -58,8 +59,7 @@ class Record:
             group=groups_of(catalog)[rows],
             split=split,
             unit=units[rows],
-            thumbnail=store.thumbnails[rows]
-            * (np.isin(split, SEEN) & task.near_copies)[:, None, None],
+            thumbnail=store.thumbnails[rows] * is_kept[:, None, None],
         )
 
     def __getitem__(self, rows: np.ndarray) -> "Record":
@@ -85,9 +85,8 @@ class Record:
         digests, seen = hex_digests(store)[rows], self[np.isin(self.split, SEEN)]
         found = np.full(len(rows), "", "U5")
         is_new = ~np.isin(digests, self.digest) & ~np.isin(rows, list(store.unreadable))
-        found[is_new] = np.where(
-            has_copy(store.thumbnails[rows[is_new]], seen.thumbnail), "copy", ""
-        )
+        is_copy = has_copy(store.thumbnails[rows[is_new]], seen.thumbnail)
+        found[is_new] = np.where(is_copy, "copy", "")
         found[np.isin(groups_of(store.catalog)[rows], seen.group[seen.group != ""])] = "copy"
         found[np.isin(digests, self.digest[self.split != "test"])] = "copy"
         # A validation image counts once in a domain, however often it lies there.

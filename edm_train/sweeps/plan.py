@@ -22,13 +22,19 @@ from edm_train.data.partition import Task
 from edm_train.errors import InputError, RunError
 from edm_train.files import read_json, to_json, write_json, write_text
 from edm_train.results.finding import ERROR, PLAN_SUFFIX
-from edm_train.results.settings import data_name, departures, folder_part, unused_settings
+from edm_train.results.settings import (
+    LONGEST_NAME,
+    data_name,
+    departures,
+    folder_part,
+    unused_settings,
+)
 from edm_train.runs.folder import RunFolder
 from edm_train.sweeps.sweep_file import Grid, choices, expand
+from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes
-from edm_train.training.trainer import fit, prepare_data, resolve
+from edm_train.training.trainer import fit
 
-LONGEST_FOLDER_NAME = 255
 EACH, PAIRS = "each", "pairs"
 """As targets: hold out every domain in turn, and every two."""
 
@@ -124,7 +130,7 @@ def _folder_name(config: Config, task: Task) -> Path:
     identity = departures(recorded) | {"class_split": class_split}
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
     targets = "+".join(task.targets) or "no-target"
-    if config.holdout_domains or len(targets.encode()) > LONGEST_FOLDER_NAME:
+    if config.holdout_domains or len(targets.encode()) > LONGEST_NAME:
         targets = f"{len(task.targets)}-targets"
     parts = (
         f"{data_name(recorded)}-{config.setting}-{config.preset}",

@@ -11,7 +11,8 @@ from typing import Any
 from edm_train.config.schema import read_table
 from edm_train.config.settings import Config, configure
 from edm_train.errors import InputError, unknown
-from edm_train.methods.base import METHODS, find_method, load_plugin
+from edm_train.methods import METHODS, find_method
+from edm_train.plugins import load_plugin
 from edm_train.randomness import stream
 from edm_train.results.settings import UNSELECTABLE
 
@@ -137,7 +138,7 @@ def expand(grid: Grid) -> Iterator[Config]:
     for shared in _combinations(grid, order):
         method = str(shared.get("method", "erm")).lower()
         own = [name for name in grid if name.startswith(f"{method}.")]
-        for inner in _combinations(grid, own + ["augment"] * ("augment" in grid)):
+        for inner in _combinations(grid, [*own, "augment"] if "augment" in grid else own):
             values = _drawn(shared | inner)
             table = {name.partition(".")[2]: values.pop(name) for name in own}
             yield configure(values, {method: table})

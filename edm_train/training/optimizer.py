@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-SGD_MOMENTUM = 0.9
 STATE_NAMES = {"SGD": ("momentum_buffer",), "AdamW": ("exp_avg", "exp_avg_sq", "step")}
 
 
@@ -19,14 +17,6 @@ def rate_factor(done: int, total: int, warmup: float, decay_at: Sequence[float])
     if decay_at:
         return 0.1 ** sum(done >= round(share * total) for share in decay_at)
     return (1 + math.cos(math.pi * (done - warmup_steps) / (total - warmup_steps))) / 2
-
-
-def torch_optimizer(
-    groups: list[dict[str, Any]], name: str, nesterov: bool, **shared: Any
-) -> torch.optim.Optimizer:
-    if name == "sgd":
-        return torch.optim.SGD(groups, momentum=SGD_MOMENTUM, nesterov=nesterov, **shared)
-    return torch.optim.AdamW(groups, **shared)
 
 
 class Optimizer:

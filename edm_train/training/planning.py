@@ -1,6 +1,5 @@
 """Before training: the settings spelled out, the task that they define, and its data."""
 
-import hashlib
 import logging
 from dataclasses import replace
 from itertools import compress
@@ -18,7 +17,7 @@ from edm_train.data.partition import Task, plan_task
 from edm_train.data.run_data import RunData, open_store, split_data
 from edm_train.data.scope import in_scope, located
 from edm_train.data.spelling import counted, some
-from edm_train.data.store import DIGEST_BYTES
+from edm_train.data.store import file_digest
 from edm_train.errors import InputError, import_extra, unknown, warn
 from edm_train.methods import find_method
 from edm_train.model import Model, load_checkpoint
@@ -158,6 +157,6 @@ def _target_labels(config: Config, catalog: Catalog, task: Task) -> dict[str, st
         if not in_target[row]:
             raise InputError(f"`labels` names {catalog.names[row]}, which is in no `target`.")
     return {
-        hashlib.sha256(catalog.files.read(row)).digest()[:DIGEST_BYTES].hex(): task.classes[label]
+        file_digest(catalog.files.read(row)).hex(): task.classes[label]
         for row, label in sorted(labels.items())
     }

@@ -25,10 +25,11 @@ from edm_train.models.networks import Architecture, classifiers, place
 from edm_train.randomness import derived_seed, stream
 from edm_train.training.averaging import snapshot
 from edm_train.training.batches import Batches, FeatureBatches
-from edm_train.training.optimizer import Optimizer, rate_factor, torch_optimizer
+from edm_train.training.optimizer import Optimizer, rate_factor
 from edm_train.training.processes import Processes
 from edm_train.training.warm_start import copy_weights
 
+SGD_MOMENTUM = 0.9
 COMPILER_TRIAL_STEPS = 3
 """Code is generated, and CUDA graphs are recorded, during the first few calls."""
 
@@ -229,5 +230,8 @@ def build_method(
 
 
 def build_optimizer(config: Config, method: Method, fused: bool | None) -> torch.optim.Optimizer:
-    shared = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": fused}
-    return torch_optimizer(method.parameter_groups(), config.optimizer, config.nesterov, **shared)
+    groups = method.parameter_groups()
+    shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": fused}
+    if config.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=SGD_MOMENTUM, nesterov=config.nesterov, **shared)
+    return torch.optim.AdamW(groups, **shared)

@@ -235,10 +235,11 @@ def _announcement(config: Config, data: RunData) -> Iterator[str]:
 
 
 def _sizes(role: str, parts: Sequence[Part], val: Sequence[Part] = ()) -> Iterator[str]:
-    count = len(parts)
-    for own in [slice(None)] if count > MOST_LISTED else [slice(i, i + 1) for i in range(count)]:
-        names = some([part.domain for part in parts[own]], 2)
-        title = f"{count:,} {role}s ({names})" if count > MOST_LISTED else f"{role} {names}"
+    lines = {f"{role} {part.domain}": slice(at, at + 1) for at, part in enumerate(parts)}
+    if len(parts) > MOST_LISTED:
+        names = some([part.domain for part in parts], 2)
+        lines = {f"{len(parts):,} {role}s ({names})": slice(None)}
+    for title, own in lines.items():
         held_out = f" training, {sum(map(len, val[own])):,} validation" if val else ""
         yield f"{title}: {sum(map(len, parts[own])):,}{held_out} images"
 

@@ -9,13 +9,13 @@ import torch
 from PIL import Image
 
 from edm_train import Config, fit
-from edm_train.commands.check import main
+from edm_train.__main__ import main
 from edm_train.models.tiny import Tiny
 from tests.edm_train.data.samples import laid_out, mentions, picture, write
 
 
 def checked(capsys, data, *flags):
-    main(["--data", str(data), "--json", *flags])
+    main(["check", "--data", str(data), "--json", *flags])
     return json.loads(capsys.readouterr().out)
 
 
@@ -58,7 +58,7 @@ def test_every_problem_at_once(tmp_path, capsys):
     assert mentions(with_photo, "in art and sketch", "copy.bmp")
     assert not mentions(with_photo, "splits", "photo/val/dog/copy.png")
 
-    main(["--data", str(tmp_path), "--target", "sketch"])
+    main(["check", "--data", str(tmp_path), "--target", "sketch"])
     printed = capsys.readouterr().out
     assert all(problem in printed for problem in found["problems"])
 
@@ -123,7 +123,7 @@ def test_a_frozen_run_finds_the_wrong_label(tmp_path, capsys, write_stripes):
     torch.save(Tiny().state_dict(), weights := tmp_path / "tiny.pt")
     settings = {"preset": "demo", "frozen": True, "weights": weights, "image_size": 16, "steps": 4}
     fit(Config(data=data, **settings), out=tmp_path / "run")
-    main(["--ckpt", str(tmp_path / "run"), "--json"])
+    main(["check", "--ckpt", str(tmp_path / "run"), "--json"])
     first = json.loads(capsys.readouterr().out)["doubted_labels"][0]
     assert (first["path"], first["predicted"]) == ("dawn/across/down3.png", "down")
 

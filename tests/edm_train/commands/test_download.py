@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from filelock import FileLock
 
-from edm_train.commands.download import main
+from edm_train.__main__ import main
 from edm_train.data.benchmarks import PACS, download_folder
 from edm_train.data.discover import open_catalog
 from tests.edm_train.data.samples import contents, expected, parquet
@@ -93,19 +93,19 @@ def hub(request, tmp_path, monkeypatch):
 
 def refusal(capsys, *arguments):
     with pytest.raises(SystemExit, match="2"):
-        main(arguments or ["pacs"])
+        main(["download", *(arguments or ["pacs"])])
     assert not download_folder("pacs").exists()
     return capsys.readouterr().err
 
 
 def test_download_then_use_by_name(hub, capsys):
-    main(["PACS", "--json"])
+    main(["download", "PACS", "--json"])
     printed = capsys.readouterr()
     assert PACS.terms in printed.err
     assert json.loads(printed.out)["domains"] == dict.fromkeys(PACS.domains, 7)
     assert contents(open_catalog("pacs")) == expected(ROWS)
     assert list(download_folder("pacs").parent.iterdir()) == [download_folder("pacs")]
-    main(["pacs"])
+    main(["download", "pacs"])
     assert hub.starts == [0]
     assert (hub.tokens, hub.storage_tokens) == ({"Bearer hf_example"}, {None})
 
@@ -125,7 +125,7 @@ def test_a_bad_answer_unpacks_nothing_and_the_next_try_works(hub, capsys, answer
     error = refusal(capsys)
     assert message in error
     assert "--data" in error
-    main(["pacs"])
+    main(["download", "pacs"])
     assert contents(open_catalog("pacs")) == expected(ROWS)
 
 
@@ -134,14 +134,14 @@ def test_a_file_that_has_arrived_is_not_fetched_again(hub, capsys, monkeypatch):
         patch.setitem(PACS.mirror, "files", PACS.mirror["files"] | {"second.parquet": SHA256})
         assert "second.parquet" in refusal(capsys)
     hub.answers.append("403")
-    main(["pacs"])
+    main(["download", "pacs"])
     assert contents(open_catalog("pacs")) == expected(ROWS)
 
 
 @pytest.mark.parametrize("then", ["whole", "no ranges"])
 def test_a_dropped_connection_is_resumed_at_once(hub, tmp_path, then):
     hub.answers += ["cut", then]
-    main(["pacs", "--out", str(tmp_path / "mine")])
+    main(["download", "pacs", "--out", str(tmp_path / "mine")])
     assert hub.starts == [0, HALF]
     assert contents(open_catalog(tmp_path / "mine")) == expected(ROWS)
 
