@@ -48,7 +48,7 @@ def command(
     if slurm and (devices or jobs):
         raise InputError("--devices and --jobs are for this machine. With --slurm, use [slurm].")
     sweep = read_sweep_file(file, parse_overrides(settings) | ({"data": data} if data else {}))
-    if slurm or sweep.slurm:
+    if slurm:
         import_extra("submitit", "slurm")
         from edm_train.sweeps import slurm as cluster
 

@@ -5,6 +5,7 @@ lowest cosine coefficients, which such a hash rounds to bits, only propose candi
 over the image, and is a copy if what then differs is small beside how much other images differ.
 """
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from edm_train.cache import cached, digest
 from edm_train.console import track
+from edm_train.data.catalog import Catalog
 
 SIDE = 32
 SHAPE = (SIDE + 1, SIDE)
@@ -30,6 +32,7 @@ ROUNDING = 0.003
 """Where most images are the same up to this difference, none is another's copy."""
 SAME_COLOUR = 12
 """The most that the mean chroma of a copy differs, out of 255."""
+ROBOFLOW = re.compile(r"([^/\\]+)\.rf\.[0-9a-f]{32}\.\w+$")
 VERSION = 2
 """Of the cached answers: raise it with any change to the method."""
 
@@ -53,6 +56,18 @@ def has_copy(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
     both = np.concatenate([known, thumbnails])
     sets = cached(digest("copies", VERSION, both, len(known)), lambda: _linked(both, len(known)))
     return sets[len(known) :] == sets[0]
+
+
+def originals(catalog: Catalog, rows: np.ndarray) -> np.ndarray:
+    """A key for each row, which Roboflow's variants of one image share.
+
+    They may be rotated or padded beyond recognition, but they keep the original's name.
+    """
+    keys = []
+    for row in rows.tolist():
+        named = ROBOFLOW.search(catalog.names[row])
+        keys.append(f"{catalog.domain[row]} {catalog.label[row]} {named[1]}" if named else str(row))
+    return np.array(keys)
 
 
 def joined(sets: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from edm_train.config import Config
 from edm_train.data.catalog import Catalog
-from edm_train.data.copies import copy_sets, joined
+from edm_train.data.copies import copy_sets, joined, originals
 from edm_train.data.discover import open_images
 from edm_train.data.partition import LABELLED_TARGET, Part, Task, fingerprint, groups_of, stacked
 from edm_train.data.scope import extended
@@ -135,6 +135,7 @@ def _sides_without_leaks(
     copies = joined(np.arange(len(catalog)), rows, hex_digests(store)[rows])
     if task.near_copies:
         copies = joined(copies, rows, copy_sets(store.thumbnails[rows]))
+        copies = joined(copies, rows, originals(catalog, rows))
     grouped = rows[groups[rows] != ""]
     units = joined(copies, grouped, groups[grouped])
     side = task.sides(catalog, sources, units, before)[rows]

@@ -58,15 +58,15 @@ def predict(
         strange[images.rows] = model.selection.rejection.rejects(logits)
     nearest = np.array([*model.classes, None])[top]
     unknown = strange if threshold is None else sure < threshold
-    answers = pd.DataFrame(
-        {
-            "path": catalog.names,
-            "label": np.where(unknown, UNKNOWN, nearest),
-            "confidence": sure,
-            "nearest": nearest,
-            "error": [errors.get(row) for row in range(count)],
-        }
-    )
+    columns = {
+        "path": catalog.names,
+        "label": np.where(unknown, UNKNOWN, nearest),
+        "confidence": sure,
+        "nearest": nearest,
+        "error": [errors.get(row) for row in range(count)],
+    }
+    # As objects, a missing name stays None. As text it would be NaN, which counts as true.
+    answers = pd.DataFrame(columns, dtype=object).astype({"path": str, "confidence": float})
     if referral:
         answers["referred"] = ~referral.accepts(sure, strange | unknown)
     return answers

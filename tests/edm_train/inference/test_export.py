@@ -121,7 +121,7 @@ def test_the_manuals_program_is_that_recipe_and_needs_nothing_of_ours(
     blocks = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     (program,) = [block for block in blocks if "InferenceSession" in block]
     shutil.copy(exported.path, tmp_path)
-    (tmp_path / "recipe.py").write_text(onnx.load(exported.path).doc_string, encoding="utf-8")
+    assert onnx.load(exported.path).doc_string.partition("def ")[2] in program
     Image.open(stripes / "dawn" / "down" / "down0.png").save(tmp_path / "photo.jpg")
     program += "import sys; assert not {'torch', 'edm_train'} & set(sys.modules)"
     answer = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)

@@ -63,6 +63,7 @@ def test_every_file_gets_a_row(kind, request, files, tmp_path, refusal):
     assert "4.png" in refusal("predict", "--ckpt", ckpt, folder, "--out", out)
     rows = pd.read_csv(out)
     assert rows["error"].isna().tolist() == rows["label"].notna().tolist() == [1, 0, 0, 0]
+    assert [bool(row.error) for row in predict(ckpt, folder).itertuples()] == [0, 1, 1, 1]
     assert predict(ckpt, folder / "4.png")["error"].tolist() == [rows["error"][3]]
 
 

@@ -68,6 +68,17 @@ def test_copies_stay_on_one_side_across_domains_and_count_once(data, tmp_path):
     assert (scores.val_accuracy, scores.domains["north"].images) == (model.val_accuracy, 4)
 
 
+def test_roboflows_rotated_variants_stay_with_their_original(data, tmp_path):
+    for number, file in enumerate([*data.glob("north/*/*")]):
+        for angle in 0, 20, 40:
+            name = f"{file.stem}.rf.{100 * number + angle:032x}.png"
+            Image.open(file).rotate(angle).save(file.with_name(name))
+        file.unlink()
+    model = fit(data, tmp_path / "run", target="site", **SETTINGS)
+    images = model.images[model.images.domain == "north"]
+    assert splits_by(stems(images), images) == {("train",) * 3, ("copy", "copy", "val")}
+
+
 def test_a_tables_split_cannot_validate_on_a_copy_of_a_training_image(data, tmp_path):
     save_near_copy(data / "north/cat/north0.png", data / "north/cat")
     table = write_table(
