@@ -16,6 +16,7 @@ let isSending = false;
 let problem = "", outage = "";
 let view = { scale: 1, x: 0, y: 0 };
 let preview = null;
+let lastKey = "";
 const keys = new Map();
 
 function element(tag, properties = {}, ...children) {
@@ -136,7 +137,9 @@ function drawSite(found) {
   }));
   $("classes").classList.toggle("many", names.length > 5);
   $("search").hidden = !isSearched;
-  if (isSearched) requestAnimationFrame(() => $("search").focus());
+  if (!isSearched) return;
+  for (const key of document.querySelectorAll(".others kbd")) key.textContent = `Esc ${key.textContent}`;
+  requestAnimationFrame(() => $("search").focus());
 }
 
 function filterClasses() {
@@ -206,9 +209,11 @@ function drawTeaching() {
       `${percent(points.at(-1)[1])} now, cross-validated. They were picked as hard ones, so this ` +
       "is not the site's accuracy."
     : "The model learns after every ten labels, and this curve shows what they gain.");
+  let advice = ", so more are likely to help.";
+  if (state.settled) advice = ", so more would gain little. It is time to check it.";
+  if (state.settled === null) advice = ". They are too few to stop at.";
   write("advice", !points.length ? ""
-    : `The latest labels changed ${percent(state.changed)} of the model's answers, so more ` +
-      (state.settled ? "would gain little. It is time to check it." : "are likely to help."));
+    : `The latest labels changed ${percent(state.changed)} of the model's answers${advice}`);
   $("fix").classList.toggle("primary", Boolean(state.settled) || !state.next.length);
 }
 
@@ -296,11 +301,15 @@ const ARROWS = { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], Arr
 
 document.onkeydown = (event) => {
   if ($("labelling").hidden || $("confirm").open || event.ctrlKey || event.metaKey || event.altKey) return;
+  const isEscaped = lastKey === "Escape";
+  lastKey = event.key;
   if (event.target === $("search")) {
     if (event.key === "Enter") $("classes").querySelector(".first")?.click();
     if (event.key === "Escape") $("search").blur();
     return;
   }
+  // Wherever the focus is, the letters of a class's name must not be taken for answers.
+  if (!$("search").hidden && !isEscaped && /^[\p{L}\p{N}]$/u.test(event.key)) return $("search").focus();
   const button = keys.get(event.key.toLowerCase());
   if (event.key === "/") $("search").focus();
   else if (event.key in ARROWS && view.scale > 1) zoom(1, ...ARROWS[event.key]);

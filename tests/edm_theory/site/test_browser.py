@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.testclient import TestClient
 
 from edm_theory.site.job import Job
-from edm_theory.site.server import application
+from edm_theory.site.server import application, serving
 from edm_train import InputError, fit, load_checkpoint
 
 CLASSES = "<i>across", "checked", "down"
@@ -125,6 +125,23 @@ def label_images(page, start, stop):
         page.locator("#image").evaluate("image => image.decode()")
         page.keyboard.press(str(class_of(page.inner_text("#name")) + 1))
     expect(page.locator("#count")).to_contain_text(re.compile(f"^{stop} label"))
+
+
+def test_among_many_classes_a_typed_name_is_never_taken_for_a_shortcut(first, tmp_path, page):
+    job, _ = opened(first, tmp_path)
+    site = job.site()
+    site["classes"] += [{"name": f"more {index}", "examples": []} for index in range(10)]
+    page.route("**/site?*", lambda route: route.fulfill(json=site))
+    with serving(job) as link:
+        page.goto(link)
+        for count, keys in enumerate([["Escape", "c"], [*"che", "Enter"]], 1):
+            expect(page.locator("#name")).to_have_text(job.state()["next"][0]["name"])
+            page.locator("#image").evaluate("image => image.decode()")
+            page.click("#zoom-in")
+            for key in keys:
+                page.keyboard.press(key)
+            expect(page.locator("#count")).to_contain_text(f"{count} label")
+    assert [label for _, label in stored(job.file)] == ["cannot tell", "checked"]
 
 
 def test_from_the_first_label_to_the_downloads(first, tmp_path, page):
