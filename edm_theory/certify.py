@@ -32,10 +32,12 @@ def command(
     if json:
         return
     say(f"\nWrote the statement to sign: {result.statement}")
-    if result.more_labels and result.labels + result.more_labels <= result.images:
-        say("Next, label more of the sample, and certify with both files:")
-        done = ["--labels", *labels] * bool(labels)
-        more = "--count", result.more_labels, "--out", f"check-{len(labels) + 1}.csv"
+    count = result.gaps or result.more_labels
+    if count and result.labels - result.gaps + count <= result.images:
+        what = "the images that the sample lacks" if result.gaps else "more of the sample"
+        say(f"Next, label {what}, and certify with both files:")
+        done = ["--labels", *labels] if labels else []
+        more = "--count", count, "--out", f"check-{len(labels) + 1}.csv"
         say(command_line("edm-theory label", source, *done, *more))
     elif accuracy and result.threshold is None:
         say("Next, teach it more, or else ask for less:")

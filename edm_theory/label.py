@@ -47,8 +47,9 @@ def command(
         say(command_line("edm-theory certify", source, "--labels", *labels, out, "--accuracy", 0.9))
     elif subject.model:
         # A few labels are best spent on the head alone, which also takes only seconds.
-        flags = ["--frozen"] * (not subject.model.config.frozen) + ["--labels", *labels, out]
-        say(command_line("edm-train fit", source, *flags, "--out", next_run(subject.model.folder)))
+        frozen = [] if subject.model.config.frozen else ["--frozen"]
+        files = "--labels", *labels, out, "--out", next_run(subject.model.folder)
+        say(command_line("edm-train fit", source, *frozen, *files))
     else:
         say("  your own training, with these labels added")
 

@@ -21,8 +21,7 @@ from scipy.special import betaincinv, softmax
 
 from edm_theory.estimates.rehearsals import FEWEST_IMAGES, Refits, Rehearsals, refits_of
 from edm_theory.maths.transport import solve
-from edm_theory.site.certificate import span
-from edm_theory.site.sample import LabelFiles, Sample, checked, class_names
+from edm_theory.site.sample import LabelFiles, Sample, checked, class_names, is_reserved, span
 from edm_train.data.spelling import counted, some
 from edm_train.display import PERCENT, Result, with_formats
 from edm_train.errors import InputError, unknown
@@ -125,8 +124,8 @@ class Forecast(Result):
         yield f"Source validation accuracy is {1 - self.validation_error:.1%}."
         if (truth := self.true_error_oracle) is not None:
             yield f"The target's own labels give {1 - truth:.1%} (oracle)."
-        risky = [f"{name} ({words})" for name, words in self.at_risk().items()]
-        yield from [f"At risk: {some(risky, MOST_AT_RISK)}."] * bool(risky)
+        if risky := [f"{name} ({words})" for name, words in self.at_risk().items()]:
+            yield f"At risk: {some(risky, MOST_AT_RISK)}."
 
     def _ranked(self) -> list[tuple[str, ClassForecast]]:
         return sorted(self.classes.items(), key=lambda item: -len(item[1].trouble))
@@ -141,13 +140,14 @@ class Forecast(Result):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         shown = self._ranked()[:MOST_CLASSES]
+        has_labels = any(own.labels for own in self.classes.values())
         rows = [
             {
                 "Class": name,
                 "Share in sources": own.source_share,
                 "Predicted": own.predicted_share,
                 "By the labels": own.estimated_share if self.labels else None,
-                "Labels right": f"{own.labels_right} of {own.labels}" if self.labels else None,
+                "Labels right": f"{own.labels_right} of {own.labels}" if has_labels else None,
                 "Right in rehearsal": own.rehearsed_accuracy,
             }
             for name, own in shown
@@ -200,7 +200,13 @@ def forecast(
     result, judged = _from_rehearsals(refits, name, shares), None
     if second_opinion is not None:
         result, judged = _consult(result, refits, _open_judge(subject, name, second_opinion))
-    if sample:
+    if sample and not sample.certified and not is_reserved(subject, sample.rows).any():
+        caution = (
+            "These labels seem picked for training, which seeks out hard images. So they are "
+            "counted for each class, but do not move the forecast."
+        )
+        result = replace(result, cautions=[*result.cautions, caution])
+    elif sample:
         result = replace(
             result,
             predicted_error=sample.error,
@@ -255,10 +261,12 @@ def _from_rehearsals(refits: Refits, target: str, shares: np.ndarray | None) -> 
     angles, noise = [*map(_angle, [*signs.values(), *reach])], 1 / math.sqrt(len(rows))
     low, high = np.sin(np.clip([min(angles) - noise, max(angles) + noise], 0, np.pi / 2)) ** 2
     low, high = (0, 1) if any(reasons.values()) else (low, high)
+    by_chance = noise * (1 + np.sqrt(expected * (1 - expected)).sum() / 2)
     moved = np.abs(called - expected).sum() / 2
+    is_moved = moved - by_chance > high
     cautions = {
         "This takes the site's class shares to differ from the sources'. If they do not, accuracy "
-        f"is at most {1 - moved:.0%}. If you know them, give `class_shares`.": moved > high,
+        f"is at most {1 - moved:.0%}. If you know them, give `class_shares`.": is_moved,
         "Images of classes that the model lacks count as mistakes, and the range may miss "
         "some of them.": subject.is_open_set(target),
     }
@@ -412,7 +420,8 @@ def _classes(
     subject, rows = refits.subject, refits.subject.rows(result.target)
     predicted, chances = refits.predicted[rows], refits.whole.probabilities(refits.points[rows])
     validation, met = subject.held_out(), refits.rehearsed >= 0
-    estimated = sample.class_shares if sample else chances.mean(axis=0)
+    by_labels = sample.class_shares if sample and result.labels else None
+    estimated = chances.mean(axis=0) if by_labels is None else by_labels
     has_oracle = result.true_error_oracle is not None
     for at in range(refits.classes):
         is_called, is_it = predicted == at, subject.label == at
@@ -422,16 +431,15 @@ def _classes(
         share, usual, agreed = is_called.mean(), result.class_shares[at], np.empty(0)
         if judged is not None:
             usual, agreed = np.mean(judged == at), (judged == predicted)[is_called | (judged == at)]
-        usual = sample.class_shares[at] if sample else usual
+        usual = usual if by_labels is None else by_labels[at]
         is_moved = abs(_angle(share) - _angle(usual)) > 1.5 / math.sqrt(result.labels or len(rows))
+        is_weak = _fails(validated)
         trouble = {
             "wrong on the labels": _fails(labelled, 2),
             "never predicted": share == 0 < usual,
             "disputed": _fails(agreed),
-            "weak on the sources": _fails(validated),
-            "weak in rehearsal": _fails(rehearsed)
-            and not _fails(validated)
-            and len(labelled) < FEW,
+            "weak on the sources": is_weak,
+            "weak in rehearsal": _fails(rehearsed) and not is_weak and len(labelled) < FEW,
             "over-predicted": is_moved and share >= min(2.5 * usual, (1 + usual) / 2),
             "rarely predicted": is_moved and 0 < 2.5 * share <= usual,
         }

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from scipy.special import softmax
 from edm_theory.flags import record
 from edm_theory.maths.betting import LearnThenTest, interval
 from edm_theory.site.picking import PAGES
-from edm_theory.site.sample import LabelFiles, Sample, checked, class_names, predictions
+from edm_theory.site.sample import LabelFiles, Sample, checked, class_names, predictions, span
 from edm_theory.theme import BLUE, GREY, ORANGE, panels, render, theme
 from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, WORDS
 from edm_train.data.spelling import counted, some
@@ -69,6 +70,8 @@ class Certificate(Result):
     images: int
     labels: int
     right: int
+    gaps: int
+    """How many of the sample's images have no answer. They count as mistakes."""
     error: float
     low: float
     high: float
@@ -96,17 +99,18 @@ class Certificate(Result):
         return "\n".join([self.headline(), *self.findings(), *self.cautions])
 
     def headline(self) -> str:
+        share = f", and {self.gaps:,} not labelled" if self.gaps else f" ({1 - self.error:.0%})"
         return (
             f"Accuracy on {self.site} is {span(1 - self.high, 1 - self.low)}, certified at 95%: "
-            f"{self.right:,} of {counted(self.labels, 'random image')} right "
-            f"({1 - self.error:.0%})."
+            f"{self.right:,} of {counted(self.labels, 'random image')} right{share}."
         )
 
     def findings(self) -> Iterator[str]:
         yield from self._referral()
         recalls = {name: own.recall for name, own in self.classes.items()}
         found = {name: own.right / own.count for name, own in recalls.items() if own.count}
-        if found and found[weakest := min(found, key=found.__getitem__)] < self.right / self.labels:
+        weakest = min(found, key=found.__getitem__, default=None)
+        if weakest is not None and found[weakest] < self.right / self.labels:
             yield f"The weakest class is {weakest}: the model finds {recalls[weakest]}."
 
     def _referral(self) -> Iterator[str]:
@@ -114,9 +118,14 @@ class Certificate(Result):
             return
         asked = f"{100 * self.accuracy:g}%"
         if self.accepted_share is not None:
-            rule = f"Refer images whose confidence is under {self.threshold:g} to a person: "
-            rule += f"{1 - self.accepted_share:.0%} of the site. The rest"
-            rule = rule if self.threshold else "No image need be referred: the answers"
+            rule = "No image need be referred: the answers"
+            if self.accepted_share < 1:
+                rule = f'Refer only the {1 - self.accepted_share:.0%} called "unknown". The rest'
+            if self.threshold:
+                rule = (
+                    f"Refer images whose confidence is under {self.threshold:g} to a person: "
+                    f"{1 - self.accepted_share:.0%} of the site. The rest"
+                )
             yield f"{rule} are at least {asked} right, certified at 95%."
             return
         yield f"These labels cannot certify {asked}, whatever is referred."
@@ -184,11 +193,6 @@ class Certificate(Result):
         return figure
 
 
-def span(low: float, high: float) -> str:
-    """Rounded outward, so that a guarantee stays one."""
-    return f"{math.floor(100 * low)}–{math.ceil(100 * high)}%"
-
-
 def certify(
     model: "Model | Subject",
     labels: LabelFiles | None = None,
@@ -211,13 +215,14 @@ def certify(
         check_output(path)
     site = subject.pick_target(target)
     sample = checked(subject, site, labels)
-    if sample is None or not sample.certified:
+    rule = "Only a random sample of images that the model was not trained on can certify it."
+    remedy = "Draw one with `edm-theory label`, fill it in, and give it as `labels`."
+    if sample is None:
+        raise InputError(f"{rule} {remedy}")
+    if not sample.certified:
         raise InputError(
-            "Only a random sample of images that the model was not trained on can certify it. "
-            + "These labels are not one: they were picked for training, or by hand, or the site's "
-            "images have changed since. "
-            * bool(sample)
-            + "Draw one with `edm-theory label`, fill it in, and give it as `labels`."
+            f"{rule} These labels are not one: they were picked for training or by hand, they mix "
+            f"several samples, the model learnt from some, or the site has changed since. {remedy}"
         )
     result = replace(certificate(subject, site, sample, accuracy), statement=page)
     if subject.model is not None:
@@ -271,7 +276,10 @@ def certificate(subject: Subject, site: str, sample: Sample, accuracy: float | N
         own, threshold = confidence[predicted == index], referral.get("threshold")
         referred = None if threshold is None or not len(own) else float(np.mean(own < threshold))
         classes[name] = _class_check(sample, predicted[at] == index, index, referred)
-    names = dict(enumerate(classes)) | WORDS | {BLANK: "no label"}
+    names, confusion = dict(enumerate(classes)) | WORDS | {BLANK: "no label"}, {}
+    for answer, name in names.items():
+        if given := Counter(sorted(predicted[at][sample.answers == answer].tolist())):
+            confusion[name] = {names[own]: count for own, count in given.items()}
     return Certificate(
         site=site,
         model=subject.name,
@@ -280,15 +288,12 @@ def certificate(subject: Subject, site: str, sample: Sample, accuracy: float | N
         images=subject.population.get(site, len(rows)),
         labels=len(at),
         right=int(np.sum(~sample.wrong)),
+        gaps=int(np.sum(sample.answers == BLANK)),
         error=sample.error,
         low=sample.low,
         high=sample.high,
         classes=classes,
-        confusion={
-            name: {names[a]: int(n) for a, n in zip(*np.unique_counts(given), strict=True)}
-            for answer, name in names.items()
-            if len(given := predicted[at][sample.answers == answer])
-        },
+        confusion=confusion,
         curve=curve,
         accuracy=accuracy,
         cautions=sample.cautions,

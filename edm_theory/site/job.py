@@ -17,9 +17,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from edm_theory.site.certificate import certificate, certify, span
+from edm_theory.site.certificate import certificate, certify
 from edm_theory.site.picking import Lesson, as_jpeg, place_of, teaching_order, unlabelled
-from edm_theory.site.sample import Sample, checked, names_of
+from edm_theory.site.sample import Sample, checked, names_of, span
 from edm_train import console
 from edm_train.data.labels import BLANK, COLUMNS, WORDS, read_labels
 from edm_train.display import as_text
@@ -233,16 +233,15 @@ class Job:
             curve = {0: np.mean(blind[[*new]].argmax(axis=1) == [*new.values()])}
             curve |= {count: lesson.accuracy(count) for count in (len(new) // 2 or 1, len(new))}
             changed = np.mean(now.argmax(axis=1) != before.argmax(axis=1))
-            is_settled = len(new) >= ROUND and changed < SETTLED
+            is_settled = changed < SETTLED if len(new) >= ROUND else None
             self.shown |= {"curve": [*curve.items()], "changed": changed, "settled": is_settled}
 
     def _update_range(self) -> None:
-        self.shown["range"] = (sample := self._sample()) and {
-            "labels": len(sample.rows),
-            "low": 1 - sample.high,
-            "high": 1 - sample.low,
-            "text": span(1 - sample.high, 1 - sample.low),
-        }
+        shown = None
+        if sample := self._sample():
+            low, high = 1 - sample.high, 1 - sample.low
+            shown = {"labels": len(sample.rows), "low": low, "high": high, "text": span(low, high)}
+        self.shown["range"] = shown
 
     def _sample(self) -> Sample | None:
         return checked(self.subject, self.name, self.file) if self.answers else None

@@ -139,7 +139,8 @@ class Monitor(Result):
 
         trend = self.trend().tail(MOST_BATCHES_SHOWN).reset_index()
         with theme():
-            axes = (figure := Figure(figsize=(6.8, 3.6))).subplots()
+            figure = Figure(figsize=(6.8, 3.6))
+            axes = figure.subplots()
             for name, marker in zip(self.checks, "os^Dv", strict=False):
                 axes.plot(trend[name], marker=marker, label=name, clip_on=False)
             axes.axhline(1, color=GREY, linestyle=":", label="least that matters")

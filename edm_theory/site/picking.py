@@ -16,6 +16,7 @@ from scipy.special import softmax
 
 from edm_theory.site.sample import (
     LabelFiles,
+    checked,
     class_names,
     is_reserved,
     names_of,
@@ -60,7 +61,7 @@ def label(
     """Pick images of the target to label: a table of `path`, and an empty `label`.
 
     For "checking" they are a random sample, for `certify`; for "training", those that teach most.
-    Images in the files `labels` are passed over. `out` gets the table, beside a contact sheet.
+    It goes on from the files `labels`, if any. `out` gets the table, beside a contact sheet.
     """
     if purpose not in COUNTS:
         raise unknown("purpose", purpose, COUNTS)
@@ -71,7 +72,9 @@ def label(
     subject = as_subject(model, target)
     site = subject.pick_target(target)
     rows = unlabelled(subject, site, seed)
-    if labels:
+    if labels and purpose == "checking":
+        rows = _continued(subject, site, labels, rows)
+    elif labels:
         given = read_labels(labels, names_of(subject).tolist(), class_names(subject)).answers
         rows = rows[[given.get(row, BLANK) == BLANK for row in rows.tolist()]]
     if not len(rows):
@@ -91,6 +94,18 @@ def unlabelled(subject: Subject, site: str, seed: int = 0) -> np.ndarray:
     """The site's rows that have no label of their own, in this model's random order."""
     rows, order = subject.rows(site), random_order(subject, site, seed)
     return order[np.isin(order, rows[own_answers(subject, rows) == BLANK])]
+
+
+def _continued(subject: Subject, site: str, labels: LabelFiles, fresh: np.ndarray) -> np.ndarray:
+    """The rest of the sample that `labels` begin, whichever model or seed it was drawn for."""
+    if (sample := checked(subject, site, labels)) is None:
+        return fresh
+    if sample.following is None:
+        raise InputError(
+            "These labels do not begin a random sample that this model can be checked on. "
+            "Drop `labels` to start one."
+        )
+    return sample.following
 
 
 def teaching_order(

@@ -27,6 +27,8 @@ SEEDS, ORDERS = range(100), range(1024)
 MOST_NAMED, OTHER_MODELS = 10, 10
 OWN_DELTA, SHARED_DELTA = 0.045, 0.005 / OTHER_MODELS
 """A sample's 5% chance of misleading is split between its own model and ten others."""
+UNRESERVED, REPEAT = 1 << 62, 1 << 63
+"""Where the keys beyond a taught model's reserved third begin, and the key of a repeated file."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,21 @@ class Sample:
     delta: float
     class_shares: np.ndarray
     cautions: list[str]
+    following: np.ndarray | None
+    """The rows to label next, led by any gaps. None if these labels cannot be continued."""
 
 
 class Draw(NamedTuple):
     keys: np.ndarray
     """Sorting the target's rows by these gives the order."""
     delta: float
+    end: float = math.inf
+    """The key of the first image that the model was taught, if the draw is another model's."""
+
+
+def span(low: float, high: float) -> str:
+    """Rounded outward, so that a guarantee stays one."""
+    return f"{math.floor(100 * low)}–{math.ceil(100 * high)}%"
 
 
 def names_of(subject: Subject) -> np.ndarray:
@@ -109,14 +120,19 @@ def checked(subject: Subject, target: str, labels: LabelFiles | None = None) -> 
     if not (answered := listed & (answers != BLANK)).any():
         return None
 
+    at, delta, following = np.flatnonzero(listed | (own != BLANK)), None, None
     draw = _recognise(subject, target, listed, known=own != BLANK)
-    # Training on part of another model's sample may have taken just its mistakes away.
-    if draw is None or (trained_on and draw.delta != OWN_DELTA):
-        at, delta = np.flatnonzero(listed | (own != BLANK)), None
-    else:
+    if draw is None and trained_on and (classed := listed & (answers >= 0)).any():
+        # Files for teaching were given too, and their rows without a class were never learnt.
+        draw, answered = _recognise(subject, target, classed, known=own != BLANK), classed
+    if draw:
         # Blanks after the last answer are where the labeller stopped. Those before it are gaps.
-        last = draw.keys[answered].max()
-        at, delta = draw.keys.argsort()[: np.sum(draw.keys <= last)], draw.delta
+        order, last = draw.keys.argsort(), draw.keys[answered].max()
+        # Training on part of another model's sample may have taken just its mistakes away.
+        if draw.delta == OWN_DELTA or (not trained_on and last < draw.end):
+            at, delta = order[: np.sum(draw.keys <= last)], draw.delta
+            is_open = (answers == BLANK) & (draw.keys != REPEAT)
+            following = rows[order[is_open[order]]] if draw.end == math.inf else None
     rows, answers = rows[at], answers[at]
     wrong = predictions(subject, rows) != answers
     unanswered = int(np.isin(answers, (BLANK, CANNOT_TELL)).sum())
@@ -137,6 +153,7 @@ def checked(subject: Subject, target: str, labels: LabelFiles | None = None) -> 
             *_about_the_draw(subject, rows, delta),
             *_not_classes(names_of(subject), rows[wrong], answers[wrong], where),
         ],
+        following=following,
     )
 
 
@@ -161,16 +178,19 @@ def _about_the_draw(subject: Subject, rows: np.ndarray, delta: float | None) -> 
 def _not_classes(
     names: np.ndarray, rows: np.ndarray, answers: np.ndarray, where: dict[int, str]
 ) -> Iterator[str]:
+    def described(row: int) -> str:
+        name = Path(names[row]).name
+        return f"{name} ({where[row]})" if row in where else name
+
+    is_blank, is_listed = answers == BLANK, np.isin(rows, [*where])
     reasons = {
-        BLANK: "without a label",
-        CANNOT_TELL: 'marked "cannot tell"',
-        NONE_OF_THESE: 'marked "none of these"',
+        "without a label": is_blank & is_listed,
+        "in no row (a row or file is missing, or the site has grown)": is_blank & ~is_listed,
+        'marked "cannot tell"': answers == CANNOT_TELL,
+        'marked "none of these"': answers == NONE_OF_THESE,
     }
-    for answer, reason in reasons.items():
-        if found := [
-            f"{Path(names[row]).name} ({where.get(row, 'not listed')})"
-            for row in rows[answers == answer].tolist()
-        ]:
+    for reason, applies in reasons.items():
+        if found := [*map(described, rows[applies].tolist())]:
             images = counted(len(found), "image")
             yield f"Counted against the model, {images} {reason}: {some(found, MOST_NAMED)}."
 
@@ -199,21 +219,25 @@ def _recognise(subject: Subject, target: str, listed: np.ndarray, known: np.ndar
     """The draw that starts with the listed rows, give or take a few that were deleted."""
     wanted = listed | ~known  # `label` does not ask for what is known.
     count, best, shortest = int(listed.sum()), None, math.inf
-    for draw in _draws(subject, target, known):
-        span = int(np.sum(draw.keys[wanted] <= draw.keys[listed].max()))
-        if span == count:
+    for draw in _draws(subject, target, listed, known):
+        length = int(np.sum(draw.keys[wanted] <= draw.keys[listed].max()))
+        if length == count:
             return draw
-        if span < shortest:
-            best, shortest = draw, span
+        if length < shortest:
+            best, shortest = draw, length
     by_chance = math.comb(int(shortest), count) / math.comb(int(wanted.sum()), count)
     return best if shortest <= 2 * count and by_chance < 1e-5 else None
 
 
-def _draws(subject: Subject, target: str, known: np.ndarray) -> Iterator[Draw]:
+def _draws(subject: Subject, target: str, listed: np.ndarray, known: np.ndarray) -> Iterator[Draw]:
     identities = _identities(subject, subject.rows(target))
-    own, distinct = _own_order(subject), _distinct(identities)
+    own, distinct = _own_order(subject), _distinct(identities, listed)
     yield from (Draw(_keys(distinct, own, seed), OWN_DELTA) for seed in SEEDS)
-    yield from (Draw(_keys(distinct, order, 0), SHARED_DELTA) for order in ORDERS)
+    taught = _identities(subject, np.flatnonzero(subject.role == "taught"))
+    for order in ORDERS:
+        keys = _keys(taught, order, 0)
+        end = min(keys[keys < UNRESERVED].tolist(), default=math.inf)
+        yield Draw(_keys(distinct, order, 0), SHARED_DELTA, end)
     # Version 0.1 shuffled the unlabelled images, sorted by digest, alike for every model.
     by_digest = np.flatnonzero(~known)[identities[~known].argsort(kind="stable")]
     for seed in SEEDS:
@@ -229,9 +253,10 @@ def _identities(subject: Subject, rows: np.ndarray) -> np.ndarray:
     return np.array([int(digest[:16], 16) for digest in subject.digest[rows]], np.uint64)
 
 
-def _distinct(identities: np.ndarray) -> np.ndarray:
-    """With 0 for every repeat of a file."""
-    first = np.unique(identities, return_index=True)[1]
+def _distinct(identities: np.ndarray, listed: np.ndarray | None = None) -> np.ndarray:
+    """With 0 for every repeat of a file. Of equal files, one that is `listed` comes first."""
+    order = np.arange(len(identities)) if listed is None else (~listed).argsort(kind="stable")
+    first = order[np.unique(identities[order], return_index=True)[1]]
     return np.where(np.isin(np.arange(len(identities)), first), identities, 0)
 
 
@@ -246,8 +271,8 @@ def _keys(identities: np.ndarray, order: int, seed: int) -> np.ndarray:
     """Multiplying by an odd number shuffles the identities. The top bits put some rows last."""
     keys = identities * np.uint64(_bits(f"{order} {seed}".encode()) | 1) >> np.uint64(2)
     if order % 2:
-        keys[identities % 3 != 0] |= np.uint64(1 << 62)
-    keys[identities == 0] = 1 << 63
+        keys[identities % 3 != 0] |= np.uint64(UNRESERVED)
+    keys[identities == 0] = REPEAT
     return keys
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edm_theory.api import Subject, forecast, from_features
+from edm_theory.api import Subject, forecast, from_features, label
 from edm_theory.estimates.rehearsals import rehearse
 from edm_train import fit, load_checkpoint
 from edm_train.config.presets import PRESETS
@@ -170,6 +170,24 @@ def test_a_partly_labelled_target_reaches_the_range_and_the_class_table():
     assert (missed.predicted_share, missed.estimated_share, missed.labels) == (0, 0.25, 10)
     *_, classes = result.tables().values()
     assert classes.loc[0, ["Class", "Labels right"]].tolist() == ["d", "0 of 10"]
+
+
+def test_shares_that_differ_by_chance_put_no_cap_on_accuracy():
+    result = forecast(site(truth=np.repeat(range(4), [115, 110, 90, 85]), separation=20))
+    assert (result.true_error_oracle, result.cautions) == (0, [])
+
+
+def test_labels_picked_for_training_reach_the_class_table_but_not_the_forecast(tmp_path):
+    subject = site(0.2)
+    blind = replace(subject, label=np.where(subject.role == "target", -1, subject.label))
+    picked = label(blind, 20, purpose="training")
+    picked["label"] = [subject.classes[subject.label[int(path[4:])]] for path in picked.path]
+    picked.to_csv(file := tmp_path / "teach.csv", index=False)
+    alone, result = forecast(blind), forecast(blind, labels=file)
+    assert result.headline() == alone.headline()
+    assert sum(own.labels for own in result.classes.values()) == 20
+    *_, classes = result.tables().values()
+    assert "Labels right" in classes and "By the labels" not in classes
 
 
 def test_a_run_and_its_features_file_give_one_forecast(edm_theory, run, features_file, tmp_path):

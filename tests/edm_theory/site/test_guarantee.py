@@ -140,6 +140,51 @@ def test_training_on_a_samples_mistakes_voids_the_rest(fill):
     assert checked(replace(taught, role=role), "site", fill(rows, truth[rows])) is None
 
 
+def test_moving_a_samples_mistakes_into_training_voids_the_rest(fill):
+    subject, truth, _ = make_site()
+    rows = rows_of(label(subject, 60))
+    is_right = subject.logits[rows].argmax(axis=1) == truth[rows]
+    role = subject.role.copy()
+    role[rows[~is_right]] = "taught"
+    file = fill(rows[is_right], truth[rows[is_right]])
+    taught = replace(subject, role=role)
+    assert not checked(taught, "site", file).certified
+    with pytest.raises(InputError, match="Drop `labels`"):
+        label(taught, labels=file)
+
+
+@pytest.mark.parametrize("seed, scale", [(7, 1), (0, 2)], ids=["another seed", "another model"])
+def test_a_sample_goes_on_in_the_order_that_it_began_in(fill, seed, scale):
+    subject, truth, _ = make_site()
+    rows = rows_of(label(subject, 60, seed=seed))
+    files, later = (
+        [fill(rows[:30], truth[rows[:30]])],
+        replace(subject, logits=scale * subject.logits),
+    )
+    assert rows_of(label(later, 30, labels=files)).tolist() == rows[30:].tolist()
+    assert checked(later, "site", [*files, fill(rows[30:], truth[rows[30:]])]).certified
+
+
+def test_images_that_came_after_the_sample_are_asked_for_first(fill, tmp_path):
+    subject, truth, _ = make_site()
+    earlier = replace(subject, role=np.where(np.arange(500) < 400, "target", "seen"))
+    rows = rows_of(label(earlier, 60))
+    found = certify(subject, file := fill(rows, truth[rows]), out=tmp_path)
+    assert found.gaps == found.labels - 60 > 0 and f"{1 - found.error:.0%})" not in found.headline()
+    added = rows_of(label(subject, found.gaps, labels=file))
+    whole = certify(subject, [file, fill(added, truth[added])], out=tmp_path)
+    assert added.min() >= 400 and (whole.gaps, whole.labels) == (0, found.labels)
+
+
+def test_a_copy_of_a_labelled_file_changes_nothing(fill):
+    subject, truth, _ = make_site()
+    rows = rows_of(label(subject, 40))
+    before = checked(subject, "site", file := fill(rows, truth[rows]))
+    subject.digest[min({*range(500)} - {*rows})] = subject.digest[rows.max()]
+    after = checked(subject, "site", file)
+    assert after.certified and (after.low, after.high) == (before.low, before.high)
+
+
 def test_what_teaching_leaves_behind_does_not_flatter(fill):
     subject, truth, accuracy = make_site(600, noise=1.5)
     offered = rows_of(label(subject, 380, purpose="training"))
@@ -148,6 +193,17 @@ def test_what_teaching_leaves_behind_does_not_flatter(fill):
     rows = rows_of(label(taught, 150))
     assert not {*rows} & {*offered}
     assert covers(checked(taught, "site", fill(rows, truth[rows])), accuracy)
+
+
+def test_the_files_for_teaching_may_be_given_with_the_sample(fill):
+    subject, truth, _ = make_site()
+    offered = rows_of(label(subject, 20, purpose="training"))
+    lesson = fill(offered, ["?", "none", "", *truth[offered[3:]]])
+    role = np.where(np.isin(np.arange(500), offered[3:]), "taught", "target")
+    rows = rows_of(label(taught := replace(subject, role=role), 40))
+    check = fill(rows, ["none", *truth[rows[1:]]])
+    alone, both = (checked(taught, "site", files) for files in (check, [lesson, check]))
+    assert both.certified and (both.low, both.high) == (alone.low, alone.high)
 
 
 def test_a_second_file_goes_on_from_the_first_and_equal_files_count_once(fill):
@@ -207,6 +263,14 @@ def test_too_few_labels_say_what_they_support_and_how_many_more_would_do(fill, t
     assert certified(40 + found.more_labels, 0.95).accepted_share == 1
     with pytest.raises(InputError, match="fraction"):
         certified(40, 90)
+
+
+def test_images_called_unknown_are_said_to_be_referred_even_with_no_threshold(fill, tmp_path):
+    subject, truth, _ = make_site(noise=0.1)
+    rows = rows_of(label(subject, 40))
+    found = certify(subject, fill(rows, truth[rows]), accuracy=0.7, out=tmp_path)
+    assert found.threshold == 0 and "No image need be referred" in str(found)
+    assert 'the 20% called "unknown"' in str(replace(found, accepted_share=0.8))
 
 
 def test_teaching_starts_with_every_cluster_and_then_seeks_doubt_and_rare_classes():
