@@ -128,7 +128,9 @@ def present(result: Result, json: bool, caveats: Sequence[str] = ()) -> None:
             tell(note)
 
 
-def write(result: Result, out: Path | None, name: str, caveats: Sequence[str] = ()) -> None:
+def write(
+    result: Result, out: Path | None, name: str, caveats: Sequence[str] = (), **plotting: Any
+) -> None:
     """Write NAME.json, and NAME.png if the result has a figure, into `out` if there is one."""
     if out is None:
         return
@@ -137,5 +139,5 @@ def write(result: Result, out: Path | None, name: str, caveats: Sequence[str] = 
         return log.info("Wrote %s", written)
     from edm_theory.theme import save, with_caveats
 
-    save(with_caveats(result.plot(), caveats), figure := written.with_suffix(".png"))
+    save(with_caveats(result.plot(**plotting), caveats), figure := written.with_suffix(".png"))
     log.info("Wrote %s and %s", written, figure)

@@ -38,14 +38,13 @@ def command(
     present(result, json, subject.caveats)
     write(result, out, "forecast", subject.caveats)
 
-    why, words = (
-        "For a guarantee, label a random sample",
-        ["edm-theory label", "--out", "check.csv"],
-    )
+    show = note if json else say
     if result.range_kind == "certified":
-        why, words = "For a statement to sign", ["edm-theory certify"]
-        words += ["--labels", *map(str, labels)] if labels else []
-    (note if json else say)(f"\n{why}:\n{command_line(words[0], source, *words[1:])}")
+        show("\nFor a statement to sign:")
+        show(command_line("edm-theory certify", source, *(["--labels", *labels] if labels else [])))
+    else:
+        show("\nFor a guarantee, label a random sample:")
+        show(command_line("edm-theory label", source, "--out", "check.csv"))
 
 
 def parse_shares(words: Sequence[str]) -> list[float] | dict[str, float]:

@@ -6,11 +6,9 @@ from typing import Annotated, Literal
 
 import tyro
 
-from edm_theory.flags import Source, present, record
+from edm_theory.flags import Source, present, write
 from edm_train.commands.dispatch import run
-from edm_train.console import note
 from edm_train.destination import check_destination
-from edm_train.files import write_json
 
 Definition = Literal["hull", "nearest", "mean", "sampling"]
 
@@ -76,13 +74,10 @@ def command(
     present(result, json, subject.caveats)
 
     from edm_theory.estimates.radius_figures import sample_strips
-    from edm_theory.theme import save, with_caveats
 
     names = [each.name for each in result.ranking]
     strips = sample_strips(subject, result.target, names, seed) if result.is_ranking else []
-    write_json(out / files[0], record(result, subject.caveats))
-    save(with_caveats(result.plot(strips), subject.caveats), out / files[1])
-    note(f"Wrote {out / files[0]} and {out / files[1]}")
+    write(result, out, "radius", subject.caveats, strips=strips)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -110,8 +110,9 @@ def count_axis(axes: Axes, counts: Sequence[int], label: str) -> None:
     axes.set_xscale("log")
     room, named = (max(counts) / min(counts)) ** 0.075, [max(counts)]
     for count in sorted(counts, reverse=True):
-        named += [count] * (count * room <= named[-1])
-    axes.set_xticks(counts, [str(count) * (count in named) for count in counts])
+        if count * room <= named[-1]:
+            named.append(count)
+    axes.set_xticks(counts, [str(count) if count in named else "" for count in counts])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel(label)
 

@@ -99,7 +99,8 @@ class Bound(Result):
         columns = {f"{name} ({own.kind})": column(own) for name, own in self.versions.items()}
         frame = pd.DataFrame(columns).reset_index(names="Quantity")
         notes = [f"The target's floor, between two samples of itself, is {self.floor:.4g}."]
-        notes += ["Only the farthest sources are listed; `json` has all."] * (listed is farthest)
+        if listed is farthest:
+            notes.append("Only the farthest sources are listed; `json` has all.")
         notes += [f"Left out: {key.replace('_', ' ')}. {why}" for key, why in self.left_out.items()]
         frame.attrs = {"formats": dict.fromkeys(columns, "{:,.5g}"), "notes": notes}
         return frame

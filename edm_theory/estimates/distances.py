@@ -19,13 +19,13 @@ from edm_theory.estimates.radius import SPACES, Space, digits, held_out_bias
 from edm_theory.maths.checks import check_varies
 from edm_theory.maths.energy import energy_distance, energy_matrix
 from edm_theory.maths.heads import HeadFitter
-from edm_theory.maths.intervals import t_bounds
 from edm_theory.maths.transport import sinkhorn_divergence, sliced_w1, w1
 from edm_train.console import track
 from edm_train.data.spelling import some
 from edm_train.display import PERCENT, Result, with_formats
 from edm_train.errors import InputError, unknown, warn
 from edm_train.features.subject import Column, Subject, UnavailableError, as_subject
+from edm_train.intervals import t_bounds
 from edm_train.randomness import stream
 from edm_train.styles import pooled_style
 
@@ -166,7 +166,7 @@ class Distances(Result):
                 "Domain": self.domains,
                 "Role": np.where(np.isin(self.domains, self.targets), "target", "source"),
                 "Nearest": to_sources.idxmin(axis=1),
-                f"Mean {'energy ' * bool(self.energy)}distance": to_sources.mean(axis=1),
+                "Mean energy distance" if self.energy else "Mean distance": to_sources.mean(axis=1),
                 "Floor": self.floor,
                 "Floor ±": pd.Series(self.floor_high) - pd.Series(self.floor),
                 "Rows": self.floor_samples,
@@ -190,13 +190,15 @@ class Distances(Result):
     def reasons(self) -> list[str]:
         """Why the first few domains were set aside, and the names of some more."""
         reasons, others = [*self.set_aside.values()][:3], [*self.set_aside][3:]
-        reasons += [f"Likewise: {some(others)}."] * bool(others)
+        if others:
+            reasons.append(f"Likewise: {some(others)}.")
         return [f"Set aside in {SPACES[self.space]}. {reason}" for reason in reasons]
 
     def plot(self) -> Figure:
         from edm_theory.theme import caption, panels, short, theme
 
-        names = {own: short(own, 18) + " (target)" * (own in self.targets) for own in self.domains}
+        names = {own: short(own, 18) for own in self.domains}
+        names |= {own: f"{names[own]} (target)" for own in self.targets}
         is_few = len(names) <= MOST_PAIRED
         matrices = [self, self.energy] if self.energy and is_few else [self]
         with theme():
@@ -287,7 +289,7 @@ class Survey:
             raise unknown("estimator", estimator, METRICS)
         if self.max_samples < FEWEST_ROWS or self.repeats < 2 or self.seed < 0:
             raise InputError(
-                "`max_samples` must be at least 4, `repeats` at least 2, and `seed` 0."
+                "`max_samples` must be at least 4, `repeats` at least 2, and `seed` at least 0."
             )
         if self.space == "style" and estimator != "exact":
             raise InputError("A distance in style space has a closed form. Drop `estimator`.")
@@ -397,12 +399,12 @@ class Survey:
         def by_name(values: np.ndarray) -> dict[str, Any]:
             return dict(zip(names, values.tolist(), strict=True))
 
+        kind = "exact" if is_fixed and estimator == "exact" else "estimate"
         is_oracle = self.class_conditional or self.space == "heads"
         return Distances(
             space=self.space,
             metric=metric,
-            kind=("exact" if is_fixed and estimator == "exact" else "estimate")
-            + ", oracle" * is_oracle,
+            kind=f"{kind}, oracle" if is_oracle else kind,
             domains=names,
             targets=[name for name in subject.targets if name in rows],
             distance=(parts[0] * apart).tolist(),

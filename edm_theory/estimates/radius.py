@@ -22,7 +22,7 @@ from scipy.spatial import ConvexHull
 
 from edm_theory.maths.energy import energy_distance, spread, stratification_bias
 from edm_theory.maths.heads import HeadFitter
-from edm_theory.maths.intervals import Interval, t_bounds, t_interval
+from edm_theory.maths.intervals import Interval, t_interval
 from edm_theory.maths.radius import (
     Definition,
     Estimate,
@@ -41,6 +41,7 @@ from edm_train.errors import InputError, unknown, warn
 from edm_train.features.subject import Subject, UnavailableError, as_subject
 from edm_train.features.views import FEWEST_IMAGES, Design, halve
 from edm_train.features.views import Curve as Augmenter
+from edm_train.intervals import t_bounds
 from edm_train.randomness import stream
 from edm_train.styles import draw_styles
 
@@ -249,8 +250,11 @@ def radius(
     `style` field holds style space's. Without `estimator`, it is by W1 and its `energy` field holds
     the energy distance's. The curve `all` ranks every augmentation, by the energy distance alone.
     """
-    choices = ("radius", definition, Definition), ("space", space, Space)
-    for kind, value, allowed in (*choices, ("estimator", estimator, Estimator)):
+    for kind, value, allowed in (
+        ("radius", definition, Definition),
+        ("space", space, Space),
+        ("estimator", estimator, Estimator),
+    ):
         if value is not None and value not in get_args(allowed):
             raise unknown(kind, value, get_args(allowed))
     if definition == "sampling" and (space := space or "style") != "style":
@@ -263,6 +267,7 @@ def radius(
             "`max_synthetic`, `eta` or other `space`."
         )
     subject = as_subject(subject, target)
+    curves = [curves] if isinstance(curves, str) else curves
     asked: dict[str, Any] = {"repeats": repeats, "images": images, "eta": eta, "seed": seed}
     if real:
         design = subject.design.updated(synthetic=0, repeats=REAL_REPEATS).updated(**asked)
@@ -278,7 +283,7 @@ def radius(
     if space == "style":
         return style_radius(subject, style_curves, in_style.updated(target=name), definition)
 
-    if space != "heads" and not isinstance(curves, Mapping) and "all" in [*(curves or ()), curves]:
+    if space != "heads" and isinstance(curves, Sequence) and "all" in curves:
         space, estimator = "features", estimator or "energy"
     chosen = style_curves if curves else named(subject, None, subject.views.curves)
     draws = Draws.of(subject, name, chosen, max_synthetic=max_synthetic, **asked)
@@ -334,9 +339,9 @@ class Draws:
                 f"Setting aside {some(small)}: two folds need {2 * FEWEST_IMAGES} images of a "
                 "source that were not trained on. The radius is measured from the other sources."
             )
-        biases = np.array([held_out_bias(subject, source) for source in subject.foldable])
+        biases = [0.0 if subject.frozen else held_out_bias(subject, s) for s in subject.foldable]
         design = subject.views.plan(design, len(curves) or 1)
-        return cls(subject, target, curves, design, 0 * biases if subject.frozen else biases)
+        return cls(subject, target, curves, design, np.array(biases))
 
     def repeats(self, label: str) -> Iterator[Repeat]:
         return map(self.features, track(range(self.design.repeats), label, self.design.repeats))

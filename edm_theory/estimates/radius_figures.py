@@ -58,7 +58,6 @@ MOST_NAMED = 8
 class Strip(NamedTuple):
     name: str
     pictures: list[Image.Image]
-    captions: list[str]
 
 
 def sample_strips(
@@ -70,23 +69,21 @@ def sample_strips(
     design = subject.design.updated(seed=seed, target=target)
     rng = stream(design.seed, "samples")
 
-    def strip(name: str, rows: np.ndarray, pixels: np.ndarray) -> Strip:
+    def strip(name: str, pixels: np.ndarray) -> Strip:
         pictures = [*map(Image.fromarray, pixels)]
         for picture in pictures:
             picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
-        return Strip(
-            name, pictures, [(*subject.classes, "unlabelled")[i] for i in subject.label[rows]]
-        )
+        return Strip(name, pictures)
 
     rows = rng.permutation(subject.held_out())[:STRIP_IMAGES]
-    strips = [strip("Sources", rows, images.pixels(rows))]
+    strips = [strip("Sources", images.pixels(rows))]
     for name, curve in named(subject, curves or [*subject.views.curves, *STYLE_CURVES], ()).items():
         with suppress(UnavailableError):  # It mixes more sources than there are.
             (altered,) = subject.views.tensors(curve, rows, "sample styles", design=design)
-            strips.append(strip(title(name), rows, images.as_pixels(altered)))
+            strips.append(strip(title(name), images.as_pixels(altered)))
     if target is not None:
         rows = rng.permutation(subject.rows(target))[:STRIP_IMAGES]
-        strips.append(strip(f"Target: {target}", rows, images.pixels(rows)))
+        strips.append(strip(f"Target: {target}", images.pixels(rows)))
     return strips
 
 

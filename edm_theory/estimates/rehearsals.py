@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from edm_theory.maths.energy import pairwise
 from edm_train.display import PERCENT, Result, with_formats
 from edm_train.features.subject import Subject, UnavailableError, as_subject
 from edm_train.head import (
@@ -130,7 +131,7 @@ class Refits:
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(is_training))
         self.training = np.append(np.flatnonzero(self.is_taught), shuffled[:MOST_FITTED])
         self.reference = self.training[: self.is_taught.sum() + MOST_MEASURED]
-        self.between = _distances(self.points[self.reference], self.points[self.reference])
+        self.between = pairwise(self.points[self.reference], self.points[self.reference])
 
         # A network that trained on a source's images knows them, whichever head reads it.
         met = {s: subject.rows(s) for s in held_out} if subject.frozen else held_out
@@ -188,16 +189,14 @@ class Refits:
         predicted class shares so that moved shares alone put a site no farther away.
         """
         rows = np.random.default_rng(0).permutation(rows)[:MOST_MEASURED]
-        labels, weights = (
-            self.subject.label[self.reference],
-            self._weights(self.reference) * is_kept,
-        )
+        labels = self.subject.label[self.reference]
+        weights = self._weights(self.reference) * is_kept
         wanted = np.bincount(predicted[rows], minlength=self.classes) + 1e-6
         weights *= (wanted / np.bincount(labels, weights, self.classes).clip(1e-12))[labels]
         weights /= weights.sum()
         points, count, repeated = self.points[rows], len(rows), weights @ weights
-        across = (weights @ _distances(self.points[self.reference], points)).mean()
-        within = _distances(points, points).sum() / max(count * (count - 1), 1)
+        across = (weights @ pairwise(self.points[self.reference], points)).mean()
+        within = pairwise(points, points).sum() / max(count * (count - 1), 1)
         usual = weights @ self.between @ weights / max(1 - repeated, 1e-6)
         return max(float(2 * across - within - usual), 0), float(usual * (1 / count + repeated))
 
@@ -217,9 +216,3 @@ class Refits:
 
 refits_of = lru_cache(maxsize=2)(Refits)
 """A model's and its second opinion's serve all of their targets."""
-
-
-def _distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    centre = y.mean(axis=0)  # Far from the origin, the squares would cancel.
-    x, y = x - centre, y - centre
-    return np.sqrt(((x * x).sum(1)[:, None] + (y * y).sum(1) - 2 * x @ y.T).clip(0))

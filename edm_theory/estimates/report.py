@@ -108,7 +108,7 @@ class Report(Result):
 
 
 def write_report(
-    subjects: Model | Subject | Sequence[Model | Subject],
+    subjects: Model | Subject | str | Sequence[Model | Subject | str],
     path: str | Path,
     *,
     target: str | Path | None = None,
@@ -128,10 +128,9 @@ def write_report(
     """
     path, announce = Path(path), announce or (lambda _: None)
     check_destination(path.parent, path.name)
-    listed = (
-        subjects if isinstance(subjects, Sequence) and not isinstance(subjects, str) else [subjects]
-    )
-    opened = [as_subject(model, target) for model in listed]
+    if isinstance(subjects, str) or not isinstance(subjects, Sequence):
+        subjects = [subjects]
+    opened = [as_subject(model, target) for model in subjects]
     labels = [labels] if isinstance(labels, str | Path) else labels
     evidence = {"second_opinion": second_opinion, "labels": labels or None}
     by_model, overviews = {}, {}
@@ -140,8 +139,9 @@ def write_report(
         if len(analyses) > MOST_IN_FULL:
             lines, table = overviews[subject.name] = overview(analyses)
             announce("\n".join([*lines, as_text(table).to_string(index=False), ""]))
-        for own in (own for own in analyses if own.in_full):
-            announce("\n  ".join([own.title, *own.answer(), *own.caveats]))
+        for own in analyses:
+            if own.in_full:
+                announce("\n  ".join([own.title, *own.answer(), *own.caveats]))
 
     # Whoever picks a model from this page has compared them all on the same held-out images.
     compared, shown = sum(subject.compared for subject in opened), []
@@ -153,7 +153,7 @@ def write_report(
     for subject, own in shown:
         own.next_steps = [*next_steps(own, subject, labels)]
         steps = [f"{step.why}\n    {step.command}".strip() for step in own.next_steps]
-        lines = [own.title] * (len(shown) > 1) + [own.novelty(), *steps]
+        lines = [own.title if len(shown) > 1 else "", own.novelty(), *steps]
         announce("\n".join(["", *filter(None, lines)]))
     write_text(path, page(shown, overviews, images, seed))
     every = [own for analyses in by_model.values() for own in analyses]
@@ -179,12 +179,9 @@ def add_theory(
     analyses: Sequence[Analysis], subject: Subject, full: bool, compared: int, draws: dict[str, Any]
 ) -> None:
     """Unless `full`, only the radius of a cheap network passes new images through it."""
-    domains, seed, left_out = (
-        len(subject.sources + subject.targets),
-        draws["seed"],
-        dict[str, str](),
-    )
-    is_few, cached_only = domains <= MOST_PAIRED, nullcontext if full else subject.views.cached_only
+    domains, seed = len(subject.sources + subject.targets), draws["seed"]
+    is_few, left_out = domains <= MOST_PAIRED, dict[str, str]()
+    cached_only = nullcontext if full else subject.views.cached_only
     sampling: dict[str, Any] = {
         "max_samples": max(ALL_ROWS // domains, 16),
         "estimator": None if is_few else "energy",
@@ -238,7 +235,9 @@ def overview(analyses: Sequence[Analysis]) -> tuple[list[str], pd.DataFrame]:
     """For one model's many targets: a few sentences, and the worst targets."""
     table = accuracies(analyses).drop(columns=["Model", "Source validation"])
     mean, told = table["Expected"].mean(), table["Expected"].count()
-    opening = [f"Expect about {mean:.0%} accuracy, on average over {told:,} targets."] * bool(told)
+    opening = []
+    if told:
+        opening.append(f"Expect about {mean:.0%} accuracy, on average over {told:,} targets.")
     if untold := len(table) - told:
         opening.append(f"Cannot tell without labels for {untold:,} of {len(table):,} targets.")
     lines = [
@@ -255,7 +254,7 @@ def next_steps(
     if (model := subject.model) is None:
         return
     target, found = analysis.target, analysis.forecast
-    where = ["--data", subject.data] * (subject.data != model.config.data)
+    where = [] if subject.data == model.config.data else ["--data", subject.data]
     if target is not None and tuple(model.targets) != (target,):
         where += ["--target", subject.locate(target)]
 
@@ -276,7 +275,7 @@ def next_steps(
         )
     if labels and found.range_kind == "certified":
         why = "For a statement to sign, and a rule for which images to refer, certify it."
-        yield NextStep(why, theory("certify", "--labels", *labels))
+        yield NextStep(why, theory("certify", "--labels", *labels, "--accuracy", 0.9))
     else:
         why = "For a guarantee on this model as it is, label 60 images that are picked at random."
         yield NextStep(why, theory("label", "--count", 60, "--out", "check.csv"))

@@ -110,7 +110,7 @@ class Terms:
 
         along, bottom = self.against_n(), np.zeros(len(self.what_if or [self]))
         for term, color in ("Empirical", ORANGE), ("Task", SKY), ("Environment", BLUE):
-            hatch = "//" * (term == "Task")
+            hatch = "//" if term == "Task" else ""
             bars = axes.bar(
                 along.index, along[term], 0.8, bottom, fc=color, hatch=hatch, label=term
             )

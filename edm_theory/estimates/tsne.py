@@ -65,10 +65,8 @@ class Embedding(Result):
     def draw(self, axes: Axes, title: str) -> None:
         from edm_theory.theme import CLASS_COLORS
 
-        looks = self.looks()
-        for (domain, label), own in self.table().groupby(
-            [np.array(self.domain), np.array(self.label)]
-        ):
+        looks, keys = self.looks(), [np.array(self.domain), np.array(self.label)]
+        for (domain, label), own in self.table().groupby(keys):
             axes.plot(own["x"], own["y"], linestyle="", color=CLASS_COLORS[label], **looks[domain])
         axes.set(title=title, xticks=[], yticks=[])
         axes.margins(0.03)
@@ -79,14 +77,17 @@ class Embedding(Result):
 
         from edm_theory.theme import CLASS_COLORS, GREY, short
 
-        classes = [*enumerate(self.classes), *[(-1, "unlabelled")] * (-1 in self.label)]
+        classes = [*enumerate(self.classes)]
+        if -1 in self.label:
+            classes.append((-1, "unlabelled"))
         handles = [Line2D([], [], c=CLASS_COLORS[n], lw=6, label=short(c, 16)) for n, c in classes]
         looks = self.looks()
         for look in {look["marker"]: look for look in looks}.values():
             names = [name for name, own in zip(self.domains, looks, strict=True) if own == look]
             is_target = look["marker"] == "D"
-            name = short(names[0], 16) + " (target)" * is_target
-            name = f"{len(names)} {'targets' if is_target else 'sources'}" if names[1:] else name
+            name = short(names[0], 16) + (" (target)" if is_target else "")
+            if len(names) > 1:
+                name = f"{len(names)} {'targets' if is_target else 'sources'}"
             large: dict[str, Any] = look | {"markersize": 7, "c": "white" if is_target else GREY}
             handles.append(Line2D([], [], linestyle="", label=name, **large))
         figure.legend(handles=handles, loc="outside upper center", ncols=columns, columnspacing=1.2)

@@ -18,19 +18,16 @@ def energy_distance(x: ArrayLike, y: ArrayLike) -> float:
     first, second = point_sets(x, y)
     if min(len(first), len(second)) < 2:
         raise InputError("An energy distance needs at least two rows of each sample.")
-    return float(2 * _distances(first, second).mean()) - spread(first) - spread(second)
+    return float(2 * pairwise(first, second).mean()) - spread(first) - spread(second)
 
 
 def energy_matrix(samples: Sequence[np.ndarray]) -> np.ndarray:
     """Between every two independent samples, of any sizes."""
     sizes = np.array([*map(len, samples)])
-    points, starts = (
-        np.vstack(samples) - samples[0].mean(axis=0, dtype=float),
-        sizes.cumsum() - sizes,
-    )
+    points, starts = np.vstack(samples, dtype=float), sizes.cumsum() - sizes
     means = np.zeros((len(sizes), len(sizes)))
     for n, end in enumerate(sizes.cumsum()):
-        to_earlier = _distances(points[:end], points[starts[n] : end]).mean(axis=1)
+        to_earlier = pairwise(points[:end], points[starts[n] : end]).mean(axis=1)
         totals = np.add.reduceat(to_earlier, starts[: n + 1])
         means[n, : n + 1] = means[: n + 1, n] = totals / sizes[: n + 1]
     spreads = means.diagonal() * sizes / (sizes - 1)
@@ -39,13 +36,15 @@ def energy_matrix(samples: Sequence[np.ndarray]) -> np.ndarray:
 
 def spread(points: np.ndarray) -> float:
     """E‖X − X′‖, from n × d."""
-    centred = points - points.mean(axis=0, dtype=np.float64)
-    distances = _distances(centred, centred)
+    distances = pairwise(points.astype(float), points.astype(float))
     return float((distances.sum() - distances.trace()) / (len(points) * (len(points) - 1)))
 
 
-def _distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    squares = np.einsum("ij,ij->i", x, x)[:, None] + np.einsum("ij,ij->i", y, y) - 2 * (x @ y.T)
+def pairwise(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """‖x_i − y_j‖, in the arrays' own precision."""
+    centre = y.mean(axis=0)  # Far from the origin, the squares would cancel.
+    x, y = x - centre, y - centre
+    squares = (x * x).sum(axis=1)[:, None] + (y * y).sum(axis=1) - 2 * x @ y.T
     return np.sqrt(squares.clip(min=0, out=squares), out=squares)
 
 
@@ -55,8 +54,8 @@ def stratification_bias(points: np.ndarray, labels: np.ndarray) -> float:
     Two independent draws share a class with chance Σp², but two rows of such a sample do so less
     often, by (1 − Σp²)/(n − 1). Left in, this makes small domains seem closer than they are.
     """
-    centred = points - points.mean(axis=0, dtype=np.float64)
-    distances, alike = _distances(centred, centred), labels[:, None] == labels
+    distances = pairwise(points.astype(float), points.astype(float))
+    alike = labels[:, None] == labels
     pairs = alike & ~np.eye(len(labels), dtype=bool)
     if not pairs.any() or alike.all():
         return 0.0
