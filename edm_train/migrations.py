@@ -25,7 +25,7 @@ from edm_train.runs.record import Record
 if TYPE_CHECKING:
     from edm_train.model import Model
 
-CHANGED_DEFAULTS = {"preset", "keep_aspect", "solve_head"}
+CHANGED_DEFAULTS = {"preset", "keep_aspect", "solve_head", "blur_limit"}
 MOST_RENAMES_TRIED = 400
 """Each try splits a domain, so data that shares few names with a run of many sources gets none."""
 
@@ -35,6 +35,8 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     config = {"keep_aspect": False, **stored["config"]}
     if stored["format_version"] < 3 and config.get("frozen"):
         config.setdefault("solve_head", False)
+    if stored["format_version"] < 3 and config.get("augment") == "blur":
+        config.setdefault("blur_limit", 0.03)
     if isinstance(config.get("labels"), str):
         config["labels"] = [config["labels"]]
     return config

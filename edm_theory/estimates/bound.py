@@ -135,7 +135,7 @@ class Bound(Result):
 
 
 def bound(
-    model: Model | Subject,
+    subject: Model | Subject,
     *,
     target: str | Path | None = None,
     curve: Curve = "edm",
@@ -155,7 +155,7 @@ def bound(
     Without `as_proved`, that version, which takes most of the time, is skipped.
     """
     styles_needed(delta, epsilon)
-    subject = as_subject(model, target)
+    subject = as_subject(subject, target)
     target, left_out = subject.farthest_target(target), dict[str, str]()
     subject.linear_head()
     for source in subject.sources:

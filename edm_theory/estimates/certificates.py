@@ -79,7 +79,7 @@ class Certificates(Result):
 
 
 def certificates(
-    model: Model | Subject,
+    subject: Model | Subject,
     *,
     curve: Curve = "edm",
     delta: float = 0.05,
@@ -92,7 +92,7 @@ def certificates(
 
     `compared` counts the checkpoints compared on the held-out images, if more than the run's own.
     """
-    styles, subject = styles_needed(delta, epsilon), as_subject(model)
+    styles, subject = styles_needed(delta, epsilon), as_subject(subject)
     if compared is not None and compared < subject.compared:
         warn(f"The run itself compared {subject.compared} checkpoints, so that count is used.")
     compared = max(compared or 1, subject.compared)
@@ -220,13 +220,13 @@ class NewDomain(Result):
         return with_formats(frame, {"Accuracy": PERCENT})
 
 
-def new_domain(model: Model | Subject, *, delta: float = 0.05, epsilon: float = 0.1) -> NewDomain:
+def new_domain(subject: Model | Subject, *, delta: float = 0.05, epsilon: float = 0.1) -> NewDomain:
     """Bounds on the error in a fresh domain, from the errors in the labelled targets.
 
     An image without a label counts as a mistake, since the ones that people skip are the hard ones.
     """
     styles_needed(delta, epsilon)
-    subject = as_subject(model)
+    subject = as_subject(subject)
     if (subject.role == "taught").any() or (subject.model and subject.model.config.target_informed):
         raise UnavailableError("The run learnt from its targets, so they are not new to it.")
     rows = {name: subject.rows(name) for name in subject.targets}

@@ -232,7 +232,7 @@ class Distances(Result):
 
 
 def distances(
-    model: Model | Subject,
+    subject: Model | Subject,
     *,
     target: str | Path | None = None,
     space: Space = "features",
@@ -247,7 +247,7 @@ def distances(
     Without `estimator` it is by exact W1, and in feature space `energy` holds a second matrix.
     """
     repeats = (100 if space == "style" else 5) if repeats is None else repeats
-    subject = as_subject(model, target)
+    subject = as_subject(subject, target)
     survey = Survey(subject, space, class_conditional, max_samples, repeats, seed)
     survey.check(estimator or "exact")
     rows, set_aside = survey.choose_domains()

@@ -180,7 +180,7 @@ class Forecast(Result):
 
 
 def forecast(
-    model: Model | Subject,
+    subject: Model | Subject,
     target: str | Path | None = None,
     *,
     class_shares: Shares | None = None,
@@ -192,7 +192,7 @@ def forecast(
     A partly labelled target's labels are used. If every image has one, they fill the oracle fields
     and nothing else. An image of a class that the model lacks counts as a mistake.
     """
-    subject = as_subject(model, target)
+    subject = as_subject(subject, target)
     name = subject.pick_target(target)
     rows, refits = subject.rows(name), refits_of(subject)
     shares = None if class_shares is None else _in_class_order(class_shares, class_names(subject))

@@ -103,7 +103,7 @@ class Lipschitz(Result):
 
 
 def lipschitz(
-    model: Model | Subject,
+    subject: Model | Subject,
     *,
     target: str | Path | None = None,
     images: int | None = None,
@@ -115,7 +115,7 @@ def lipschitz(
     """
     if images is not None and images < 1:
         raise InputError(f"`images` must be at least 1, not {images}.")
-    subject, left_out = as_subject(model, target), dict[str, str]()
+    subject, left_out = as_subject(subject, target), dict[str, str]()
     weight, design = subject.linear_head().weight, subject.design.updated(seed=seed)
 
     def measured() -> float:

@@ -98,9 +98,9 @@ class Rehearsals(Result):
         return figure
 
 
-def rehearse(model: Model | Subject, target: str | Path | None = None) -> Rehearsals:
+def rehearse(subject: Model | Subject, target: str | Path | None = None) -> Rehearsals:
     """Measure L on the sources, and r on the target if there is just one or it is named."""
-    subject = as_subject(model, target)
+    subject = as_subject(subject, target)
     subject.require("features")
     name = subject.pick_target(target) if target or len(subject.targets) == 1 else None
     return refits_of(subject).rehearsals(name)

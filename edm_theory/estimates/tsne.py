@@ -94,14 +94,18 @@ class Embedding(Result):
 
 
 def tsne(
-    model: Model | Subject, *, target: str | Path | None = None, images: int = IMAGES, seed: int = 0
+    subject: Model | Subject,
+    *,
+    target: str | Path | None = None,
+    images: int = IMAGES,
+    seed: int = 0,
 ) -> Embedding:
     """About `images` images, the same for every run on this data, of at most ten classes."""
     from sklearn.manifold import TSNE
 
     if images < 10 or seed < 0:
         raise InputError("`images` must be at least 10, and `seed` at least 0.")
-    subject = as_subject(model, target)
+    subject = as_subject(subject, target)
     try:
         rows = balanced_sample(subject, images, MOST_CLASSES)
     except UnavailableError:

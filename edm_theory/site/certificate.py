@@ -194,7 +194,7 @@ class Certificate(Result):
 
 
 def certify(
-    model: "Model | Subject",
+    subject: "Model | Subject",
     labels: LabelFiles | None = None,
     *,
     accuracy: float | None = None,
@@ -208,7 +208,7 @@ def certify(
     """
     if accuracy is not None and not 0 < accuracy < 1:
         raise InputError(f"Give `accuracy` as a fraction under 1, such as 0.9, not {accuracy:g}.")
-    subject = as_subject(model, target)
+    subject = as_subject(subject, target)
     page = Path(subject.folder if out is None else out)
     page = page if page.suffix == ".html" else page / "statement.html"
     for path in page, page.with_suffix(".json"):

@@ -49,7 +49,7 @@ PAGES = jinja2.Environment(
 
 
 def label(
-    model: "Model | Subject",
+    subject: "Model | Subject",
     count: int | None = None,
     *,
     purpose: Literal["checking", "training"] = "checking",
@@ -69,7 +69,7 @@ def label(
         raise InputError("Give a `count` of 1 or more.")
     if out is not None:
         _check_unused(Path(out))
-    subject = as_subject(model, target)
+    subject = as_subject(subject, target)
     site = subject.pick_target(target)
     rows = unlabelled(subject, site, seed)
     if labels and purpose == "checking":

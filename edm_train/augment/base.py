@@ -88,7 +88,7 @@ class Augmentation:
     name: ClassVar[str]
     min_sources: ClassVar[int] = 1
     settings: ClassVar[tuple[str, ...]] = ()
-    """Which of EDM's settings it reads. Runs that differ only in the others count as one."""
+    """The settings that it reads. Runs that differ only in another augmentation's count as one."""
     adds_domain: ClassVar[bool] = True
     recrops: ClassVar[bool] = False
     """In training, it is given the batch's images with fresh crops and colours."""

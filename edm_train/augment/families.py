@@ -107,13 +107,14 @@ class Edges(Augmentation):
 
 @register
 class Blur(Augmentation):
-    """Gaussian blur, with a deviation of 0.5% to 3% of the side."""
+    """Gaussian blur, with a deviation from 0.5% of the side to `blur_limit`."""
 
     name = "blur"
+    settings = ("blur_limit",)
     reads_sources = False
 
     def draw(self, rng: np.random.Generator) -> float:
-        return rng.uniform(0.005, 0.03)
+        return rng.uniform(0.005, self.config.blur_limit)
 
     def transform(self, images: Tensor, share: float) -> Tensor:
         return _blurred(images, share)

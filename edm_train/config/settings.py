@@ -176,6 +176,8 @@ class Config(Settings):
     """The Dirichlet concentration of EDM's interpolation."""
     alpha_extra: PositiveFloat = 0.5
     """The Dirichlet concentration of EDM's extrapolation."""
+    blur_limit: Annotated[float, Field(ge=0.005, le=0.25)] = 0.06
+    """The widest deviation that --augment blur draws, as a share of the image's side."""
 
     basic_augment: bool = True
     """The usual random crop, flip, colour jitter and greyscale."""

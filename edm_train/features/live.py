@@ -147,10 +147,13 @@ class LiveViews(Views):
 
     @property
     def families(self) -> tuple[str, ...]:
-        count = len(self.subject.sources)
-        blind = (kind for kind in AUGMENTATIONS.values() if not kind.reads_target)
-        usable = (kind for kind in blind if kind.adds_domain and kind.min_sources <= count)
-        return tuple(kind.name for kind in usable if not kind.recrops)
+        sources, has_one_target = len(self.subject.sources), len(self.subject.targets) == 1
+        return tuple(
+            kind.name
+            for kind in AUGMENTATIONS.values()
+            if kind.adds_domain and not kind.recrops and kind.min_sources <= sources
+            if has_one_target or not kind.reads_target
+        )
 
     def expanded(self, names: Iterable[str]) -> list[str]:
         return [augmentation_class(name).name for name in super().expanded(names)]

@@ -13,7 +13,7 @@ from edm_train.errors import InputError, unknown
 from edm_train.methods import METHODS
 from edm_train.runs.result import Result
 
-EDM_SETTINGS = ("eta", "alpha_extra", "alpha_inter", "edm_momentum")
+AUGMENT_SETTINGS = ("eta", "alpha_extra", "alpha_inter", "edm_momentum", "blur_limit")
 PRESET_INPUTS = ("data", "preset", "setting", "benchmark")
 LONGEST_NAME = 255
 """Bytes, on most file systems."""
@@ -23,7 +23,7 @@ def unused_settings(config: Mapping[str, Any]) -> set[str]:
     """Those that this run never reads, such as `eta` without EDM."""
     # A plugin is never run just to read a result, so what it reads may be unknown.
     augmentation = AUGMENTATIONS.get(config["augment"])
-    unused = set(EDM_SETTINGS) - set(augmentation.settings) if augmentation else set()
+    unused = set(AUGMENT_SETTINGS) - set(augmentation.settings) if augmentation else set()
     if config["augment"] == "none":
         unused.add("views")
     if config["average"] != "ema":
@@ -78,7 +78,7 @@ def file_name(path: str) -> str:
 Role = Literal["protocol", "row", "candidate"]
 Settings = dict[str, Any]
 
-ROWS = ("method", "augment", "average", "ema_decay", "views", *EDM_SETTINGS)
+ROWS = ("method", "augment", "average", "ema_decay", "views", *AUGMENT_SETTINGS)
 CANDIDATES = ("lr", "weight_decay")
 # Runs that differ in these saw different images, in training or before it, so never share a table.
 ALWAYS_PROTOCOL = (

@@ -103,16 +103,19 @@ def test_all_ranks_every_family_and_recommends_the_one_that_made_the_target():
     result = radius(subject, curves=["greyscale", "noise", "posterize"], estimator="energy")
     assert (result.recommended, result.ranking[0].name) == ("greyscale", "greyscale")
     every = radius(subject, curves="all", **FEW)
-    assert {each.name for each in every.ranking} == set(AUGMENTATIONS) - {"none", "double", "aimed"}
+    assert {each.name for each in every.ranking} == set(AUGMENTATIONS) - {"none", "double"}
     assert (every.estimator, every.style, every.energy) == ("energy", None, None)
 
 
 def planted(change, count=120):
     """Features are a few statistics of colour and texture. The target is a changed source."""
-    images = 0.3 + 0.4 * torch.rand(3, count, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    grain = torch.rand(3, count, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    # Without a gradient beneath the grain, noise would look the same as more contrast.
+    images = 0.3 + 0.4 * grain + torch.linspace(-0.2, 0.2, 32)[:, None]
 
     def statistics(batch):
-        return torch.cat([batch.mean((2, 3)), batch.diff().abs().mean((2, 3))], dim=1)
+        texture = batch.diff().abs().mean((2, 3))
+        return torch.cat([batch.mean((2, 3)), batch.std((2, 3)), texture], dim=1)
 
     sources = {"a": images[0], "b": images[1] + torch.tensor([0.03, 0, -0.03])[:, None, None]}
     return from_model(statistics, sources, {"new": change(images[2]).clamp(0, 1)})
@@ -122,13 +125,18 @@ def planted(change, count=120):
     ("change", "named"),
     [
         (v2.GaussianBlur(5, 0.6), {"blur"}),
+        (v2.GaussianBlur(11, 1.8), {"blur"}),
         (v2.GaussianNoise(sigma=0.15), {"noise"}),
-        (lambda x: x + torch.tensor([0.06, 0, -0.06])[:, None, None], {"edm-wide", "jitter"}),
+        (
+            lambda x: x + torch.tensor([0.06, 0, -0.06])[:, None, None],
+            {"edm-wide", "jitter", "aimed"},
+        ),
+        (lambda x: x * torch.tensor([1, 0.6, 1])[:, None, None], {"aimed"}),
         (lambda x: x, {None}),
     ],
 )
 def test_a_planted_change_is_named_and_an_unchanged_target_gets_nothing(change, named):
-    curves = ["blur", "noise", "edm-wide", "jitter", "posterize", "edges"]
+    curves = ["blur", "noise", "edm-wide", "jitter", "aimed", "posterize", "edges"]
     result = radius(planted(change), curves=curves, estimator="energy", repeats=2, images=8)
     assert result.recommended in named
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from edm_train import InputError, InputWarning, fit, load_checkpoint
+from edm_train import InputError, InputWarning, fit, load_checkpoint, migrations
 from edm_train.config.settings import configure, read_config_file
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -74,6 +74,11 @@ def test_a_command_that_relied_on_former_defaults_resumes(tmp_path, edm_train):
     ours, stored = (load_file(own / "best.safetensors") for own in (run, TABLE.with_suffix("")))
     torch.testing.assert_close(ours, stored)
     assert load_checkpoint(run).evaluate().val_accuracy == result["val_accuracy"]
+
+
+def test_a_blurred_run_keeps_its_narrower_blur():
+    stored = {"format_version": 2, "config": {"augment": "blur"}}
+    assert migrations.settings(stored)["blur_limit"] == 0.03
 
 
 def test_a_taught_run_opens_and_hands_on_its_labels(tmp_path):
