@@ -553,9 +553,11 @@ def verdict(
     best = min(ranking, key=lambda each: order.index(found[each.name]))
     name, fall = title(best.name), f"With {title(best.name)} it falls by {best.fall:{form}}"
     if found[best.name] == "reaches":
-        # An unbiased estimate of r may lie a little below zero.
+        share = min(best.share or 0, 1)  # An unbiased estimate of r may lie a little below zero.
+        others = [title(c.name) for c in ranking if c is not best and found[c.name] == "reaches"]
+        also = f" Also reaching: {some(others)}." if others else ""
         return (
-            f"{name} reaches toward the target: it shortens r by {min(best.share or 0, 1):.0%}.\n"
+            f"{name} reaches toward the target: it shortens r by {share:.0%}.{also}\n"
             f"{distance} {fall}. This choice has seen the target's images, so a run that follows "
             f'it is no blind test: train with `augment="{best.name}"` and `target_informed=True`.'
         )
@@ -565,9 +567,9 @@ def verdict(
             f"Too few images to tell whether {name} reaches toward the target.\n{needed} More "
             "draws (`images`, `repeats`) may tell, or more images of the target and the sources."
         )
-    others = "" if len(ranking) > MOST_CURVES else ' `curves="all"` tries every augmentation.'
+    hint = "" if len(ranking) > MOST_CURVES else ' `curves="all"` tries every augmentation.'
     failing = f"None of these {len(ranking)} reaches" if ranking[1:] else f"{name} does not reach"
-    return f"{failing} toward the target.\n{needed}{others}"
+    return f"{failing} toward the target.\n{needed}{hint}"
 
 
 def against_real_domains(

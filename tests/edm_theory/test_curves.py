@@ -139,6 +139,8 @@ def test_a_planted_change_is_named_and_an_unchanged_target_gets_nothing(change, 
     curves = ["blur", "noise", "edm-wide", "jitter", "aimed", "posterize", "edges"]
     result = radius(planted(change), curves=curves, estimator="energy", repeats=2, images=8)
     assert result.recommended in named
+    reaching = [name for name, each in result.against_control.items() if each.outcome == "reaches"]
+    assert all(name in str(result).splitlines()[0] for name in reaching)
 
 
 def test_aimed_reaches_a_colour_cast_that_edm_misses():

@@ -89,5 +89,6 @@ def test_folders_depend_on_the_run_and_not_on_how_it_was_written(planned, stripe
     ],
 )
 def test_a_bad_file_is_refused_before_any_run(sweep_file, refusal, tmp_path, lines, message):
-    assert message in refusal("sweep", sweep_file(lines), "--out", tmp_path / "runs")
+    flags = ["--slurm"] if lines.startswith("[slurm]") else []
+    assert message in refusal("sweep", sweep_file(lines), "--out", tmp_path / "runs", *flags)
     assert not (tmp_path / "runs").exists()
