@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from analysis import PAPER_FIGS
+from analysis.drawing import shared_legend
 from edm_theory.api import bound, from_checkpoint, radius
 from edm_theory.estimates.radius import Curve, title
 from edm_theory.estimates.radius_figures import plot_curves
@@ -205,6 +206,7 @@ def draw(error: pd.DataFrame, r: pd.DataFrame, plan: dict[str, Any], path: Path)
         count_axis(axes, plan["counts"], "N: real writers")
     row[0].set(title="Error on unseen writers", ylabel="Error, %", ylim=(0, None))
     row[1].set(title="Distance to unseen writers", ylabel="r (energy distance)")
+    shared_legend(figure)
     line = f"{plan['images']} training images at every N. Bands: 95% over {plan['seeds']} seeds."
     caption(figure, [f"{line} r: in one model, with 8 synthetic domains."])
     save(figure, path)

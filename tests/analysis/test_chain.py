@@ -72,6 +72,15 @@ def test_a_studys_committed_table_is_that_of_its_records(study, tmp_path):
     assert table.read_text() == (PAPER_FIGS / study / table.name).read_text()
 
 
+def test_the_writers_figure_names_its_curves(tmp_path, monkeypatch):
+    saved = []
+    monkeypatch.setattr("analysis.writers.save", lambda figure, path: saved.append(figure))
+    shutil.copy(PAPER_FIGS / "writers" / "record.json", tmp_path)
+    importlib.import_module("analysis.writers").command(out=tmp_path)
+    (legend,) = saved[0].legends
+    assert len(legend.get_texts()) == 3
+
+
 def configs(name):
     return [c for grid in read_sweep_file(SWEEPS / name, {}).grids for c in expand(grid)]
 
