@@ -259,6 +259,7 @@ def pil_transform(config: Config, preprocessing: Preprocessing) -> Callable[...,
     size = config.image_size
     usual = [
         transforms.RandomResizedCrop(size, scale=(config.crop_area, 1)),
+        transforms.RandomApply([transforms.TrivialAugmentWide()], config.trivial_augment),
         transforms.RandomHorizontalFlip(config.flip),
         transforms.ColorJitter(*[config.color_jitter] * 4),
         transforms.RandomGrayscale(config.grayscale),

@@ -74,6 +74,22 @@ def apply_changes(images: Tensor, changes: Tensor) -> Tensor:
     return images.lerp_(images.flip(3), flip)
 
 
+def draw_trivial(count: int, config: Config, rng: np.random.Generator) -> np.ndarray:
+    """Each image's seed for `apply_trivial`, or 0 to leave it alone."""
+    return rng.integers(1, 2**63, count) * (rng.random(count) < config.trivial_augment)
+
+
+def apply_trivial(images: Tensor, seeds: np.ndarray) -> Tensor:
+    """TrivialAugment (Müller and Hutter 2021), in place: one random change to each image."""
+    for place in np.flatnonzero(seeds):
+        from torchvision.transforms import v2  # It takes a second or more to import.
+
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(seeds[place]))
+            images[place] = v2.TrivialAugmentWide()(images[place])
+    return images
+
+
 def _greys(images: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=1)
     return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)

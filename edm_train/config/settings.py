@@ -134,6 +134,9 @@ class Config(Settings):
     start there. Otherwise it starts at zero, and validation picks a step."""
     penalty: PositiveFloat | None = None
     """The solved head's L2 penalty. By default it is chosen by leaving each source out."""
+    linear_probe: bool = False
+    """When fine-tuning: start the head as a logistic regression on a sample of the pretrained
+    features, and not at random. It costs about 3% of a run."""
     from_run: Location | None = None
     """Also --from. Start from this run's weights and target labels, and by default its data, target
     and preset."""
@@ -189,6 +192,8 @@ class Config(Settings):
     """The strength of the brightness, contrast, saturation and hue changes."""
     grayscale: Share = 0.1
     """The chance of losing colour."""
+    trivial_augment: Share = 0.0
+    """The chance of one strong change besides, such as a rotation or solarisation."""
     center_crop: Annotated[float, Field(ge=0.25, le=1)] = 1.0
     """The central share of each side that evaluation keeps."""
     keep_aspect: bool = False

@@ -83,8 +83,7 @@ class SolvedHead:
     def start(self, network: Classifier) -> None:
         """Give `network` this head, and from now on penalise it and its adapter alike."""
         if network.neck is None and network.architecture.num_classes == self.classes:
-            network.head.weight.copy_(torch.from_numpy(self.head.weight))
-            network.head.bias.copy_(torch.from_numpy(self.head.bias))
+            network.set_head(self.head)
             self._pulled.append((network.head.weight, 0.0))
             self._pulled += [(own, own.detach().clone()) for own in network.backbone.parameters()]
 

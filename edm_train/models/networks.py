@@ -77,6 +77,11 @@ class Classifier(nn.Module):
         for parameter in self.head.parameters():
             parameter.div_(temperature)
 
+    @torch.no_grad()
+    def set_head(self, head: Head) -> None:
+        self.head.weight.copy_(torch.from_numpy(head.weight))
+        self.head.bias.copy_(torch.from_numpy(head.bias))
+
     def as_head(self, penalty: float) -> Head:
         weight, bias = (tensor.numpy(force=True).copy() for tensor in self.head.parameters())
         return Head(weight, bias, penalty)

@@ -32,6 +32,7 @@ def unused_settings(config: Mapping[str, Any]) -> set[str]:
         unused.add("nesterov")
     if not config["basic_augment"]:
         unused |= {"crop_area", "crop_originals", "flip", "color_jitter", "grayscale"}
+        unused.add("trivial_augment")
     return unused
 
 

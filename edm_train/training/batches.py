@@ -9,7 +9,13 @@ import torch
 from torch import Tensor
 
 from edm_train.augment import Augmentation
-from edm_train.augment.basic import apply_changes, draw_boxes, draw_changes
+from edm_train.augment.basic import (
+    apply_changes,
+    apply_trivial,
+    draw_boxes,
+    draw_changes,
+    draw_trivial,
+)
 from edm_train.augment.crops import ResidentImages, StreamedImages, resized_crops
 from edm_train.config import Config
 from edm_train.data.partition import Part, stacked
@@ -82,6 +88,7 @@ class Order:
     labels: np.ndarray
     boxes: np.ndarray | None
     changes: np.ndarray | None
+    trivial: np.ndarray
     pixels: Tensor | None
 
 
@@ -132,22 +139,23 @@ class Batches:
     def _order(self, step: int, draw: int, version: int) -> Order:
         config, store, own = self.config, self.sources.store, self.sampler.own
         rows, labels = self.sampler.draw(step, draw)
-        boxes = changes = None
+        boxes, changes, trivial = None, None, np.zeros(len(own), int)
         if config.basic_augment:
             rng = stream(config.seed, "augmentation", step, draw, version)
             boxes = draw_boxes(store.shapes[rows], config.crop_area, rng)[own]
             changes = draw_changes(len(rows), config, rng)[own]
+            trivial = draw_trivial(len(rows), config, rng)[own]
         rows, labels = rows[own], labels[own]
         pixels = self.crops.stage(rows, boxes)
         if self._worker and pixels is not None:
             pixels = pixels.pin_memory()
-        return Order(rows, labels, boxes, changes, pixels)
+        return Order(rows, labels, boxes, changes, trivial, pixels)
 
     def _images(self, order: Order) -> Tensor:
         images = self.crops.images(order.rows, order.boxes, order.pixels)
         if order.changes is None:
             return self._finish(images, None)
-        changes = upload(order.changes, self.device)
+        images, changes = apply_trivial(images, order.trivial), upload(order.changes, self.device)
         if self.device.type != "cpu":
             return self._finish(images, changes)
         size = max(CACHED_PIXELS // self.config.image_size**2, 1)

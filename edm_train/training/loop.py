@@ -55,8 +55,10 @@ class Loop:
 
     def _train(self) -> None:
         self._restore()
-        if self.next_step == self.first_step and self.processes.leads:
-            self.selector.evaluate_start()
+        if self.next_step == self.first_step:
+            self.learner.probe()
+            if self.processes.leads:
+                self.selector.evaluate_start()
         steps, every = self.config.steps, self.config.eval_every
         check_every = GPU_STEPS_PER_CHECK if self.learner.device.type == "cuda" else 1
         shown = progress("Training", steps - self.first_step, self.next_step - self.first_step)

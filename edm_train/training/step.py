@@ -1,6 +1,7 @@
 """One training step: a batch, its synthetic copy, the method's gradients and the update."""
 
 import itertools
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -17,6 +18,7 @@ from edm_train.data.run_data import Sources
 from edm_train.devices import tune, uses_bfloat16
 from edm_train.errors import InputError, warn
 from edm_train.frozen.solving import SolvedHead
+from edm_train.head import fit_head
 from edm_train.methods import METHODS, Context, Method, Step, find_method
 from edm_train.methods.batch import Batch
 from edm_train.model import load_checkpoint
@@ -30,6 +32,7 @@ from edm_train.training.processes import Processes
 from edm_train.training.warm_start import copy_weights
 
 SGD_MOMENTUM = 0.9
+STEPS_PER_PROBE_BATCH, PROBE_IMAGES_PER_CLASS = 10, 20
 COMPILER_TRIAL_STEPS = 3
 """Code is generated, and CUDA graphs are recorded, during the first few calls."""
 
@@ -136,6 +139,26 @@ class Learner:
         for network in classifiers(self.method):
             solved.start(network)
         return solved
+
+    @torch.no_grad()
+    def probe(self) -> None:
+        """Solve each new head on a sample of real images, with the usual augmentation.
+
+        A random head's first gradients would distort the pretrained features (Kumar et al. 2022).
+        """
+        config, classes = self.config, self.method.context.num_classes
+        if not config.linear_probe or config.from_run or self.solved:
+            return
+        least = math.ceil(PROBE_IMAGES_PER_CLASS * classes / sum(self.batches.sampler.sizes))
+        extra = range(
+            config.steps, config.steps + max(config.steps // STEPS_PER_PROBE_BATCH, least)
+        )
+        self.seed_torch(config.steps)
+        for network in classifiers(self.method.network):
+            seen = [(network.features(b.images), b.labels) for b in map(self.batches.batch, extra)]
+            features, labels = (torch.cat(own).cpu().numpy() for own in zip(*seen, strict=True))
+            network.set_head(fit_head(features, labels, classes))
+            self.processes.average(network.head.parameters())
 
     def step(self, index: int) -> Tensor:
         """Take step `index`, and return its loss without waiting for the device."""

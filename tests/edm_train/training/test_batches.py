@@ -73,8 +73,20 @@ def test_resident_and_streamed_batches_agree(learner_for, quick, basic_augment):
         assert difference.max() < 0.1 and difference.mean() < 0.01
 
 
-def test_processes_share_out_one_batch(learner_for, quick):
-    whole = learner_for(quick).batches
+@pytest.mark.parametrize(("chance", "least", "most"), [(0.25, 0.1, 0.3), (1, 0.6, 1)])
+def test_trivial_augment_changes_that_share_of_the_same_images(
+    learner_for, quick, chance, least, most
+):
+    plain, strong = learner_for(quick), learner_for(quick.replace(trivial_augment=chance))
+    state = torch.get_rng_state()
+    changed = [(strong.batch(n).images != plain.batch(n).images).any((1, 2, 3)) for n in range(20)]
+    assert least < torch.cat(changed).float().mean() < most  # Some draws change nothing.
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("trivial_augment", [0, 1])
+def test_processes_share_out_one_batch(learner_for, quick, trivial_augment):
+    whole = learner_for(quick.replace(trivial_augment=trivial_augment)).batches
     slices = [Batches(whole.sources, whole.config, Processes(rank, 2), CPU) for rank in (0, 1)]
     for group, *shares in zip(*(b.batch(5).groups() for b in (whole, *slices)), strict=True):
         torch.testing.assert_close(torch.cat([share.images for share in shares]), group.images)
