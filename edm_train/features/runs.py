@@ -25,7 +25,7 @@ from edm_train.features.subject import Subject, pick_sources
 from edm_train.features.views import Design
 from edm_train.frozen.extraction import encode, input_batches
 from edm_train.model import Model, load_checkpoint
-from edm_train.models.kernels import speed_up_small_maps
+from edm_train.models.convolutions import speed_up_convolutions
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
 from edm_train.runs.checkpoint import BEST, is_checkpoint
@@ -128,7 +128,7 @@ def featurizer(model: Model) -> Callable[[Tensor], Tensor]:
         )
     if model.device.type == "cpu":
         network = deepcopy(network)  # The Lipschitz bound needs the original's plain layers.
-        speed_up_small_maps(network)
+        speed_up_convolutions(network)
     return network.features
 
 

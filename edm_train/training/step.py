@@ -22,7 +22,7 @@ from edm_train.head import fit_head
 from edm_train.methods import METHODS, Context, Method, Step, find_method
 from edm_train.methods.batch import Batch
 from edm_train.model import load_checkpoint
-from edm_train.models.kernels import speed_up_small_maps
+from edm_train.models.convolutions import speed_up_convolutions
 from edm_train.models.networks import Architecture, classifiers, place
 from edm_train.randomness import derived_seed, stream
 from edm_train.training.averaging import snapshot
@@ -95,7 +95,7 @@ class Learner:
         )
         place(self.method, device)
         if device.type == "cpu" and not compiled:
-            speed_up_small_maps(self.method)
+            speed_up_convolutions(self.method)
         self.optimizer = Optimizer(build_optimizer(config, self.method, fused=True))
         augmentation = find_augmentation(config.augment, config.plugin)
         self.augmentation = augmentation(config, SourceImages.of(sources, device))

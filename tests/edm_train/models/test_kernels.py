@@ -1,39 +1,9 @@
-import copy
-
 import pytest
 import timm
 import torch
 from torch import nn
 
 from edm_train.models import kernels
-from edm_train.models.kernels import SmallMapConv, speed_up_small_maps
-
-
-@pytest.mark.parametrize(("side", "stride"), [(1, 1), (2, 1), (2, 2), (3, 2), (4, 2)])
-def test_small_maps_convolve_as_the_library_does(side, stride):
-    plain = nn.Sequential(nn.Conv2d(5, 256, 3, stride, padding=1, bias=False)).double()
-    fast = copy.deepcopy(plain)
-    speed_up_small_maps(fast)
-    assert type(fast[0]) is SmallMapConv
-    maps = torch.randn(3, 5, side, side, dtype=torch.float64, requires_grad=True)
-
-    def output_and_gradients(layer):
-        output = layer(maps)
-        return output, torch.autograd.grad(output.sin().sum(), [maps, layer[0].weight])
-
-    torch.testing.assert_close(output_and_gradients(fast), output_and_gradients(plain))
-
-
-def test_parameters_hooks_and_random_numbers_are_left_alone():
-    plain, hooked = (nn.Conv2d(256, 256, 3, padding=1, bias=False) for _ in range(2))
-    hooked.register_forward_hook(lambda layer, inputs, output: 0 * output)
-    network = nn.Sequential(nn.Sequential(plain), hooked)
-    before, random_state = dict(network.named_parameters()), torch.get_rng_state()
-    speed_up_small_maps(network)
-    assert torch.equal(torch.get_rng_state(), random_state)
-    assert (type(plain), type(network[0][0])) == (nn.Conv2d, SmallMapConv)
-    assert all(value is before[name] for name, value in network.named_parameters())
-    assert not network(torch.ones(1, 256, 2, 2)).any()
 
 
 def output_and_gradients(layer, images, enabled):
