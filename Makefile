@@ -29,7 +29,9 @@ lint: install
 
 figures: install
 	$(BIN)/python -m analysis
-	for study in forecasts recommendations teaching writers; do $(BIN)/python -m analysis.$$study || exit; done
+	for study in colour forecasts recipe recommendations teaching writers; do \
+		$(BIN)/python -m analysis.$$study || exit; \
+	done
 	$(BIN)/edm-train results paper_figs/settings/records --out paper_figs/settings \
 		--metric val_accuracy --rows dann.alpha mixstyle.stages >/dev/null
 	for study in paper_figs/frozen/*/; do \
