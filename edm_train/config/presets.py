@@ -1,5 +1,6 @@
 """Named recipes: values that replace `Config`'s defaults, and that any setting overrides."""
 
+from collections.abc import Collection
 from typing import Any
 
 # Gentle enough to keep what a pretrained transformer knows. It applies with --no-frozen.
@@ -39,6 +40,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         "precision": "float32",
     },
     "fast": {"evaluations": 15},
+    # The paper's network and weights at its image size, in a thirtieth of its steps.
+    "cpu": {
+        "backbone": "resnet18.tv_in1k",
+        "batch_size": 8,
+        "steps": 400,
+        "evaluations": 2,
+        "lr": 7e-5,
+        "linear_probe": True,
+        "compile": "off",
+    },
     "small": {
         "image_size": 64,
         "batch_size": 16,
@@ -59,6 +70,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "save_interval": 0,
     },
 }
+
+# These replace the defaults of each method that has such a setting.
+METHOD_PRESETS: dict[str, dict[str, Any]] = {"cpu": {"batch_norm": "frozen"}}
 
 # The published open-set protocol: 30 epochs of 101 steps.
 PAPER_OPEN: dict[str, Any] = {
@@ -96,3 +110,8 @@ def preset_values(
     if data == "digits":
         values["flip"] = 0.0  # A mirrored digit is no longer that digit.
     return values
+
+
+def method_values(preset: str, names: Collection[str]) -> dict[str, Any]:
+    """What a preset gives to a method whose settings have these names."""
+    return {name: value for name, value in METHOD_PRESETS.get(preset, {}).items() if name in names}

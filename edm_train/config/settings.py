@@ -62,9 +62,9 @@ class Config(Settings):
     """Train on only this many of the sources, drawn at random by --split-seed."""
     max_images: Annotated[int, Field(ge=4)] | None = None
     """For a quick look: use a sample of this many images of each domain, drawn by --split-seed."""
-    preset: Literal["frozen", "frozen-large", "paper", "fast", "small", "demo"] = "frozen"
-    """A head on frozen DINOv2 or SigLIP, the best on a CPU; the published protocol; 224 px for a
-    GPU; 64 px for a CPU; or a tiny network in seconds."""
+    preset: Literal["frozen", "frozen-large", "paper", "fast", "cpu", "small", "demo"] = "frozen"
+    """A head on frozen DINOv2 or SigLIP, the best on a CPU; the published protocol; fine-tuning at
+    224 px for a GPU or for a CPU; at 64 px for a quick check; or a tiny network in seconds."""
     method: str = "erm"
     """The training method, such as erm, dann, groupdro or difex-norm."""
     method_settings: dict[str, Any] = Field(default_factory=dict)

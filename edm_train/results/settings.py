@@ -8,6 +8,7 @@ from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 from edm_train.augment import AUGMENTATIONS
+from edm_train.config.presets import method_values
 from edm_train.config.settings import EXECUTION_SETTINGS, Config
 from edm_train.errors import InputError, unknown
 from edm_train.methods import METHODS
@@ -45,6 +46,7 @@ def departures(config: Mapping[str, Any]) -> dict[str, Any]:
     found = {k: v for k, v in config.items() if k not in ignored and v != preset.get(k)}
     found.pop("method_settings", None)
     defaults = method_defaults(config["method"])
+    defaults |= method_values(config["preset"], config["method_settings"])
     own = {k: v for k, v in config["method_settings"].items() if v != defaults.get(k)}
     return found | dotted(config["method"], own)
 

@@ -19,7 +19,6 @@ from edm_train.data.scope import in_scope, located
 from edm_train.data.spelling import counted, some
 from edm_train.data.store import file_digest
 from edm_train.errors import InputError, import_extra, unknown, warn
-from edm_train.methods import find_method
 from edm_train.model import Model, load_checkpoint
 from edm_train.models.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
 from edm_train.models.preprocessing import Preprocessing
@@ -27,7 +26,7 @@ from edm_train.runs.checkpoint import Description, is_checkpoint
 from edm_train.runs.folder import RunFolder
 from edm_train.runs.record import Record, hex_digests
 from edm_train.training.processes import Processes
-from edm_train.training.step import check_method
+from edm_train.training.step import check_method, method_settings
 from edm_train.training.warm_start import absolute, with_start
 
 log = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ def resolve(
             raise InputError(f"{config.augment} aims at a target's images. Name it with `target`.")
         config = config.replace(target_informed=True)
     check_method(config, task, processes)
-    settings = find_method(config.method, config.plugin).Settings(**config.method_settings)
+    settings = method_settings(config)
     paths = {name: path for path, name in folders.items()}
     # Random choices stay out of these lists, so that the recorded settings make them again.
     allowed, targets = named_roles(catalog, named.sources, named.target)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from edm_train.augment import SourceImages, find_augmentation
 from edm_train.config import Config
+from edm_train.config.presets import method_values
 from edm_train.data.partition import Task
 from edm_train.data.run_data import Sources
 from edm_train.devices import tune, uses_bfloat16
@@ -231,6 +232,12 @@ def _skipped_graphs() -> int:
     return torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
 
 
+def method_settings(config: Config) -> Method.Settings:
+    """The user's, then the preset's, then the method's own defaults."""
+    schema = find_method(config.method, config.plugin).Settings
+    return schema(**method_values(config.preset, schema.model_fields) | config.method_settings)
+
+
 def method_context(config: Config, task: Task, bfloat16: bool = False) -> Context:
     if config.frozen and find_method(config.method, config.plugin).shapes_features:
         config = config.replace(adapter=True)
@@ -246,7 +253,7 @@ def build_method(
     if stored and stored.encoder:
         context = replace(context, start=stored)
     torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
-    built = method(method.Settings(**config.method_settings), context)
+    built = method(method_settings(config), context)
     if config.from_run:
         copy_weights(load_checkpoint(config.from_run, "cpu"), built, task.classes)
     return built.train()  # A method applies its BatchNorm policy in `train`.

@@ -2,6 +2,10 @@ import pytest
 
 from edm_train import Config, InputError
 from edm_train.commands.flags import parse_run_flags
+from edm_train.data.discover import open_catalog
+from edm_train.results.settings import departures
+from edm_train.training.planning import resolve
+from edm_train.training.processes import Processes
 
 
 def parse(*words):
@@ -106,3 +110,14 @@ def test_bad_files_are_explained(tmp_path, text, cause):
     (tmp_path / "run.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
         parse("--config", tmp_path / "run.toml")
+
+
+@pytest.mark.parametrize(
+    ("method", "given", "departs"),
+    [("erm", {}, False), ("coral", {}, False), ("erm", {"batch_norm": "pooled"}, True)],
+)
+def test_the_cpu_preset_freezes_batch_norm_unless_told_otherwise(method, given, departs):
+    config = Config(data="digits", preset="cpu", method=method, method_settings=given)
+    recorded = resolve(config, open_catalog("digits"), Processes())[0].model_dump(mode="json")
+    assert recorded["method_settings"]["batch_norm"] == given.get("batch_norm", "frozen")
+    assert (f"{method}.batch_norm" in departures(recorded)) == departs
