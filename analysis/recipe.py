@@ -1,4 +1,4 @@
-"""`python -m analysis.recipe`: which settings help a short run, judged without the target?"""
+"""`python -m analysis.recipe`: which recipe would each target choose, without seeing its images?"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,55 +7,56 @@ import pandas as pd
 
 from analysis import PAPER_FIGS
 from edm_train.commands.dispatch import run
-from edm_train.results.estimates import signed
+from edm_train.results.comparison import spell, varying
 from edm_train.results.finding import read_results
+from edm_train.results.settings import settings_of
 from edm_train.runs.result import Result
 from edm_train.tables import Entry, Table, print_tables, write_tables
 
 METHOD = (
-    "Points of accuracy: the mean of the runs with that change, less that of the runs without. "
-    "Each run holds out two domains. A target's column takes the runs that hold it out, and scores "
-    "them on the other held-out domain, so no image of that target enters it. The runs are those "
-    "of sweeps/recipe/1_search.toml, with one seed."
+    "Each run holds out two domains. A target's column takes the runs that hold it out, and gives "
+    "their mean accuracy on the other held-out domain, so no image of that target enters it. "
+    "The mean of the columns does draw on every domain. Each run has one seed."
 )
 
 
 def command(out: Path = PAPER_FIGS / "recipe") -> None:
-    """Tabulate each factor's effect on a left-out source, from the records in OUT/records.
+    """Tabulate each recipe's accuracy on left-out sources, from the records in OUT/records.
 
     Args:
-        out: Where the records are and the table goes.
+        out: Where the records are, and the table goes.
     """
-    tables = [effects(read_results(out / "records"))]
-    write_tables(tables, out / "effects")
+    tables = [left_out(read_results(out / "records"))]
+    write_tables(tables, out / "search")
     print_tables(tables)
 
 
-def effects(results: Sequence[Result]) -> Table:
+def left_out(results: Sequence[Result]) -> Table:
+    settings = [settings_of(result) for result in results]
+    varied = [name for name in varying(settings) if name != "data"]
     scores = pd.DataFrame(
         {
+            "recipe": ", ".join(spell({name: own[name] for name in varied})),
             "target": target,
             "accuracy": 100 * (result.target_scores[judge].accuracy or 0),
-            "lr": result.config["lr"],
-            "Frozen BatchNorm": result.config["method_settings"]["batch_norm"] == "frozen",
-            "TrivialAugment": result.config["trivial_augment"] > 0,
-            "More greyscale": result.config["grayscale"] > 0.1,
         }
-        for result in results
+        for result, own in zip(results, settings, strict=True)
         for target, judge in (result.targets, result.targets[::-1])
-    )
-    lowest = scores.groupby("Frozen BatchNorm")["lr"].transform("min")
-    scores["The higher rate"] = scores.pop("lr") > lowest
-    targets, rows = sorted(set(scores["target"])), []
-    for factor in scores.columns[2:]:
-        means = scores.pivot_table("accuracy", "target", factor)
-        gains = means[True] - means[False]
-        cells = [Entry(signed(gain, 1), {"": round(gain, 6)}) for gain in (*gains, gains.mean())]
-        rows.append([factor, *cells])
+    ).pivot_table("accuracy", "recipe", "target")
+    scores = scores.dropna()  # A recipe is ranked once every target has judged it.
+    scores["Mean"] = scores.mean(axis=1)
+    scores = scores.sort_values("Mean", ascending=False)
+    ranks = scores.rank(method="min", ascending=False).astype(int)
+    rows = [
+        [
+            recipe,
+            *(Entry(f"{x:.1f}", {"": round(x, 6)}, ranks.at[recipe, n]) for n, x in own.items()),
+        ]
+        for recipe, own in scores.iterrows()
+    ]
     notes = [f"{METHOD} Hardware: {'; '.join(sorted({own.hardware for own in results}))}."]
-    return Table(
-        "What each change does to a left-out source", ["Change", *targets, "Mean"], rows, notes
-    )
+    title = "Accuracy on a left-out source (sweeps/recipe/search.toml)"
+    return Table(title, ["Recipe", *scores.columns], rows, notes)
 
 
 if __name__ == "__main__":

@@ -1,32 +1,25 @@
 """The search for a recipe."""
 
-from types import SimpleNamespace
+from dataclasses import replace
 
 from analysis import PAPER_FIGS
-from analysis.recipe import effects
-from edm_train.sweeps.sweep_file import expand, read_sweep_file
+from analysis.recipe import left_out
+from edm_train.results.finding import read_results
 
 
-def test_each_effect_stands_apart_and_no_target_judges_itself():
-    grids = read_sweep_file(PAPER_FIGS.parent / "sweeps/recipe/1_search.toml", {}).grids
-
-    def result(config):
-        frozen = config.method_settings["batch_norm"] == "frozen"
+def test_a_targets_own_score_never_enters_its_column():
+    def rescored(result):
+        on_sketch = 0.2 if result.config["trivial_augment"] else 0.1
         scores = {
-            name: SimpleNamespace(
-                accuracy=0.5 + 0.03 * frozen + 0.1 * config.trivial_augment * (name == "sketch")
-            )
-            for name in config.target
+            name: replace(own, accuracy=on_sketch if name == "sketch" else 0.5)
+            for name, own in result.target_scores.items()
         }
-        return SimpleNamespace(
-            config=config.model_dump(), targets=config.target, target_scores=scores, hardware="CPU"
-        )
+        return replace(result, target_scores=scores)
 
-    table = effects([result(config) for grid in grids for config in expand(grid)])
+    results = read_results(PAPER_FIGS / "recipe/records")
+    table = left_out([*map(rescored, results)])
     assert table.columns[1:] == ["art_painting", "cartoon", "photo", "sketch", "Mean"]
-    assert {name: [cell.numbers[""] for cell in cells] for name, *cells in table.rows} == {
-        "Frozen BatchNorm": [3, 3, 3, 3, 3],
-        "TrivialAugment": [5, 5, 0, 0, 2.5],
-        "More greyscale": [0, 0, 0, 0, 0],
-        "The higher rate": [0, 0, 0, 0, 0],
-    }
+    assert len(table.rows) == 8
+    for recipe, *cells in table.rows:
+        judged_on_sketch = 20 if "trivial_augment=1" in recipe else 10
+        assert [cell.numbers[""] for cell in cells[:4]] == [judged_on_sketch, 50, 50, 50]
