@@ -51,7 +51,8 @@ def parse_run_flags(
 
     values = {name: given.pop(name) for name in own if name in given}
     pinned = {name for values in PRESETS.values() for name in values}
-    pinned -= {"evaluations", "frozen", "linear_probe"}  # Not every run's config.json has these.
+    # Not every run's config.json has these.
+    pinned -= {"evaluations", "frozen", "linear_probe", "trivial_augment"}
     pins_everything = from_file.keys() >= {"preset", *pinned}
     if pins_everything and given.get("preset", from_file["preset"]) != from_file["preset"]:
         raise InputError(f"{path} fixes every setting, so --preset would change nothing.")

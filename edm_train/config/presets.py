@@ -40,14 +40,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "precision": "float32",
     },
     "fast": {"evaluations": 15},
-    # The paper's network and weights at its image size, in a thirtieth of its steps.
+    # The paper's network and weights at its image size, on an eightieth as many images.
     "cpu": {
         "backbone": "resnet18.tv_in1k",
         "batch_size": 8,
-        "steps": 400,
+        "steps": 600,
         "evaluations": 2,
-        "lr": 7e-5,
+        "lr": 1.5e-4,
         "linear_probe": True,
+        "trivial_augment": 1.0,
         "compile": "off",
     },
     "small": {
