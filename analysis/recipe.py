@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis import PAPER_FIGS
 from edm_train.commands.dispatch import run
-from edm_train.results.comparison import spell, varying
+from edm_train.results.comparison import varying
 from edm_train.results.finding import read_results
 from edm_train.results.settings import settings_of
 from edm_train.runs.result import Result
@@ -32,31 +32,30 @@ def command(out: Path = PAPER_FIGS / "recipe") -> None:
 
 
 def left_out(results: Sequence[Result]) -> Table:
-    settings = [settings_of(result) for result in results]
-    varied = [name for name in varying(settings) if name != "data"]
+    # Without the method's name, erm.batch_norm and mixstyle.batch_norm share a column.
+    settings = [{k.split(".")[-1]: v for k, v in settings_of(own).items()} for own in results]
+    varied = [name for name in varying(settings) if name not in ("data", "eval_every")]
     scores = pd.DataFrame(
-        {
-            "recipe": ", ".join(spell({name: own[name] for name in varied})),
-            "target": target,
-            "accuracy": 100 * (result.target_scores[judge].accuracy or 0),
-        }
+        {name: str(own[name]) for name in varied}
+        | {"target": target, "accuracy": 100 * (result.target_scores[judge].accuracy or 0)}
         for result, own in zip(results, settings, strict=True)
         for target, judge in (result.targets, result.targets[::-1])
-    ).pivot_table("accuracy", "recipe", "target")
+    ).pivot_table("accuracy", varied, "target")
     scores = scores.dropna()  # A recipe is ranked once every target has judged it.
     scores["Mean"] = scores.mean(axis=1)
     scores = scores.sort_values("Mean", ascending=False)
     ranks = scores.rank(method="min", ascending=False).astype(int)
+    recipes = scores.index.to_frame().to_numpy()
     rows = [
         [
-            recipe,
-            *(Entry(f"{x:.1f}", {"": round(x, 6)}, ranks.at[recipe, n]) for n, x in own.items()),
+            *recipe,
+            *(Entry(f"{x:.1f}", {"": round(x, 6)}, n) for x, n in zip(own, rank, strict=True)),
         ]
-        for recipe, own in scores.iterrows()
+        for recipe, own, rank in zip(recipes, scores.to_numpy(), ranks.to_numpy(), strict=True)
     ]
     notes = [f"{METHOD} Hardware: {'; '.join(sorted({own.hardware for own in results}))}."]
     title = "Accuracy on a left-out source (sweeps/recipe/search.toml)"
-    return Table(title, ["Recipe", *scores.columns], rows, notes)
+    return Table(title, [*varied, *scores.columns], rows, notes)
 
 
 if __name__ == "__main__":

@@ -18,8 +18,9 @@ def test_a_targets_own_score_never_enters_its_column():
 
     results = read_results(PAPER_FIGS / "recipe/records")
     table = left_out([*map(rescored, results)])
-    assert table.columns[1:] == ["art_painting", "cartoon", "photo", "sketch", "Mean"]
-    assert len(table.rows) == 8
-    for recipe, *cells in table.rows:
-        judged_on_sketch = 20 if "trivial_augment=1" in recipe else 10
-        assert [cell.numbers[""] for cell in cells[:4]] == [judged_on_sketch, 50, 50, 50]
+    assert len(table.rows) == len(results) / 2
+    for row in table.rows:
+        cells = dict(zip(table.columns, row, strict=True))
+        judged_on_sketch = 20 if float(cells["trivial_augment"]) else 10
+        found = [cells[name].numbers[""] for name in ("art_painting", "cartoon", "photo", "sketch")]
+        assert found == [judged_on_sketch, 50, 50, 50]
