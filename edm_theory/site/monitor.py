@@ -243,7 +243,7 @@ def _aspects(
     yield "colour", both.colour @ whitening, after - before, words
 
     _, before, after = largest_change(sharpness := both.sharpness[:, None])
-    yield "sharpness", sharpness, after - before, f"{np.expm1(after - before):+.0%}"
+    yield "sharpness", sharpness, after - before, f"{np.expm1(after - before):+z.0%}"
 
     old, new = np.split(both.features.astype(float), [first_new])
     share = max(energy_distance(old, new), 0) / (2 * euclidean_distances(old, new).mean() or 1)

@@ -54,6 +54,12 @@ def test_a_sure_change_that_is_too_small_to_matter_raises_no_alarm():
     assert checks["colour"].p_value <= 0.001 and not any(c.moved for c in checks.values())
 
 
+def test_a_change_that_rounds_to_nothing_has_no_minus_sign():
+    usual = draw(np.random.default_rng(0), 50)
+    checks = compare(usual, CHANGES["sharpness"](usual, 0.001), ("a", "b", "c"), None)
+    assert checks["sharpness"].change == "+0%"
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, write_stripes, quick):
     """A run whose training data is gone, certified or not, and later images of its target."""
