@@ -34,6 +34,8 @@ figures: install
 	done
 	$(BIN)/edm-train results paper_figs/settings/records --out paper_figs/settings \
 		--metric val_accuracy --rows dann.alpha mixstyle.stages >/dev/null
+	$(BIN)/edm-train results paper_figs/recipe/office/records --out paper_figs/recipe/office \
+		--rows lr linear_probe trivial_augment >/dev/null
 	for study in paper_figs/frozen/*/; do \
 		$(BIN)/edm-train results $${study}records --out $$study >/dev/null || exit; \
 	done
