@@ -59,9 +59,14 @@ def test_the_whole_loop(edm_theory, refusal, first):
     assert not fill_in("check.csv") & (taught | fill_in("2.csv"))
     printed = edm_theory(*next_command(printed))
     assert not Path("first-2/referral.json").exists()
-    printed = edm_theory(*next_command(printed))
-    fill_in("check-2.csv")
-    found = edm_theory(*next_command(printed), "--json")
+    # How many more labels would do is an estimate, and the sample's order varies with the weights.
+    for table in ("check-2.csv", "check-3.csv", "check-4.csv"):
+        certify = next_command(edm_theory(*next_command(printed)))
+        fill_in(table)
+        printed = edm_theory(*certify)
+        if Path("first-2/referral.json").exists():
+            break
+    found = edm_theory(*certify, "--json")
     assert found["labels"] > 20 and found["accepted_low"] == 0.9
     assert found["model_hash"] in Path("first-2/statement.html").read_text()
 
