@@ -17,8 +17,9 @@ from edm_train.data.partition import stacked
 from edm_train.display import PERCENT, with_formats
 from edm_train.files import write_json
 from edm_train.inference import scores
-from edm_train.inference.logits import Images, outputs
+from edm_train.inference.logits import outputs
 from edm_train.model import Model
+from edm_train.models.extraction import Images
 from edm_train.tables import Table, write_tables
 from edm_train.training.trainer import fit
 
@@ -36,7 +37,7 @@ def compared(model: Model) -> Iterator[dict[str, Any]]:
     data = model.load_data()
     (part,) = data.test
     train, val, test = (
-        outputs(model, Images.of(data.store, stacked(parts)[0]))
+        outputs(model.extractor, Images.of(data.store, stacked(parts)[0]))
         for parts in (data.sources.train, data.sources.val, data.test)
     )
 

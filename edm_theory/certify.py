@@ -26,7 +26,7 @@ def command(
     """
     from edm_theory.site.certificate import certify
 
-    subject = source.open()
+    subject = source.open(on_demand=True)
     result = certify(subject, labels, accuracy=accuracy, out=out)
     present(result, json, subject.caveats)
     if json:

@@ -54,7 +54,7 @@ class Source:
     plugin: Path | None = None
     """A Python file that registers augmentations of your own."""
 
-    def open(self, image_size: int | None = None) -> Subject:
+    def open(self, image_size: int | None = None, on_demand: bool = False) -> Subject:
         if self.features and (self.ckpt or self.data):
             raise InputError("--features stands in for both --ckpt and --data. Give it alone.")
         if not (self.features or self.ckpt or self.data):
@@ -73,7 +73,8 @@ class Source:
         from edm_train.features.runs import from_checkpoint, from_data
 
         if self.ckpt:
-            return from_checkpoint(self.ckpt, data=self.data, device=self.device, **domains)
+            where: dict[str, Any] = {"data": self.data, "device": self.device}
+            return from_checkpoint(self.ckpt, **where, **domains, on_demand=on_demand)
         size: dict[str, Any] = {} if image_size is None else {"image_size": image_size}
         return from_data(str(self.data), **domains, **size)
 

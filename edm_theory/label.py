@@ -33,7 +33,7 @@ def command(
     from edm_theory.site.picking import label
     from edm_train.data.spelling import counted
 
-    subject = source.open()
+    subject = source.open(on_demand=True)
     picked = label(subject, count, purpose=purpose, labels=labels, out=out, seed=seed)
     site, sheet = subject.pick_target(None), out.with_suffix(".html") if subject.images else None
     if json:

@@ -43,7 +43,7 @@ def command(
         json: Print every result as JSON.
         sources: Which source domains to analyse. By default, all.
         plugin: A Python file that registers augmentations of your own.
-        second_opinion: A stronger model to check against: frozen, frozen-large or another run.
+        second_opinion: A stronger model to check against: auto, frozen, frozen-large or a run.
         labels: The file from `edm-theory label`, filled in. It makes the range a guarantee.
         full: Add the parts that pass new images through the network, which can take minutes.
             Otherwise they are shown only if an earlier command left them in the cache.

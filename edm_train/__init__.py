@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from edm_train import telemetry
+
 if TYPE_CHECKING:
     from edm_train.augment.edm import EDM
     from edm_train.config import Config
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
     from edm_train.inference.predict import predict
     from edm_train.model import Model, load_checkpoint
     from edm_train.training.trainer import fit
+
+telemetry.switch_off()
 
 # Imported on first use, so that commands which need no torch start at once.
 _MODULES = {

@@ -13,6 +13,7 @@ import os
 import statistics
 import sys
 import time
+import uuid
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -34,18 +35,20 @@ from torchvision import transforms
 from edm_train.augment import SourceImages, find_augmentation
 from edm_train.augment.edm import EDM
 from edm_train.config import Config
+from edm_train.config.settings import Precision
 from edm_train.console import track
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import stacked
-from edm_train.data.run_data import RunData, view_batches
+from edm_train.data.run_data import RunData
 from edm_train.data.store import read_image
-from edm_train.devices import describe, resolve_device, uses_bfloat16
+from edm_train.devices import describe, resolve_device
 from edm_train.display import Result, with_formats
 from edm_train.errors import InputError
-from edm_train.frozen.extraction import encode
+from edm_train.frozen.choice import with_encoder
 from edm_train.methods import Step
 from edm_train.methods.batch import Batch
-from edm_train.models.kernels import fast_linear, in_bfloat16
+from edm_train.models.extraction import Extractor, Images
+from edm_train.models.kernels import machine_gflops
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.styles import Style, StyleSampler
 from edm_train.training.batches import Sampler
@@ -55,8 +58,8 @@ from edm_train.training.step import Learner, build_method, build_optimizer, meth
 from edm_train.training.warm_start import with_start
 
 WARM_UP_STEPS = {"cpu": 2, "cuda": 10}
-IMAGES_PER_ROUND = {"cpu": 32, "cuda": 512}
-MATRIX_SIDE = {"cpu": 1_024, "cuda": 8_192}
+IMAGES_PER_ROUND = {"cpu": 96, "cuda": 3_072}
+"""Three of the pieces that extraction decodes, encodes and stores in turn."""
 ROUND_MS = 1_000
 
 
@@ -73,6 +76,8 @@ class Comparison(Result):
     baseline_share: float
     peak_memory_mb: float
     baseline_peak_memory_mb: float
+    precision: Precision
+    """Of our work. The plain version's is float32."""
     hardware: str
     torch_version: str
     config: Config
@@ -82,7 +87,8 @@ class Comparison(Result):
         return (
             f"{work} runs at {self.share:.0%} of this machine's {self.machine_gflops:,.0f} "
             f"GFLOP/s, and {self.speedup:.2f} times as fast as plain PyTorch: "
-            f"{self.config.backbone} at {self.config.image_size} px, on {self.hardware}."
+            f"{self.config.backbone} at {self.config.image_size} px in {self.precision}, "
+            f"on {self.hardware}."
         )
 
     def table(self) -> DataFrame:
@@ -97,7 +103,7 @@ class Comparison(Result):
 @dataclass(frozen=True, repr=False)
 class ExtractionBenchmark(Comparison):
     image_ms: float
-    """From an image's file to its features."""
+    """From an image's file to its features in the cache."""
     baseline_image_ms: float
     images_per_round: int
 
@@ -127,18 +133,23 @@ def bench(config: Config, rounds: int = 5) -> Benchmark | ExtractionBenchmark:
     if rounds < 1:
         raise InputError(f"`rounds` must be at least 1, not {rounds}.")
     config, data, device = _prepared(with_start(config))
+    precision: Precision
     if config.frozen:
-        encoder, rows = _encoder(config, data), _sample(data, device)
+        extractor = Extractor(method_context(config, data.task, device).architecture, device)
+        rows = _sample(data, device)
 
         def extract(index: int) -> None:
-            encode(encoder, view_batches(data.store, rows, device))
+            # As `fit` does, but under a new name each time, so that the cache has none of them.
+            extractor.cached(Images.of(data.store, rows), variant=uuid.uuid4())
 
-        ours, theirs, _, shared = _compare(extract, config, device, rounds, len(rows))
+        precision = extractor.precision
+        ours, theirs, _, shared = _compare(extract, config, device, precision, rounds, len(rows))
         return ExtractionBenchmark(
             **shared, image_ms=ours, baseline_image_ms=theirs, images_per_round=len(rows)
         )
     learner = Learner(config, data.task, data.sources, device)
-    ours, theirs, length, shared = _compare(learner.step, config, device, rounds, 1)
+    precision = "bfloat16" if learner.method.context.bfloat16 else "float32"
+    ours, theirs, length, shared = _compare(learner.step, config, device, precision, rounds, 1)
     phases = _phases_ms(learner, length)
     images, rng = torch.randn(96, 3, 224, 224, device=device), np.random.default_rng(0)
     edm, domains = EDM(3).to(device), torch.arange(96, device=device) % 3
@@ -158,7 +169,12 @@ def bench(config: Config, rounds: int = 5) -> Benchmark | ExtractionBenchmark:
 
 
 def _compare(
-    work: Callable[[int], object], config: Config, device: torch.device, rounds: int, units: int
+    work: Callable[[int], object],
+    config: Config,
+    device: torch.device,
+    precision: Precision,
+    rounds: int,
+    units: int,
 ) -> tuple[float, float, int, dict[str, Any]]:
     """Both median times for each of `units`, the calls in a round, and `Comparison`'s fields."""
     settings, warm_up = config.model_dump_json(), 1 if config.frozen else WARM_UP_STEPS[device.type]
@@ -171,7 +187,7 @@ def _compare(
         for start in track(range(warm_up, warm_up + rounds * length, length), "Timing", rounds):
             own = _mean_ms(work, span := range(start, start + length), device)
             times.append((own / units, other.submit(_plain_ms, settings, span).result() / units))
-            rates.append(_machine_gflops(device, uses_bfloat16(config.precision, device)))
+            rates.append(machine_gflops(device, precision == "bfloat16"))
         plain_memory = other.submit(_peak_memory_mb, device).result()
         limit_ms = other.submit(_plain_flops, settings).result() / units / max(rates) / 1e6
     ours, theirs = map(statistics.median, zip(*times, strict=True))
@@ -183,6 +199,7 @@ def _compare(
         "baseline_share": limit_ms / theirs,
         "peak_memory_mb": _peak_memory_mb(device),
         "baseline_peak_memory_mb": plain_memory,
+        "precision": precision,
         "hardware": describe(device),
         "torch_version": torch.__version__,
         "config": config,
@@ -192,11 +209,9 @@ def _compare(
 def _prepared(config: Config) -> tuple[Config, RunData, torch.device]:
     catalog = open_catalog(config.data, config.read_options)
     config, task = resolve(config, catalog, Processes())
-    return config, prepare_data(config, task, catalog), resolve_device(config.device)
-
-
-def _encoder(config: Config, data: RunData) -> Any:
-    return method_context(config, data.task).architecture.encoder
+    device = resolve_device(config.device)
+    config, data, _ = with_encoder(config, prepare_data(config, task, catalog), device)
+    return config, data, device
 
 
 def _sample(data: RunData, device: torch.device) -> np.ndarray:
@@ -221,14 +236,6 @@ def _mean_ms(work: Callable[[int], object], indices: range, device: torch.device
 
 def _least_ms(work: Callable[[int], object], device: torch.device) -> float:
     return min(_mean_ms(work, range(1), device) for _ in range(5))
-
-
-@torch.no_grad()
-def _machine_gflops(device: torch.device, bfloat16: bool) -> float:
-    side = MATRIX_SIDE[device.type]
-    layer, rows = nn.Linear(side, side, device=device), torch.rand(side, side, device=device)
-    with fast_linear():
-        return 2 * side**3 / _least_ms(lambda _: in_bfloat16(layer, rows, bfloat16), device) / 1e6
 
 
 def _phases_ms(learner: Learner, steps: int) -> dict[str, float]:
@@ -277,10 +284,11 @@ class Plain(torch.utils.data.Dataset):
         config, data, device = _prepared(Config(**json.loads(settings)))
         self.config, self.data, self.device = config, data, device
         self.transform = pil_transform(config, data.store.preprocessing)
+        self.context = method_context(config.replace(precision="float32"), data.task, device)
         if config.frozen:
             return
         torch.backends.cudnn.benchmark = True
-        self.method = build_method(config, data.task, bfloat16=False).to(device)
+        self.method = build_method(config, data.task, self.context).to(device)
         self.optimizer = build_optimizer(config, self.method, fused=None)
         kind = find_augmentation(config.augment, config.plugin)
         self.augmentation = kind(config, SourceImages.of(data.sources, device))
@@ -306,7 +314,8 @@ class Plain(torch.utils.data.Dataset):
 
     @functools.cached_property
     def encoder(self) -> nn.Module:
-        return _encoder(self.config, self.data).module(self.device)
+        assert self.context.architecture.encoder is not None
+        return self.context.architecture.encoder.module(self.device)
 
     def work(self, index: int) -> None:
         if self.config.frozen:

@@ -1,11 +1,11 @@
-"""The cache of features and of decoded images, which processes share. It needs no torch.
+"""The cache of features, decoded images and converted networks, which processes share.
 
 Features are rows of one SQLite file, found by a digest of all that decides them, so none is stale.
 Work goes on without that file if it cannot be read or written.
 
-An entry of images/ is a folder named <slot>-<stamp>. The slot says what it caches and the stamp in
-which state, so a new stamp supersedes the rest of its slot. The slot's lock is held to build, open
-or remove one.
+An entry of images/ or networks/ is a folder named <slot>-<stamp>. The slot says what it caches and
+the stamp in which state, so a new stamp supersedes the rest of its slot. The slot's lock is held to
+build, open or remove one.
 """
 
 import hashlib
@@ -17,10 +17,11 @@ import sqlite3
 import sys
 import time
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 from filelock import FileLock
@@ -32,8 +33,11 @@ from edm_train.files import cache_folder
 if TYPE_CHECKING:
     from torch import nn
 
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
+
 KEPT_BYTES = 32_000_000_000
-"""Of features, and of images, unless $EDM_CACHE_GB says otherwise."""
+"""Of features, of images and of networks, unless $EDM_CACHE_GB says otherwise."""
 KEPT_DAYS = 30
 ROWS_PER_PIECE = 32
 SCHEMA = """
@@ -43,6 +47,10 @@ CREATE INDEX IF NOT EXISTS by_key ON pieces (key);
 """Pieces are only appended, so a write costs the same however much is stored."""
 INDEX = "index.npz"
 """Written last: an entry without it is what a killed build left behind."""
+
+
+class CacheError(InputError):
+    """The cache's folder cannot be written."""
 
 
 def digest(*parts: object) -> str:
@@ -74,15 +82,18 @@ def cached_rows(
     key: str,
     digests: np.ndarray,
     width: int,
-    compute: Callable[[np.ndarray], np.ndarray],
+    load: Callable[[np.ndarray], Loaded],
+    compute: Callable[[np.ndarray, Loaded], np.ndarray],
     label: str = "Measuring images",
+    piece_size: int = ROWS_PER_PIECE,
 ) -> np.ndarray:
     """A row of `width` numbers for each image, found by its row of `digests` (n×16 bytes).
 
-    `compute` gets the places of a few images that are not stored. What it returns is stored at
-    once, so an interruption loses little, and processes that want the same images share the work.
+    `load` gets the places of a few images that are not stored, while `compute` works on the places
+    before them and what was loaded for those. Its rows are stored at once, so an interruption loses
+    little, and processes that want the same images share the work.
     """
-    names = np.ascontiguousarray(digests).view("V16").ravel().tolist()
+    names = _names(digests)
     missing = {name: place for place, name in enumerate(names)}
     places = [missing[name] for name in names]
     table, newest = np.zeros((len(names), width), np.float32), 0
@@ -101,19 +112,53 @@ def cached_rows(
                     with database.blobopen("pieces", "array", newest, readonly=True) as array:
                         take(images, np.load(io.BytesIO(array.read())))
 
+    def absent_places(start: int) -> np.ndarray:
+        piece = wanted[start : start + piece_size]
+        return np.array([missing[name] for name in piece if name in missing], int)
+
     take_stored()
     wanted = list(missing)
+    # In a random order, so that two processes seldom take the same piece at once.
+    starts = np.random.default_rng().permutation(range(0, len(wanted), piece_size))
+    pieces = filter(len, map(absent_places, starts))
     with progress(label, len(wanted)) as advance:
-        # In a random order, so that two processes seldom take the same piece at once.
-        for start in np.random.default_rng().permutation(range(0, len(wanted), ROWS_PER_PIECE)):
-            piece = wanted[start : start + ROWS_PER_PIECE]
-            if absent := [name for name in piece if name in missing]:
-                array = compute(np.array([missing[name] for name in absent]))
-                take(b"".join(absent), array)
-                _store(key, b"".join(absent), array)
+        for piece, loaded in one_ahead(load, pieces):
+            before = len(missing)
+            if any(names[place] in missing for place in piece):
+                images = b"".join(names[place] for place in piece)
+                take(images, array := compute(piece, loaded))
+                _store(key, images, array)
                 take_stored()
-            advance(len(piece))
-    return table[places]
+            advance(before - len(missing))
+    return table if len(set(places)) == len(places) else table[places]
+
+
+def count_missing(key: str, digests: np.ndarray) -> int:
+    """How many of these images `cached_rows` would have to compute."""
+    missing = set(_names(digests))
+    with _database() as database:
+        for (images,) in database.execute("SELECT images FROM pieces WHERE key = ?", [key]):
+            missing.difference_update(np.frombuffer(images, "V16").tolist())
+    return len(missing)
+
+
+def _names(digests: np.ndarray) -> list[bytes]:
+    return np.ascontiguousarray(digests).view("V16").ravel().tolist()
+
+
+def one_ahead(
+    load: Callable[[Item], Loaded], items: Iterable[Item]
+) -> Iterator[tuple[Item, Loaded]]:
+    """Each item with `load(item)`. A thread loads the next while the caller uses this one."""
+    with ThreadPoolExecutor(1) as pool:
+        waiting = []
+        for item in items:
+            waiting.append((item, pool.submit(load, item)))
+            if len(waiting) == 2:
+                earlier, loading = waiting.pop(0)
+                yield earlier, loading.result()
+        for last, loading in waiting:
+            yield last, loading.result()
 
 
 @contextmanager
@@ -159,14 +204,15 @@ def _kept_bytes() -> float:
 
 
 def open_entry(
+    kind: Literal["images", "networks"],
     slot: object,
     stamp: object,
     build: Callable[[Path], None],
     load: Callable[[Path], None],
-    is_current: Callable[[], bool],
+    is_current: Callable[[], bool] = lambda: True,
 ) -> None:
     """`load` the entry, building it first if it is absent, damaged, or once loaded not current."""
-    root = cache_folder() / "images"
+    root = cache_folder() / kind
     entry = root / f"{digest(slot)[:16]}-{digest(stamp)[:16]}"
     try:
         root.mkdir(parents=True, exist_ok=True)
@@ -178,8 +224,8 @@ def open_entry(
             with suppress(PermissionError):  # Another user's entry.
                 os.utime(entry)
     except OSError as error:
-        raise InputError(
-            f"Cannot use the image cache in {root}: {error.strerror or error}. Free some "
+        raise CacheError(
+            f"Cannot use the cache in {root}: {error.strerror or error}. Free some "
             "space, or set EDM_CACHE to another folder."
         ) from error
 

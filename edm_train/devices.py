@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
+from edm_train.config.settings import Precision
 from edm_train.errors import InputError, warn
 
 
@@ -54,13 +56,47 @@ def upload(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tens
     return tensor.to(device, non_blocking=True)
 
 
-def uses_bfloat16(precision: str, device: torch.device) -> bool:
-    if device.type != "cuda" or precision == "float32":
-        return precision == "bfloat16"
-    native = torch.cuda.is_bf16_supported(including_emulation=False)
-    if precision == "bfloat16" and not native:
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device multiplies bfloat16 natively, and so faster than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # The second is false where the user, or a virtual machine, holds oneDNN to older instructions.
+    is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return is_native and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def training_precision(wanted: str, device: torch.device) -> Precision:
+    """A CPU that is told to use bfloat16, and lacks it, imitates its rounding."""
+    if wanted == "float32":
+        return "float32"
+    if has_bfloat16(device) or (wanted == "bfloat16" and device.type != "cuda"):
+        return "bfloat16"
+    if wanted == "bfloat16":
         warn("This GPU has no bfloat16; training in float32.")
-    return native
+    return "float32"
+
+
+@contextmanager
+def without_autocast() -> Iterator[None]:
+    """Our precision is the run's setting, whatever the caller has switched on around us."""
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
+
+
+@contextmanager
+def unrounded() -> Iterator[None]:
+    """True float32: no autocast, and no products in TF32 or bfloat16 behind float32's name."""
+    backends: Any = torch.backends
+    kinds = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
+    before = [kind.fp32_precision for kind in kinds]
+    try:
+        for kind in kinds:
+            kind.fp32_precision = "ieee"
+        with without_autocast():
+            yield
+    finally:
+        for kind, precision in zip(kinds, before, strict=True):
+            kind.fp32_precision = precision
 
 
 def describe(device: torch.device) -> str:

@@ -7,8 +7,10 @@ shows those as its flags.
 import difflib
 import errno
 import importlib
+import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -26,6 +28,18 @@ class InputWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=2)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For converters, which warn of their own internals. We check their results instead."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -1,8 +1,9 @@
 """All that opens the runs of earlier formats.
 
 Format 1 does not say whether a checkpoint's run is finished, and lacks many settings. Format 2 has
-no record of its images, split them without regard to copies, and trained a frozen head by SGD. A
-run keeps its format when it resumes, and so ends with the weights that it would have had.
+no record of its images, split them without regard to copies, and trained a frozen head by SGD.
+Format 3 answers in float32, and had `frozen` as its default preset. A run keeps its format when it
+resumes, and so ends with the weights that it would have had.
 """
 
 from collections.abc import Mapping
@@ -13,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edm_train.config.settings import FORMAT_VERSION, Config
+from edm_train.config.presets import CHOSEN
+from edm_train.config.settings import FORMAT_VERSION, Config, Precision
 from edm_train.data.copies import copy_sets, joined
 from edm_train.data.partition import Part, fingerprint
 from edm_train.data.run_data import labelled_part, open_store, unseen
@@ -48,6 +50,14 @@ def checkpoint(metadata: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return {"finished": finished, **metadata, "config": settings(metadata)}
 
 
+def training_precision(stored: Mapping[str, Any]) -> Precision:
+    """From a run's `config.json`. Before format 4, `auto` was bfloat16 on a GPU alone."""
+    if "training_precision" in stored:
+        return stored["training_precision"]
+    wanted, on_cpu = stored["config"].get("precision", "auto"), " CPU, " in stored["hardware"]
+    return "float32" if wanted == "float32" or (wanted == "auto" and on_cpu) else "bfloat16"
+
+
 def version(stored: Description | None) -> int:
     """The format of a run that resumes, or else the present one."""
     return stored.format_version if stored else FORMAT_VERSION
@@ -59,8 +69,18 @@ def is_older(stored: Description | None) -> bool:
 
 
 def resumed(config: Config, stored: Description | None) -> Config:
-    """The settings, with a stored run's values where its command relied on former defaults."""
-    if not (stored and is_older(stored)):
+    """The settings, with a stored run's values where its command left them to `auto`, or relied
+    on former defaults."""
+    if not stored:
+        return config
+    if config.precision == "auto":
+        config = config.replace(precision=stored.config.precision)
+    if config.backbone == CHOSEN and not config.from_run:
+        if stored.config.preset == "auto":
+            config = config.replace(preset="auto", backbone=stored.config.backbone)
+        elif version(stored) == 3 and "preset" not in config.model_fields_set:
+            config = config.replace(preset="frozen")
+    if not is_older(stored):
         return config
     from edm_train.training.warm_start import DATA_SETTINGS  # Which imports this module.
 

@@ -27,6 +27,7 @@ from edm_train.data.spelling import counted, some
 from edm_train.devices import resolve_device
 from edm_train.errors import InputError, warn
 from edm_train.inference.scores import Score, describe
+from edm_train.models.extraction import Extractor
 from edm_train.models.networks import Network, empty_network, place
 from edm_train.runs.checkpoint import BEST, Description, Selection, read_tensors
 from edm_train.runs.folder import RunFolder
@@ -61,6 +62,11 @@ class Model(Description, display.Result):
         network.calibrate(self.selection.temperature)
         place(network.eval(), self.device)
         return network
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        """Runs `network` up to its head, in the fastest runtime and by way of the cache."""
+        return Extractor.of(self.network)
 
     @cached_property
     def result(self) -> Result:
@@ -120,7 +126,9 @@ class Model(Description, display.Result):
         return self.finished and RunFolder(self.folder).result.exists()
 
     def __str__(self) -> str:
-        lines = [f"Source validation accuracy: {self.val_accuracy:.1%}"]
+        choice = self.result.encoder_choice if self._has_result() else None
+        lines = [str(choice)] if choice else []
+        lines.append(f"Source validation accuracy: {self.val_accuracy:.1%}")
         lines += describe(self._target_scores(), self.threshold)
         if self._has_result() and (taught := self.result.teaching):
             lines.append(str(taught))

@@ -236,7 +236,7 @@ def new_domain(subject: Model | Subject, *, delta: float = 0.05, epsilon: float 
         raise UnavailableError(
             "It needs many labelled domains that were held out, as by `holdout_domains=30`."
         )
-    wrong = predictions(subject, np.arange(len(subject.label))) != subject.label
+    wrong = predictions(subject, subject.require("logits")) != subject.label
     errors = {name: float(wrong[own].mean()) for name, own in labelled.items()}
     values = np.array([*errors.values()])
     return NewDomain(

@@ -43,7 +43,7 @@ SIGNS = {
     "shares": "If the class shares are as expected",
 }
 FORECASTS = {"cot": "COT", "cott": "COTT", "atc": "ATC", "mean_confidence": "Mean confidence"}
-PRESETS = "frozen", "frozen-large"
+PRESETS = "auto", "frozen", "frozen-large"
 PILED = 2 / 3
 """Predictions are piled up if one class takes this much of what the others should have."""
 MOST_TRANSPORTED, MOST_AT_RISK, MOST_CLASSES, FEW = 5_000, 3, 12, 4

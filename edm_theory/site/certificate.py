@@ -3,7 +3,7 @@
 import datetime
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from scipy.special import softmax
 
 from edm_theory.flags import record
 from edm_theory.maths.betting import LearnThenTest, interval
 from edm_theory.site.picking import PAGES
 from edm_theory.site.sample import LabelFiles, Sample, checked, class_names, predictions, span
 from edm_theory.theme import BLUE, GREY, ORANGE, panels, render, theme
+from edm_train.config.settings import Precision
 from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, WORDS
 from edm_train.data.spelling import counted, some
 from edm_train.destination import check_output
@@ -27,6 +27,7 @@ from edm_train.errors import InputError
 from edm_train.features.subject import Subject, as_subject
 from edm_train.files import write_json, write_text
 from edm_train.inference.referral import Referral, read_referral, weights_hash, write_referral
+from edm_train.inference.scores import confidence as confidence_of
 
 if TYPE_CHECKING:
     from edm_train.model import Model
@@ -94,6 +95,8 @@ class Certificate(Result):
     """About how many more would certify `accuracy`, if they go like these. None if none would."""
     cautions: list[str] = field(default_factory=list)
     statement: Path | None = None
+    precisions: tuple[Precision, ...] = ("float32",)
+    """The figures hold in each of these. An exported model runs in float32."""
 
     def __str__(self) -> str:
         return "\n".join([self.headline(), *self.findings(), *self.cautions])
@@ -208,7 +211,7 @@ def certify(
     """
     if accuracy is not None and not 0 < accuracy < 1:
         raise InputError(f"Give `accuracy` as a fraction under 1, such as 0.9, not {accuracy:g}.")
-    subject = as_subject(subject, target)
+    subject = as_subject(subject, target, on_demand=True)
     page = Path(subject.folder if out is None else out)
     page = page if page.suffix == ".html" else page / "statement.html"
     for path in page, page.with_suffix(".json"):
@@ -245,7 +248,7 @@ def certify(
 def _kept_with(model: "Model", result: Certificate) -> Certificate:
     if result.threshold is not None and result.accuracy and result.accepted_share:
         found = result.threshold, result.accuracy, result.accepted_share
-        write_referral(model.path, Referral(*found, result.site, result.date))
+        write_referral(model.path, Referral(*found, result.site, result.date, result.precisions))
     elif earlier := read_referral(model.path):
         # Dropping it would have `predict` accept every image.
         caution = (
@@ -259,26 +262,29 @@ def _kept_with(model: "Model", result: Certificate) -> Certificate:
 def certificate(subject: Subject, site: str, sample: Sample, accuracy: float | None) -> Certificate:
     """What a random sample shows. This stores nothing."""
     rows = subject.rows(site)
-    at, predicted = rows.searchsorted(sample.rows), predictions(subject, rows)
-    confidence = softmax(subject.require("logits")[rows].astype(float), axis=1).max(axis=1)
-    confidence[predicted == NONE_OF_THESE] = -1  # An "unknown" is always referred.
+    predicted, confidence = _answers(subject, subject.logits_of(rows))
     test = LearnThenTest(confidence, sample.delta)
-    counts = test.counts(confidence[at], ~sample.wrong)
+    # These have a row for each precision, and a column for each image of the sample.
+    called, sure = zip(*(_answers(subject, own) for own in sample.logits.values()), strict=True)
+    # A threshold accepts a mistake if any precision does, and a right answer only if all do.
+    least_favourable = np.where(sample.wrong, np.max(sure, axis=0), np.min(sure, axis=0))
+    counts = test.counts(least_favourable, ~sample.wrong)
     is_met = counts[:, 1] > 0
     curve = {
         "threshold": test.thresholds[is_met].tolist(),
         "accepted_share": test.shares[is_met].tolist(),
         "accuracy": np.divide(*counts[is_met].T).tolist(),
     }
-    referral = _referral(test, counts, len(at), accuracy) if accuracy else {}
+    referral = _referral(test, counts, len(sample.rows), accuracy) if accuracy else {}
     classes = {}
     for index, name in enumerate(class_names(subject)):
         own, threshold = confidence[predicted == index], referral.get("threshold")
         referred = None if threshold is None or not len(own) else float(np.mean(own < threshold))
-        classes[name] = _class_check(sample, predicted[at] == index, index, referred)
+        checks = [_class_check(sample, answers == index, index, referred) for answers in called]
+        classes[name] = _widest(checks)
     names, confusion = dict(enumerate(classes)) | WORDS | {BLANK: "no label"}, {}
     for answer, name in names.items():
-        if given := Counter(sorted(predicted[at][sample.answers == answer].tolist())):
+        if given := Counter(sorted(called[0][sample.answers == answer].tolist())):
             confusion[name] = {names[own]: count for own, count in given.items()}
     return Certificate(
         site=site,
@@ -286,7 +292,7 @@ def certificate(subject: Subject, site: str, sample: Sample, accuracy: float | N
         model_hash=weights_hash(subject.model.path) if subject.model else None,
         date=datetime.date.today().isoformat(),
         images=subject.population.get(site, len(rows)),
-        labels=len(at),
+        labels=len(sample.rows),
         right=int(np.sum(~sample.wrong)),
         gaps=int(np.sum(sample.answers == BLANK)),
         error=sample.error,
@@ -297,8 +303,27 @@ def certificate(subject: Subject, site: str, sample: Sample, accuracy: float | N
         curve=curve,
         accuracy=accuracy,
         cautions=sample.cautions,
+        precisions=tuple(sample.logits),
         **referral,
     )
+
+
+def _answers(subject: Subject, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's class and confidence. An "unknown" is always referred, so it has the least."""
+    predicted = predictions(subject, logits)
+    return predicted, np.where(predicted == NONE_OF_THESE, -1, confidence_of(logits))
+
+
+def _widest(checks: Sequence[ClassCheck]) -> ClassCheck:
+    """The first precision's counts, with ranges that hold in all."""
+
+    def covering(rates: list[Rate]) -> Rate:
+        low, high = min(rate.low for rate in rates), max(rate.high for rate in rates)
+        return replace(rates[0], low=low, high=high)
+
+    recall = covering([check.recall for check in checks])
+    precision = covering([check.precision for check in checks])
+    return replace(checks[0], recall=recall, precision=precision)
 
 
 def _referral(

@@ -27,10 +27,11 @@ from edm_train.display import Result, with_formats
 from edm_train.errors import InputError, warn
 from edm_train.files import read_json, write_json
 from edm_train.inference import reference
-from edm_train.inference.logits import Images, read_images, with_pixel_range
+from edm_train.inference.logits import read_images, with_pixel_range
 from edm_train.inference.reference import Measures
 from edm_train.inference.referral import Referral, read_referral
 from edm_train.model import Model, load_checkpoint
+from edm_train.models.extraction import Images
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,6 +43,8 @@ LEVEL = 0.005
 """Of each of five tests. That leaves half of 5% for the luck of the one reference they share."""
 PERMUTATIONS = 1_000
 MOST_TESTED = 1_000
+"""Of a larger batch, a random sample is opened."""
+LEAST_OPENED_AT_ONCE = 100
 FEWEST_IMAGES, ENOUGH_IMAGES = 5, 50
 NEIGHBOURS = MOST_UNUSUAL = 5
 MOST_BATCHES_SHOWN = 12
@@ -88,7 +91,10 @@ class Monitor(Result):
     drift: bool
     target: str
     images: int
+    """How many different images were compared."""
     unreadable: int
+    unopened: int
+    """The files of a large batch that lie outside the random sample."""
     reference: str
     reference_images: int
     checks: dict[str, Check]
@@ -99,6 +105,8 @@ class Monitor(Result):
 
     def __str__(self) -> str:
         batch = f"the {self.images:,} images of {self.target}"
+        if self.unopened:
+            batch = f"{self.images:,} random images of {self.target}"
         if moved := [name for name, check in self.checks.items() if check.moved]:
             lines = [f"Drift: {batch} differ from {self.reference} in {some(moved, 5)}."]
         else:
@@ -107,6 +115,8 @@ class Monitor(Result):
             lines.append(f"With only {fewer} images on one side, only a large change would show.")
         if self.unreadable:
             lines.append(f"That leaves out {counted(self.unreadable, 'unreadable file')}.")
+        if self.unopened:
+            lines.append(f"That is enough to tell, so {self.unopened:,} more were not opened.")
         return "\n".join(lines)
 
     def table(self) -> pd.DataFrame:
@@ -166,13 +176,18 @@ def monitor(
     name, usual = _reference(model)
     model, catalog = with_pixel_range(model, pixel_range), _catalog(model, target)
     warn_of_problems(catalog)
-    errors, parts, rows, digests = dict[int, str](), [], list[int](), list[bytes]()
-    for images in read_images(model, catalog, errors, "Measuring"):
-        parts.append(reference.measure(model, images))
-        rows += images.rows.tolist()
-        digests += map(bytes, images.digests)
+    errors, parts, names, digests = list[str](), [], list[str](), list[bytes]()
+    unopened = np.random.default_rng(0).permutation(len(catalog))
+    while len(unopened) and (lacking := MOST_TESTED - len(set(digests))) > 0:
+        drawn, unopened = np.split(unopened, [max(lacking, LEAST_OPENED_AT_ONCE)])
+        opened, failures = only(catalog, np.sort(drawn)), dict[int, str]()
+        for images in read_images(model, opened, failures, "Measuring"):
+            parts.append(reference.measure(model, images))
+            names += [opened.names[row] for row in images.rows]
+            digests += map(bytes, images.digests)
+        errors += [failures[row] for row in sorted(failures)]
     if errors:
-        warn(errors[min(errors)])
+        warn(errors[0])
     # A file that is there twice is not twice the evidence.
     distinct = np.array([*{key: place for place, key in enumerate(digests)}.values()], int)
     if (fewer := min(len(distinct), len(usual))) < FEWEST_IMAGES:
@@ -190,10 +205,11 @@ def monitor(
         target=str(target),
         images=len(batch),
         unreadable=len(errors),
+        unopened=len(unopened),
         reference=name,
         reference_images=len(usual),
         checks=checks,
-        unusual=[catalog.names[rows[place]] for place in farthest],
+        unusual=[names[place] for place in farthest],
         history=_history(model.folder, digest(usual.colour), digest(sorted(digests)), this),
     )
 
@@ -204,7 +220,9 @@ def remember_site(subject: "Subject", target: str) -> None:
     assert model and pictures
     rows = reference.kept_rows(subject.rows(target))
     digests = np.array([[*bytes.fromhex(key)] for key in subject.require("digest")[rows]], np.uint8)
-    images = Images(rows, digests, lambda places: pictures.pixels(rows[places]))
+    images = Images(
+        rows, digests, lambda places: pictures.pixels(rows[places]), model.preprocessing
+    )
     name = f"{target} as it was certified"
     reference.write_reference(model, reference.SITE, name, reference.measure(model, images))
 

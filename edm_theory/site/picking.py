@@ -69,7 +69,7 @@ def label(
         raise InputError("Give a `count` of 1 or more.")
     if out is not None:
         _check_unused(Path(out))
-    subject = as_subject(subject, target)
+    subject = as_subject(subject, target, on_demand=True)
     site = subject.pick_target(target)
     rows = unlabelled(subject, site, seed)
     if labels and purpose == "checking":
@@ -83,7 +83,7 @@ def label(
         warn(f"{site} has only {counted(len(rows), 'image')} to label, so all are listed.")
     if purpose == "training":
         taught = subject.label[subject.role == "taught"]
-        rows = teaching_order(subject, rows, subject.require("logits")[rows], taught, count, seed)
+        rows = teaching_order(subject, rows, subject.logits_of(rows), taught, count, seed)
     rows = rows[:count]
     if out is not None:
         _write(subject, rows, Path(out))
@@ -119,8 +119,9 @@ def teaching_order(
     """`rows`, led by the `count` that teach most, with those kept for checking last."""
     is_kept = is_reserved(subject, rows)
     free = rows[~is_kept]
-    features = subject.require("logits") if subject.features is None else subject.features
-    best = most_instructive(features[free], logits[~is_kept], taught, count, seed)
+    has_features = subject.features is not None or subject.passes is not None
+    points = subject.features_of(free) if has_features and len(free) else logits[~is_kept]
+    best = most_instructive(points, logits[~is_kept], taught, count, seed)
     return np.concatenate([free[best], np.delete(free, best), rows[is_kept]])
 
 

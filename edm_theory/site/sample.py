@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edm_theory.maths.betting import interval
+from edm_train.config.settings import Precision
 from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, read_labels
 from edm_train.data.spelling import counted, some
 from edm_train.errors import InputError, warn
@@ -39,7 +40,9 @@ class Sample:
     answers: np.ndarray
     """Per row: a class, BLANK, CANNOT_TELL or NONE_OF_THESE."""
     wrong: np.ndarray
-    """Per row. Every answer but the model's own counts against it."""
+    """Per row. Every answer but the model's own, in every precision, counts against it."""
+    logits: dict[Precision, np.ndarray]
+    """What `predict` and an exported model may give for the rows."""
     error: float
     low: float
     high: float
@@ -76,9 +79,8 @@ def class_names(subject: Subject) -> Sequence[str]:
     return subject.classes or [*map(str, range(subject.require("logits").shape[1]))]
 
 
-def predictions(subject: Subject, rows: np.ndarray) -> np.ndarray:
+def predictions(subject: Subject, logits: np.ndarray) -> np.ndarray:
     """As `predict` answers: where an open-set model says "unknown", NONE_OF_THESE."""
-    logits = subject.require("logits")[rows]
     answers = logits.argmax(axis=1)
     if subject.model is not None:
         answers[subject.model.selection.rejection.rejects(logits)] = NONE_OF_THESE
@@ -134,8 +136,12 @@ def checked(subject: Subject, target: str, labels: LabelFiles | None = None) -> 
             is_open = (answers == BLANK) & (draw.keys != REPEAT)
             following = rows[order[is_open[order]]] if draw.end == math.inf else None
     rows, answers = rows[at], answers[at]
-    wrong = predictions(subject, rows) != answers
-    unanswered = int(np.isin(answers, (BLANK, CANNOT_TELL)).sum())
+    logits = subject.logits_by_precision(rows)
+    is_right = np.array([predictions(subject, own) == answers for own in logits.values()])
+    wrong = is_right.sum(axis=0) < len(logits)
+    is_disputed = wrong & is_right.any(axis=0)
+    # These count against the lower bound of the accuracy, and for its upper bound.
+    unanswered = int((np.isin(answers, (BLANK, CANNOT_TELL)) | is_disputed).sum())
     mistakes = int(wrong.sum())
     low, high = interval(len(rows) - mistakes, mistakes - unanswered, unanswered, delta or 0.05)
     classes = len(class_names(subject))
@@ -143,6 +149,7 @@ def checked(subject: Subject, target: str, labels: LabelFiles | None = None) -> 
         rows=rows,
         answers=answers,
         wrong=wrong,
+        logits=logits,
         error=mistakes / len(rows),
         low=1 - high,
         high=1 - low,
@@ -152,6 +159,7 @@ def checked(subject: Subject, target: str, labels: LabelFiles | None = None) -> 
         cautions=[
             *_about_the_draw(subject, rows, delta),
             *_not_classes(names_of(subject), rows[wrong], answers[wrong], where),
+            *_about_rounding(subject, int(is_disputed.sum())),
         ],
         following=following,
     )
@@ -172,6 +180,20 @@ def _about_the_draw(subject: Subject, rows: np.ndarray, delta: float | None) -> 
         yield (
             f"{beyond} of these images lie beyond the third of the site kept from teaching. "
             "If teaching took the hardest of that part, they are easier than future ones."
+        )
+
+
+def _about_rounding(subject: Subject, disputed: int) -> Iterator[str]:
+    if disputed:
+        yield (
+            f"Counted against the model, {counted(disputed, 'image')} that it gets right in only "
+            "one of bfloat16 and float32."
+        )
+    model = subject.model
+    if model and model.architecture.precision != model.extractor.precision:
+        yield (
+            "This device lacks bfloat16, so these figures are for float32, as in the ONNX file. "
+            "With a certified threshold, `predict` keeps to float32 on every device."
         )
 
 

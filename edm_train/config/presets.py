@@ -3,6 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
+DINOV2 = "vit_small_patch14_dinov2.lvd142m"
+SIGLIP2 = "google/siglip2-base-patch16-224"
+ENCODER_NAMES = {DINOV2: "DINOv2", SIGLIP2: "SigLIP 2"}
+CHOSEN = "auto"
+"""As a backbone: whichever of those two does better on the sources. A run records its name."""
+
 # Gentle enough to keep what a pretrained transformer knows. It applies with --no-frozen.
 FINE_TUNING: dict[str, Any] = {"steps": 300, "batch_size": 8, "evaluations": 5, "lr": 1e-5}
 
@@ -18,13 +24,13 @@ HEAD_TRAINING: dict[str, Any] = {
     "decay_at": (),
     "basic_augment": False,
     "cache_gb": 0.0,  # Each image is decoded for the encoder only once.
-    "precision": "float32",
     "compile": "off",
     "save_interval": 30.0,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "frozen": {"backbone": "vit_small_patch14_dinov2.lvd142m", "frozen": True},
+    "auto": {"backbone": CHOSEN, "frozen": True},
+    "frozen": {"backbone": DINOV2, "frozen": True},
     "frozen-large": {"backbone": "google/siglip-base-patch16-224", "frozen": True},
     # The published closed-set protocol: 120 epochs of 100 steps.
     "paper": {

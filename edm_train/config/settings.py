@@ -15,14 +15,14 @@ from pydantic import (
     model_validator,
 )
 
-from edm_train.config.presets import preset_values
+from edm_train.config.presets import CHOSEN, preset_values
 from edm_train.config.schema import Settings, read_table
 from edm_train.errors import InputError
 
 if TYPE_CHECKING:
     from edm_train.data.catalog import ReadOptions
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Of a run's files. `edm_train.migrations` opens those of earlier versions."""
 
 # These say where and how quickly a run goes, so they may change when it resumes.
@@ -43,6 +43,8 @@ Location = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Names = Annotated[tuple[Location, ...], BeforeValidator(_one_or_several)]
 Share = Annotated[float, Field(ge=0, le=1)]
 ProperShare = Annotated[float, Field(gt=0, lt=1)]
+Precision = Literal["float32", "bfloat16"]
+Preset = Literal["auto", "frozen", "frozen-large", "paper", "fast", "cpu", "small", "demo"]
 
 
 class Config(Settings):
@@ -62,9 +64,10 @@ class Config(Settings):
     """Train on only this many of the sources, drawn at random by --split-seed."""
     max_images: Annotated[int, Field(ge=4)] | None = None
     """For a quick look: use a sample of this many images of each domain, drawn by --split-seed."""
-    preset: Literal["frozen", "frozen-large", "paper", "fast", "cpu", "small", "demo"] = "frozen"
-    """A head on frozen DINOv2 or SigLIP, the best on a CPU; the published protocol; fine-tuning at
-    224 px for a GPU or for a CPU; at 64 px for a quick check; or a tiny network in seconds."""
+    preset: Preset = "auto"
+    """A head on whichever frozen encoder suits the sources, the best on a CPU; on DINOv2, which is
+    lighter; or on SigLIP. Then the published protocol; fine-tuning at 224 px for a GPU or for a
+    CPU; at 64 px for a quick check; or a tiny network in seconds."""
     method: str = "erm"
     """The training method, such as erm, dann, groupdro or difex-norm."""
     method_settings: dict[str, Any] = Field(default_factory=dict)
@@ -206,7 +209,7 @@ class Config(Settings):
     device: str = "auto"
     """auto, cpu, cuda or cuda:INDEX."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the backbone in training. auto is bfloat16 on a GPU that has it."""
+    """Of the backbone. auto is bfloat16 wherever the device has it natively."""
     compile: Literal["auto", "on", "off"] = "auto"
     """Use torch.compile where the method allows. auto is on for a GPU."""
     save_interval: NonNegativeFloat = 30.0
@@ -224,6 +227,8 @@ class Config(Settings):
         has_weights = self.weights != "none" and (self.backbone != "tiny" or "weights" in given)
         if "preset" not in given and not (has_weights or self.frozen):
             self.__dict__["preset"] = "fast"  # Nothing is worth freezing.
+        elif "preset" not in given and self._describes_its_backbone:
+            self.__dict__["preset"] = "frozen"  # There is no encoder left to choose.
         frozen = self.frozen if "frozen" in given else None
         values = preset_values(self.preset, self.setting, self.benchmark, self.data, frozen)
         steps = self.steps if "steps" in given else values.get("steps", self.steps)
@@ -248,6 +253,8 @@ class Config(Settings):
             raise InputError("`pixel_range` takes the value for black, then a larger for white.")
         if self.class_split and self.setting != "open" and not self.from_run:
             raise InputError('A class split applies to the open setting: add `setting="open"`.')
+        if self.backbone == CHOSEN and self.weights != "pretrained" and not self.from_run:
+            raise InputError("`weights` fit one backbone, so name that as `backbone`.")
         if "preset" not in self.model_fields_set:
             return self  # `fit` may yet take it from a stored run, and checks again then.
         if self.frozen and self.basic_augment:
@@ -258,6 +265,12 @@ class Config(Settings):
         if not self.frozen and (self.adapter or self.views > 1):
             raise InputError("`adapter` and `views` apply to a frozen encoder: add `frozen`.")
         return self
+
+    @property
+    def _describes_its_backbone(self) -> bool:
+        given = self.model_fields_set
+        is_fine_tuned = "frozen" in given and not self.frozen
+        return is_fine_tuned or bool(given & {"backbone", "weights", "image_size"})
 
     @property
     def read_options(self) -> "ReadOptions":

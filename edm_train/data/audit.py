@@ -190,9 +190,9 @@ def doubted_labels(catalog: Catalog, model: "Model") -> list[Doubt]:
     from scipy.special import softmax
 
     from edm_train import head
-    from edm_train.frozen.extraction import encoded
+    from edm_train.models.extraction import Images
 
-    if not (encoder := model.architecture.encoder):
+    if not model.architecture.encoder:
         raise InputError('Finding wrong labels needs a run trained with `preset="frozen"`.')
     store = ImageStore(catalog, model.preprocessing, cache_gb=0)
     store.check_levels()
@@ -202,7 +202,8 @@ def doubted_labels(catalog: Catalog, model: "Model") -> list[Doubt]:
     sets = copies.joined(sets, np.flatnonzero(groups != ""), groups[groups != ""])
     if len(np.unique(sets)) < 2 or len(catalog.classes) < 2:
         return []
-    features, folds = encoded(encoder, store, rows, model.device), head.group_folds(labels, sets)
+    features = model.extractor.extract(Images.of(store, rows))
+    folds = head.group_folds(labels, sets)
     logits = head.held_out_logits(features, labels, len(catalog.classes), folds)
     chances = softmax(logits / head.fit_temperature(logits, labels), axis=1)
     margins = chances.max(axis=1) - chances[np.arange(len(rows)), labels]

@@ -4,6 +4,7 @@ An entry holds each image twice: its evaluation view, and a shrunken copy of the
 random crops. Data too large for that keeps only the index, and is decoded on each use.
 """
 
+import copy
 import hashlib
 import logging
 import os
@@ -91,6 +92,14 @@ class ImageStore:
         decode.check_levels(self.catalog, self.levels, self.preprocessing.scale, is_new=True)
         return self
 
+    def seen_as(self, preprocessing: "Preprocessing") -> "ImageStore":
+        """The same images, for another backbone."""
+        other = copy.copy(self)
+        other.preprocessing = preprocessing
+        if self._keeps_views:
+            other._open()
+        return other
+
     def check_levels(self) -> None:
         """Stop if these images' bit depth would be a guess for the run."""
         decode.check_levels(self.catalog, self.levels, self.preprocessing.scale)
@@ -111,10 +120,12 @@ class ImageStore:
         return pixels.reshape(*self.shapes[row], 3).copy()
 
     def _open(self) -> None:
-        kept = self.preprocessing.key, self._keeps_views, self._keeps_copies
+        # The index and the thumbnails are the same for every backbone.
+        pixels = self.preprocessing.key if self._keeps_views else self.preprocessing.scale.key
+        kept = pixels, self._keeps_views, self._keeps_copies
         slot = self.catalog.location, *kept, *self.catalog.scope
         stamp = FORMAT_VERSION, PIL.__version__, copies.SHAPE, self.catalog.files.stamp()
-        open_entry(slot, stamp, self._build, self._load, self._is_current)
+        open_entry("images", slot, stamp, self._build, self._load, self._is_current)
 
     def _load(self, entry: Path) -> None:
         with np.load(entry / INDEX) as index:

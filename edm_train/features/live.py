@@ -19,6 +19,7 @@ from edm_train.cache import cached, digest
 from edm_train.config import Config
 from edm_train.console import progress
 from edm_train.data.run_data import batch_size_for
+from edm_train.devices import unrounded
 from edm_train.errors import InputError, unknown
 from edm_train.features.subject import Subject
 from edm_train.features.views import TAIL_STYLES, Curve, Design, Trials, UnavailableError, Views
@@ -86,13 +87,14 @@ class Images:
 
     def kept(self, rows: np.ndarray, compute: Callable[[], np.ndarray], *key: object) -> np.ndarray:
         if self.digests is not None:
-            return cached(digest(self.preprocessing(), self.digests[rows], *key), compute)
+            key = self.preprocessing(), self.digests[rows], *key
+            return cached(digest(*key), unrounded()(compute))
         if (name := digest(rows, *key)) not in self._memory:
             self._memory[name] = compute()
         return self._memory[name]
 
     def features(self, rows: np.ndarray) -> np.ndarray:
-        return self.remember(rows, partial(self._measure, rows, self.run, "features"), "features")
+        return self._measure(rows, self.run, "features")
 
     def styles(self, rows: np.ndarray) -> np.ndarray:
         def measure(images: Tensor) -> np.ndarray:
@@ -339,20 +341,18 @@ def augmentation_class(curve: Curve) -> type[Augmentation]:
 
 
 def with_images(subject: Subject, images: Images, config: Config) -> Subject:
-    """The table with styles, views and, unless it has them or has no model, features.
+    """The table with styles and views.
 
     Each domain's split is measured and cached by itself, so a new target costs only its own rows.
     """
-    pairs = np.column_stack([subject.domain, subject.split])
-    _, part = np.unique(pairs, axis=0, return_inverse=True)
-    order = part.ravel().argsort(kind="stable")
-    parts = np.split(order, np.bincount(part.ravel()).cumsum()[:-1])
 
-    def column(measure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        return np.concatenate([*map(measure, parts)])[order.argsort()]
+    def styles() -> np.ndarray:
+        pairs = np.column_stack([subject.domain, subject.split])
+        _, part = np.unique(pairs, axis=0, return_inverse=True)
+        order = part.ravel().argsort(kind="stable")
+        parts = np.split(order, np.bincount(part.ravel()).cumsum()[:-1])
+        return np.concatenate([*map(images.styles, parts)])[order.argsort()]
 
-    if subject.features is None and images.featurize is not None:
-        subject = replace(subject, features=column(images.features))
-    subject = replace(subject, images=images, measure_style=partial(column, images.styles))
+    subject = replace(subject, images=images, measure_style=styles)
     subject.views = LiveViews(subject, images, config)
     return subject

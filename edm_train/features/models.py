@@ -64,7 +64,9 @@ def from_model(
 
     def images(rows: np.ndarray) -> Tensor:
         batch = [image_and_label(items[row])[0] for row in rows.tolist()]
-        if len({image.shape for image in batch}) > 1 or not batch[0].is_floating_point():
+        if len({image.shape for image in batch}) > 1 or not all(
+            map(torch.is_floating_point, batch)
+        ):
             raise InputError("Images must be normalised floating-point tensors of one shape.")
         return torch.stack(batch).to(device)
 
@@ -81,6 +83,7 @@ def from_model(
         mean, std = tuple((-low / span).tolist()), tuple((1 / span).tolist())
         return Preprocessing(images(np.arange(1)).shape[-1], mean=mean, std=std)
 
+    pictures = Images(images, preprocessing, featurize)
     table = Subject(
         name=name,
         domain=domain,
@@ -88,11 +91,12 @@ def from_model(
         split=split,
         label=label,
         classes=class_names(sets, classes, label, head),
+        features=pictures.features(np.arange(len(items))),
         head=None if head is None else head_arrays(head),
         compared=compared,
         network=None if module is None or head is None else nn.Sequential(module, head).eval(),
     )
-    return with_images(table, Images(images, preprocessing, featurize), Config(data="none"))
+    return with_images(table, pictures, Config(data="none"))
 
 
 def image_and_label(item: Any) -> tuple[Tensor, int]:

@@ -1,9 +1,7 @@
 """The one place where a model, or data alone, becomes a subject."""
 
-from collections.abc import Callable, Iterable, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +11,20 @@ from torch import Tensor
 
 from edm_train.cache import digest, weights_digest
 from edm_train.config import Config
+from edm_train.config.settings import Precision
 from edm_train.data.discover import open_catalog
 from edm_train.data.partition import Part, Task
 from edm_train.data.run_data import open_store, target_part, view_batches
 from edm_train.data.scope import in_scope, located
 from edm_train.data.store import ImageStore, read_image
-from edm_train.devices import tune
+from edm_train.devices import tune, unrounded
 from edm_train.errors import InputError
 from edm_train.features.live import Images, with_images
 from edm_train.features.subject import Subject, pick_sources
 from edm_train.features.views import Design
-from edm_train.frozen.extraction import encode, input_batches
+from edm_train.inference.logits import answers, outputs
 from edm_train.model import Model, load_checkpoint
-from edm_train.models.convolutions import speed_up_convolutions
+from edm_train.models import extraction
 from edm_train.models.preprocessing import Preprocessing
 from edm_train.randomness import stream
 from edm_train.runs.checkpoint import BEST, is_checkpoint
@@ -45,6 +44,7 @@ def from_checkpoint(
     sources: Sequence[str] | None = None,
     device: str = "auto",
     every_image: bool = False,
+    on_demand: bool = False,
 ) -> Subject:
     """A model and its images, split as its run recorded them. Features are cached on disk.
 
@@ -55,6 +55,7 @@ def from_checkpoint(
         sources: Which of the run's sources to analyse. By default, all.
         device: auto, cpu, cuda or cuda:INDEX.
         every_image: Keep all of a fine-tuned run's training images, not 2,000 a source.
+        on_demand: Leave `features` and `logits` empty. `label` and `certify` need only a few rows.
     """
     model = load_checkpoint(ckpt, device)
     config, network, encoder = model.config, model.network, model.architecture.encoder
@@ -72,13 +73,9 @@ def from_checkpoint(
 
     tune(model.device)
     table, images = gather(pieces, model.device, str(model.folder))
-    images.featurize = featurizer(model)
-    images.weights = digest(model.architecture, weights_digest(network))
-    if encoder:
-        # By way of the cache that the encoder shares with every run and command.
-        encoded = row_reader(pieces, partial(input_batches, encoder, device=model.device))
-        with torch.no_grad():
-            table.features = network.features(encoded(np.arange(len(table.domain)))).cpu().numpy()
+    passes = Passes(model, pieces)
+    images.featurize = passes.featurize
+    images.weights = digest(model.architecture, model.extractor.precision, weights_digest(network))
     is_pretrained = encoder is not None and not (
         Path(encoder.weights).name == BEST or is_checkpoint(encoder.weights)
     )
@@ -86,6 +83,7 @@ def from_checkpoint(
     folders = {own.name if own.is_dir() else own.stem: str(own) for own in given}
     table = replace(
         table,
+        features=None if on_demand else passes.features(np.arange(len(table.domain))),
         classes=model.classes,
         head=network.as_head(model.selection.penalty),
         frozen=is_pretrained and not (model.architecture.adapter or model.architecture.neck),
@@ -99,6 +97,7 @@ def from_checkpoint(
         design=Design(**config.model_dump(include={"eta", "alpha_inter", "alpha_extra"})),
         network=network,
         model=model,
+        passes=passes,
     )
     return with_images(table, images, config)
 
@@ -120,16 +119,38 @@ def population(model: Model, data: str | Path | None, store: ImageStore) -> dict
     }
 
 
-def featurizer(model: Model) -> Callable[[Tensor], Tensor]:
-    network, encoder = model.network, model.architecture.encoder
-    if encoder:
-        return lambda images: network.features(
-            torch.from_numpy(encode(encoder, [images])).to(images)
-        )
-    if model.device.type == "cpu":
-        network = deepcopy(network)  # The Lipschitz bound needs the original's plain layers.
-        speed_up_convolutions(network)
-    return network.features
+class Passes:
+    """A model's outputs for any of a subject's rows, by way of the shared cache."""
+
+    def __init__(self, model: Model, pieces: Sequence[Piece]) -> None:
+        self.model, self.pieces = model, pieces
+        self.is_rounded = model.extractor.precision != "float32"
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        return self._read(rows, lambda images: outputs(self.model.extractor, images)[0])
+
+    def logits_by_precision(self, rows: np.ndarray) -> dict[Precision, np.ndarray]:
+        extractor, close_call = self.model.extractor, self.model.selection.close_call
+        return {
+            extractor.precision: self._read(rows, lambda own: answers(extractor, own, close_call)),
+            "float32": self._read(rows, lambda own: outputs(extractor.in_float32, own)[1]),
+        }
+
+    def featurize(self, images: Tensor) -> Tensor:
+        """For normalised images that are no rows, such as altered ones."""
+        extracted = self.model.extractor(images)
+        if not self.model.architecture.encoder:
+            return extracted
+        with unrounded():
+            return self.model.network.features(extracted)
+
+    def _read(
+        self, rows: np.ndarray, measure: Callable[[extraction.Images], np.ndarray]
+    ) -> np.ndarray:
+        def of_store(store: ImageStore, own: np.ndarray) -> Tensor:
+            return torch.from_numpy(measure(extraction.Images.of(store, own)))
+
+        return row_reader(self.pieces, of_store)(rows).numpy()
 
 
 def from_data(
@@ -179,22 +200,26 @@ def gather(pieces: Sequence[Piece], device: torch.device, name: str) -> tuple[Su
     def read_whole(row: int) -> Image.Image:
         return read_image(*files[row], preprocessing.scale)
 
-    tensor = row_reader(pieces, partial(view_batches, device=device))
+    def normalised(store: ImageStore, rows: np.ndarray) -> Tensor:
+        return torch.cat([*view_batches(store, rows, device)])
+
+    tensor = row_reader(pieces, normalised)
     return table, Images(tensor, lambda: preprocessing, read_whole=read_whole, digests=digests)
 
 
 def row_reader(
-    pieces: Sequence[Piece], batches: Callable[[ImageStore, np.ndarray], Iterable[Tensor]]
+    pieces: Sequence[Piece], read_store: Callable[[ImageStore, np.ndarray], Tensor]
 ) -> Callable[[np.ndarray], Tensor]:
-    """From a subject's rows to what `batches` gives for them in their stores."""
+    """From a subject's rows to what `read_store` gives for them in their stores."""
     stores = list(dict.fromkeys(store for _, store, _ in pieces))
     owner = np.concatenate([np.full(len(part), stores.index(store)) for _, store, part in pieces])
     store_row = np.concatenate([part.rows for *_, part in pieces])
 
     def read(rows: np.ndarray) -> Tensor:
-        found: list[Tensor] = []
-        for index in np.unique(owner[rows]):
-            found += batches(stores[index], store_row[rows[owner[rows] == index]])
-        return torch.cat(found)[owner[rows].argsort(kind="stable").argsort()]
+        owners = owner[rows]
+        found = [read_store(stores[at], store_row[rows[owners == at]]) for at in np.unique(owners)]
+        if len(found) == 1:
+            return found[0]
+        return torch.cat(found)[owners.argsort(kind="stable").argsort()]
 
     return read

@@ -19,7 +19,9 @@ from edm_train.styles import pooled_style
 if TYPE_CHECKING:
     from torch import nn
 
+    from edm_train.config.settings import Precision
     from edm_train.features.live import Images
+    from edm_train.features.runs import Passes
     from edm_train.head import Head
     from edm_train.model import Model
 
@@ -78,6 +80,8 @@ class Subject:
     network: nn.Module | None = None
     """From images to logits."""
     model: Model | None = None
+    passes: Passes | None = None
+    """Runs the model on some rows, for what the arrays do not hold."""
 
     def __post_init__(self) -> None:
         if not len(self.unknown):
@@ -103,6 +107,22 @@ class Subject:
             )
         remedy = "Add it, or both 'head_weight' and 'head_bias'" if name == "logits" else "Add it"
         raise UnavailableError(f"{self.name} has no array '{name}'. {remedy}.")
+
+    def features_of(self, rows: np.ndarray) -> np.ndarray:
+        if self.features is None and self.passes:
+            return self.passes.features(rows)
+        return self.require("features")[rows]
+
+    def logits_of(self, rows: np.ndarray) -> np.ndarray:
+        if self.logits is None and self.passes:
+            return self.linear_head().logits(self.features_of(rows))
+        return self.require("logits")[rows]
+
+    def logits_by_precision(self, rows: np.ndarray) -> dict[Precision, np.ndarray]:
+        """All that `predict` or an exported model may give for these rows, led by `predict`'s."""
+        if self.passes and self.passes.is_rounded:
+            return self.passes.logits_by_precision(rows)
+        return {"float32": self.logits_of(rows)}
 
     def linear_head(self) -> Head:
         if self.head is None:
@@ -234,7 +254,9 @@ class Subject:
         return self.pick_target(given)
 
 
-def as_subject(model: Subject | Model | str | Path, target: str | Path | None = None) -> Subject:
+def as_subject(
+    model: Subject | Model | str | Path, target: str | Path | None = None, on_demand: bool = False
+) -> Subject:
     """The table of a model or run, with `target` if that is given. A subject passes through."""
     where: dict[str, Any] = {}
     if isinstance(model, Subject):
@@ -243,7 +265,7 @@ def as_subject(model: Subject | Model | str | Path, target: str | Path | None = 
         model, where = model.model, {"data": model.data, "sources": model.sources}
     from edm_train.features.runs import from_checkpoint
 
-    return from_checkpoint(model, target=target, **where)
+    return from_checkpoint(model, target=target, on_demand=on_demand, **where)
 
 
 def pick_sources(sources: Sequence[str], wanted: str | Sequence[str] | None) -> list[str]:

@@ -47,7 +47,7 @@ class SolvedHead:
         domains = np.repeat(np.arange(len(sources.train)), [len(part) for part in sources.train])
         self.classes, self.images = network.architecture.num_classes, len(rows)
         self.taught = domains == len(sources.val)
-        weights = np.concatenate([_weights(part, balance) for part in sources.train])
+        weights = np.concatenate([drawn_weights(part, balance) for part in sources.train])
         if is_blind_and_open := is_open and not sources.labelled:
             weights /= np.bincount(labels, weights)[labels]  # Or shared classes outweigh the rest.
         for role in (self.taught, ~self.taught):
@@ -70,7 +70,7 @@ class SolvedHead:
         if penalty is None and sources.labelled:
             penalty = TEACHING_PENALTY
         elif penalty is None:
-            by_source = domains.any() and (is_open or _share_classes(labels, domains))
+            by_source = domains.any() and (is_open or share_classes(labels, domains))
             left_out = np.tile(domains % FOLDS if by_source else folds, len(tables))
             penalty = choose_penalty(*self.problem, left_out, self.weights)
         self.head = fit_head(*self.problem, self.weights, penalty)
@@ -113,7 +113,7 @@ class SolvedHead:
         )
 
 
-def _share_classes(labels: np.ndarray, domains: np.ndarray) -> bool:
+def share_classes(labels: np.ndarray, domains: np.ndarray) -> bool:
     """Whether most classes are in several sources. A left-out source tells nothing of the rest."""
     sources_with = np.bincount(np.unique([labels, domains], axis=1)[0])
     return bool(np.mean(sources_with[sources_with > 0] > 1) > 0.5)
@@ -133,7 +133,7 @@ def _styles(features: np.ndarray, labels: np.ndarray, domains: np.ndarray) -> np
     return directions[sizes > 1e-3 * sizes[0]][: features.shape[1] // FEATURES_PER_STYLE]
 
 
-def _weights(part: Part, balance: bool) -> np.ndarray:
+def drawn_weights(part: Part, balance: bool) -> np.ndarray:
     """As often as a batch would draw each image: every source alike, and with `balance` class."""
     weights = 1 / np.bincount(part.labels)[part.labels] if balance else np.ones(len(part))
     return weights / weights.sum()

@@ -1,7 +1,6 @@
 """The features of fixed augmented copies of the training images, each extracted once."""
 
 import inspect
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +10,15 @@ from torch import Tensor
 from edm_train.augment import Augmentation
 from edm_train.augment.restyling import ExtrapolatedStyles
 from edm_train.cache import digest
-from edm_train.data.run_data import Sources, view_batches
-from edm_train.frozen.encoder import Encoder
-from edm_train.frozen.extraction import cached_features
+from edm_train.data.run_data import Sources
+from edm_train.models.extraction import Extractor, Images
 from edm_train.randomness import stream
 
 USUAL_SETTINGS = "crop_area", "flip", "color_jitter", "grayscale"
 
 
 def view_table(
-    encoder: Encoder, sources: Sources, augmentation: Augmentation, view: int, device: torch.device
+    extractor: Extractor, sources: Sources, augmentation: Augmentation, view: int
 ) -> np.ndarray:
     """One row for each image of the store: for a training image, that of its `view`-th copy.
 
@@ -31,11 +29,9 @@ def view_table(
     rows = np.concatenate([part.rows for part in sources.train])
     source = np.repeat(np.arange(len(sources.train)), [len(part) for part in sources.train])
 
-    def copies(places: np.ndarray) -> Iterator[Tensor]:
-        for images in view_batches(store, rows[places], device):
-            own, places = places[: len(images)], places[len(images) :]
-            rngs = (stream(config.split_seed, view, *d.tolist()) for d in store.digests[rows[own]])
-            yield augmentation.apply_each(images, torch.from_numpy(source[own]), rngs)
+    def alter(images: Tensor, places: np.ndarray) -> Tensor:
+        rngs = (stream(config.split_seed, view, *d.tolist()) for d in store.digests[rows[places]])
+        return augmentation.apply_each(images, torch.from_numpy(source[places]), rngs)
 
     settings = [getattr(config, name) for name in (*augmentation.settings, *USUAL_SETTINGS)]
     mixed = config.batch_domains(len(sources.train))
@@ -45,10 +41,8 @@ def view_table(
     read = [part.rows for part in sources.train] if augmentation.reads_sources else []
     others = [digest(store.digests[some]) for some in (*read, *sources.targets)]
     variant = _definition(augmentation), settings, others, config.split_seed, view
-    table = np.zeros((len(store.catalog), encoder.width), np.float32)
-    table[rows] = cached_features(
-        encoder, store.preprocessing, store.digests[rows], copies, variant
-    )
+    table = np.zeros((len(store.catalog), extractor.width), np.float32)
+    table[rows] = extractor.cached(Images.of(store, rows), alter, variant)
     return table
 
 

@@ -20,7 +20,7 @@ from edm_train.data.store import ImageStore
 from edm_train.data.table import MissingColumnsError
 from edm_train.display import PERCENT, Result, with_formats
 from edm_train.errors import InputError
-from edm_train.inference.logits import Images, outputs, with_pixel_range
+from edm_train.inference.logits import answers, with_pixel_range
 from edm_train.inference.scores import (
     Score,
     classes_never_right,
@@ -32,6 +32,7 @@ from edm_train.inference.scores import (
     score,
 )
 from edm_train.model import Model, load_checkpoint
+from edm_train.models.extraction import Images
 from edm_train.runs.record import Record, hex_digests
 
 log = logging.getLogger(__name__)
@@ -184,7 +185,11 @@ def evaluate(
     if parts := {name: domain.part for name, domain in domains.items() if len(domain.part)}:
         rows, _ = stacked([*parts.values()])
         with progress("Evaluating", len(rows)) as advance:
-            _, logits = outputs(model, Images.of(store, rows), advance)
+            images, selection = Images.of(store, rows), model.selection
+            rejects = selection.rejection.rejects
+            logits = answers(
+                model.extractor, images, selection.close_call, rejects, advance=advance
+            )
         ends = np.cumsum([*map(len, parts.values())])
         for (name, part), own in zip(parts.items(), np.split(logits, ends[:-1]), strict=True):
             found = score(own, part, model.classes, model.selection.rejection)

@@ -27,6 +27,7 @@ from edm_train.files import atomic, to_json
 from edm_train.inference import recipe
 from edm_train.inference.graph import trace
 from edm_train.inference.logits import outputs, read_images, with_pixel_range
+from edm_train.inference.predict import predicted_logits
 from edm_train.inference.referral import Referral, read_referral, weights_hash
 from edm_train.inference.scores import confidence
 from edm_train.model import Model, load_checkpoint
@@ -56,7 +57,7 @@ class Export(Result):
     """Those with the same class, and the same decision to reject or refer them."""
     disagreeing: list[str]
     max_difference: float
-    """Between the file's logits and the model's."""
+    """Between the file's logits and the model's, in float32."""
 
     def __str__(self) -> str:
         lines = [f"Wrote {self.path} ({self.size_bytes / 1e6:,.1f} MB)."]
@@ -160,6 +161,7 @@ def reading(preprocessing: Preprocessing) -> dict[str, Any]:
 
 
 def _session(path: Path) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()  # Windows has its own, which no variable stops.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     try:
@@ -188,8 +190,10 @@ def _compare(
     stored = session.get_modelmeta().custom_metadata_map
     about, errors = {name: json.loads(text) for name, text in stored.items()}, dict[int, str]()
     for images in read_images(model, catalog, errors, "Checking"):
-        views, (_, logits) = images.views(np.arange(len(images.rows))), outputs(model, images)
-        for row, view, ours in zip(images.rows, views, logits[:, None], strict=True):
+        views = images.views(np.arange(len(images)))
+        predicted = predicted_logits(model, images, referral)[:, None]
+        _, in_float32 = outputs(model.extractor.in_float32, images)
+        for row, view, ours, exact in zip(images.rows, views, predicted, in_float32, strict=True):
             try:
                 pixels = recipe.read(catalog.files.read(row), about)
             except (OSError, ValueError, RuntimeError):
@@ -198,7 +202,7 @@ def _compare(
             picture = Image.fromarray(np.rint(255 * pixels[0]).astype(np.uint8).transpose(1, 2, 0))
             read_alike = np.array_equal(model.preprocessing.view(picture), view)
             (theirs,) = session.run(None, {"images": pixels})
-            sizes = np.abs(theirs - ours).max(), np.abs(ours).max()
+            sizes = np.abs(theirs - exact).max(), np.abs(exact).max()
             yield Case(catalog.names[row], read_alike, answer(theirs) == answer(ours), *sizes)
     if errors:
         warn(f"The check leaves out {counted(len(errors), 'file')}. {errors[min(errors)]}")

@@ -6,11 +6,8 @@ as Pillow does: along the rows and then down the columns, rounding to bytes afte
 """
 
 import copy
-import logging
 import tempfile
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -18,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from edm_train.errors import InputError, RunError
+from edm_train.errors import InputError, RunError, quiet
 from edm_train.frozen.encoder import FrozenEncoder
 from edm_train.model import Model
 from edm_train.models.preprocessing import Preprocessing
@@ -78,7 +75,7 @@ def trace(model: Model, int8: bool) -> onnx.ModelProto:
         raise InputError(f"The weights of {backbone} exceed the 2 GB that an ONNX file can hold.")
     size = model.preprocessing.image_size
     try:
-        with _quiet(), torch.no_grad():
+        with quiet(), torch.no_grad():
             program = torch.onnx.export(
                 pipeline,
                 (torch.zeros(2, 3, 2 * size + 1, 3 * size + 2),),
@@ -110,20 +107,8 @@ def _quantised(proto: onnx.ModelProto, backbone: str) -> onnx.ModelProto:
     if len(layers) < 2:
         raise InputError(f"`int8` speeds up transformers, and {backbone} is none. Leave it out.")
     del proto.graph.value_info[:]  # The quantiser transposes some weights, but not their shapes.
-    with tempfile.TemporaryDirectory() as folder, _quiet():
+    with tempfile.TemporaryDirectory() as folder, quiet():
         # Seven bits, since processors without VNNI overflow on eight.
         options = {"nodes_to_quantize": layers, "per_channel": True, "reduce_range": True}
         quantize_dynamic(proto, path := Path(folder, "int8.onnx"), **options)
         return onnx.load(path)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns of its own internals, and the check says whether its result is right."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)

@@ -1,41 +1,36 @@
-"""Running a network over many images: those of a store, or new ones straight from their files."""
+"""A network's answers for many images: those of a store, or new ones straight from their files.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+bfloat16 is twice as fast as float32, but changes the answer for up to a few images in a hundred.
+Those are close calls, so `answers` finds the close calls and repeats them in float32.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from edm_train.cache import one_ahead
 from edm_train.console import progress
 from edm_train.data import decode
 from edm_train.data.catalog import Catalog
-from edm_train.data.partition import Part
-from edm_train.data.run_data import batch_size_for
-from edm_train.data.store import DIGEST_BYTES, ImageStore, file_digest, map_rows
-from edm_train.devices import upload
-from edm_train.frozen.extraction import FEATURES_PER_BATCH, cached_features, input_batches
-from edm_train.models.networks import Network
-from edm_train.models.preprocessing import unit_range
+from edm_train.data.store import DIGEST_BYTES, file_digest, map_rows
+from edm_train.devices import unrounded, upload
+from edm_train.models.extraction import Extractor, Images
 
 if TYPE_CHECKING:
     from edm_train.model import Model
 
-IMAGES_IN_MEMORY = 512
+IMAGES_IN_MEMORY = 256
+FEATURES_PER_BATCH = 4_096
+ROUNDING_SAMPLE = 24
+"""Images that are run in both precisions, to learn how far rounding moves a logit."""
+CLOSE_CALL_DEVIATIONS = 2
+"""If rounding errors are normal, 2% of the changed answers lie beyond this many of them."""
 
-
-class Images(NamedTuple):
-    """Some rows of a catalog, as a model sees them."""
-
-    rows: np.ndarray
-    digests: np.ndarray
-    views: Callable[[np.ndarray], np.ndarray]
-    """From places in `rows` to n×S×S×3 bytes. Images with cached features are never asked for."""
-
-    @classmethod
-    def of(cls, store: ImageStore, rows: np.ndarray) -> "Images":
-        return cls(rows, store.digests[rows], lambda places: store.views(rows[places]))
+Rule = Callable[[np.ndarray], np.ndarray]
+"""From logits to a decision about each image, such as whether to refer it."""
 
 
 def with_pixel_range(model: "Model", pixel_range: decode.PixelRange | None) -> "Model":
@@ -67,56 +62,70 @@ def read_images(
         digests[row] = list(file_digest(encoded))
         return preprocessing.view(image)
 
+    def readable_views(rows: np.ndarray) -> list[np.ndarray]:
+        return [pixels for pixels in map_rows(view, rows) if pixels is not None]
+
     with progress(label, count) as advance:
-        for rows in _pieces(np.arange(count), IMAGES_IN_MEMORY):
-            views = [pixels for pixels in map_rows(view, rows) if pixels is not None]
+        for rows, views in one_ahead(readable_views, _pieces(np.arange(count), IMAGES_IN_MEMORY)):
             if views:
                 readable = rows[[row not in errors for row in rows]]
-                yield Images(readable, digests[readable], np.stack(views).__getitem__)
+                pixels = np.stack(views)
+                yield Images(readable, digests[readable], pixels.__getitem__, preprocessing)
             advance(len(rows))
     decode.check_levels(catalog, levels, preprocessing.scale)
 
 
-@torch.no_grad()
 def outputs(
-    model: "Model", images: Images, advance: Callable[[int], None] = lambda count: None
+    extractor: Extractor, images: Images, advance: Callable[[int], None] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Features and calibrated logits. `advance` is a `console.progress` callback."""
-    network, preprocessing, device = model.network, model.preprocessing, model.device
-
-    def batches(places: np.ndarray) -> Iterator[Tensor]:
-        for some in _pieces(places, batch_size_for(preprocessing.image_size, device)):
-            yield preprocessing.normalise(unit_range(upload(images.views(some), device)))
-
-    inputs = batches(np.arange(len(images.rows)))
-    if encoder := model.architecture.encoder:
-        encoded = cached_features(encoder, preprocessing, images.digests, batches)
-        inputs = (upload(some, device) for some in _pieces(encoded, FEATURES_PER_BATCH))
-    features = map_images(network.features, inputs, advance)
-    return features, network.logits(upload(features, device)).cpu().numpy()
+    """The features and logits of the extractor's network, in the extractor's precision."""
+    network = extractor.network
+    assert network is not None
+    extracted = extractor.extract(images, advance)
+    features, logits = [], []
+    with torch.no_grad(), unrounded():
+        for some in _pieces(extracted, FEATURES_PER_BATCH):
+            rows = upload(some, extractor.device)
+            features.append(network.features(rows) if network.architecture.encoder else rows)
+            logits.append(network.logits(features[-1]))
+    return torch.cat(features).cpu().numpy(), torch.cat(logits).cpu().numpy()
 
 
-def part_logits(
-    network: Network, store: ImageStore, parts: Sequence[Part], label: str = "Evaluating"
-) -> list[np.ndarray]:
-    """The logits of each part, during training. Leaves `network` in evaluation mode."""
-    network.eval()
-    device = next(network.parameters()).device
-    with progress(label, sum(map(len, parts))) as advance:
-        encoder = network.architecture.encoder
-        inputs = (input_batches(encoder, store, part.rows, device) for part in parts)
-        return [map_images(network, batches, advance) for batches in inputs]
-
-
-@torch.no_grad()
-def map_images(
-    function: Callable[[Tensor], Tensor], batches: Iterable[Tensor], advance: Callable[[int], None]
+def answers(
+    extractor: Extractor,
+    images: Images,
+    close_call: float,
+    *rules: Rule,
+    advance: Callable[[int], None] | None = None,
 ) -> np.ndarray:
-    results = []
-    for images in batches:
-        results.append(function(images))
-        advance(len(images))
-    return torch.cat(results).cpu().numpy()
+    """Logits whose class, and whose decision under each of `rules`, are those of float32.
+
+    An image is repeated in float32 if moving its best logit by `close_call` would change either.
+    """
+    _, logits = outputs(extractor, images, advance)
+    if extractor.precision == "float32":
+        return logits
+    nudge = np.zeros_like(logits)
+    nudge[np.arange(len(logits)), logits.argmax(axis=1)] = close_call
+    higher, lower = logits + nudge, logits - nudge
+    is_close = higher.argmax(axis=1) != lower.argmax(axis=1)
+    for rule in rules:
+        is_close |= rule(higher) != rule(lower)
+    if is_close.any():
+        _, logits[is_close] = outputs(extractor.in_float32, images.take(np.flatnonzero(is_close)))
+    return logits
+
+
+def measure_close_call(extractor: Extractor, images: Images) -> float:
+    """The lead of the best logit over the next that the extractor's rounding could overturn."""
+    if extractor.precision == "float32":
+        return 0.0
+    places = np.unique(np.linspace(0, len(images) - 1, ROUNDING_SAMPLE).astype(int))
+    _, rounded = outputs(extractor, images.take(places))
+    _, exact = outputs(extractor.in_float32, images.take(places))
+    best_two = exact.argsort(axis=1)[:, -2:]
+    errors_of_lead = np.diff(np.take_along_axis(rounded - exact, best_two, axis=1))
+    return CLOSE_CALL_DEVIATIONS * float(np.sqrt(np.mean(errors_of_lead**2)))
 
 
 def _pieces(array: np.ndarray, size: int) -> list[np.ndarray]:

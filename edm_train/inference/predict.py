@@ -13,10 +13,11 @@ from edm_train.data.decode import PixelRange
 from edm_train.data.discover import open_images
 from edm_train.data.run_data import warn_of_problems
 from edm_train.errors import InputError
-from edm_train.inference.logits import outputs, read_images, with_pixel_range
-from edm_train.inference.referral import read_referral
-from edm_train.inference.scores import confidence
+from edm_train.inference.logits import answers, read_images, with_pixel_range
+from edm_train.inference.referral import Referral, read_referral
+from edm_train.inference.scores import Rejection, confidence
 from edm_train.model import Model, load_checkpoint
+from edm_train.models.extraction import Images
 
 UNKNOWN = "unknown"
 
@@ -53,7 +54,7 @@ def predict(
     count, errors = len(catalog), dict[int, str]()
     top, sure, strange = np.full(count, -1), np.full(count, np.nan), np.zeros(count, bool)
     for images in read_images(model, catalog, errors, "Predicting"):
-        _, logits = outputs(model, images)
+        logits = predicted_logits(model, images, referral, threshold)
         top[images.rows], sure[images.rows] = logits.argmax(axis=1), confidence(logits)
         strange[images.rows] = model.selection.rejection.rejects(logits)
     nearest = np.array([*model.classes, None])[top]
@@ -66,10 +67,23 @@ def predict(
         "error": [errors.get(row) for row in range(count)],
     }
     # As objects, a missing name stays None. As text it would be NaN, which counts as true.
-    answers = pd.DataFrame(columns, dtype=object).astype({"path": str, "confidence": float})
+    table = pd.DataFrame(columns, dtype=object).astype({"path": str, "confidence": float})
     if referral:
-        answers["referred"] = ~referral.accepts(sure, strange | unknown)
-    return answers
+        table["referred"] = ~referral.accepts(sure, strange | unknown)
+    return table
+
+
+def predicted_logits(
+    model: Model, images: Images, referral: Referral | None, threshold: float | None = None
+) -> np.ndarray:
+    """Calibrated, and in float32 wherever rounding could change what is done with an image."""
+    extractor = model.extractor
+    if referral and extractor.precision not in referral.precisions:
+        extractor = extractor.in_float32
+    rules = [model.selection.rejection, Rejection(threshold)]
+    if referral:
+        rules.append(Rejection(referral.threshold))
+    return answers(extractor, images, model.selection.close_call, *(own.rejects for own in rules))
 
 
 def _pictures(given: Any) -> Iterator[Any]:

@@ -12,9 +12,10 @@ from edm_train.data.partition import stacked
 from edm_train.data.run_data import Sources
 from edm_train.errors import InputError
 from edm_train.files import atomic, check_version
-from edm_train.inference.logits import Images, outputs
+from edm_train.inference.logits import outputs
 from edm_train.inference.referral import weights_hash
 from edm_train.inference.scores import confidence
+from edm_train.models.extraction import Images
 
 if TYPE_CHECKING:
     from edm_train.model import Model
@@ -49,9 +50,9 @@ def joined(parts: Sequence[Measures]) -> Measures:
 
 
 def measure(model: "Model", images: Images) -> Measures:
-    features, logits = outputs(model, images)
+    features, logits = outputs(model.extractor, images)
     key = digest("looks", FORMAT_VERSION, model.preprocessing.key)
-    seen = cached_rows(key, images.digests, 7, lambda places: looks(images.views(places)))
+    seen = cached_rows(key, images.digests, 7, images.views, lambda _, views: looks(views))
     answers = logits.argmax(axis=1), confidence(logits), model.selection.rejection.rejects(logits)
     return Measures(features, seen[:, :6], seen[:, 6], *answers)
 

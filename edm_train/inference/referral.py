@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from edm_train.config.settings import Precision
 from edm_train.errors import InputError, warn
 from edm_train.files import read_json, write_json
 
@@ -25,6 +26,8 @@ class Referral:
     accepted_share: float
     site: str
     date: str
+    precisions: tuple[Precision, ...] = ("float32",)
+    """Those that the labels were checked in. The model answers in no other."""
 
     def accepts(self, confidence: np.ndarray, unknown: np.ndarray) -> np.ndarray:
         """An image without a confidence, or one that is called unknown, is always referred."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from edm_train.config import Config, schema
+from edm_train.config.settings import Precision
 from edm_train.errors import InputError, unknown
 from edm_train.frozen.encoder import find_encoder
 from edm_train.methods.batch import Batch
@@ -30,6 +31,7 @@ class Context:
     bfloat16: bool = False
     start: Architecture | None = None
     """That of the run whose weights this one starts from."""
+    inference_precision: Precision = "float32"
 
     @property
     def num_domains(self) -> int:
@@ -49,6 +51,7 @@ class Context:
             name, size, 0, backbone_config=backbone_config(name), mean_patch=config.frozen
         )
         plain = replace(plain, image_size=size, num_classes=self.num_classes, neck=None, members=1)
+        plain = replace(plain, precision=self.inference_precision)
         if not config.frozen:
             return replace(plain, encoder=None)
         encoder = plain.encoder or find_encoder(name, config.weights, size, plain.mean_patch)

@@ -9,6 +9,16 @@ from typing import Any
 from edm_train.errors import InputError
 
 
+class DownloadError(InputError):
+    """The hub cannot be reached."""
+
+
+def is_downloaded(repo: str) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(repo, "model.safetensors"), str)
+
+
 def find_file(repo: str, filenames: Sequence[str], revision: str | None = None) -> Path | None:
     """The first of `filenames` that `repo` has: a hub name, or a folder's absolute path."""
     if (folder := Path(repo)).is_absolute():
@@ -29,7 +39,7 @@ def find_file(repo: str, filenames: Sequence[str], revision: str | None = None) 
             "huggingface.co. Check the name, and run `hf auth login` if it is gated or private."
         ) from error
     except Exception as error:  # The hub's client raises its HTTP library's errors unwrapped.
-        raise InputError(
+        raise DownloadError(
             f"Cannot download {repo} ({type(error).__name__}). Check the name and the "
             "connection to huggingface.co. Offline, give the model's file as `weights`, or its "
             "folder as `backbone`."

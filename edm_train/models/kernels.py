@@ -1,5 +1,6 @@
 """Faster ways for a CPU to run some layers. Each equals the plain one up to rounding."""
 
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -12,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 CPU = torch.backends.cpu.get_cpu_capability()
 # oneDNN has no bfloat16 kernels for AVX2, and torch's own are ten times slower than float32.
 SLOW_ON_THIS_CPU = CPU == "AVX2"
+MATRIX_SIDE = {"cpu": 1_024, "cuda": 8_192}
+"""Large enough for a product to run at the device's peak rate."""
 
 
 class RoundedFloat32(TorchFunctionMode):
@@ -31,7 +34,8 @@ def in_bfloat16(module: nn.Module, images: Tensor, enabled: bool) -> Tensor:
     device = images.device.type
     emulated = enabled and device == "cpu" and SLOW_ON_THIS_CPU
     with (
-        torch.autocast(device, torch.bfloat16, enabled=enabled),
+        # Inside any other autocast block, the cache would keep the first step's weights for ever.
+        torch.autocast(device, torch.bfloat16, enabled=enabled, cache_enabled=False),
         RoundedFloat32() if emulated else nullcontext(),
     ):
         return module(images)
@@ -48,6 +52,21 @@ def fast_linear() -> AbstractContextManager[Any]:
     it is a fifth slower.
     """
     return OneDnnLinear() if CPU == "AVX512" else nullcontext()
+
+
+@torch.no_grad()
+def machine_gflops(device: torch.device, bfloat16: bool) -> float:
+    """The best rate of a few products of large matrices."""
+    side = MATRIX_SIDE[device.type]
+    is_native = bfloat16 and not (device.type == "cpu" and SLOW_ON_THIS_CPU)
+    matrix = torch.ones(side, side, device=device, dtype=torch.bfloat16 if is_native else None)
+    seconds = []
+    with fast_linear():
+        for _ in range(5):
+            start = time.perf_counter()
+            linear(matrix, matrix)[0, 0].item()  # Reading a value waits for a GPU.
+            seconds.append(time.perf_counter() - start)
+    return 2 * side**3 / min(seconds) / 1e9
 
 
 class OneDnnLinear(TorchFunctionMode):

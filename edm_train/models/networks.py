@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from edm_train.config.settings import Precision
 from edm_train.frozen.encoder import Encoder, FrozenEncoder
 from edm_train.head import Head
 from edm_train.models.backbones import create_backbone, feature_width
@@ -36,6 +37,8 @@ class Architecture:
     """Whether a square linear layer follows that scaling."""
     mean_patch: bool = False
     """Whether a backbone with a class token also gives the mean of its patch tokens."""
+    precision: Precision = "float32"
+    """What the backbone answers in, where the device has it. Training has its own setting."""
 
 
 class Classifier(nn.Module):

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from edm_train.errors import InputError, import_extra, warn
+from edm_train.errors import InputError, warn
 from edm_train.models import hub
 from edm_train.models.preprocessing import Preprocessing
 
@@ -200,7 +200,8 @@ def _processor_with_defaults(name: str, folder: Path) -> dict[str, Any]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    logging = import_extra("transformers", "transformers").logging
+    from transformers import logging
+
     verbosity, shows_progress = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()

@@ -8,7 +8,7 @@ from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 from edm_train.augment import AUGMENTATIONS
-from edm_train.config.presets import method_values
+from edm_train.config.presets import CHOSEN, method_values
 from edm_train.config.settings import EXECUTION_SETTINGS, Config
 from edm_train.errors import InputError, unknown
 from edm_train.methods import METHODS
@@ -112,6 +112,8 @@ def settings_of(result: Result) -> Settings:
     if result.margin_threshold is not None:  # Other runs reject by confidence.
         settings["rejects_by"] = "margin"
     weights = f"{file_name(config['weights'])} ({result.weights_fingerprint})"
+    if result.encoder_choice:  # Each run chose its own, as part of one protocol.
+        settings["backbone"], weights = CHOSEN, "pretrained"
     return settings | {
         "data": result.data_fingerprint,
         "weights": weights if result.weights_fingerprint else "none",

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
 from edm_train import migrations
+from edm_train.config.presets import ENCODER_NAMES
 from edm_train.config.settings import FORMAT_VERSION
 from edm_train.errors import InputError
 from edm_train.files import read_json
@@ -28,6 +29,28 @@ class CurvePoint:
     step: int
     val_accuracy: float
     targets: dict[str, TargetAccuracy]
+
+
+@dataclass(frozen=True)
+class EncoderChoice:
+    """What the `auto` preset found."""
+
+    backbone: str
+    scores: dict[str, float]
+    """By backbone: the accuracy on left-out images. With one source, nothing is tried."""
+    images: int
+    left_out: Literal["source", "fold"] | None
+    """Random folds serve if the sources share few classes."""
+
+    def __str__(self) -> str:
+        chosen = ENCODER_NAMES.get(self.backbone, self.backbone)
+        if not self.scores:
+            return f"Chose the encoder {chosen}, since one source leaves none to try it on."
+        scores = [f"{ENCODER_NAMES.get(name, name)} {own:.1%}" for name, own in self.scores.items()]
+        return (
+            f"Chose the encoder {chosen}. On {self.images:,} source images, leaving each "
+            f"{self.left_out} out: {', '.join(scores)}."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +76,7 @@ class Result:
     crops_from: str | None
     """Whether random crops came from the "cache" of shrunken copies or from the "originals"."""
     precision: str = "float32"
-    """What the backbone trained in, which `auto` leaves to the device."""
+    """What the backbone trained in or, if frozen, ran in. `auto` leaves that to the device."""
     skipped_images: int
     data_fingerprint: str
     """Equal for runs on one copy of the data, whichever domains they hold out."""
@@ -75,6 +98,8 @@ class Result:
     """Of a trial: every checkpoint's accuracy on the labelled targets."""
     teaching: Round | None = None
     """What this run's new target labels gained."""
+    encoder_choice: EncoderChoice | None = None
+    """With the `auto` preset."""
 
 
 def read_result(run: str | Path) -> Result:

@@ -8,13 +8,15 @@ import json
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
+from edm_train import migrations
 from edm_train.commands.dispatch import keep_freed_memory, messages_shown
+from edm_train.config.presets import PRESETS
 from edm_train.config.settings import FORMAT_VERSION, Config
 from edm_train.data.catalog import Catalog, ReadOptions
 from edm_train.data.discover import open_catalog
@@ -30,6 +32,7 @@ from edm_train.results.settings import (
     unused_settings,
 )
 from edm_train.runs.folder import RunFolder
+from edm_train.runs.result import read_result
 from edm_train.sweeps.sweep_file import Grid, choices, expand
 from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes
@@ -42,6 +45,7 @@ JOB_ID = "slurm-job.txt"
 TO_DO = ("new", "interrupted", "failed")
 
 State = Literal["finished", "running", "queued", "failed", "interrupted", "new"]
+CatalogOf = Callable[[str, ReadOptions], Catalog]
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,11 @@ def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
     """Every distinct run, in order. What can be refused without training is refused here."""
     catalog_of = functools.cache(open_catalog)
     runs: dict[Path, PlannedRun] = {}
-    for given in (config for grid in grids for config in _configs(grid, catalog_of)):
+    configs = [config for grid in grids for config in _configs(grid, catalog_of)]
+    for given in _with_former_preset(configs, catalog_of, out):
         catalog = catalog_of(given.data, given.read_options)
-        config, task = resolve(_without_unused(given), catalog, Processes())
-        run = PlannedRun(config, out / _folder_name(config, task))
+        run, task = _planned(given, catalog, out)
+        config = run.config
         first = runs.setdefault(run.folder, run)
         if first is run:
             _require_same_run(run, task, catalog)
@@ -76,7 +81,52 @@ def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
                 f"{first.config.data} and {config.data} go by the same name, so their runs would "
                 "share folders. Sweep each into its own `out`."
             )
-    return list(runs.values())
+        elif first.config.precision != config.precision:
+            raise InputError("To compare precisions, give `precision` float32 and bfloat16.")
+    return _in_one_precision(list(runs.values()))
+
+
+def _planned(given: Config, catalog: Catalog, out: Path) -> tuple[PlannedRun, Task]:
+    config, task = resolve(_without_unused(given), catalog, Processes())
+    return PlannedRun(config, out / _folder_name(config, task)), task
+
+
+def _with_former_preset(configs: list[Config], catalog_of: CatalogOf, out: Path) -> list[Config]:
+    """A sweep that began when the default preset was `frozen` goes on with that."""
+    former = [
+        own.replace(preset="frozen") if own.preset == "auto" and not _names_preset(own) else own
+        for own in configs
+    ]
+    for config, before in zip(configs, former, strict=True):
+        if before is not config:
+            run, _ = _planned(before, catalog_of(before.data, before.read_options), out)
+            if migrations.version(RunFolder(run.folder).description()) == 3:
+                return former
+    return configs
+
+
+def _names_preset(config: Config) -> bool:
+    return "preset" in config.model_fields_set
+
+
+def _in_one_precision(runs: list[PlannedRun]) -> list[PlannedRun]:
+    """`auto` follows the runs that have finished. Otherwise a table would split by processor."""
+
+    def kind(run: PlannedRun) -> tuple[object, ...]:
+        return run.config.precision, run.config.backbone, run.config.frozen
+
+    finished = (run for run in runs if RunFolder(run.folder).result.exists())
+    used = {kind(run): read_result(run.folder).precision for run in finished}
+    return [
+        replace(run, config=run.config.replace(precision=used[kind(run)]))
+        if run.config.precision == "auto" and kind(run) in used and not _has_started(run)
+        else run
+        for run in runs
+    ]
+
+
+def _has_started(run: PlannedRun) -> bool:
+    return RunFolder(run.folder).has_started()
 
 
 def states_of(runs: Sequence[PlannedRun]) -> list[State]:
@@ -100,7 +150,7 @@ def write_plan(runs: Sequence[PlannedRun], out: Path, name: str) -> None:
     write_json(out / f"{name}{PLAN_SUFFIX}", {"format_version": FORMAT_VERSION, "runs": folders})
 
 
-def _configs(grid: Grid, catalog_of: Callable[[str, ReadOptions], Catalog]) -> Iterator[Config]:
+def _configs(grid: Grid, catalog_of: CatalogOf) -> Iterator[Config]:
     for data in choices(grid, "data"):
         named = (field.name for field in fields(ReadOptions) if field.name in grid)
         first = Config(data=data, **{name: choices(grid, name)[0] for name in named})
@@ -128,6 +178,8 @@ def _folder_name(config: Config, task: Task) -> Path:
     recorded = config.model_dump(mode="json")
     class_split = config.class_split and to_json(task.class_split)
     identity = departures(recorded) | {"class_split": class_split}
+    identity.pop("precision", None)
+    identity |= _precision_in_name(config)
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
     targets = "+".join(task.targets) or "no-target"
     if config.holdout_domains or len(targets.encode()) > LONGEST_NAME:
@@ -138,6 +190,14 @@ def _folder_name(config: Config, task: Task) -> Path:
         f"{config.method}-{config.augment}-seed{config.seed}-{digest}",
     )
     return Path(*map(folder_part, parts))
+
+
+def _precision_in_name(config: Config) -> dict[str, str]:
+    """As when a frozen run's default was float32, so that stored sweeps keep their folders."""
+    preset = PRESETS[config.preset]
+    default = "float32" if preset.get("frozen") else preset.get("precision", "auto")
+    precision = "float32" if config.frozen and config.precision == "auto" else config.precision
+    return {} if precision == default else {"precision": precision}
 
 
 def _require_same_run(run: PlannedRun, task: Task, catalog: Catalog) -> None:

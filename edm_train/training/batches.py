@@ -21,10 +21,9 @@ from edm_train.config import Config
 from edm_train.data.partition import Part, stacked
 from edm_train.data.run_data import Sources
 from edm_train.devices import upload
-from edm_train.frozen.encoder import Encoder
-from edm_train.frozen.extraction import feature_table
 from edm_train.frozen.views import view_table
 from edm_train.methods.batch import Batch
+from edm_train.models.extraction import Extractor
 from edm_train.randomness import stream
 from edm_train.training.processes import Processes
 
@@ -171,17 +170,16 @@ class FeatureBatches:
 
     def __init__(
         self,
-        encoder: Encoder,
+        extractor: Extractor,
         sources: Sources,
         augmentation: Augmentation,
         processes: Processes,
-        device: torch.device,
     ) -> None:
-        self.config, self.device = augmentation.config, device
-        self.sampler = Sampler(sources.train, self.config, processes, device)
-        self.features = feature_table(encoder, sources.store, stacked(sources.train)[0], device)
+        self.config, self.device = augmentation.config, extractor.device
+        self.sampler = Sampler(sources.train, self.config, processes, self.device)
+        self.features = extractor.table(sources.store, stacked(sources.train)[0])
         views = range(self.config.views if augmentation.adds_domain else 0)
-        self.views = [view_table(encoder, sources, augmentation, view, device) for view in views]
+        self.views = [view_table(extractor, sources, augmentation, view) for view in views]
 
     def batch(self, step: int, draw: int = 0) -> Batch:
         sampler, sizes = self.sampler, self.sampler.sizes

@@ -17,7 +17,6 @@ from edm_train.data.run_data import RunData
 from edm_train.data.spelling import unsigned
 from edm_train.errors import InputError
 from edm_train.files import read_json, write_json, write_text
-from edm_train.inference.logits import part_logits
 from edm_train.randomness import stream
 from edm_train.runs.folder import RunFolder
 from edm_train.runs.result import CurvePoint, Result, TargetAccuracy
@@ -140,8 +139,7 @@ class TargetCurve:
     def _measure(self, step: int, val_accuracy: float) -> CurvePoint:
         parts = [part.take(part.labels != UNLABELLED) for part in self.data.test]
         parts = [part for part in parts if len(part) > 1]
-        logits = part_logits(self.selector.candidate, self.data.store, parts, "Scoring the target")
-        self.selector.learner.method.train()
+        logits, _ = self.selector.logits(self.selector.candidate, parts, "Scoring the target")
         pairs = zip(parts, logits, strict=True)
         return CurvePoint(
             step, val_accuracy, {p.domain: self._accuracy(p, own) for p, own in pairs}

@@ -9,6 +9,7 @@ import numpy as np
 from edm_train import migrations
 from edm_train.augment import find_augmentation
 from edm_train.config import Config
+from edm_train.config.presets import CHOSEN
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.data.catalog import Catalog
 from edm_train.data.domains import held_out_splits, named_roles
@@ -72,7 +73,7 @@ def resolve(
         target=[paths.get(name, name) for name in targets],
         sources=sorted(allowed) if leaves_some_out or names_a_test_set else (),
         source_order=task.sources if config.source_order else (),
-        backbone=tagged_name(config.backbone),
+        backbone=CHOSEN if config.backbone == CHOSEN else tagged_name(config.backbone),
         weights=config.weights if config.weights in NAMED_WEIGHTS else absolute(config.weights),
         labels=[*map(absolute, config.labels or ())] or None,
         method_settings=settings.model_dump(mode="json"),
@@ -139,7 +140,9 @@ def _after(start: Model, task: Task) -> Task:
 
 
 def _preprocessing(config: Config, start: Model | None) -> Preprocessing:
-    usual = preprocessing_for(config.backbone, config.image_size, 1.0, config.frozen)
+    usual = Preprocessing(config.image_size)  # Until `with_encoder` has chosen the backbone.
+    if config.backbone != CHOSEN:
+        usual = preprocessing_for(config.backbone, config.image_size, 1.0, config.frozen)
     own = start.preprocessing if start else replace(usual, depths=())
     names = {"image_size", "center_crop", "keep_aspect", "pixel_range"}
     return replace(own, **config.model_dump(include=names))

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from edm_train.data.partition import stacked
+from edm_train.console import progress
+from edm_train.data.partition import Part, stacked
 from edm_train.data.run_data import Sources
 from edm_train.errors import RunError
 from edm_train.head import USUAL_PENALTY, fit_temperature
-from edm_train.inference.logits import part_logits
+from edm_train.inference.logits import Rule, answers, measure_close_call
 from edm_train.inference.scores import (
     classes_never_right,
     margin,
@@ -20,6 +21,7 @@ from edm_train.inference.scores import (
     rejection_threshold,
     score,
 )
+from edm_train.models.extraction import Extractor, Images
 from edm_train.models.networks import Network, empty_network, place
 from edm_train.runs.checkpoint import Selection, is_checkpoint
 from edm_train.training.averaging import (
@@ -128,9 +130,22 @@ class Selector:
         self.best.selection, _ = self._validate(self.network, steps)
         self.best.weights = snapshot(self.network)
 
-    def _validate(self, network: Network, step: int) -> tuple[Selection, dict[str, float]]:
-        logits = part_logits(network, self.sources.store, self.sources.val, "Validating")
+    def logits(
+        self, network: Network, parts: Sequence[Part], label: str, *rules: Rule
+    ) -> tuple[list[np.ndarray], float]:
+        """Each part's logits as `predict` would give them, and the lead that is a close call."""
+        if not parts:
+            return [], 0.0
+        store, extractor = self.sources.store, Extractor.of(network.eval(), is_final=False)
+        close_call = measure_close_call(extractor, Images.of(store, stacked(self.sources.val)[0]))
+        images = Images.of(store, stacked(parts)[0])
+        with progress(label, len(images)) as advance:
+            logits = answers(extractor, images, close_call, *rules, advance=advance)
         self.learner.method.train()
+        return np.split(logits, np.cumsum([*map(len, parts)])[:-1]), close_call
+
+    def _validate(self, network: Network, step: int) -> tuple[Selection, dict[str, float]]:
+        logits, close_call = self.logits(network, self.sources.val, "Validating")
         if not all(np.isfinite(values).all() for values in logits):
             raise Diverged(f"The network's outputs are not finite after step {step}.")
         pairs = zip(logits, self.sources.val, strict=True)
@@ -151,6 +166,7 @@ class Selector:
             val_balanced_accuracy=balanced if self.config.balance else None,
             never_right=classes_never_right(scores.values()),
             temperature=temperature,
+            close_call=close_call / temperature,
             penalty=self.learner.solved.head.penalty if self.learner.solved else USUAL_PENALTY,
         ), by_domain
 

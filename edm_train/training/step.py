@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,10 @@ from torch import Tensor
 from edm_train.augment import SourceImages, find_augmentation
 from edm_train.config import Config
 from edm_train.config.presets import method_values
+from edm_train.config.settings import Precision
 from edm_train.data.partition import Task
 from edm_train.data.run_data import Sources
-from edm_train.devices import tune, uses_bfloat16
+from edm_train.devices import training_precision, tune
 from edm_train.errors import InputError, warn
 from edm_train.frozen.solving import SolvedHead
 from edm_train.head import fit_head
@@ -24,7 +24,9 @@ from edm_train.methods import METHODS, Context, Method, Step, find_method
 from edm_train.methods.batch import Batch
 from edm_train.model import load_checkpoint
 from edm_train.models.convolutions import speed_up_convolutions
+from edm_train.models.extraction import Extractor
 from edm_train.models.networks import Architecture, classifiers, place
+from edm_train.models.runtime import inference_precision
 from edm_train.randomness import derived_seed, stream
 from edm_train.training.averaging import snapshot
 from edm_train.training.batches import Batches, FeatureBatches
@@ -85,15 +87,13 @@ class Learner:
         sources: Sources,
         device: torch.device,
         processes: Processes = Processes(),  # noqa: B008
-        architecture: Architecture | None = None,
+        context: Context | None = None,
     ) -> None:
-        """`architecture` is that of a run in progress, which keeps its encoder."""
+        """`context` is by default that of a new run."""
         tune(device)
         self.config, self.device, self.processes = config, device, processes
         compiled = config.compile == "on" or (config.compile == "auto" and device.type == "cuda")
-        self.method = build_method(
-            config, task, uses_bfloat16(config.precision, device), architecture
-        )
+        self.method = build_method(config, task, context or method_context(config, task, device))
         place(self.method, device)
         if device.type == "cpu" and not compiled:
             speed_up_convolutions(self.method)
@@ -103,7 +103,8 @@ class Learner:
         self.batches: Batches | FeatureBatches
         self.solved = None
         if encoder := self.method.network.architecture.encoder:
-            self.batches = FeatureBatches(encoder, sources, self.augmentation, processes, device)
+            extractor = Extractor.of(self.method.network)
+            self.batches = FeatureBatches(extractor, sources, self.augmentation, processes)
             if config.solve_head:
                 self.solved = self._solve(sources, [self.batches.features, *self.batches.views])
         else:
@@ -238,20 +239,34 @@ def method_settings(config: Config) -> Method.Settings:
     return schema(**method_values(config.preset, schema.model_fields) | config.method_settings)
 
 
-def method_context(config: Config, task: Task, bfloat16: bool = False) -> Context:
+def method_context(
+    config: Config,
+    task: Task,
+    device: torch.device,
+    stored: Architecture | None = None,
+    began_in: Precision | None = None,
+) -> Context:
+    """A run in progress keeps its `stored` encoder, and the precision that it `began_in`."""
     if config.frozen and find_method(config.method, config.plugin).shapes_features:
         config = config.replace(adapter=True)
     start = load_checkpoint(config.from_run).architecture if config.from_run else None
-    return Context(config, len(task.classes), len(task.training_domains), bfloat16, start)
-
-
-def build_method(
-    config: Config, task: Task, bfloat16: bool, stored: Architecture | None = None
-) -> Method:
-    method = find_method(config.method, config.plugin)
-    context = method_context(config, task, bfloat16)
     if stored and stored.encoder:
-        context = replace(context, start=stored)
+        start = stored
+    # A head is too small to gain from rounding.
+    wanted = began_in or ("float32" if config.frozen else config.precision)
+    answers_in = inference_precision(config.precision, config.backbone, device)
+    return Context(
+        config,
+        num_classes=len(task.classes),
+        num_sources=len(task.training_domains),
+        bfloat16=training_precision(wanted, device) == "bfloat16",
+        start=start,
+        inference_precision=stored.precision if stored else answers_in,
+    )
+
+
+def build_method(config: Config, task: Task, context: Context) -> Method:
+    method = find_method(config.method, config.plugin)
     torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
     built = method(method_settings(config), context)
     if config.from_run:

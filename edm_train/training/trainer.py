@@ -10,28 +10,29 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter
 
 from edm_train import migrations
 from edm_train.config import Config
-from edm_train.data.catalog import Catalog
+from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.discover import open_catalog
 from edm_train.data.domains import class_counts, imbalance_warning
 from edm_train.data.partition import Part, stacked
 from edm_train.data.run_data import RunData
 from edm_train.data.spelling import counted, some
-from edm_train.devices import describe, resolve_device, settings_restored
+from edm_train.devices import describe, resolve_device, settings_restored, without_autocast
 from edm_train.errors import InputError, RunError, is_out_of_memory, warn
 from edm_train.files import write_json
-from edm_train.frozen.extraction import feature_table
-from edm_train.inference.logits import part_logits
+from edm_train.frozen.choice import with_encoder
 from edm_train.inference.reference import remember_sources
 from edm_train.inference.scores import Score, chance_level, is_near_chance, mean_over_domains, score
 from edm_train.model import Model, load_checkpoint
+from edm_train.models.extraction import Extractor
 from edm_train.models.networks import backbone_fingerprint
 from edm_train.runs.checkpoint import BEST, Description, Selection
 from edm_train.runs.folder import RunFolder
 from edm_train.runs.record import read_record
-from edm_train.runs.result import Result
+from edm_train.runs.result import EncoderChoice, Result
 from edm_train.training.logs import TargetCurve, open_logs
 from edm_train.training.loop import Callback, Loop
 from edm_train.training.planning import prepare_data, resolve
@@ -81,7 +82,7 @@ def fit(
     stored = folder.description()
     config = with_start(migrations.resumed(config.replace(**settings), stored))
     options = replace(config.read_options, format_version=migrations.version(stored))
-    with joined(resolve_device(config.device)) as (processes, device):
+    with joined(resolve_device(config.device)) as (processes, device), without_autocast():
         catalog = catalog or open_catalog(config.data, options)
         config, task = resolve(config, catalog, processes, stored)
         folder.require_same_settings(config)
@@ -94,7 +95,8 @@ def fit(
                 log.info(f"The run in {folder.path} is already finished.")
             else:
                 with _failures_explained(folder):
-                    _train(config, data, folder, device, processes, callbacks)
+                    config, data, choice = with_encoder(config, data, device)
+                    _train(config, data, choice, folder, device, processes, callbacks)
         processes.wait_for_all()
     return load_checkpoint(folder.path, str(device))
 
@@ -102,6 +104,7 @@ def fit(
 def _train(
     config: Config,
     data: RunData,
+    choice: EncoderChoice | None,
     folder: RunFolder,
     device: torch.device,
     processes: Processes,
@@ -118,12 +121,14 @@ def _train(
             f"{'a head on frozen ' if config.frozen else ''}{config.backbone} at "
             f"{config.image_size} px, on {hardware}"
         )
-    architecture = stored.architecture if stored else None
+    if stored:
+        began_in = migrations.training_precision(folder.read_config())
+        context = method_context(config, task, device, stored.architecture, began_in)
+    else:
+        context = method_context(config, task, device)
     if config.frozen:  # All at once, so that its progress bar shows the whole wait.
-        encoder = (architecture or method_context(config, task).architecture).encoder
-        assert encoder is not None
-        feature_table(encoder, data.store, stacked(data.parts)[0], device)
-    learner = Learner(config, task, data.sources, device, processes, architecture)
+        Extractor(context.architecture, device).table(data.store, stacked(data.parts)[0])
+    learner = Learner(config, task, data.sources, device, processes, context)
     if caution := learner.augmentation.caution():
         warn(caution)
     network, began = learner.method.network, migrations.version(stored)
@@ -132,7 +137,13 @@ def _train(
     )
     if processes.leads:
         initial = backbone_fingerprint(network) if learner.method.context.pretrained else None
-        provenance = {"weights_fingerprint": initial, "versions": _versions(), "hardware": hardware}
+        provenance = {
+            "weights_fingerprint": initial,
+            "encoder_choice": choice,
+            "training_precision": "bfloat16" if context.bfloat16 else "float32",
+            "versions": _versions(),
+            "hardware": hardware,
+        }
         folder.begin(description, data, provenance)
     selector = Selector(learner, data.sources, task.classes)
     curve = TargetCurve(selector, data, folder)
@@ -157,13 +168,21 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
     assert selection is not None
     _warn_of_weaknesses(selection, data, config.balance)
     scores = {name: Score(0, 0, copies=count) for name, count in data.copies.items()}
-    parts = [part for part in data.test if len(part)]
-    logits = part_logits(selector.network, data.store, parts, "Scoring the target")
+    for part in filter(len, data.test):  # One without labels has no score, and so needs no pass.
+        scores[part.domain] = replace(scores[part.domain], images=len(part), unknown_images=0)
+    parts = [part for part in data.test if (part.labels != UNLABELLED).any() or part.unknown.any()]
+    rejects = selection.rejection.rejects
+    logits, _ = selector.logits(selector.network, parts, "Scoring the target", rejects)
     for part, values in zip(parts, logits, strict=True):
         found = score(values, part, task.classes, selection.rejection)
         scores[part.domain] = replace(found, copies=data.copies[part.domain])
     crops_from = "originals" if data.store.packed_copies is None else "cache"
     rule = "the converged head" if selector.keeps_last else SELECTION_RULES[config.average]
+    provenance = loop.folder.read_config()
+    choice = provenance.get("encoder_choice")
+    precision = "bfloat16" if loop.learner.method.context.bfloat16 else "float32"
+    if config.frozen and precision == "float32":
+        precision = Extractor.of(selector.network).precision
     return Result(
         val_accuracy=selection.val_accuracy,
         target_accuracy=mean_over_domains(scores.values(), "accuracy"),
@@ -181,16 +200,17 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
         selection=rule.replace("accuracy", "balanced accuracy") if config.balance else rule,
         split=task.split,
         crops_from=crops_from if config.basic_augment else None,
-        precision="bfloat16" if loop.learner.method.context.bfloat16 else "float32",
+        precision=precision,
         skipped_images=len(data.store.unreadable),
         data_fingerprint=data.copy_fingerprint(),
-        weights_fingerprint=loop.folder.read_config()["weights_fingerprint"],
+        weights_fingerprint=provenance["weights_fingerprint"],
         step_ms=1e3 * loop.step_seconds / (config.steps - loop.first_step),
         hardware=hardware,
         config=config.model_dump(mode="json"),
         compiled=loop.learner.compiled,
         target_labels=len(task.target_labels),
         teaching=review_round(config, data, selector.network),
+        encoder_choice=choice and TypeAdapter(EncoderChoice).validate_python(choice),
     )
 
 
@@ -272,7 +292,7 @@ def _warn_of_weaknesses(selection: Selection, data: RunData, balance: bool) -> N
 
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for package in ("edm-dg", "torch", "timm", "transformers", "numpy", "pillow"):
+    for package in ("edm-dg", "torch", "openvino", "timm", "transformers", "numpy", "pillow"):
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     return versions

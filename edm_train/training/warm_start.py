@@ -13,11 +13,11 @@ from edm_train.data.discover import open_catalog
 from edm_train.data.partition import stacked
 from edm_train.data.run_data import RunData
 from edm_train.errors import InputError
-from edm_train.frozen.extraction import input_batches
-from edm_train.inference.logits import map_images
+from edm_train.inference.logits import outputs
 from edm_train.methods import Method
 from edm_train.model import Model, load_checkpoint
 from edm_train.models.backbones import tagged_name
+from edm_train.models.extraction import Extractor, Images
 from edm_train.models.networks import Classifier, Network, classifiers
 from edm_train.runs.record import hex_digests
 from edm_train.teaching import Round, review
@@ -45,7 +45,7 @@ def with_start(config: Config) -> Config:
         return config
     start, given = load_checkpoint(config.from_run), config.model_fields_set
     stored = start.config
-    names = NETWORK_SETTINGS | (set() if "preset" in given else {"preset", "frozen"})
+    names = NETWORK_SETTINGS | (set() if "preset" in given else {"preset", "frozen", "precision"})
     is_same_data = absolute(config.data or stored.data) == absolute(stored.data)
     if not is_same_data and _has_sources_of(start, config):
         names |= READING_SETTINGS
@@ -101,10 +101,8 @@ def review_round(config: Config, data: RunData, network: Network) -> Round | Non
     if not is_new.any() or not (is_fixed or start):
         return None
 
-    def outputs(own: Network, method: str, rows: np.ndarray) -> np.ndarray:
-        device = next(own.eval().parameters()).device
-        inputs = input_batches(own.architecture.encoder, store, rows, device)
-        return map_images(getattr(own, method), inputs, lambda images: None)
+    def run(own: Network, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return outputs(Extractor.of(own.eval()), Images.of(store, rows))
 
     rows, labels = stacked(data.sources.train[:-1])
     step = 1 if config.frozen else len(rows) // SAMPLE + 1
@@ -112,13 +110,13 @@ def review_round(config: Config, data: RunData, network: Network) -> Round | Non
     is_taught = np.arange(len(rows)) >= len(rows) - len(taught)
     before, changed = np.full(len(rows), -1), None
     if start and start.classes == classes:
-        answers = outputs(start.network, "forward", taught.rows).argmax(axis=1)
+        answers = run(start.network, taught.rows)[1].argmax(axis=1)
         before[is_taught] = np.where(is_new, answers, -1)
         if len(others := stacked(data.test)[0]):
             others = others[:: len(others) // SAMPLE + 1]
-            old, new = (outputs(own, "forward", others) for own in (start.network, network))
+            old, new = (run(own, others)[1] for own in (start.network, network))
             changed = float(np.mean(old.argmax(axis=1) != new.argmax(axis=1)))
-    features, groups = outputs(judge, "features", rows), data.sources.groups[taught.rows]
+    features, groups = run(judge, rows)[0], data.sources.groups[taught.rows]
     return review(features, labels, classes, is_taught, before, changed, groups)
 
 

@@ -23,12 +23,13 @@ def computed(key="encoder", before_each=lambda done: None):
     """How many images had to be computed. Every row must be right."""
     done = []
 
-    def compute(places):
+    def compute(places, features):
         before_each(len(done))
         done.extend(places)
-        return FEATURES[places]
+        return features
 
-    np.testing.assert_array_equal(cached_rows(key, DIGESTS, 256, compute), FEATURES)
+    found = cached_rows(key, DIGESTS, 256, FEATURES.__getitem__, compute)
+    np.testing.assert_array_equal(found, FEATURES)
     return len(done)
 
 

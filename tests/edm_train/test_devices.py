@@ -14,11 +14,11 @@ from edm_train.augment import AUGMENTATIONS
 from edm_train.augment.crops import ResidentImages
 from edm_train.data import run_data
 from edm_train.data.discover import open_catalog
-from edm_train.inference.logits import part_logits
 from edm_train.methods import METHODS
 from edm_train.training.averaging import snapshot
 from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes
+from edm_train.training.selection import Selector
 from edm_train.training.step import Learner
 
 META, aten = torch.device("meta"), torch.ops.aten
@@ -108,10 +108,11 @@ def test_a_frozen_encoder_and_its_head(quick, method):
     take_steps(on_meta(quick.replace(frozen=True, method=method, augment="edm"))[0])
 
 
-def test_evaluation_reads_back_once_for_each_domain(quick):
+def test_evaluation_reads_back_only_features_and_logits(quick):
     learner, data = on_meta(quick)
     with OneDevice(reads=3) as mode:
-        logits = part_logits(learner.method.network, data.store, data.sources.val)
+        selector = Selector(learner, data.sources, data.task.classes)
+        logits, _ = selector.logits(learner.method.network, data.sources.val, "Validating")
     assert mode.reads == 0 and [len(own) for own in logits] == [*map(len, data.sources.val)]
 
 

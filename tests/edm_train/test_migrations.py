@@ -100,7 +100,7 @@ def test_a_new_round_starts_from_an_older_run(tmp_path):
     assert {*model.images.digest[model.images.split == "val"]} == {
         *before.digest[before.split == "val"]
     }
-    assert (model.format_version, model.target_scores["night"].images) == (3, 5)
+    assert (model.format_version, model.target_scores["night"].images) == (4, 5)
 
 
 def test_a_changed_source_of_an_older_run_counts_as_trained_on(tmp_path):

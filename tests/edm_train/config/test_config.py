@@ -47,7 +47,16 @@ def test_a_runs_own_config_repeats_it(demo_run):
 
 
 def test_the_default_is_a_frozen_encoder_if_there_is_one_to_freeze():
-    assert (Config(data="d").preset, Config(data="d").frozen) == ("frozen", True)
+    assert (Config(data="d").preset, Config(data="d").frozen) == ("auto", True)
+    for given in (
+        {"backbone": "resnet50"},
+        {"weights": "w.pt"},
+        {"image_size": 98},
+        {"frozen": False},
+    ):
+        assert Config(data="d", **given).preset == "frozen"
+    with pytest.raises(InputError, match="name that as `backbone`"):
+        Config(data="d", preset="auto", weights="w.pt")
     assert not Config(data="d", weights="none").frozen
     assert not Config(data="d", backbone="tiny").frozen
 

@@ -244,7 +244,7 @@ def test_only_the_target_with_an_unknown_class_is_open_set(quick, tmp_path):
 def test_a_frozen_run_encodes_no_real_image_again(quick, tmp_path, monkeypatch):
     model = fit(quick.replace(frozen=True), tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr("edm_train.frozen.extraction.encode", None)
+        patch.setattr("edm_train.models.extraction.Extractor.__call__", None)
         subject, rows = from_checkpoint(model), np.arange(120)[::-1]
     with torch.no_grad():
         direct = model.network.features(subject.images.tensor(rows))

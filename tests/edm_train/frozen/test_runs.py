@@ -15,8 +15,9 @@ from edm_train.data.partition import Part
 from edm_train.data.run_data import Sources, view_batches
 from edm_train.frozen import encoder
 from edm_train.frozen.solving import SolvedHead, _styles
-from edm_train.inference.logits import part_logits
+from edm_train.inference.logits import outputs
 from edm_train.methods import METHODS
+from edm_train.models.extraction import Images
 from edm_train.models.networks import Architecture, Classifier
 from edm_train.models.tiny import Tiny
 
@@ -47,7 +48,7 @@ def test_images_and_cached_features_give_the_same_answers(frozen, tmp_path, stri
     assert result.val_accuracy > 0.9
     checkpoint = load_checkpoint(tmp_path)
     data = checkpoint.load_data()
-    (cached,) = part_logits(checkpoint.network, data.store, data.test)
+    _, cached = outputs(checkpoint.extractor, Images.of(data.store, data.test[0].rows))
     images = torch.cat(list(view_batches(data.store, data.test[0].rows, CPU)))
     np.testing.assert_allclose(checkpoint.network(images).detach(), cached, atol=1e-4)
     answers = predict(tmp_path, stripes / "night")
@@ -145,7 +146,7 @@ def test_confidence_is_the_chance_of_being_right(quick, tmp_path, changes):
             Image.fromarray(pixels.clip(0, 255).astype("u1")).save(folder / f"{index}.png")
     model = fit(quick.replace(data=tmp_path / "data", **changes), tmp_path / "run")
     data = model.load_data()
-    (logits,) = part_logits(model.network, data.store, data.test)
+    _, logits = outputs(model.extractor, Images.of(data.store, data.test[0].rows))
     confidence = softmax(logits, axis=1).max(axis=1).mean()
     assert 0.4 < model.target_accuracy < 0.95
     assert confidence == pytest.approx(model.target_accuracy, abs=0.08)

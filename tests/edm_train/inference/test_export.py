@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 import tifffile
 import torch
+import transformers
 from PIL import Image
 
 from edm_train import export, fit, load_checkpoint, predict
@@ -149,7 +150,6 @@ def test_an_open_set_ensemble_exports_with_its_threshold(quick, edm_train, tmp_p
 def test_a_frozen_transformer_is_in_the_file_and_int8_has_no_certificate(
     quick, certify, stripes, tmp_path
 ):
-    transformers = pytest.importorskip("transformers")
     small = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
     layout = transformers.SiglipVisionConfig(hidden_size=32, image_size=24, patch_size=8, **small)
     transformers.SiglipVisionModel(layout).save_pretrained(tmp_path / "encoder")

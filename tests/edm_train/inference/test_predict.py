@@ -28,7 +28,8 @@ def test_paths_pictures_and_tensors_get_the_same_answers_in_the_order_given(run,
     pictures = [*map(Image.open, files)]
     tensor = torch.tensor(np.stack(pictures)).permute(0, 3, 1, 2)
     for given in pictures, tensor, tensor / 255, [files[0], pictures[1], tensor[2]]:
-        assert model.predict(given).drop(columns="path").equals(expected.drop(columns="path"))
+        found = model.predict(given)
+        pd.testing.assert_frame_equal(found.drop(columns="path"), expected.drop(columns="path"))
     for one in str(files[0]), files[0], pictures[0], tensor[0]:
         assert model.predict(one)["label"].tolist() == ["down"]
 

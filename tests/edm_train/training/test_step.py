@@ -16,7 +16,8 @@ from edm_train.training.step import build_optimizer
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 def test_channels_last_and_the_fused_optimiser_take_the_plain_step(learner_for, quick, optimizer):
-    learner = learner_for(quick.replace(optimizer=optimizer, warmup=0, decay_at=1.0, lr=1e-3))
+    config = quick.replace(optimizer=optimizer, warmup=0, decay_at=1.0, lr=1e-3)
+    learner = learner_for(config.replace(precision="float32"))
     plain = copy.deepcopy(learner.method).to(memory_format=torch.contiguous_format)
     plain_optimizer = build_optimizer(learner.config, plain, fused=None)
     for step in range(3):
