@@ -1,10 +1,14 @@
 """A linear head on features: logistic regression, its penalty and its temperature. No torch."""
 
 from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
+import scipy
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, logsumexp, softmax
+from threadpoolctl import ThreadpoolController
 
 USUAL_PENALTY = 1.0
 TEACHING_PENALTY = 0.1
@@ -79,11 +83,21 @@ def fit_head(
     first = np.zeros((classes, len(steps)))
     if start:
         first = np.column_stack([start.weight * scale, start.logits(centre)]) / steps
-    found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options={"ftol": 1e-5})
+    with _scipys_own_blas().limit(limits=1):
+        options = {"ftol": 1e-5}
+        found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
     both = found.x.reshape(classes, -1) * steps
     weight = both[:, :-1] / scale
     bias = both[:, -1] - weight @ centre
     return Head(weight.astype(np.float32), bias.astype(np.float32), penalty)
+
+
+@cache
+def _scipys_own_blas() -> ThreadpoolController:
+    """SciPy's wheel has its own threads. Idle, they spin on the cores that NumPy needs."""
+    pools, scipys_folder = ThreadpoolController(), str(Path(scipy.__file__).parent.resolve())
+    files = [library.filepath for library in pools.lib_controllers]
+    return pools.select(filepath=[file for file in files if file.startswith(scipys_folder)])
 
 
 def held_out_logits(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from itertools import product
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -107,6 +108,25 @@ def speed_up_convolutions(module: nn.Module) -> None:
             module.register_module(name, faster.train(layer.training))
         else:
             speed_up_convolutions(layer)
+
+
+def guard_small_maps(module: nn.Module) -> None:
+    """In oneDNN's bfloat16, a map narrower than the stride gives a gradient of random memory.
+
+    Zeros up to the stride avoid that, and are what the layer's own padding would add.
+    """
+
+    def widen(layer: Any, inputs: tuple[Tensor]) -> Tensor:
+        (maps,) = inputs
+        rows = max(layer.stride[0] - maps.shape[2], 0)
+        columns = max(layer.stride[1] - maps.shape[3], 0)
+        return pad(maps, (0, columns, 0, rows)) if rows or columns else maps
+
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d) and min(layer.stride) > 1:
+            is_centred = layer.padding == tuple(side // 2 for side in layer.kernel_size)
+            if is_centred and layer.kernel_size[0] % 2:
+                layer.register_forward_pre_hook(widen)
 
 
 def _is_suitable(layer: nn.Conv2d) -> bool:

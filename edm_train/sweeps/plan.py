@@ -14,7 +14,6 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from edm_train import migrations
 from edm_train.commands.dispatch import keep_freed_memory, messages_shown
 from edm_train.config.presets import PRESETS
 from edm_train.config.settings import FORMAT_VERSION, Config
@@ -32,7 +31,7 @@ from edm_train.results.settings import (
     unused_settings,
 )
 from edm_train.runs.folder import RunFolder
-from edm_train.runs.result import read_result
+from edm_train.runs.result import Result, read_result
 from edm_train.sweeps.sweep_file import Grid, choices, expand
 from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes
@@ -46,12 +45,18 @@ TO_DO = ("new", "interrupted", "failed")
 
 State = Literal["finished", "running", "queued", "failed", "interrupted", "new"]
 CatalogOf = Callable[[str, ReadOptions], Catalog]
+Finished = Callable[[Path], list[Result]]
 
 
 @dataclass(frozen=True)
 class PlannedRun:
     config: Config
     folder: Path
+
+    @property
+    def study(self) -> Path:
+        """The folder of all runs with this data, setting and preset."""
+        return self.folder.parents[1]
 
     def state(self) -> State:
         files = RunFolder(self.folder)
@@ -66,12 +71,11 @@ class PlannedRun:
 
 def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
     """Every distinct run, in order. What can be refused without training is refused here."""
-    catalog_of = functools.cache(open_catalog)
+    catalog_of, finished = functools.cache(open_catalog), functools.cache(_finished_in)
     runs: dict[Path, PlannedRun] = {}
-    configs = [config for grid in grids for config in _configs(grid, catalog_of)]
-    for given in _with_former_preset(configs, catalog_of, out):
+    for given in (config for grid in grids for config in _configs(grid, catalog_of)):
         catalog = catalog_of(given.data, given.read_options)
-        run, task = _planned(given, catalog, out)
+        run, task = _planned(_continuing(given, catalog, out, finished), catalog, out)
         config = run.config
         first = runs.setdefault(run.folder, run)
         if first is run:
@@ -83,7 +87,7 @@ def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
             )
         elif first.config.precision != config.precision:
             raise InputError("To compare precisions, give `precision` float32 and bfloat16.")
-    return _in_one_precision(list(runs.values()))
+    return [_in_its_studys_precision(run, finished) for run in runs.values()]
 
 
 def _planned(given: Config, catalog: Catalog, out: Path) -> tuple[PlannedRun, Task]:
@@ -91,42 +95,27 @@ def _planned(given: Config, catalog: Catalog, out: Path) -> tuple[PlannedRun, Ta
     return PlannedRun(config, out / _folder_name(config, task)), task
 
 
-def _with_former_preset(configs: list[Config], catalog_of: CatalogOf, out: Path) -> list[Config]:
-    """A sweep that began when the default preset was `frozen` goes on with that."""
-    former = [
-        own.replace(preset="frozen") if own.preset == "auto" and not _names_preset(own) else own
-        for own in configs
-    ]
-    for config, before in zip(configs, former, strict=True):
-        if before is not config:
-            run, _ = _planned(before, catalog_of(before.data, before.read_options), out)
-            if migrations.version(RunFolder(run.folder).description()) == 3:
-                return former
-    return configs
+def _continuing(given: Config, catalog: Catalog, out: Path, finished: Finished) -> Config:
+    """A study that began when the default preset was `frozen` goes on with that."""
+    if given.preset != "auto" or "preset" in given.model_fields_set:
+        return given
+    former = given.replace(preset="frozen")
+    run, _ = _planned(former, catalog, out)
+    return former if any(own.format_version == 3 for own in finished(run.study)) else given
 
 
-def _names_preset(config: Config) -> bool:
-    return "preset" in config.model_fields_set
+def _in_its_studys_precision(run: PlannedRun, finished: Finished) -> PlannedRun:
+    """`auto` follows the runs that have finished, or else a table would split by processor."""
+    config = run.config
+    if config.precision != "auto" or RunFolder(run.folder).has_started():
+        return run
+    alike = (own for own in finished(run.study) if own.config.get("frozen", False) == config.frozen)
+    used = {own.precision for own in alike}
+    return replace(run, config=config.replace(precision=used.pop())) if len(used) == 1 else run
 
 
-def _in_one_precision(runs: list[PlannedRun]) -> list[PlannedRun]:
-    """`auto` follows the runs that have finished. Otherwise a table would split by processor."""
-
-    def kind(run: PlannedRun) -> tuple[object, ...]:
-        return run.config.precision, run.config.backbone, run.config.frozen
-
-    finished = (run for run in runs if RunFolder(run.folder).result.exists())
-    used = {kind(run): read_result(run.folder).precision for run in finished}
-    return [
-        replace(run, config=run.config.replace(precision=used[kind(run)]))
-        if run.config.precision == "auto" and kind(run) in used and not _has_started(run)
-        else run
-        for run in runs
-    ]
-
-
-def _has_started(run: PlannedRun) -> bool:
-    return RunFolder(run.folder).has_started()
+def _finished_in(study: Path) -> list[Result]:
+    return [read_result(path.parent) for path in study.glob("*/*/result.json")]
 
 
 def states_of(runs: Sequence[PlannedRun]) -> list[State]:

@@ -23,7 +23,7 @@ from edm_train.head import fit_head
 from edm_train.methods import METHODS, Context, Method, Step, find_method
 from edm_train.methods.batch import Batch
 from edm_train.model import load_checkpoint
-from edm_train.models.convolutions import speed_up_convolutions
+from edm_train.models.convolutions import guard_small_maps, speed_up_convolutions
 from edm_train.models.extraction import Extractor
 from edm_train.models.networks import Architecture, classifiers, place
 from edm_train.models.runtime import inference_precision
@@ -97,6 +97,8 @@ class Learner:
         place(self.method, device)
         if device.type == "cpu" and not compiled:
             speed_up_convolutions(self.method)
+        if device.type == "cpu" and self.method.context.bfloat16:
+            guard_small_maps(self.method)
         self.optimizer = Optimizer(build_optimizer(config, self.method, fused=True))
         augmentation = find_augmentation(config.augment, config.plugin)
         self.augmentation = augmentation(config, SourceImages.of(sources, device))

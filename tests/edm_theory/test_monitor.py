@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -122,3 +123,16 @@ def test_a_run_without_a_reference_uses_its_data_if_it_is_there(site, quick, tmp
     (lost / "sources.npz").unlink()
     with pytest.raises(InputError, match="training data"):
         monitor(lost, site / "later")
+
+
+def test_of_a_large_batch_only_a_random_sample_is_opened(site, tmp_path, monkeypatch):
+    module = sys.modules[monitor.__module__]
+    monkeypatch.setattr(module, "MOST_TESTED", 12)
+    monkeypatch.setattr(module, "LEAST_OPENED_AT_ONCE", 1)
+    batch = shutil.copytree(site / "later", tmp_path / "batch")
+    for file in sorted(batch.iterdir())[::3]:
+        file.write_bytes(b"damaged")
+    result = monitor(shutil.copytree(site / "certified", tmp_path / "run"), batch)
+    assert (result.images, result.drift) == (12, False)
+    assert result.images + result.unreadable + result.unopened == 36
+    assert result.unreadable and result.unopened and "12 random images" in str(result)

@@ -12,6 +12,7 @@ from edm_theory.site.picking import Lesson
 from edm_theory.site.sample import checked
 from edm_train import fit, from_checkpoint, load_checkpoint
 from edm_train.__main__ import main as edm_train
+from edm_train.models.extraction import Extractor
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -84,3 +85,20 @@ def test_a_file_that_version_0_1_drew_is_still_a_random_sample(tmp_path):
     subject = from_checkpoint(run, data=data, target=site)
     sample = checked(subject, "site", FIXTURES / "labels-1/to-label.csv")
     assert (sample.certified, len(sample.rows)) == (True, 15)
+
+
+def test_labelling_and_certifying_pass_no_source_image(edm_theory, first, monkeypatch):
+    monkeypatch.setenv("EDM_CACHE", str(Path("empty cache").resolve()))
+    sizes, encode = [], Extractor.__call__
+
+    def counting(self, images):
+        sizes.append(len(images))
+        return encode(self, images)
+
+    monkeypatch.setattr(Extractor, "__call__", counting)
+    edm_theory("label", *first, "--count", 20, "--out", "check.csv")
+    assert not sizes
+    fill_in("check.csv")
+    edm_theory("certify", *first, "--labels", "check.csv")
+    edm_theory("label", *first, "--for", "training", "--out", "teach.csv")
+    assert 150 < sum(sizes) <= 180  # The site's images, each at most once.

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from edm_train.models.convolutions import FastConv, speed_up_convolutions
+from edm_train.models.convolutions import FastConv, guard_small_maps, speed_up_convolutions
+from edm_train.models.kernels import in_bfloat16
 
 
 @pytest.fixture(autouse=True)
@@ -57,3 +58,14 @@ def test_parameters_hooks_and_random_numbers_are_left_alone():
     assert (type(plain), type(network[0][0])) == (nn.Conv2d, FastConv)
     assert all(value is before[name] for name, value in network.named_parameters())
     assert not network(torch.ones(1, 256, 2, 2)).any()
+
+
+@pytest.mark.parametrize(("kernel", "side"), [(1, 1), (3, 1), (7, 1), (7, 3)])
+def test_a_map_narrower_than_the_stride_has_the_right_gradient_in_bfloat16(kernel, side):
+    layer, maps = nn.Conv2d(32, 48, kernel, side + 1, kernel // 2), torch.randn(12, 32, side, side)
+    (expected,) = torch.autograd.grad(layer(maps).sum(), layer.weight)
+    guard_small_maps(layer)
+    for _ in range(4):
+        torch.full((100_000,), torch.nan)  # Leaves NaN in the memory that is handed out next.
+        (found,) = torch.autograd.grad(in_bfloat16(layer, maps, True).sum(), layer.weight)
+        torch.testing.assert_close(found, expected, atol=0.1, rtol=0.02)

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from edm_train.sweeps.plan import plan_runs
+from edm_train.sweeps.sweep_file import read_sweep_file
+
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
@@ -35,3 +38,13 @@ def test_a_new_seed_joins_the_fine_tuned_runs(edm_train):
     tables = edm_train("results", "runs", "--json")["tables"]
     seeds = [table["rows"][0]["means"]["target_accuracy"]["night"]["seeds"] for table in tables]
     assert sorted(seeds) == [1, 2]
+
+
+def test_a_study_that_named_no_preset_goes_on_with_frozen(edm_train):
+    Path("plain.toml").write_text('data = "data"\ntarget = "night"\nseed = [0, 1]')
+    fresh = edm_train("sweep", "plain.toml", "--dry-run", "--json")["runs"]
+    assert all("data-closed-auto" in run["folder"] for run in fresh)
+    shutil.copytree(FIXTURES / "format-3/frozen", "runs/data-closed-frozen/night/an-earlier-run")
+    grids = read_sweep_file(Path("plain.toml"), {}).grids
+    settings = {(run.config.preset, run.config.precision) for run in plan_runs(grids, Path("runs"))}
+    assert settings == {("frozen", "float32")}
