@@ -72,7 +72,9 @@ def command(pacs: str, office31: str, /, out: Path = Path("paper_figs/open_set")
         write_json(split := Path(folder, "split.json"), lists)
         for title, data, classes in ("PACS", pacs, None), ("Office-31", office31, split):
             for target in open_catalog(data).domains:
-                config = Config(data=data, target=(target,), setting="open", max_images=IMAGES)
+                config = Config(
+                    data=data, target=(target,), preset="frozen", setting="open", max_images=IMAGES
+                )
                 model = fit(config, Path(folder, target), class_split=classes)
                 rows += ({"data": title} | row for row in compared(model))
     frame = pd.DataFrame(rows).groupby(["data", "score"], sort=False).mean().reset_index()

@@ -26,7 +26,7 @@ ROUND, ROUNDS, SEEDS = 20, 3, 10
 OURS, AT_RANDOM, PLAIN = "Picked", "Random", "Plain regression"
 NOTE = (
     f"Accuracy on a random third of each target that was never asked about, over {SEEDS} seeds, "
-    f"with --preset frozen. {OURS}: rounds of {ROUND} from `label --for training`. {AT_RANDOM}: "
+    f"with --preset auto. {OURS}: rounds of {ROUND} from `label --for training`. {AT_RANDOM}: "
     f"the same head on random labels. {PLAIN}: scikit-learn's default on those random labels alone."
 )
 

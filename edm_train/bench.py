@@ -58,7 +58,7 @@ from edm_train.training.step import Learner, build_method, build_optimizer, meth
 from edm_train.training.warm_start import with_start
 
 WARM_UP_STEPS = {"cpu": 2, "cuda": 10}
-IMAGES_PER_ROUND = {"cpu": 96, "cuda": 3_072}
+IMAGES_PER_ROUND = {"cpu": 96, "cuda": 1_536}
 """Three of the pieces that extraction decodes, encodes and stores in turn."""
 ROUND_MS = 1_000
 

@@ -23,7 +23,7 @@ from edm_train.models.preprocessing import Preprocessing, unit_range
 from edm_train.runs.record import Record, hex_digests
 
 NAMED_PROBLEMS = 5
-PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 256 * 224**2}
+PIXELS_PER_BATCH = {"cpu": 16 * 224**2, "cuda": 256 * 224**2}
 
 
 @dataclass(frozen=True)

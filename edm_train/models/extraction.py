@@ -23,7 +23,7 @@ from edm_train.models import runtime
 from edm_train.models.networks import Architecture, Network, classifiers, empty_network
 from edm_train.models.preprocessing import Preprocessing, unit_range
 
-BATCHES_PER_PIECE = 4
+BATCHES_PER_PIECE = 2
 """A piece is decoded while the one before it is encoded, and is then stored."""
 KEPT_CONVERSIONS = 2
 """In memory: a run's network and that of the run which it started from, or two encoders."""

@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from edm_train import InputError, InputWarning, fit, load_checkpoint, migrations
+from edm_train import Config, InputError, InputWarning, fit, load_checkpoint, migrations
 from edm_train.config.settings import configure, read_config_file
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -40,6 +40,7 @@ def resumable(name, folder):
         ("format-2/frozen", DATA),
         ("format-2/table", TABLE),
         ("format-3/finished", DATA),
+        ("format-4/finished", DATA),
     ],
 )
 def test_a_finished_run_opens(run, data):
@@ -51,7 +52,7 @@ def test_a_finished_run_opens(run, data):
     assert sorted(model.record(data).split) == ["test"] * 6 + ["train"] * 8 + ["val"] * 4
 
 
-@pytest.mark.parametrize("version", ["format-1", "format-2", "format-3"])
+@pytest.mark.parametrize("version", ["format-1", "format-2", "format-3", "format-4"])
 def test_an_interrupted_run_resumes(version, tmp_path, metrics_of):
     run, steps = resumable(f"{version}/interrupted", tmp_path), []
     config = configure(read_config_file(run / "config.json"), {"data": DATA})
@@ -74,6 +75,23 @@ def test_a_command_that_relied_on_former_defaults_resumes(tmp_path, edm_train):
     ours, stored = (load_file(own / "best.safetensors") for own in (run, TABLE.with_suffix("")))
     torch.testing.assert_close(ours, stored)
     assert load_checkpoint(run).evaluate().val_accuracy == result["val_accuracy"]
+
+
+def test_a_run_of_the_auto_preset_opens_with_its_choice_and_precision():
+    model = load_checkpoint("format-4/auto", "cpu")
+    assert model.encoder_choice.backbone == model.architecture.backbone == "format-4/encoder"
+    assert model.architecture.precision == "bfloat16" and model.selection.close_call > 0
+    assert model.evaluate(DATA).target_accuracy == model.target_accuracy
+
+
+def test_a_run_of_format_3_keeps_float32_and_its_preset(tmp_path):
+    model = load_checkpoint("format-3/frozen", "cpu")
+    assert model.extractor.precision == "float32"
+    resumed = migrations.resumed(Config(data="any"), model)
+    assert (resumed.preset, resumed.precision) == ("frozen", "float32")
+    run = resumable("format-3/interrupted", tmp_path)
+    config = configure(read_config_file(run / "config.json"), {"data": DATA})
+    assert (config.precision, fit(config, run).precision) == ("auto", "float32")
 
 
 def test_a_blurred_run_keeps_its_narrower_blur():
