@@ -1,0 +1,43 @@
+"""A certified run, its sample's labels and an unfinished `adapt` job, as version 0.2 wrote them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from edm_theory.api import certify, from_checkpoint, monitor
+from edm_theory.site.job import Job
+from edm_train import predict
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+RUN, DATA = Path("site-3/certified"), "site-3/data"
+
+
+@pytest.fixture(autouse=True)
+def among_copies(tmp_path, monkeypatch):
+    """The run names its encoder's weights by a relative path."""
+    for name in "site-3", "format-3/finished":
+        shutil.copytree(FIXTURES / name, tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_certified_run_keeps_its_threshold_its_baseline_and_its_history():
+    assert predict(RUN, f"{DATA}/noon")["referred"].tolist() == [False] * 36
+    result = monitor(RUN, f"{DATA}/noon")
+    assert (result.reference, result.drift) == ("noon as it was certified", False)
+    assert [batch.drift for batch in result.history] == [True, False]
+
+
+def test_its_labels_give_the_same_certificate():
+    stored = json.loads((RUN / "statement.json").read_text())
+    found = certify(from_checkpoint(RUN, data=DATA), "site-3/check.csv", accuracy=0.7)
+    for name in "labels", "right", "low", "high", "threshold", "accepted_share":
+        assert getattr(found, name) == pytest.approx(stored[name])
+
+
+def test_an_unfinished_job_resumes_with_its_answers():
+    job = Job(RUN, Path("site-3/job"), data=DATA)
+    job.work()
+    state = job.state()
+    assert (state["phase"], state["count"], state["last"]["label"]) == ("teach", 5, "down")
