@@ -37,7 +37,9 @@ Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
 
 KEPT_BYTES = 32_000_000_000
-"""Of features, of images and of networks, unless $EDM_CACHE_GB says otherwise."""
+"""Of features, and of images, unless $EDM_CACHE_GB says otherwise."""
+SHARES = {"images": 1, "networks": 1 / 8}
+"""Of those bytes. Every fine-tuned run adds a network, and converting one again takes seconds."""
 KEPT_DAYS = 30
 ROWS_PER_PIECE = 32
 SCHEMA = """
@@ -218,7 +220,7 @@ def open_entry(
         root.mkdir(parents=True, exist_ok=True)
         with _lock(entry):
             if not (_loads(entry, load) and is_current()):
-                _evict(root, superseded=_slot(entry))
+                _evict(root, _slot(entry), SHARES[kind] * _kept_bytes())
                 _build(entry, build)
                 load(entry)
             with suppress(PermissionError):  # Another user's entry.
@@ -264,14 +266,13 @@ def _build(entry: Path, build: Callable[[Path], None]) -> None:
         raise
 
 
-def _evict(root: Path, superseded: str) -> None:
+def _evict(root: Path, superseded: str, room: float) -> None:
     """Remove the `superseded` slot's entries, and those unfinished, long unused or too many."""
     entries = []
     for entry in root.glob("*-*"):
         with suppress(OSError):  # Another process has just removed it.
             size = sum(file.stat().st_size for file in entry.iterdir())
             entries.append((entry.stat().st_mtime, size, entry))
-    room = _kept_bytes()
     for used, size, entry in sorted(entries, reverse=True):
         is_expired = time.time() - used > KEPT_DAYS * 86_400 or size > room
         # Timeout, an OSError, means that someone is building or opening it.

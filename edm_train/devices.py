@@ -2,6 +2,7 @@
 
 import platform
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,9 @@ import torch
 
 from edm_train.config.settings import Precision
 from edm_train.errors import InputError, warn
+
+_BACKEND_SETTINGS = threading.RLock()
+"""They belong to the whole process, so one thread must not restore them under another."""
 
 
 def resolve_device(name: str = "auto") -> torch.device:
@@ -88,15 +92,15 @@ def unrounded() -> Iterator[None]:
     """True float32: no autocast, and no products in TF32 or bfloat16 behind float32's name."""
     backends: Any = torch.backends
     kinds = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
-    before = [kind.fp32_precision for kind in kinds]
-    try:
-        for kind in kinds:
-            kind.fp32_precision = "ieee"
-        with without_autocast():
+    with _BACKEND_SETTINGS, without_autocast():
+        before = [kind.fp32_precision for kind in kinds]
+        try:
+            for kind in kinds:
+                kind.fp32_precision = "ieee"
             yield
-    finally:
-        for kind, precision in zip(kinds, before, strict=True):
-            kind.fp32_precision = precision
+        finally:
+            for kind, precision in zip(kinds, before, strict=True):
+                kind.fp32_precision = precision
 
 
 def describe(device: torch.device) -> str:

@@ -8,10 +8,13 @@ import difflib
 import errno
 import importlib
 import logging
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
+
+_LOGGING_SETTINGS = threading.RLock()
 
 
 class InputError(ValueError):
@@ -33,13 +36,13 @@ def warn(message: str) -> None:
 @contextmanager
 def quiet() -> Iterator[None]:
     """For converters, which warn of their own internals. We check their results instead."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    with _LOGGING_SETTINGS, warnings.catch_warnings(action="ignore"):
+        before = logging.root.manager.disable
+        logging.disable(logging.WARNING)
+        try:
             yield
-    finally:
-        logging.disable(before)
+        finally:
+            logging.disable(before)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

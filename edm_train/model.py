@@ -56,7 +56,13 @@ class Model(Description, display.Result):
 
     @cached_property
     def network(self) -> Network:
-        """In evaluation mode. It takes images as `preprocessing` prepares them."""
+        """In evaluation mode. It takes images as `preprocessing` prepares them.
+
+        It is the caller's own copy: changing it changes no answer of this model.
+        """
+        return self._new_network()
+
+    def _new_network(self) -> Network:
         network = empty_network(self.architecture)
         network.load_state_dict(self.weights)
         network.calibrate(self.selection.temperature)
@@ -65,8 +71,8 @@ class Model(Description, display.Result):
 
     @cached_property
     def extractor(self) -> Extractor:
-        """Runs `network` up to its head, in the fastest runtime and by way of the cache."""
-        return Extractor.of(self.network)
+        """Runs the network up to its head, in the fastest runtime and by way of the cache."""
+        return Extractor.of(self._new_network())
 
     @cached_property
     def result(self) -> Result:

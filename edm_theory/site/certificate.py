@@ -96,7 +96,8 @@ class Certificate(Result):
     cautions: list[str] = field(default_factory=list)
     statement: Path | None = None
     precisions: tuple[Precision, ...] = ("float32",)
-    """The figures hold in each of these. An exported model runs in float32."""
+    """The figures hold in each of these. An exported model runs in float32. A features file's
+    figures are for its own logits, so it has none."""
 
     def __str__(self) -> str:
         return "\n".join([self.headline(), *self.findings(), *self.cautions])
@@ -303,7 +304,7 @@ def certificate(subject: Subject, site: str, sample: Sample, accuracy: float | N
         curve=curve,
         accuracy=accuracy,
         cautions=sample.cautions,
-        precisions=tuple(sample.logits),
+        precisions=tuple(filter(None, sample.logits)),
         **referral,
     )
 

@@ -41,7 +41,7 @@ class Sample:
     """Per row: a class, BLANK, CANNOT_TELL or NONE_OF_THESE."""
     wrong: np.ndarray
     """Per row. Every answer but the model's own, in every precision, counts against it."""
-    logits: dict[Precision, np.ndarray]
+    logits: dict[Precision | None, np.ndarray]
     """What `predict` and an exported model may give for the rows."""
     error: float
     low: float

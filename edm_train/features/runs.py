@@ -58,7 +58,8 @@ def from_checkpoint(
         on_demand: Leave `features` and `logits` empty. `label` and `certify` need only a few rows.
     """
     model = load_checkpoint(ckpt, device)
-    config, network, encoder = model.config, model.network, model.architecture.encoder
+    config, network, encoder = model.config, model.extractor.network, model.architecture.encoder
+    assert network is not None
     chosen, loaded = pick_sources(model.sources, sources), model.load_data(data, target)
     most = None if every_image or encoder else MOST_TRAINING
     training = [part for part in loaded.sources.train if part.domain in chosen]
@@ -129,7 +130,7 @@ class Passes:
     def features(self, rows: np.ndarray) -> np.ndarray:
         return self._read(rows, lambda images: outputs(self.model.extractor, images)[0])
 
-    def logits_by_precision(self, rows: np.ndarray) -> dict[Precision, np.ndarray]:
+    def logits_by_precision(self, rows: np.ndarray) -> dict[Precision | None, np.ndarray]:
         extractor, close_call = self.model.extractor, self.model.selection.close_call
         return {
             extractor.precision: self._read(rows, lambda own: answers(extractor, own, close_call)),
@@ -141,8 +142,9 @@ class Passes:
         extracted = self.model.extractor(images)
         if not self.model.architecture.encoder:
             return extracted
+        assert self.model.extractor.network is not None
         with unrounded():
-            return self.model.network.features(extracted)
+            return self.model.extractor.network.features(extracted)
 
     def _read(
         self, rows: np.ndarray, measure: Callable[[extraction.Images], np.ndarray]

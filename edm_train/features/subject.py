@@ -118,11 +118,14 @@ class Subject:
             return self.linear_head().logits(self.features_of(rows))
         return self.require("logits")[rows]
 
-    def logits_by_precision(self, rows: np.ndarray) -> dict[Precision, np.ndarray]:
-        """All that `predict` or an exported model may give for these rows, led by `predict`'s."""
+    def logits_by_precision(self, rows: np.ndarray) -> dict[Precision | None, np.ndarray]:
+        """All that `predict` or an exported model may give for these rows, led by `predict`'s.
+
+        The precision of logits that came without a run is unknown.
+        """
         if self.passes and self.passes.is_rounded:
             return self.passes.logits_by_precision(rows)
-        return {"float32": self.logits_of(rows)}
+        return {"float32" if self.passes else None: self.logits_of(rows)}
 
     def linear_head(self) -> Head:
         if self.head is None:

@@ -92,7 +92,10 @@ def _choose(config: Config, data: RunData, device: torch.device) -> EncoderChoic
         features = _extractor(candidate, config, device).cached(images)
         scores[candidate.backbone] = held_out_accuracy(features, labels, folds, weights)
     best = max(scores, key=scores.__getitem__)
-    return EncoderChoice(best, scores, len(rows), "source" if by_source else "fold")
+    if not by_source:
+        return EncoderChoice(best, scores, len(rows), "fold")
+    is_singly = len(sample) <= FOLDS
+    return EncoderChoice(best, scores, len(rows), "source" if is_singly else "fifth of the sources")
 
 
 def sample_of(sources: Sequence[Part], seed: int) -> list[Part]:

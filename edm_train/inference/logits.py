@@ -94,7 +94,7 @@ def outputs(
 def answers(
     extractor: Extractor,
     images: Images,
-    close_call: float,
+    close_call: float | None,
     *rules: Rule,
     advance: Callable[[int], None] | None = None,
 ) -> np.ndarray:
@@ -102,9 +102,9 @@ def answers(
 
     An image is repeated in float32 if moving its best logit by `close_call` would change either.
     """
+    if close_call is None or extractor.precision == "float32":
+        return outputs(extractor.in_float32, images, advance)[1]
     _, logits = outputs(extractor, images, advance)
-    if extractor.precision == "float32":
-        return logits
     nudge = np.zeros_like(logits)
     nudge[np.arange(len(logits)), logits.argmax(axis=1)] = close_call
     higher, lower = logits + nudge, logits - nudge

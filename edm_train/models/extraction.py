@@ -25,6 +25,8 @@ from edm_train.models.preprocessing import Preprocessing, unit_range
 
 BATCHES_PER_PIECE = 2
 """A piece is decoded while the one before it is encoded, and is then stored."""
+CONVERSION_PIXELS = 100 * 224**2
+"""On about this many, OpenVINO saves as much time as converting a backbone takes."""
 KEPT_CONVERSIONS = 2
 """In memory: a run's network and that of the run which it started from, or two encoders."""
 
@@ -73,7 +75,7 @@ class Extractor:
     network: Network | None = None
     """In evaluation mode. A frozen encoder needs none."""
     is_final: bool = True
-    """False while the network is being trained. Nothing of it is then worth caching."""
+    """False while the backbone is being trained. It then runs in float32, and nothing is cached."""
 
     @classmethod
     def of(cls, network: Network, is_final: bool = True) -> Self:
@@ -83,13 +85,13 @@ class Extractor:
     @cached_property
     def precision(self) -> Precision:
         """The architecture's, unless this device lacks it."""
-        architecture = self.architecture
-        return runtime.inference_precision(
-            architecture.precision, architecture.backbone, self.device
-        )
+        wanted = self.architecture.precision if self.is_final else "float32"
+        return runtime.inference_precision(wanted, self.architecture.backbone, self.device)
 
     @cached_property
     def in_float32(self) -> Self:
+        if self.precision == "float32":
+            return self
         return replace(self, architecture=replace(self.architecture, precision="float32"))
 
     @property
@@ -101,8 +103,7 @@ class Extractor:
 
     def __call__(self, images: Tensor) -> Tensor:
         """A row for each normalised image, computed afresh."""
-        batches = images.split(batch_size_for(self.architecture.image_size, self.device))
-        return torch.cat([*map(self._forward, batches)])
+        return torch.cat([*map(self._forward, self._batches(images))])
 
     def extract(self, images: Images, advance: Callable[[int], None] | None = None) -> np.ndarray:
         """A row for each image. Without a `console.progress` callback, it shows its own."""
@@ -154,11 +155,17 @@ class Extractor:
 
     def _uncached(self, images: Images, advance: Callable[[int], None]) -> np.ndarray:
         starts = range(self._piece_size, len(images), self._piece_size)
-        found = []
+        assert self.network is not None
+        is_worth_converting = len(images) * self.architecture.image_size**2 > CONVERSION_PIXELS
+        forward = self._forward if is_worth_converting else runtime.in_torch(self.network.features)
+        found: list[Tensor] = []
         for _, views in one_ahead(images.views, np.split(np.arange(len(images)), starts)):
-            found.append(self(self._normalised(images, views)))
+            found += map(forward, self._batches(self._normalised(images, views)))
             advance(len(views))
         return torch.cat(found).cpu().numpy()
+
+    def _batches(self, images: Tensor) -> tuple[Tensor, ...]:
+        return images.split(batch_size_for(self.architecture.image_size, self.device))
 
     def _normalised(self, images: Images, views: np.ndarray) -> Tensor:
         return images.preprocessing.normalise(unit_range(upload(views, self.device)))

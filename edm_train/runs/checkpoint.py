@@ -48,8 +48,9 @@ class Selection:
     """The L2 penalty of a solved head."""
     margin_threshold: float | None = None
     """Open setting: the margin below which an image is unknown. It overrules `threshold`."""
-    close_call: float = 0.0
-    """A best logit that leads by less, once calibrated, is computed again in float32."""
+    close_call: float | None = None
+    """A best logit that leads by less is computed again in float32. It is measured when training
+    ends, and until then every answer is in float32."""
 
     @property
     def rejection(self) -> Rejection:

@@ -39,7 +39,7 @@ class EncoderChoice:
     scores: dict[str, float]
     """By backbone: the accuracy on left-out images. With one source, nothing is tried."""
     images: int
-    left_out: Literal["source", "fold"] | None
+    left_out: Literal["source", "fifth of the sources", "fold"] | None
     """Random folds serve if the sources share few classes."""
 
     def __str__(self) -> str:

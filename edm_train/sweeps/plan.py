@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
+from edm_train import migrations
 from edm_train.commands.dispatch import keep_freed_memory, messages_shown
 from edm_train.config.presets import PRESETS
 from edm_train.config.settings import FORMAT_VERSION, Config
@@ -31,7 +32,6 @@ from edm_train.results.settings import (
     unused_settings,
 )
 from edm_train.runs.folder import RunFolder
-from edm_train.runs.result import Result, read_result
 from edm_train.sweeps.sweep_file import Grid, choices, expand
 from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes
@@ -45,7 +45,7 @@ TO_DO = ("new", "interrupted", "failed")
 
 State = Literal["finished", "running", "queued", "failed", "interrupted", "new"]
 CatalogOf = Callable[[str, ReadOptions], Catalog]
-Finished = Callable[[Path], list[Result]]
+Begun = Callable[[Path], list[dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,12 @@ class PlannedRun:
 
 def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
     """Every distinct run, in order. What can be refused without training is refused here."""
-    catalog_of, finished = functools.cache(open_catalog), functools.cache(_finished_in)
+    catalog_of, begun = functools.cache(open_catalog), functools.cache(_begun_in)
     runs: dict[Path, PlannedRun] = {}
-    for given in (config for grid in grids for config in _configs(grid, catalog_of)):
+    configs = [config for grid in grids for config in _configs(grid, catalog_of)]
+    for given in _continuing(configs, catalog_of, out, begun):
         catalog = catalog_of(given.data, given.read_options)
-        run, task = _planned(_continuing(given, catalog, out, finished), catalog, out)
+        run, task = _planned(given, catalog, out)
         config = run.config
         first = runs.setdefault(run.folder, run)
         if first is run:
@@ -87,7 +88,7 @@ def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
             )
         elif first.config.precision != config.precision:
             raise InputError("To compare precisions, give `precision` float32 and bfloat16.")
-    return [_in_its_studys_precision(run, finished) for run in runs.values()]
+    return [_in_its_studys_precision(run, begun) for run in runs.values()]
 
 
 def _planned(given: Config, catalog: Catalog, out: Path) -> tuple[PlannedRun, Task]:
@@ -95,27 +96,39 @@ def _planned(given: Config, catalog: Catalog, out: Path) -> tuple[PlannedRun, Ta
     return PlannedRun(config, out / _folder_name(config, task)), task
 
 
-def _continuing(given: Config, catalog: Catalog, out: Path, finished: Finished) -> Config:
-    """A study that began when the default preset was `frozen` goes on with that."""
-    if given.preset != "auto" or "preset" in given.model_fields_set:
-        return given
-    former = given.replace(preset="frozen")
-    run, _ = _planned(former, catalog, out)
-    return former if any(own.format_version == 3 for own in finished(run.study)) else given
+def _continuing(
+    configs: list[Config], catalog_of: CatalogOf, out: Path, begun: Begun
+) -> list[Config]:
+    """A sweep that began when the default preset was `frozen` goes on with that."""
+
+    def former(config: Config) -> Config:
+        is_default = config.preset == "auto" and "preset" not in config.model_fields_set
+        return config.replace(preset="frozen") if is_default else config
+
+    for config in configs:
+        if (before := former(config)) is not config:
+            run, _ = _planned(before, catalog_of(config.data, config.read_options), out)
+            if any(stored["format_version"] == 3 for stored in begun(run.study)):
+                return [*map(former, configs)]
+    return configs
 
 
-def _in_its_studys_precision(run: PlannedRun, finished: Finished) -> PlannedRun:
-    """`auto` follows the runs that have finished, or else a table would split by processor."""
+def _in_its_studys_precision(run: PlannedRun, begun: Begun) -> PlannedRun:
+    """`auto` follows the runs that have begun, or else a table would split by processor."""
     config = run.config
     if config.precision != "auto" or RunFolder(run.folder).has_started():
         return run
-    alike = (own for own in finished(run.study) if own.config.get("frozen", False) == config.frozen)
-    used = {own.precision for own in alike}
+    alike = [one for one in begun(run.study) if one["config"].get("frozen", False) == config.frozen]
+    if config.frozen:
+        used = {stored["architecture"].get("precision", "float32") for stored in alike}
+    else:
+        used = set(map(migrations.training_precision, alike))
     return replace(run, config=config.replace(precision=used.pop())) if len(used) == 1 else run
 
 
-def _finished_in(study: Path) -> list[Result]:
-    return [read_result(path.parent) for path in study.glob("*/*/result.json")]
+def _begun_in(study: Path) -> list[dict[str, Any]]:
+    """The `config.json` of each run."""
+    return [read_json(path, FORMAT_VERSION) for path in study.glob("*/*/config.json")]
 
 
 def states_of(runs: Sequence[PlannedRun]) -> list[State]:

@@ -139,7 +139,7 @@ class TargetCurve:
     def _measure(self, step: int, val_accuracy: float) -> CurvePoint:
         parts = [part.take(part.labels != UNLABELLED) for part in self.data.test]
         parts = [part for part in parts if len(part) > 1]
-        logits, _ = self.selector.logits(self.selector.candidate, parts, "Scoring the target")
+        logits = self.selector.logits(self.selector.candidate, parts, "Scoring the target")
         pairs = zip(parts, logits, strict=True)
         return CurvePoint(
             step, val_accuracy, {p.domain: self._accuracy(p, own) for p, own in pairs}

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
@@ -13,7 +13,7 @@ from edm_train.data.partition import Part, stacked
 from edm_train.data.run_data import Sources
 from edm_train.errors import RunError
 from edm_train.head import USUAL_PENALTY, fit_temperature
-from edm_train.inference.logits import Rule, answers, measure_close_call
+from edm_train.inference.logits import answers, measure_close_call
 from edm_train.inference.scores import (
     classes_never_right,
     margin,
@@ -116,6 +116,8 @@ class Selector:
         if self.best.selection:
             self.network.load_state_dict(self.best.weights)
             self.network.calibrate(self.best.selection.temperature)
+            close_call = self._close_call(Extractor.of(self.network.eval()))
+            self.best.selection = replace(self.best.selection, close_call=close_call)
 
     def _choose_average(self, swad: SWAD) -> None:
         steps = self.config.steps
@@ -131,21 +133,26 @@ class Selector:
         self.best.weights = snapshot(self.network)
 
     def logits(
-        self, network: Network, parts: Sequence[Part], label: str, *rules: Rule
-    ) -> tuple[list[np.ndarray], float]:
-        """Each part's logits as `predict` would give them, and the lead that is a close call."""
+        self, network: Network, parts: Sequence[Part], label: str, final: Selection | None = None
+    ) -> list[np.ndarray]:
+        """Each part's logits, with `predict`'s answers. `final` is the network's finished one."""
         if not parts:
-            return [], 0.0
-        store, extractor = self.sources.store, Extractor.of(network.eval(), is_final=False)
-        close_call = measure_close_call(extractor, Images.of(store, stacked(self.sources.val)[0]))
-        images = Images.of(store, stacked(parts)[0])
+            return []
+        extractor = Extractor.of(network.eval(), is_final=final is not None)
+        close_call = final.close_call if final else self._close_call(extractor)
+        rules = [final.rejection.rejects] if final else []
+        images = Images.of(self.sources.store, stacked(parts)[0])
         with progress(label, len(images)) as advance:
             logits = answers(extractor, images, close_call, *rules, advance=advance)
         self.learner.method.train()
-        return np.split(logits, np.cumsum([*map(len, parts)])[:-1]), close_call
+        return np.split(logits, np.cumsum([*map(len, parts)])[:-1])
+
+    def _close_call(self, extractor: Extractor) -> float:
+        validation = Images.of(self.sources.store, stacked(self.sources.val)[0])
+        return measure_close_call(extractor, validation)
 
     def _validate(self, network: Network, step: int) -> tuple[Selection, dict[str, float]]:
-        logits, close_call = self.logits(network, self.sources.val, "Validating")
+        logits = self.logits(network, self.sources.val, "Validating")
         if not all(np.isfinite(values).all() for values in logits):
             raise Diverged(f"The network's outputs are not finite after step {step}.")
         pairs = zip(logits, self.sources.val, strict=True)
@@ -166,7 +173,6 @@ class Selector:
             val_balanced_accuracy=balanced if self.config.balance else None,
             never_right=classes_never_right(scores.values()),
             temperature=temperature,
-            close_call=close_call / temperature,
             penalty=self.learner.solved.head.penalty if self.learner.solved else USUAL_PENALTY,
         ), by_domain
 

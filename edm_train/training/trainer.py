@@ -171,8 +171,7 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
     for part in filter(len, data.test):  # One without labels has no score, and so needs no pass.
         scores[part.domain] = replace(scores[part.domain], images=len(part), unknown_images=0)
     parts = [part for part in data.test if (part.labels != UNLABELLED).any() or part.unknown.any()]
-    rejects = selection.rejection.rejects
-    logits, _ = selector.logits(selector.network, parts, "Scoring the target", rejects)
+    logits = selector.logits(selector.network, parts, "Scoring the target", selection)
     for part, values in zip(parts, logits, strict=True):
         found = score(values, part, task.classes, selection.rejection)
         scores[part.domain] = replace(found, copies=data.copies[part.domain])

@@ -112,7 +112,7 @@ def test_evaluation_reads_back_only_features_and_logits(quick):
     learner, data = on_meta(quick)
     with OneDevice(reads=3) as mode:
         selector = Selector(learner, data.sources, data.task.classes)
-        logits, _ = selector.logits(learner.method.network, data.sources.val, "Validating")
+        logits = selector.logits(learner.method.network, data.sources.val, "Validating")
     assert mode.reads == 0 and [len(own) for own in logits] == [*map(len, data.sources.val)]
 
 

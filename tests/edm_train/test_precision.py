@@ -11,8 +11,8 @@ import pytest
 import torch
 from PIL import Image
 
-from edm_theory.api import certify, label
-from edm_train import devices, evaluate, fit, load_checkpoint, migrations
+from edm_theory.api import certify, from_features, label
+from edm_train import devices, evaluate, fit, load_checkpoint, migrations, write_features
 from edm_train.data.discover import open_images
 from edm_train.inference import logits
 from edm_train.inference.referral import Referral, read_referral, write_referral
@@ -183,6 +183,26 @@ def test_a_certificate_counts_what_is_right_in_both_precisions(model, hard, tmp_
     assert found.right == is_right.all(axis=0).sum() < is_right.sum(axis=1).min()
     assert "only one of bfloat16 and float32" in str(found)
     assert read_referral(model.path).precisions == found.precisions == ("bfloat16", "float32")
+
+
+def test_a_features_file_claims_no_precision(model, tmp_path):
+    write_features(model, tmp_path / "F.npz")
+    subject = from_features(tmp_path / "F.npz")
+    rows = [(path, Path(path).parent.name) for path in label(subject, 20)["path"]]
+    with (tmp_path / "check.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("path", "label"), *rows])
+    found = certify(subject, tmp_path / "check.csv")
+    assert found.precisions == () and "float32" not in found.statement.read_text()
+
+
+def test_changing_a_models_network_reaches_no_answer(quick, stripes, tmp_path, monkeypatch):
+    model = fit(quick, tmp_path / "run")
+    model.predict(stripes / "dawn")
+    model.network.train().backbone.conv1.weight.data.zero_()
+    changed = model.predict(stripes / "noon")["confidence"]
+    monkeypatch.setenv("EDM_CACHE", str(tmp_path / "fresh"))
+    fresh = load_checkpoint(model.folder).predict(stripes / "noon")["confidence"]
+    np.testing.assert_allclose(changed, fresh, atol=1e-6)
 
 
 def test_the_run_records_its_precisions(model):

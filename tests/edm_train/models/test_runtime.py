@@ -74,11 +74,14 @@ def test_a_backbone_that_converts_wrongly_runs_in_torch(kind):
 
 
 @pytest.mark.parametrize("method", ["erm", "erm-ensemble"])
-def test_a_fine_tuned_network_is_scored_as_it_answers(quick, tmp_path, stripes, cache, method):
+def test_a_fine_tuned_network_is_scored_as_it_answers(
+    quick, tmp_path, stripes, cache, method, monkeypatch
+):
+    monkeypatch.setattr(extraction, "CONVERSION_PIXELS", 0)
     settings = {"backbone": "test_resnet", "weights": "none", "method": method, "steps": 8}
     model = fit(quick.replace(**settings), tmp_path / "run")
     assert model.architecture.precision == ("bfloat16" if has_bfloat16(CPU) else "float32")
-    assert not (cache / "networks").exists()  # The weights of each evaluation are not kept.
+    assert len([*cache.glob("networks/*/*.xml")]) <= 1  # Not the weights of each evaluation.
     scores = evaluate(tmp_path / "run")
     assert scores.domains["night"].loss == pytest.approx(model.target_scores["night"].loss, 1e-4)
     assert scores.val_accuracy == model.val_accuracy
