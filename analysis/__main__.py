@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from analysis import PAPER_FIGS
-from edm_train.commands.dispatch import run
-from edm_train.console import say, track
-from edm_train.destination import check_destination
-from edm_train.errors import InputError, unknown
-from edm_train.files import write_text
+from edm_train.base.console import say, track
+from edm_train.base.destination import check_destination
+from edm_train.base.errors import InputError, unknown
+from edm_train.base.files import write_text
+from edm_train.cli.dispatch import run
 
 
 def command(
@@ -27,8 +27,8 @@ def command(
     """
     from analysis import paper_figures, paper_tables, study_figures, study_tables
     from analysis.evidence import load_evidence
-    from edm_theory.theme import save, theme
-    from edm_train.tables import write_tables
+    from edm_theory.common.theme import save, theme
+    from edm_train.base.tables import write_tables
 
     tables = paper_tables.TABLES | study_tables.TABLES
     figures = paper_figures.FIGURES | study_figures.FIGURES

@@ -7,14 +7,14 @@ import pandas as pd
 
 from analysis import PAPER_FIGS
 from edm_theory.api import radius
-from edm_theory.estimates.radius import title
+from edm_theory.radius.estimate import title
 from edm_train import Config, fit
-from edm_train.commands.dispatch import run
-from edm_train.data.discover import open_catalog
-from edm_train.files import read_json, write_json
-from edm_train.results.estimates import estimate, gain_entry, mean_entry
-from edm_train.results.wording import GAINS, MEANS
-from edm_train.tables import Entry, Table, print_tables, write_tables
+from edm_train.base.files import read_json, write_json
+from edm_train.base.tables import Entry, Table, print_tables, write_tables
+from edm_train.cli.dispatch import run
+from edm_train.data.layouts.discover import open_catalog
+from edm_train.studies.results.estimates import estimate, gain_entry, mean_entry
+from edm_train.studies.results.wording import GAINS, MEANS
 
 FORMAT_VERSION = 1
 AUGMENTS = ("none", "double", "edm", "edm-wide", "aimed")

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from analysis.evidence import CITATION, Evidence, data_title, label, plain_row, records, row_label
+from edm_train.base.tables import Entry, Table
 from edm_train.data.benchmarks import BENCHMARKS
-from edm_train.results import wording
-from edm_train.results.comparison import Comparison
-from edm_train.results.estimates import NOT_RUN, gain_entry, mean_entry, signed
-from edm_train.tables import Entry, Table
+from edm_train.studies.results import wording
+from edm_train.studies.results.comparison import Comparison
+from edm_train.studies.results.estimates import NOT_RUN, gain_entry, mean_entry, signed
 
 AVERAGE = "avg"
 UNPUBLISHED = "–"

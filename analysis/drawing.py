@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from analysis.evidence import Evidence, records
 from analysis.study import Study, studies
-from edm_theory.theme import GREY, PANEL, caption
-from edm_train.results.estimates import NOT_RUN
+from edm_theory.common.theme import GREY, PANEL, caption
+from edm_train.studies.results.estimates import NOT_RUN
 
 Figures = Iterator[tuple[str, Figure]]
 """Each with the ending of its file's name."""

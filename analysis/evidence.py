@@ -11,15 +11,16 @@ import pandas as pd
 
 from analysis import PAPER_FIGS
 from analysis.probes import Embedding, Probes
-from edm_theory.estimates.radius import Radius, title
-from edm_theory.estimates.theorem import Terms
-from edm_train.config.settings import FORMAT_VERSION, configure
+from edm_theory.bound.theorem import Terms
+from edm_theory.radius.estimate import Radius, title
+from edm_train.config.formats import FORMAT_VERSION
+from edm_train.config.settings import configure
 from edm_train.data.benchmarks import BENCHMARKS
-from edm_train.results import wording
-from edm_train.results.comparison import Comparison, Row, compare, spell, target_of
-from edm_train.results.finding import read_record
-from edm_train.results.settings import Settings, departures, file_name
-from edm_train.runs.result import Result
+from edm_train.run.result import Result
+from edm_train.studies.results import wording
+from edm_train.studies.results.comparison import Comparison, Row, compare, spell, target_of
+from edm_train.studies.results.finding import read_record
+from edm_train.studies.settings import Settings, departures, file_name
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,17 +14,18 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageFilter
 
 from analysis import PAPER_FIGS
-from edm_theory.estimates.forecast import forecast
-from edm_theory.theme import INK, PALETTE, caption, panels, save, theme
-from edm_train.commands.dispatch import run
-from edm_train.console import track
-from edm_train.display import with_formats
-from edm_train.errors import InputError
-from edm_train.features.subject import Subject, as_subject
-from edm_train.files import read_json, write_text
-from edm_train.head import fit_head
-from edm_train.randomness import stream
-from edm_train.tables import Table, print_tables, write_tables
+from edm_theory.common.theme import INK, PALETTE, caption, panels, save, theme
+from edm_theory.forecast.estimate import forecast
+from edm_train.base.console import track
+from edm_train.base.display import with_formats
+from edm_train.base.errors import InputError
+from edm_train.base.files import read_json, write_text
+from edm_train.base.randomness import stream
+from edm_train.base.tables import Table, print_tables, write_tables
+from edm_train.cli.dispatch import run
+from edm_train.data.image_table import SOURCE_USES
+from edm_train.features.opening import as_subject
+from edm_train.features.subject import Subject
 
 FORMAT_VERSION = 2
 IMAGES, DEGRADED_IMAGES, SIDE, DRAWS, SKEW = 600, 60, 224, 3, 20
@@ -64,12 +65,11 @@ def write_degraded(domain: Path, folder: Path) -> None:
 
 def with_targets(subject: Subject, targets: Mapping[str, np.ndarray]) -> Subject:
     """The same sources, with each of these sets of rows as a target of its own."""
-    sources = np.flatnonzero(np.isin(subject.role, ("source", "taught")))
+    sources = np.flatnonzero(subject.has_use(*SOURCE_USES, "taught"))
     rows = np.concatenate([sources, *targets.values()])
     names = np.repeat([*targets], [*map(len, targets.values())])
-    columns = "role", "split", "label", "unknown", "features", "logits"
-    taken = {name: getattr(subject, name)[rows] for name in columns}
-    return replace(subject, domain=np.append(subject.domain[sources], names), digest=None, **taken)
+    domain = np.append(subject.domain[sources], names)
+    return replace(subject.take(rows), domain=domain, digest=None)
 
 
 def with_moved_shares(subject: Subject) -> Subject:
@@ -100,12 +100,11 @@ def without_a_class(subject: Subject, draw: int) -> Subject:
     del classes[gone]
     is_gone = subject.label == gone
     label = np.where(is_gone, -1, subject.label - (subject.label > gone))
-    role = np.where(is_gone & (subject.role == "source"), "seen", subject.role)
-    training, penalty = subject.trained_on() & ~is_gone, subject.linear_head().penalty
-    head = fit_head(
-        subject.require("features")[training], label[training], len(classes), None, penalty
-    )
-    changes: dict[str, Any] = {"label": label, "role": role, "unknown": is_gone, "logits": None}
+    use = np.where(is_gone & subject.has_use(*SOURCE_USES), "copy", subject.use)
+    training = np.flatnonzero(subject.has_use("train") & ~is_gone)
+    problem = subject.head_problem(training)
+    head = replace(problem, labels=label[training], classes=len(classes)).solve()
+    changes: dict[str, Any] = {"label": label, "use": use, "unknown": is_gone, "logits": None}
     unaware = replace(subject, head=head, classes=tuple(classes), **changes)
     return with_targets(unaware, {f"an unknown class_{draw}": subject.rows(target)})
 

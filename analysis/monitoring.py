@@ -11,15 +11,15 @@ import pandas as pd
 from PIL import Image, ImageFilter
 
 from edm_theory.site.monitor import compare
-from edm_train.commands.dispatch import run
-from edm_train.console import print_frame, track
-from edm_train.data.discover import open_catalog
-from edm_train.data.store import read_image
-from edm_train.display import PERCENT, with_formats
-from edm_train.inference import reference
-from edm_train.inference.logits import read_images
-from edm_train.inference.referral import Referral
-from edm_train.tables import Table, write_tables
+from edm_train.base.console import print_frame, track
+from edm_train.base.display import PERCENT, with_formats
+from edm_train.base.tables import Table, write_tables
+from edm_train.cli.dispatch import run
+from edm_train.data.images.store import read_image
+from edm_train.data.layouts.discover import open_catalog
+from edm_train.run import baseline as reference
+from edm_train.run.logits import read_images
+from edm_train.run.referral import Referral
 from edm_train.training.trainer import fit
 
 BATCH, STRANGERS, FEWEST_IN_REFERENCE = 100, 20, 100

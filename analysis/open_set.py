@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from edm_train import Config
-from edm_train.commands.dispatch import run
-from edm_train.console import print_frame
-from edm_train.data.discover import open_catalog
+from edm_train.base.console import print_frame
+from edm_train.base.display import PERCENT, with_formats
+from edm_train.base.files import write_json
+from edm_train.base.tables import Table, write_tables
+from edm_train.cli.dispatch import run
+from edm_train.data.layouts.discover import open_catalog
 from edm_train.data.partition import stacked
-from edm_train.display import PERCENT, with_formats
-from edm_train.files import write_json
-from edm_train.inference import scores
-from edm_train.inference.logits import outputs
-from edm_train.model import Model
-from edm_train.models.extraction import Images
-from edm_train.tables import Table, write_tables
+from edm_train.networks.extraction import Images
+from edm_train.run import scores
+from edm_train.run.logits import outputs
+from edm_train.run.model import Model
 from edm_train.training.trainer import fit
 
 NEIGHBOURS, IMAGES = 10, 600
@@ -38,7 +38,7 @@ def compared(model: Model) -> Iterator[dict[str, Any]]:
     (part,) = data.test
     train, val, test = (
         outputs(model.extractor, Images.of(data.store, stacked(parts)[0]))
-        for parts in (data.sources.train, data.sources.val, data.test)
+        for parts in (data.sources.training_parts, data.sources.val, data.test)
     )
 
     def unit(features: np.ndarray) -> np.ndarray:

@@ -26,15 +26,15 @@ from analysis.evidence import (
 from analysis.paper_tables import OPEN_DATA, SPLIT_CREDIT, numbered_split
 from analysis.probes import FOLDS, NEIGHBOURS, Embedding, Probes
 from analysis.study import Study
-from edm_theory.estimates.radius import STYLE_SYNTHETIC, corners
-from edm_theory.estimates.tsne import COLUMNS
+from edm_theory.common.theme import BLUE, GREEN, INK, ORANGE, PALETTE, RED, caption, short
 from edm_theory.maths.radius import convex_hull
-from edm_theory.theme import BLUE, GREEN, INK, ORANGE, PALETTE, RED, caption, short
+from edm_theory.radius.estimate import STYLE_SYNTHETIC, corners
+from edm_theory.report.tsne import COLUMNS
+from edm_train.base.randomness import stream
 from edm_train.data.openset import CLASS_ORDER
-from edm_train.randomness import stream
-from edm_train.results.comparison import Comparison, Row
-from edm_train.results.estimates import estimate
-from edm_train.results.wording import seeds_in_words
+from edm_train.studies.results.comparison import Comparison, Row
+from edm_train.studies.results.estimates import estimate
+from edm_train.studies.results.wording import seeds_in_words
 from edm_train.styles import StyleSampler, draw_styles, extrapolation_weights
 
 Pairs = dict[str, list[tuple[Probes, Probes]]]

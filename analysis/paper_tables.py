@@ -8,12 +8,12 @@ from itertools import chain, groupby
 
 from analysis.columns import AVERAGE, UNPUBLISHED, Block, Column, published_note, sheet
 from analysis.evidence import CITATION, Evidence, Timing, data_title, label, records
+from edm_train.base.tables import Entry, Table
 from edm_train.data.openset import CLASS_ORDER, CLASS_SPLITS
-from edm_train.results.comparison import spell
-from edm_train.results.estimates import NOT_RUN
-from edm_train.results.settings import data_name, departures
-from edm_train.results.wording import GAINS, MEANS, METRICS
-from edm_train.tables import Entry, Table
+from edm_train.studies.results.comparison import spell
+from edm_train.studies.results.estimates import NOT_RUN
+from edm_train.studies.results.wording import GAINS, MEANS, METRICS
+from edm_train.studies.settings import data_name, departures
 
 # The paper's H-score tunes its threshold on the target, so it stands beside our oracle alone.
 PUBLISHED_AS = {"target_accuracy": "accuracy", "h_score_oracle": "h_score"}

@@ -15,7 +15,8 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from edm_theory.estimates.tsne import FEWEST_OF_A_CLASS, IMAGES, Embedding, balanced_sample, tsne
+from edm_theory.report.tsne import FEWEST_OF_A_CLASS, IMAGES, Embedding, balanced_sample, tsne
+from edm_train.data.image_table import SOURCE_USES
 from edm_train.features.subject import Subject
 
 PROBED_IMAGES, EMBEDDED_IMAGES = 1_200, IMAGES
@@ -39,7 +40,7 @@ def probe(subject: Subject) -> Probes:
     rows = balanced_sample(subject, PROBED_IMAGES)
     features = subject.require("features")[rows]
     labels, domains = subject.label[rows], subject.domain[rows]
-    source = subject.role[rows] == "source"
+    source = subject.has_use(*SOURCE_USES)[rows]
     return Probes(
         images=len(rows) // len(set(domains)),
         source_identity=domain_identity(features[source], labels[source], domains[source]),

@@ -6,12 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from analysis import PAPER_FIGS
-from edm_train.commands.dispatch import run
-from edm_train.results.comparison import varying
-from edm_train.results.finding import read_results
-from edm_train.results.settings import settings_of
-from edm_train.runs.result import Result
-from edm_train.tables import Entry, Table, print_tables, write_tables
+from edm_train.base.tables import Entry, Table, print_tables, write_tables
+from edm_train.cli.dispatch import run
+from edm_train.run.result import Result
+from edm_train.studies.results.comparison import varying
+from edm_train.studies.results.finding import read_results
+from edm_train.studies.settings import settings_of
 
 METHOD = (
     "Each run holds out two domains. A target's column takes the runs that hold it out, and gives "

@@ -13,20 +13,19 @@ from analysis import PAPER_FIGS
 from analysis.evidence import Record, short_digest, without_paths
 from analysis.probes import embed, probe
 from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
-from edm_theory.estimates.radius import STYLE_CURVES
-from edm_theory.estimates.theorem import Terms
+from edm_theory.bound.theorem import Terms
+from edm_theory.radius.estimate import STYLE_CURVES
 from edm_train.augment import AUGMENTATIONS, Restyling
-from edm_train.commands.dispatch import run
-from edm_train.console import note, say
-from edm_train.data.spelling import counted
-from edm_train.destination import check_destination
-from edm_train.errors import InputError
-from edm_train.features.subject import UnavailableError
-from edm_train.files import to_json, write_text
-from edm_train.results.comparison import target_of
-from edm_train.results.finding import finished_runs, read_record
-from edm_train.results.settings import DEFAULTS, data_name, file_name, settings_of
-from edm_train.runs.result import Result, read_result
+from edm_train.base.console import note, say
+from edm_train.base.destination import check_destination
+from edm_train.base.errors import InputError, UnavailableError
+from edm_train.base.files import to_json, write_text
+from edm_train.base.words import counted
+from edm_train.cli.dispatch import run
+from edm_train.run.result import Result, read_result
+from edm_train.studies.results.comparison import target_of
+from edm_train.studies.results.finding import finished_runs, read_record
+from edm_train.studies.settings import DEFAULTS, data_name, file_name, settings_of
 
 REPEATS = 3
 DIGITS = 5

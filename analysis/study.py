@@ -12,10 +12,10 @@ from scipy import stats
 
 from analysis.columns import Block, Column, sheet
 from analysis.evidence import Evidence, Record, by_seed, data_title, label, plain_row, records
-from edm_theory.estimates.radius import CONTROL
-from edm_train.results.comparison import AUGMENT_ORDER, Comparison, Measure, Row
-from edm_train.results.estimates import NOT_RUN, Estimate, estimate, signed
-from edm_train.tables import Entry, Table
+from edm_theory.radius.estimate import CONTROL
+from edm_train.base.tables import Entry, Table
+from edm_train.studies.results.comparison import AUGMENT_ORDER, Comparison, Measure, Row
+from edm_train.studies.results.estimates import NOT_RUN, Estimate, estimate, signed
 
 POWER = 0.8
 NORMAL_95 = NormalDist().inv_cdf(0.975)

@@ -16,12 +16,12 @@ from analysis.evidence import (
     targets_with,
 )
 from analysis.study import CORRELATIONS, Study, accuracy, centred, feature_r, in_words, style_r
-from edm_theory.estimates.forecast import FORECASTS
-from edm_theory.estimates.radius import Curve, Radius, title
-from edm_theory.estimates.radius_figures import DOMAINS, MEANINGS, plot_curves, plot_radius
-from edm_theory.theme import GREY, INK, LOOKS, PALETTE, count_axis, looks, short
-from edm_train.results.comparison import AUGMENT_ORDER, Measure
-from edm_train.results.estimates import estimate
+from edm_theory.common.theme import GREY, INK, LOOKS, PALETTE, count_axis, looks, short
+from edm_theory.forecast.estimate import FORECASTS
+from edm_theory.radius.estimate import Curve, Radius, title
+from edm_theory.radius.figures import DOMAINS, MEANINGS, plot_curves, plot_radius
+from edm_train.studies.results.comparison import AUGMENT_ORDER, Measure
+from edm_train.studies.results.estimates import estimate
 
 GAINS_CAPTION = (
     "ERM's target accuracy under the first augmentation, minus that under the second. Grey ticks "

@@ -16,11 +16,11 @@ from analysis.study import (
     studies,
     style_r,
 )
-from edm_theory.estimates.forecast import FORECASTS
-from edm_train.results.comparison import Measure
-from edm_train.results.estimates import NOT_RUN, estimate, gain_entry, mean_entry
-from edm_train.results.wording import GAINS, MEANS
-from edm_train.tables import Entry, Table
+from edm_theory.forecast.estimate import FORECASTS
+from edm_train.base.tables import Entry, Table
+from edm_train.studies.results.comparison import Measure
+from edm_train.studies.results.estimates import NOT_RUN, estimate, gain_entry, mean_entry
+from edm_train.studies.results.wording import GAINS, MEANS
 
 EFFECTS = {"2 points": 0.02, "1 point": 0.01, "half a point": 0.005}
 SEEDS = (

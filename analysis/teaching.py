@@ -10,16 +10,16 @@ from sklearn.linear_model import LogisticRegression
 
 from analysis import PAPER_FIGS
 from edm_theory.api import from_checkpoint
+from edm_theory.common.theme import caption, looks, panels, save, theme
 from edm_theory.site.picking import Lesson, most_instructive
-from edm_theory.theme import caption, looks, panels, save, theme
 from edm_train import fit
-from edm_train.commands.dispatch import run
-from edm_train.data.discover import open_catalog
-from edm_train.display import with_formats
+from edm_train.base.display import with_formats
+from edm_train.base.files import read_json, write_json
+from edm_train.base.randomness import stream
+from edm_train.base.tables import Table, print_tables, write_tables
+from edm_train.cli.dispatch import run
+from edm_train.data.layouts.discover import open_catalog
 from edm_train.features.subject import Subject
-from edm_train.files import read_json, write_json
-from edm_train.randomness import stream
-from edm_train.tables import Table, print_tables, write_tables
 
 FORMAT_VERSION = 1
 ROUND, ROUNDS, SEEDS = 20, 3, 10

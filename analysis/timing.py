@@ -7,14 +7,14 @@ import tyro
 
 from analysis import PAPER_FIGS
 from analysis.evidence import Timing, short_digest, without_paths
-from edm_train.bench import Benchmark, bench
-from edm_train.commands.dispatch import run
-from edm_train.console import say
-from edm_train.errors import InputError
-from edm_train.files import write_json
-from edm_train.results.settings import data_name
-from edm_train.sweeps.plan import plan_runs
-from edm_train.sweeps.sweep_file import read_sweep_file
+from edm_train.base.console import say
+from edm_train.base.errors import InputError
+from edm_train.base.files import write_json
+from edm_train.cli.dispatch import run
+from edm_train.studies.settings import data_name
+from edm_train.studies.sweeps.plan import plan_runs
+from edm_train.studies.sweeps.sweep_file import read_sweep_file
+from edm_train.training.bench import Benchmark, bench
 
 
 def time_steps(

@@ -11,21 +11,21 @@ import pandas as pd
 from analysis import PAPER_FIGS
 from analysis.drawing import shared_legend
 from edm_theory.api import bound, from_checkpoint, radius
-from edm_theory.estimates.radius import Curve, title
-from edm_theory.estimates.radius_figures import plot_curves
-from edm_theory.flags import record
-from edm_theory.theme import caption, count_axis, panels, save, theme
+from edm_theory.common.results import record
+from edm_theory.common.theme import caption, count_axis, panels, save, theme
+from edm_theory.radius.estimate import Curve, title
+from edm_theory.radius.figures import plot_curves
 from edm_train import Config, fit
-from edm_train.commands.dispatch import run
+from edm_train.base.devices import describe, resolve_device
+from edm_train.base.files import read_json, write_json
+from edm_train.base.randomness import stream
+from edm_train.base.tables import Entry, Table, print_tables, write_tables
+from edm_train.cli.dispatch import run
 from edm_train.data.catalog import Catalog
-from edm_train.data.discover import open_catalog
 from edm_train.data.domains import at_random
+from edm_train.data.layouts.discover import open_catalog
 from edm_train.data.scope import only
-from edm_train.devices import describe, resolve_device
-from edm_train.files import read_json, write_json
-from edm_train.randomness import stream
-from edm_train.results.estimates import estimate, gain_entry, mean_entry
-from edm_train.tables import Entry, Table, print_tables, write_tables
+from edm_train.studies.results.estimates import estimate, gain_entry, mean_entry
 
 AUGMENTS = ("none", "edm", "affine")
 BATCH, MOST_IN_A_BATCH = 32, 16

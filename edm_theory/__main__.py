@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from edm_train.commands.dispatch import dispatch
+from edm_train.cli.dispatch import dispatch
 
 COMMANDS = {
     "demo": "Train on the built-in digits and analyse the run, offline",
@@ -21,7 +21,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    dispatch("edm-theory", "edm_theory", COMMANDS, argv)
+    dispatch("edm-theory", "edm_theory.cli", COMMANDS, argv)
 
 
 if __name__ == "__main__":

@@ -9,15 +9,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edm_theory.estimates.bound import Bound, bound
-    from edm_theory.estimates.certificates import Certificates, certificates, new_domain
-    from edm_theory.estimates.distances import Distances, distances
-    from edm_theory.estimates.forecast import Forecast, forecast
-    from edm_theory.estimates.lipschitz import Lipschitz, lipschitz
-    from edm_theory.estimates.radius import Radius, StylePlane, radius, style_plane
-    from edm_theory.estimates.rehearsals import rehearse
-    from edm_theory.estimates.report import write_report
-    from edm_theory.estimates.tsne import tsne
+    from edm_theory.bound.estimate import Bound, bound
+    from edm_theory.bound.guarantees import Certificates, certificates, new_domain
+    from edm_theory.bound.lipschitz import Lipschitz, lipschitz
+    from edm_theory.distances.estimate import Distances, distances
+    from edm_theory.forecast.estimate import Forecast, forecast
+    from edm_theory.forecast.rehearsals import rehearse
+    from edm_theory.radius.estimate import Radius, StylePlane, radius, style_plane
+    from edm_theory.report.page import write_report
+    from edm_theory.report.tsne import tsne
     from edm_theory.site.certificate import Certificate, certify
     from edm_theory.site.monitor import Monitor, monitor
     from edm_theory.site.picking import label
@@ -29,24 +29,24 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that an estimate on a features file needs no torch.
 _MODULES = {
-    "Bound": "edm_theory.estimates.bound",
-    "bound": "edm_theory.estimates.bound",
-    "Certificates": "edm_theory.estimates.certificates",
-    "certificates": "edm_theory.estimates.certificates",
-    "new_domain": "edm_theory.estimates.certificates",
-    "Distances": "edm_theory.estimates.distances",
-    "distances": "edm_theory.estimates.distances",
-    "Forecast": "edm_theory.estimates.forecast",
-    "forecast": "edm_theory.estimates.forecast",
-    "Lipschitz": "edm_theory.estimates.lipschitz",
-    "lipschitz": "edm_theory.estimates.lipschitz",
-    "Radius": "edm_theory.estimates.radius",
-    "StylePlane": "edm_theory.estimates.radius",
-    "radius": "edm_theory.estimates.radius",
-    "style_plane": "edm_theory.estimates.radius",
-    "rehearse": "edm_theory.estimates.rehearsals",
-    "write_report": "edm_theory.estimates.report",
-    "tsne": "edm_theory.estimates.tsne",
+    "Bound": "edm_theory.bound.estimate",
+    "bound": "edm_theory.bound.estimate",
+    "Certificates": "edm_theory.bound.guarantees",
+    "certificates": "edm_theory.bound.guarantees",
+    "new_domain": "edm_theory.bound.guarantees",
+    "Distances": "edm_theory.distances.estimate",
+    "distances": "edm_theory.distances.estimate",
+    "Forecast": "edm_theory.forecast.estimate",
+    "forecast": "edm_theory.forecast.estimate",
+    "Lipschitz": "edm_theory.bound.lipschitz",
+    "lipschitz": "edm_theory.bound.lipschitz",
+    "Radius": "edm_theory.radius.estimate",
+    "StylePlane": "edm_theory.radius.estimate",
+    "radius": "edm_theory.radius.estimate",
+    "style_plane": "edm_theory.radius.estimate",
+    "rehearse": "edm_theory.forecast.rehearsals",
+    "write_report": "edm_theory.report.page",
+    "tsne": "edm_theory.report.tsne",
     "Certificate": "edm_theory.site.certificate",
     "certify": "edm_theory.site.certificate",
     "Monitor": "edm_theory.site.monitor",

@@ -1,53 +1,6 @@
-"""`edm-theory monitor`."""
+"""`python -m edm_theory.monitor`."""
 
-import sys
-from collections.abc import Sequence
-from pathlib import Path
-
-from edm_theory.flags import Source, command_line, present, write
-from edm_train.commands.dispatch import run
-from edm_train.console import say
-from edm_train.destination import check_destination
-
-DRIFT_STATUS = 3
-
-
-def command(
-    ckpt: Path,
-    target: str,
-    out: Path | None = None,
-    pixel_range: tuple[float, float] | None = None,
-    device: str = "auto",
-    json: bool = False,
-) -> None:
-    """Have new images drifted from the certified site, or from the sources? If so, exit with 3.
-
-    Args:
-        ckpt: A run folder. It keeps each batch's result, for the trend.
-        target: A folder of new images. It needs no labels.
-        out: A folder for monitor.json and monitor.png.
-        pixel_range: The values of black and white in 16-bit or float files, if not the run's.
-        device: auto, cpu, cuda or cuda:INDEX.
-        json: Print the result as JSON.
-    """
-    check_destination(out, "monitor.json", "monitor.png")
-    from edm_theory.site.monitor import monitor
-
-    result = monitor(ckpt, target, device, pixel_range)
-    present(result, json)
-    write(result, out, "monitor")
-    if not result.drift:
-        return
-    if not json:
-        source = Source(ckpt=ckpt, target=target)
-        say("\nDrift need not cost accuracy. To find out, label a sample and certify again:")
-        say(command_line("edm-theory label", source, "--count", 60, "--out", "recheck.csv"))
-    sys.exit(DRIFT_STATUS)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    run(command, "edm-theory monitor", argv)
-
+from edm_theory.cli.monitor import main
 
 if __name__ == "__main__":
     main()

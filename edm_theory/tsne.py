@@ -1,55 +1,6 @@
-"""`edm-theory tsne`."""
+"""`python -m edm_theory.tsne`."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from edm_theory.flags import Source, open_all, record
-from edm_train.commands.dispatch import print_json, run
-from edm_train.console import say
-from edm_train.destination import check_destination
-from edm_train.files import write_json
-
-
-def command(
-    ckpt: tuple[Path, ...] = (),
-    features: tuple[Path, ...] = (),
-    data: str | None = None,
-    target: str | None = None,
-    images: int = 560,
-    seed: int = 0,
-    device: str = "auto",
-    out: Path | None = None,
-    json: bool = False,
-) -> None:
-    """t-SNE of each model's features, side by side, on the same held-out images.
-
-    Args:
-        ckpt: Run folders or checkpoint files.
-        features: .npz files of features, from any model.
-        data: Where the runs' data has moved.
-        target: One of the runs' targets, or a new folder of images. By default, every target.
-        images: About how many images, of at most ten classes.
-        seed: Seeds t-SNE.
-        device: auto, cpu, cuda or cuda:INDEX.
-        out: The folder for tsne.png and tsne.json. By default, the first run's.
-        json: Print the coordinates as JSON.
-    """
-    check_destination(out, "tsne.json", "tsne.png")
-    subjects = open_all(ckpt, features, Source(data=data, target=target, device=device))
-    check_destination(out := out or subjects[0].folder, "tsne.json", "tsne.png")
-    from edm_theory.estimates.tsne import side_by_side, tsne
-    from edm_theory.theme import save, with_caveats
-
-    embeddings = {own.name: tsne(own, images=images, seed=seed) for own in subjects}
-    caveats = [*dict.fromkeys(caveat for own in subjects for caveat in own.caveats)]
-    write_json(out / "tsne.json", found := record({"embeddings": embeddings}, caveats))
-    save(with_caveats(side_by_side(embeddings), caveats), out / "tsne.png")
-    print_json(found) if json else say(f"Wrote {out / 'tsne.png'} and {out / 'tsne.json'}")
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    run(command, "edm-theory tsne", argv)
-
+from edm_theory.cli.tsne import main
 
 if __name__ == "__main__":
     main()

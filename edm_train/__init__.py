@@ -3,18 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from edm_train import telemetry
+from edm_train.base import telemetry
 
 if TYPE_CHECKING:
     from edm_train.augment.edm import EDM
+    from edm_train.base.errors import InputError, InputWarning
     from edm_train.config import Config
-    from edm_train.errors import InputError, InputWarning
     from edm_train.features.file import write_features
     from edm_train.features.runs import from_checkpoint
-    from edm_train.inference.evaluate import evaluate
-    from edm_train.inference.export import export
-    from edm_train.inference.predict import predict
-    from edm_train.model import Model, load_checkpoint
+    from edm_train.run.evaluate import evaluate
+    from edm_train.run.export import export
+    from edm_train.run.model import Model, load_checkpoint
+    from edm_train.run.predict import predict
     from edm_train.training.trainer import fit
 
 telemetry.switch_off()
@@ -23,15 +23,15 @@ telemetry.switch_off()
 _MODULES = {
     "Config": "config",
     "EDM": "augment.edm",
-    "InputError": "errors",
-    "InputWarning": "errors",
-    "Model": "model",
-    "evaluate": "inference.evaluate",
-    "export": "inference.export",
+    "InputError": "base.errors",
+    "InputWarning": "base.errors",
+    "Model": "run.model",
+    "evaluate": "run.evaluate",
+    "export": "run.export",
     "fit": "training.trainer",
     "from_checkpoint": "features.runs",
-    "load_checkpoint": "model",
-    "predict": "inference.predict",
+    "load_checkpoint": "run.model",
+    "predict": "run.predict",
     "write_features": "features.file",
 }
 __all__ = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from edm_train.commands.dispatch import dispatch
+from edm_train.cli.dispatch import dispatch
 
 COMMANDS = {
     "fit": "Train, or resume a run",
@@ -19,7 +19,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    dispatch("edm-train", "edm_train.commands", COMMANDS, argv)
+    dispatch("edm-train", "edm_train.cli", COMMANDS, argv)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Literal, get_args
 import numpy as np
 from scipy.special import betainc, betaincinv
 
-from edm_train.errors import InputError, unknown
+from edm_train.base.errors import InputError, unknown
 
 Mode = Literal["edm", "inter", "edm-wide", "jitter"]
 

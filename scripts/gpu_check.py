@@ -13,11 +13,11 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
-from edm_train.commands.dispatch import run
-from edm_train.console import print_table, say
-from edm_train.devices import describe, resolve_device
-from edm_train.errors import InputError, RunError
-from edm_train.files import write_json
+from edm_train.base.console import print_table, say
+from edm_train.base.devices import describe, resolve_device
+from edm_train.base.errors import InputError, RunError
+from edm_train.base.files import write_json
+from edm_train.cli.dispatch import run
 
 BENCHMARKS = {
     "erm": [],

@@ -9,8 +9,8 @@ from PIL import Image
 
 from edm_train import Config, fit
 from edm_train.__main__ import main
-from edm_train.data.discover import open_catalog
-from edm_train.devices import resolve_device
+from edm_train.base.devices import resolve_device
+from edm_train.data.layouts.discover import open_catalog
 from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes
 from edm_train.training.step import Learner

@@ -1,24 +1,8 @@
-"""Leaving out a part of a result, where any number would mislead."""
-
-from collections.abc import Callable
-from typing import Any, TypeVar
+"""Refusing samples on which no distance means anything."""
 
 import numpy as np
 
-from edm_train.features.subject import UnavailableError
-
-T = TypeVar("T")
-
-
-def attempt(
-    left_out: dict[str, str], name: str, compute: Callable[..., T], /, *args: Any, **kwargs: Any
-) -> T | None:
-    """A part of a result, or else None with the reason in `left_out`. Bad input still raises."""
-    try:
-        return compute(*args, **kwargs)
-    except UnavailableError as error:
-        left_out[name] = str(error)
-        return None
+from edm_train.base.errors import UnavailableError
 
 
 def check_varies(name: str, *samples: np.ndarray) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edm_theory.maths.transport import point_sets
-from edm_train.errors import InputError
+from edm_train.base.errors import InputError
 
 
 def energy_distance(x: ArrayLike, y: ArrayLike) -> float:

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from threadpoolctl import ThreadpoolController
 
-from edm_train.errors import RunError
+from edm_train.base.errors import RunError
 
 THREADS = ThreadpoolController()
 HEADS = 16

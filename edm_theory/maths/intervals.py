@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
-from edm_train.intervals import t_bounds
+from edm_train.base.intervals import t_bounds
 
 
 @dataclass(frozen=True)

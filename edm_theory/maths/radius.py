@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 from edm_theory.maths.checks import check_varies
 from edm_theory.maths.intervals import Interval
 from edm_theory.maths.transport import euclidean_cost, solve, w1
-from edm_train.errors import RunError
+from edm_train.base.errors import RunError
 
 Definition = Literal["hull", "nearest", "mean", "sampling"]
 

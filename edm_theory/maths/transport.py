@@ -17,7 +17,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
-from edm_train.errors import InputError, RunError
+from edm_train.base.errors import InputError, RunError
 
 SIMPLEX_ITERATIONS = 100_000_000
 SINKHORN_ITERATIONS = 20_000

@@ -13,24 +13,25 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from edm_theory.flags import record
+from edm_theory.common.results import record
+from edm_theory.common.theme import BLUE, GREY, ORANGE, panels, render, theme
 from edm_theory.maths.betting import LearnThenTest, interval
 from edm_theory.site.picking import PAGES
 from edm_theory.site.sample import LabelFiles, Sample, checked, class_names, predictions, span
-from edm_theory.theme import BLUE, GREY, ORANGE, panels, render, theme
-from edm_train.config.settings import Precision
+from edm_train.base.destination import check_output
+from edm_train.base.display import Result, as_text, with_formats
+from edm_train.base.errors import InputError
+from edm_train.base.files import write_json, write_text
+from edm_train.base.precision import Precision
+from edm_train.base.words import counted, some
 from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, WORDS
-from edm_train.data.spelling import counted, some
-from edm_train.destination import check_output
-from edm_train.display import Result, as_text, with_formats
-from edm_train.errors import InputError
-from edm_train.features.subject import Subject, as_subject
-from edm_train.files import write_json, write_text
-from edm_train.inference.referral import Referral, read_referral, weights_hash, write_referral
-from edm_train.inference.scores import confidence as confidence_of
+from edm_train.features.opening import as_subject
+from edm_train.features.subject import Subject
+from edm_train.run.referral import Referral, read_referral, weights_hash, write_referral
+from edm_train.run.scores import confidence as confidence_of
 
 if TYPE_CHECKING:
-    from edm_train.model import Model
+    from edm_train.run.model import Model
 
 ENOUGH_OF_A_CLASS = 10
 MOST_CLASSES = 12
@@ -213,7 +214,7 @@ def certify(
     if accuracy is not None and not 0 < accuracy < 1:
         raise InputError(f"Give `accuracy` as a fraction under 1, such as 0.9, not {accuracy:g}.")
     subject = as_subject(subject, target, on_demand=True)
-    page = Path(subject.folder if out is None else out)
+    page = Path(subject.origin.folder if out is None else out)
     page = page if page.suffix == ".html" else page / "statement.html"
     for path in page, page.with_suffix(".json"):
         check_output(path)
@@ -229,11 +230,11 @@ def certify(
             f"several samples, the model learnt from some, or the site has changed since. {remedy}"
         )
     result = replace(certificate(subject, site, sample, accuracy), statement=page)
-    if subject.model is not None:
+    if subject.origin.model is not None:
         from edm_theory.site.monitor import remember_site
 
         remember_site(subject, site)
-        result = _kept_with(subject.model, result)
+        result = _kept_with(subject.origin.model, result)
     figure = render(result.plot(), "svg").decode()
     html = PAGES.get_template("statement.html").render(
         result=result,
@@ -290,7 +291,7 @@ def certificate(subject: Subject, site: str, sample: Sample, accuracy: float | N
     return Certificate(
         site=site,
         model=subject.name,
-        model_hash=weights_hash(subject.model.path) if subject.model else None,
+        model_hash=weights_hash(subject.origin.model.path) if subject.origin.model else None,
         date=datetime.date.today().isoformat(),
         images=subject.population.get(site, len(rows)),
         labels=len(sample.rows),

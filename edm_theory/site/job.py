@@ -20,16 +20,18 @@ from pydantic import Field
 from edm_theory.site.certificate import certificate, certify
 from edm_theory.site.picking import Lesson, as_jpeg, place_of, teaching_order, unlabelled
 from edm_theory.site.sample import Sample, checked, names_of, span
-from edm_train import console
+from edm_train.base import console
+from edm_train.base.display import as_text
+from edm_train.base.errors import InputError, InputWarning, RunError
+from edm_train.base.files import atomic, read_json, write_json, write_text
+from edm_train.base.text import csv_text
+from edm_train.data.image_table import SOURCE_USES
 from edm_train.data.labels import BLANK, COLUMNS, WORDS, read_labels
-from edm_train.display import as_text
-from edm_train.errors import InputError, InputWarning, RunError
 from edm_train.features.runs import from_checkpoint
-from edm_train.files import atomic, read_json, write_json, write_text
-from edm_train.inference.referral import weights_hash
-from edm_train.model import load_checkpoint
-from edm_train.teaching import SETTLED, SOURCE_ROWS
-from edm_train.text import csv_text
+from edm_train.networks.head_problem import ENOUGH_SOURCE_ROWS
+from edm_train.run.model import load_checkpoint
+from edm_train.run.referral import weights_hash
+from edm_train.run.teaching import SETTLED
 from edm_train.training.trainer import fit
 
 Accuracy = Annotated[float, Field(gt=0, lt=1)]
@@ -107,7 +109,7 @@ class Job:
 
     def image(self, id: str) -> bytes:
         with self.lock:
-            row, images = self._row(id), self.subject.images
+            row, images = self._row(id), self.subject.origin.pictures
         assert images is not None
         return as_jpeg(images.original(row), LARGEST_SIDE)
 
@@ -211,20 +213,20 @@ class Job:
 
     def _examples(self, label: int) -> list[int]:
         """Spread evenly over the sources."""
-        rows = np.flatnonzero((self.subject.role == "source") & (self.subject.label == label))
+        rows = np.flatnonzero(self.subject.has_use(*SOURCE_USES) & (self.subject.label == label))
         return rows[:: max(len(rows) // EXAMPLES, 1)][:EXAMPLES].tolist()
 
     def _refit(self) -> None:
         subject, answers = self.subject, self.answers
         new = {row: answer for row, answer in answers.items() if answer >= 0}
         left = np.array([row for row in dict.fromkeys(self.queue) if row not in answers], int)
-        lesson = Lesson(subject, new, SOURCE_ROWS)
+        lesson = Lesson(subject, new, ENOUGH_SOURCE_ROWS)
         features, blind = subject.require("features"), subject.require("logits")
         now, before = (
             (lesson.head(count).logits(features) if count > 0 else blind)[left]
             for count in (len(new), len(new) - ROUND)
         )
-        order = teaching_order(subject, left, now, lesson.labels[lesson.taught], ROUND).tolist()
+        order = teaching_order(subject, left, now, lesson.taught_labels, ROUND).tolist()
         with self.lock:
             # The image that is on the screen stays there.
             shown = self._waiting(1) if self.phase == "teach" else []

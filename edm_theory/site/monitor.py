@@ -16,22 +16,22 @@ import pandas as pd
 from sklearn.metrics.pairwise import euclidean_distances
 
 from edm_theory.maths.energy import energy_distance
-from edm_train.cache import digest
+from edm_train.base.cache import digest
+from edm_train.base.display import Result, with_formats
+from edm_train.base.errors import InputError, warn
+from edm_train.base.files import read_json, write_json
+from edm_train.base.words import counted, some
 from edm_train.data.catalog import Catalog
-from edm_train.data.decode import PixelRange
-from edm_train.data.discover import open_images
-from edm_train.data.run_data import warn_of_problems
+from edm_train.data.images.decode import PixelRange
+from edm_train.data.layouts.discover import open_images
+from edm_train.data.opening import warn_of_problems
 from edm_train.data.scope import only
-from edm_train.data.spelling import counted, some
-from edm_train.display import Result, with_formats
-from edm_train.errors import InputError, warn
-from edm_train.files import read_json, write_json
-from edm_train.inference import reference
-from edm_train.inference.logits import read_images, with_pixel_range
-from edm_train.inference.reference import Measures
-from edm_train.inference.referral import Referral, read_referral
-from edm_train.model import Model, load_checkpoint
-from edm_train.models.extraction import Images
+from edm_train.networks.extraction import Images
+from edm_train.run import baseline as reference
+from edm_train.run.baseline import Measures
+from edm_train.run.logits import read_images, with_pixel_range
+from edm_train.run.model import Model, load_checkpoint
+from edm_train.run.referral import Referral, read_referral
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -145,7 +145,7 @@ class Monitor(Result):
     def plot(self) -> "Figure":
         from matplotlib.figure import Figure
 
-        from edm_theory.theme import GREY, short, theme
+        from edm_theory.common.theme import GREY, short, theme
 
         trend = self.trend().tail(MOST_BATCHES_SHOWN).reset_index()
         with theme():
@@ -216,7 +216,7 @@ def monitor(
 
 def remember_site(subject: "Subject", target: str) -> None:
     """Make a target of a run's subject what `monitor` compares later batches with."""
-    model, pictures = subject.model, subject.images
+    model, pictures = subject.origin.model, subject.origin.pictures
     assert model and pictures
     rows = reference.kept_rows(subject.rows(target))
     digests = np.array([[*bytes.fromhex(key)] for key in subject.require("digest")[rows]], np.uint8)

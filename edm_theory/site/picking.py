@@ -2,9 +2,9 @@
 
 import base64
 import io
-import math
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -23,18 +23,19 @@ from edm_theory.site.sample import (
     own_answers,
     random_order,
 )
+from edm_train.base.destination import check_destination
+from edm_train.base.errors import InputError, unknown, warn
+from edm_train.base.files import write_text
+from edm_train.base.text import csv_text
+from edm_train.base.words import counted
 from edm_train.data.labels import BLANK, COLUMNS, read_labels
-from edm_train.data.spelling import counted
-from edm_train.destination import check_destination
-from edm_train.errors import InputError, unknown, warn
-from edm_train.features.subject import Subject, as_subject
-from edm_train.files import write_text
-from edm_train.head import TEACHING_PENALTY, Head, fit_head, teaching_weights
-from edm_train.teaching import held_out_right
-from edm_train.text import csv_text
+from edm_train.features.opening import as_subject
+from edm_train.features.subject import Subject
+from edm_train.networks.head import Head
+from edm_train.networks.head_problem import HeadProblem
 
 if TYPE_CHECKING:
-    from edm_train.model import Model
+    from edm_train.run.model import Model
 
 COUNTS = {"checking": 50, "training": 20}
 MOST_CLUSTERED = 3000
@@ -82,7 +83,7 @@ def label(
     if len(rows) < count:
         warn(f"{site} has only {counted(len(rows), 'image')} to label, so all are listed.")
     if purpose == "training":
-        taught = subject.label[subject.role == "taught"]
+        taught = subject.label[subject.use == "taught"]
         rows = teaching_order(subject, rows, subject.logits_of(rows), taught, count, seed)
     rows = rows[:count]
     if out is not None:
@@ -119,7 +120,7 @@ def teaching_order(
     """`rows`, led by the `count` that teach most, with those kept for checking last."""
     is_kept = is_reserved(subject, rows)
     free = rows[~is_kept]
-    has_features = subject.features is not None or subject.passes is not None
+    has_features = subject.features is not None or subject.origin.passes is not None
     points = subject.features_of(free) if has_features and len(free) else logits[~is_kept]
     best = most_instructive(points, logits[~is_kept], taught, count, seed)
     return np.concatenate([free[best], np.delete(free, best), rows[is_kept]])
@@ -152,38 +153,35 @@ def most_instructive(
 
 
 class Lesson:
-    """The head that `fit` would solve with `answers` added, on `most` of the sources' rows."""
+    """The head that `fit` would solve with `answers` added, on about `most` source rows."""
 
     def __init__(self, subject: Subject, answers: dict[int, int], most: int | None = None) -> None:
-        sources, self.new = np.flatnonzero(subject.trained_on()), len(answers)
-        sources = sources[:: math.ceil(len(sources) / most) if most else 1]
-        known = np.append(sources, np.flatnonzero(subject.role == "taught"))
-        self.labels = np.array([*subject.label[known], *answers.values()])
-        self.taught, classes = np.arange(len(self.labels)) >= len(sources), len(subject.classes)
-        self.problem = subject.require("features")[[*known, *answers]], self.labels, classes
-        _, domain, sizes = np.unique(
-            subject.domain[sources], return_inverse=True, return_counts=True
-        )
-        self.weights = teaching_weights(self.taught, classes).astype(float)
-        self.weights[~self.taught] *= sizes.mean() / sizes[domain]
+        problem = subject.head_problem(np.flatnonzero(subject.has_use("train", "taught")), answers)
+        self.problem = problem.with_sources_sampled(most) if most else problem
+        self.answers = len(answers)
+        """They are the problem's last rows."""
+
+    @property
+    def taught_labels(self) -> np.ndarray:
+        return self.problem.labels[self.problem.is_taught]
 
     def head(self, count: int | None = None) -> Head:
         """After the first `count` answers, or all."""
-        return fit_head(*self.problem, self._until(count), TEACHING_PENALTY)
+        return self._after(self.answers if count is None else count).solve()
 
     def accuracy(self, count: int) -> float:
         """On all the answers, by cross-validation, after learning from the first `count`."""
-        is_right = held_out_right(*self.problem, self.taught, self._until(count))
-        return float(is_right[-self.new :].mean())
+        return float(self._after(count).taught_right()[-self.answers :].mean())
 
-    def _until(self, count: int | None) -> np.ndarray:
-        unlearnt = 0 if count is None else self.new - count
-        return self.weights * (np.arange(len(self.labels)) < len(self.labels) - unlearnt)
+    def _after(self, count: int) -> HeadProblem:
+        rows = len(self.problem.labels)
+        is_learnt = np.arange(rows) < rows - self.answers + count
+        return replace(self.problem, counts=self.problem.counts * is_learnt)
 
 
 def place_of(subject: Subject, row: int) -> str:
     """Absolute for a file on disk, and otherwise its name in the archive or table."""
-    name, data = str(names_of(subject)[row]), Path(subject.data or "")
+    name, data = str(names_of(subject)[row]), Path(subject.origin.data or "")
     places = (folder / name for folder in (data, data.parent, Path()))
     return next(map(os.path.abspath, filter(os.path.isfile, places)), name)
 
@@ -196,9 +194,9 @@ def as_jpeg(picture: Image, largest_side: int) -> bytes:
 
 def _write(subject: Subject, rows: np.ndarray, table: Path) -> None:
     paths, page = [place_of(subject, row) for row in rows], None
-    if subject.images is not None:
+    if subject.origin.pictures is not None:
         # From the originals, since the model's view may be too small or cropped for a person.
-        jpegs = (as_jpeg(subject.images.original(row), THUMBNAIL_SIDE) for row in rows)
+        jpegs = (as_jpeg(subject.origin.pictures.original(row), THUMBNAIL_SIDE) for row in rows)
         pictures = [
             (Path(path).name, base64.b64encode(jpeg).decode())
             for path, jpeg in zip(paths, jpegs, strict=True)

@@ -15,12 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from edm_theory.maths.betting import interval
-from edm_train.config.settings import Precision
+from edm_train.base.errors import InputError, warn
+from edm_train.base.precision import Precision
+from edm_train.base.randomness import stream
+from edm_train.base.words import counted, some
+from edm_train.data.image_table import SOURCE_USES
 from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, read_labels
-from edm_train.data.spelling import counted, some
-from edm_train.errors import InputError, warn
 from edm_train.features.subject import Subject
-from edm_train.randomness import stream
 
 LabelFiles = str | Path | Sequence[str | Path]
 
@@ -82,8 +83,8 @@ def class_names(subject: Subject) -> Sequence[str]:
 def predictions(subject: Subject, logits: np.ndarray) -> np.ndarray:
     """As `predict` answers: where an open-set model says "unknown", NONE_OF_THESE."""
     answers = logits.argmax(axis=1)
-    if subject.model is not None:
-        answers[subject.model.selection.rejection.rejects(logits)] = NONE_OF_THESE
+    if subject.origin.model is not None:
+        answers[subject.origin.model.selection.rejection.rejects(logits)] = NONE_OF_THESE
     return answers
 
 
@@ -176,7 +177,7 @@ def _about_the_draw(subject: Subject, rows: np.ndarray, delta: float | None) -> 
             "This sample was not drawn for this model, so its ranges are wider: they hold for up "
             f"to {OTHER_MODELS} such models together. A sample of its own gives narrower ones."
         )
-    if delta and "taught" in subject.role and (beyond := int(np.sum(~is_reserved(subject, rows)))):
+    if delta and "taught" in subject.use and (beyond := int(np.sum(~is_reserved(subject, rows)))):
         yield (
             f"{beyond} of these images lie beyond the third of the site kept from teaching. "
             "If teaching took the hardest of that part, they are easier than future ones."
@@ -189,7 +190,7 @@ def _about_rounding(subject: Subject, disputed: int) -> Iterator[str]:
             f"Counted against the model, {counted(disputed, 'image')} that it gets right in only "
             "one of bfloat16 and float32."
         )
-    model = subject.model
+    model = subject.origin.model
     if model and model.architecture.precision != model.extractor.precision:
         yield (
             "This device lacks bfloat16, so these figures are for float32, as in the ONNX file. "
@@ -223,12 +224,12 @@ def _read(
     """The answers for the target's unseen rows, where each is, and how many others were seen."""
     names = names_of(subject)
     labels = read_labels(files, names.tolist(), class_names(subject))
-    if sources := [row for row in labels.answers if subject.role[row] == "source"]:
+    if sources := [row for row in labels.answers if subject.use[row] in SOURCE_USES]:
         raise InputError(
             f"{labels.where[sources[0]]}: {names[sources[0]]} is a source image, and none of "
             f"{target}. Remove that row."
         )
-    unseen = {row: own for row, own in labels.answers.items() if subject.role[row] == "target"}
+    unseen = {row: own for row, own in labels.answers.items() if subject.use[row] == "test"}
     here = {row: own for row, own in unseen.items() if subject.domain[row] == target}
     if elsewhere := len(unseen) - len(here):
         warn(f"Left out {counted(elsewhere, 'label')} of images that are not of {target}.")
@@ -255,7 +256,7 @@ def _draws(subject: Subject, target: str, listed: np.ndarray, known: np.ndarray)
     identities = _identities(subject, subject.rows(target))
     own, distinct = _own_order(subject), _distinct(identities, listed)
     yield from (Draw(_keys(distinct, own, seed), OWN_DELTA) for seed in SEEDS)
-    taught = _identities(subject, np.flatnonzero(subject.role == "taught"))
+    taught = _identities(subject, np.flatnonzero(subject.use == "taught"))
     for order in ORDERS:
         keys = _keys(taught, order, 0)
         end = min(keys[keys < UNRESERVED].tolist(), default=math.inf)
@@ -285,7 +286,7 @@ def _distinct(identities: np.ndarray, listed: np.ndarray | None = None) -> np.nd
 def _own_order(subject: Subject) -> int:
     """Which of the orders is this model's. It is odd if the model was taught."""
     model = subject.head.weight if subject.head else subject.require("logits")
-    is_taught = "taught" in subject.role
+    is_taught = "taught" in subject.use
     return (2 * _bits(np.asarray(model, np.float32).tobytes()) + is_taught) % len(ORDERS)
 
 

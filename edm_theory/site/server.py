@@ -21,8 +21,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from edm_theory.site.job import Job
-from edm_train.errors import InputError
-from edm_train.files import to_json
+from edm_train.base.errors import InputError
+from edm_train.base.files import to_json
 
 LOOPBACK = "127.0.0.1"
 JSON_OBJECT = TypeAdapter(dict[str, Any])

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from edm_train.augment.edm import image_styles
+from edm_train.base.devices import upload
+from edm_train.base.errors import InputError, unknown
+from edm_train.base.plugins import add_to_registry, load_plugin
 from edm_train.config import Config
-from edm_train.data.run_data import Sources, view_batches
-from edm_train.devices import upload
-from edm_train.errors import InputError, unknown
-from edm_train.models.preprocessing import Preprocessing
-from edm_train.plugins import add_to_registry, load_plugin
+from edm_train.data.images.batches import view_batches
+from edm_train.data.images.preprocessing import Preprocessing
+from edm_train.data.run_data import Sources
 from edm_train.styles import pooled_style
 
 STYLE_IMAGES, STYLE_BATCH = 512, 64
@@ -39,7 +40,7 @@ class SourceImages:
         def read(rows: np.ndarray) -> Tensor:
             return torch.cat(list(view_batches(sources.store, rows, device)))
 
-        rows = [part.rows for part in sources.train]
+        rows = [part.rows for part in sources.training_parts]
         return cls(rows, read, sources.store.preprocessing, sources.targets)
 
     def __len__(self) -> int:

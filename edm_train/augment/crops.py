@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from edm_train.augment.basic import ASPECT_LIMIT
-from edm_train.console import track
-from edm_train.data.store import ImageStore, map_rows
-from edm_train.devices import upload
-from edm_train.models.preprocessing import unit_range
+from edm_train.base.console import track
+from edm_train.base.devices import upload
+from edm_train.data.images.preprocessing import unit_range
+from edm_train.data.images.store import ImageStore, map_rows
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from edm_train.devices import upload
-from edm_train.errors import InputError
-from edm_train.randomness import stream
+from edm_train.base.devices import upload
+from edm_train.base.errors import InputError
+from edm_train.base.randomness import stream
 from edm_train.styles import (
     SMALLEST_VARIANCE,
     Mode,

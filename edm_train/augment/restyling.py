@@ -8,10 +8,10 @@ from torch import Tensor
 
 from edm_train.augment.base import Augmentation, SourceImages, SyntheticDomain, register
 from edm_train.augment.edm import EDM, restyle
+from edm_train.base.devices import upload
+from edm_train.base.errors import InputError
+from edm_train.base.randomness import derived_seed
 from edm_train.config import Config
-from edm_train.devices import upload
-from edm_train.errors import InputError
-from edm_train.randomness import derived_seed
 from edm_train.styles import Style, draw_styles, pooled_style
 
 LEAST_CONTRAST = 0.5

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from edm_train.errors import InputError, unknown
+from edm_train.base.errors import InputError, unknown
 
 
 class Settings(BaseModel):
@@ -37,7 +37,7 @@ class Settings(BaseModel):
 
 def read_table(path: Path) -> dict[str, Any]:
     """The contents of a TOML or JSON file."""
-    from edm_train.text import read_text  # Slow to import, and `--help` has no need of it.
+    from edm_train.base.text import read_text
 
     text = read_text(path)
     is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")

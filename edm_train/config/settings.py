@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -15,20 +15,29 @@ from pydantic import (
     model_validator,
 )
 
+from edm_train.base.errors import InputError
+from edm_train.config import formats
 from edm_train.config.presets import CHOSEN, preset_values
+from edm_train.config.reading import ReadOptions
 from edm_train.config.schema import Settings, read_table
-from edm_train.errors import InputError
-
-if TYPE_CHECKING:
-    from edm_train.data.catalog import ReadOptions
-
-FORMAT_VERSION = 4
-"""Of a run's files. `edm_train.migrations` opens those of earlier versions."""
 
 # These say where and how quickly a run goes, so they may change when it resumes.
 EXECUTION_SETTINGS = frozenset(
     {"data", "device", "compile", "save_interval", "plugin", "class_split", "log"}
 )
+
+# A run takes these from the run that it starts from, unless it is given its own.
+NETWORK_SETTINGS = {"backbone", "weights", "image_size", "center_crop", "keep_aspect"}
+CHOICE_OF_SOURCES = {"sources", "holdout_domains", "max_sources"}
+READING_SETTINGS = {
+    *("encoding", "path_column", "label_column", "domain_column", "group_column"),
+    *("pixel_range", "skip_unreadable", "near_copies"),
+}
+DATA_SETTINGS = {
+    *("data", "target", "source_order", "max_images", "target_informed", *CHOICE_OF_SOURCES),
+    *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction"),
+    *READING_SETTINGS,
+}
 
 
 def _path_as_text(value: Any) -> Any:
@@ -43,7 +52,6 @@ Location = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Names = Annotated[tuple[Location, ...], BeforeValidator(_one_or_several)]
 Share = Annotated[float, Field(ge=0, le=1)]
 ProperShare = Annotated[float, Field(gt=0, lt=1)]
-Precision = Literal["float32", "bfloat16"]
 Preset = Literal["auto", "frozen", "frozen-large", "paper", "fast", "cpu", "small", "demo"]
 
 
@@ -273,9 +281,7 @@ class Config(Settings):
         return is_fine_tuned or bool(given & {"backbone", "weights", "image_size"})
 
     @property
-    def read_options(self) -> "ReadOptions":
-        from edm_train.data.catalog import ReadOptions
-
+    def read_options(self) -> ReadOptions:
         columns = self.path_column, self.label_column, self.domain_column, self.group_column
         return ReadOptions(self.encoding, *columns)
 
@@ -321,9 +327,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
     """The settings in a TOML or JSON file, which may be a run's `config.json`."""
     table = read_table(path)
     if "format_version" in table and isinstance(table.get("config"), dict):
-        from edm_train import migrations  # It imports torch, which `--help` has no need of.
-
-        return migrations.settings(table)
+        return formats.settings(table)
     return table
 
 

@@ -1,0 +1,1 @@
+"""Listing, decoding and splitting images, and the table of what a run did with each."""

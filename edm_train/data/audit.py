@@ -10,18 +10,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from edm_train.console import track
-from edm_train.data import copies, decode
+from edm_train.base.console import track
+from edm_train.base.display import Result
+from edm_train.base.words import counted, some
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.domains import class_counts, held_out_splits, imbalance_warning, named_roles
-from edm_train.data.partition import groups_of
-from edm_train.data.spelling import counted, some
-from edm_train.data.store import ImageStore, map_rows
-from edm_train.display import Result
-from edm_train.errors import InputError
+from edm_train.data.images import copies, decode, depths
+from edm_train.data.images.store import map_rows
 
 if TYPE_CHECKING:
-    from edm_train.model import Model
+    pass
 
 STRIP_ROWS = 512
 OUT_OF_MEMORY = "decoding it ran out of memory. Shrink the image, or allow more memory"
@@ -87,7 +85,7 @@ def audit(
         problems.append(f"`fit` will not train on {some(splits)}, unless named in `sources`.")
     scale = decode.Scale(pixel_range)
     errors, digests, levels, thumbnails = _examine_all(catalog, scale)
-    measured = decode.Scale(pixel_range, decode.measure_depths(catalog, levels))
+    measured = decode.Scale(pixel_range, depths.measure_depths(catalog, levels))
     if measured.key != scale.key and not pixel_range:
         errors, digests, levels, thumbnails = _examine_all(catalog, measured)
     readable = np.flatnonzero(errors == "")
@@ -97,7 +95,7 @@ def audit(
 
     unreadable = {name: error for name, error in zip(catalog.names, errors, strict=True) if error}
     problems += [f"Cannot read {name}: {error}." for name, error in unreadable.items()]
-    problems += [problem for problem, _ in decode.level_problems(catalog, levels, measured, True)]
+    problems += [problem for problem, _ in depths.level_problems(catalog, levels, measured, True)]
     problems += filter(None, [imbalance_warning(class_counts(catalog, trained_on))])
     # With sources alone, every other domain may yet be a target.
     used = {*trained_on, *held_out} if targets else set(catalog.domains)
@@ -180,37 +178,3 @@ def _places(catalog: Catalog, rows: Sequence[int], targets: set[str]) -> Iterato
         yield f"in {sources or tested}"
     if len(set(catalog.label[rows].tolist()) - {UNLABELLED}) > 1:
         yield "with different labels"
-
-
-def doubted_labels(catalog: Catalog, model: "Model") -> list[Doubt]:
-    """The labels that a head fitted to the other images disputes, likeliest to be wrong first.
-
-    Copies and groups share a fold, so that a wrong label cannot vouch for itself.
-    """
-    from scipy.special import softmax
-
-    from edm_train import head
-    from edm_train.models.extraction import Images
-
-    if not model.architecture.encoder:
-        raise InputError('Finding wrong labels needs a run trained with `preset="frozen"`.')
-    store = ImageStore(catalog, model.preprocessing, cache_gb=0)
-    store.check_levels()
-    rows = np.setdiff1d(np.flatnonzero(catalog.label != UNLABELLED), [*store.unreadable])
-    labels, sets = catalog.label[rows], copies.copy_sets(store.thumbnails[rows])
-    groups = groups_of(catalog)[rows]
-    sets = copies.joined(sets, np.flatnonzero(groups != ""), groups[groups != ""])
-    if len(np.unique(sets)) < 2 or len(catalog.classes) < 2:
-        return []
-    features = model.extractor.extract(Images.of(store, rows))
-    folds = head.group_folds(labels, sets)
-    logits = head.held_out_logits(features, labels, len(catalog.classes), folds)
-    chances = softmax(logits / head.fit_temperature(logits, labels), axis=1)
-    margins = chances.max(axis=1) - chances[np.arange(len(rows)), labels]
-    names, classes = [catalog.names[row] for row in rows], catalog.classes
-    return [
-        Doubt(
-            names[at], classes[labels[at]], classes[chances[at].argmax()], float(max(chances[at]))
-        )
-        for at in np.argsort(-margins)[: np.count_nonzero(margins)]
-    ]

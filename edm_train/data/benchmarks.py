@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from edm_train.base.files import cache_folder
 from edm_train.data.spelling import plain
-from edm_train.files import cache_folder
 
 WRITERS = "writers"
 """MNIST's training digits, with each writer of 100 or more as a domain."""

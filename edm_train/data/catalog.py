@@ -10,15 +10,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from edm_train.console import track
+from edm_train.base.console import track
+from edm_train.base.errors import InputError, unknown
+from edm_train.config.formats import Rules
 from edm_train.data.benchmarks import WRITERS, resembled
 from edm_train.data.spelling import plain, printable, unsigned
-from edm_train.data.trees import Reader
-from edm_train.errors import InputError, unknown
 
 UNLABELLED = -1
-FOLDER, NO_DOMAIN = "folder", "none"
-"""In place of a column's name."""
 NO_LABEL = re.compile(
     r"[\W_]*(no(label|class)(s|es)?|to(be)?label(l?ed)?|unsorted|unassigned"
     r"|(un|not)(labell?ed|annotated|classified|categori[sz]ed|tagged))(images|data)?\W*"
@@ -26,27 +24,12 @@ NO_LABEL = re.compile(
 """What labelling tools and people call the images that still lack a label."""
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """What a user can say about how data is read. Whatever is None is recognised from the data."""
+class Reader(Protocol):
+    def read(self, path: str) -> bytes:
+        """Raises OSError if it cannot."""
 
-    encoding: str | None = None
-    path_column: str | None = None
-    label_column: str | None = None
-    domain_column: str | None = None
-    group_column: str | None = None
-    format_version: int = 3
-    """A stored run's. It must find the images and classes that it found when it was trained."""
-
-    @property
-    def is_older(self) -> bool:
-        return self.format_version < 3
-
-    @property
-    def columns(self) -> list[str]:
-        """Those that the user named."""
-        named = self.path_column, self.label_column, self.domain_column, self.group_column
-        return [name for name in named if name and name not in (FOLDER, NO_DOMAIN)]
+    def version(self, path: str) -> str:
+        """Changes whenever the file does."""
 
 
 class ImageFiles(Protocol):
@@ -170,11 +153,14 @@ class NamedFiles:
         return digest.hexdigest()
 
 
-def assemble(found: Found, reader: Reader, location: str, is_older: bool = False) -> Catalog:
+def assemble(found: Found, reader: Reader, location: str, rules: Rules = Rules()) -> Catalog:  # noqa: B008
     """Merge the spellings of each name, number the names, and sort the images."""
-    key, problems = unsigned if is_older else plain, list(found.problems)
+    key = plain if rules.keeps_signs_in_names else unsigned
+    problems = list(found.problems)
     cells = {(entry.domain, entry.label) for entry in found.entries}
-    labelled = [(d, c) for d, c in cells if c and (is_older or not NO_LABEL.fullmatch(plain(c)))]
+    labelled = [(domain, label) for domain, label in cells if label]
+    if rules.knows_unlabelled_folders:
+        labelled = [cell for cell in labelled if not NO_LABEL.fullmatch(plain(cell[1]))]
     domain_of = _unify("domain", [domain for domain, _ in cells], key, (), problems)
     class_of = _unify("class", [c for _, c in labelled], key, _distinct(labelled, key), problems)
     benchmark = _respell_benchmark(domain_of, class_of)

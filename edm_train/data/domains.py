@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from edm_train.base.errors import InputError, warn
+from edm_train.base.randomness import stream
+from edm_train.base.words import counted, some
 from edm_train.data.benchmarks import Benchmark
 from edm_train.data.catalog import UNLABELLED, Catalog
-from edm_train.data.spelling import counted, is_pattern, matching, plain, some, unsigned
-from edm_train.errors import InputError, warn
-from edm_train.randomness import stream
+from edm_train.data.spelling import is_pattern, matching, plain, unsigned
 
 Names = tuple[str, ...]
 HEAVY_IMBALANCE = 10

@@ -14,11 +14,11 @@ from filelock import FileLock, Timeout
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 from PIL import Image
 
-from edm_train.console import track
+from edm_train.base.console import track
+from edm_train.base.errors import InputError
+from edm_train.config.reading import ReadOptions
 from edm_train.data.benchmarks import BENCHMARKS, WRITERS
-from edm_train.data.catalog import ReadOptions
-from edm_train.data.parquet import Shards
-from edm_train.errors import InputError
+from edm_train.data.layouts.parquet import Shards
 
 WRITERS_TERMS = (
     "MNIST is by LeCun, Cortes and Burges, from NIST's forms. QMNIST (Yadav and Bottou, 2019) "

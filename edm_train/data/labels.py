@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from edm_train.base.errors import InputError, unknown, warn
+from edm_train.base.text import FORMULA_STARTS, read_text
+from edm_train.base.words import counted, some
 from edm_train.data.catalog import NO_LABEL
-from edm_train.data.spelling import counted, plain, some
-from edm_train.data.table import COLUMNS as SPELLINGS
-from edm_train.data.table import NO_VALUE, as_name, csv_sheet
-from edm_train.data.trees import UPLOADED, Finder, folders_of, narrowed
-from edm_train.errors import InputError, unknown, warn
-from edm_train.text import FORMULA_STARTS, read_text
+from edm_train.data.layouts.table import COLUMNS as SPELLINGS
+from edm_train.data.layouts.table import NO_VALUE, as_name, csv_sheet
+from edm_train.data.layouts.trees import UPLOADED, Finder, folders_of, narrowed
+from edm_train.data.spelling import plain
 
 COLUMNS = ("path", "label")
 BLANK, NONE_OF_THESE, CANNOT_TELL = -1, -2, -3

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from edm_train.base.errors import InputError, unknown
 from edm_train.config.schema import read_table
 from edm_train.data.benchmarks import OFFICE_HOME, PACS
 from edm_train.data.catalog import Catalog
 from edm_train.data.spelling import plain
-from edm_train.errors import InputError, unknown
 
 
 @dataclass(frozen=True)

@@ -7,24 +7,26 @@ from typing import Literal
 
 import numpy as np
 
+from edm_train.base.errors import InputError
+from edm_train.base.randomness import stream
+from edm_train.base.words import some
 from edm_train.config import Config
+from edm_train.config.formats import Rules
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.domains import choose_domains, named_domains
+from edm_train.data.image_table import Use
 from edm_train.data.openset import ClassSplit, class_split_for
-from edm_train.data.spelling import some, unsigned
-from edm_train.errors import InputError
-from edm_train.randomness import stream
+from edm_train.data.spelling import unsigned
 
-Split = Literal["train", "val", "test", "copy"]
 LABELLED_TARGET = "labelled target images"
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One domain's images in one split."""
+    """One domain's images that have one use."""
 
     domain: str
-    split: Split
+    use: Use
     rows: np.ndarray
     """Into the catalog."""
     labels: np.ndarray
@@ -35,9 +37,9 @@ class Part:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, which: np.ndarray, split: Split | None = None) -> "Part":
+    def take(self, which: np.ndarray, use: Use | None = None) -> "Part":
         rows, labels, unknown = self.rows[which], self.labels[which], self.unknown[which]
-        return Part(self.domain, split or self.split, rows, labels, unknown)
+        return Part(self.domain, use or self.use, rows, labels, unknown)
 
     def without(self, rows: Collection[int]) -> "Part":
         return self.take(~np.isin(self.rows, list(rows)))
@@ -68,7 +70,7 @@ class Task:
         whole = self._part(catalog, domain, kept)
         return whole.take((whole.labels != UNLABELLED) & (self._given(catalog, whole) != "test"))
 
-    def given_sides(self, catalog: Catalog, sources: Sequence[Part]) -> np.ndarray:
+    def given_uses(self, catalog: Catalog, sources: Sequence[Part]) -> np.ndarray:
         """Per row: "train" or "val" where the data's own split decides that, and else ""."""
         given = np.full(len(catalog), "", "U5")
         for part in sources:
@@ -77,30 +79,30 @@ class Task:
                 given[part.rows] = own
         return given
 
-    def sides(
-        self, catalog: Catalog, sources: Sequence[Part], units: np.ndarray, before: np.ndarray
+    def uses(
+        self, catalog: Catalog, sources: Sequence[Part], clusters: np.ndarray, before: np.ndarray
     ) -> np.ndarray:
         """Per row of a source: "train", "val", or "copy" if it can be neither.
 
-        `units` numbers the rows that must stay on one side, and `before` is what an earlier run
-        made of each (see `Record.split_of`).
+        `clusters` numbers the rows that must stay on one side, and `before` is what an earlier run
+        made of each (see `uses_of`).
         """
-        given = self.given_sides(catalog, sources)
-        side = np.full(len(catalog), "", "U5")  # Of each unit. Later lines overrule earlier ones.
-        side[units[before == "copy"]] = "train"
-        side[units[(before == "val") | (given == "val")]] = "val"
-        side[units[(before == "train") | (given == "train")]] = "train"
+        given = self.given_uses(catalog, sources)
+        use = np.full(len(catalog), "", "U5")  # Of each cluster. Later lines overrule earlier ones.
+        use[clusters[before == "copy"]] = "train"
+        use[clusters[(before == "val") | (given == "val")]] = "val"
+        use[clusters[(before == "train") | (given == "train")]] = "train"
 
-        # The other units are drawn like single images, each in the place of its rarest class.
+        # The other clusters are drawn like single images, each in the place of its rarest class.
         rows, labels = stacked(sources)
         by_rarity = rows[np.bincount(labels)[labels].argsort(kind="stable")]
         is_drawn = np.zeros(len(catalog), bool)
-        is_drawn[by_rarity[np.unique(units[by_rarity], return_index=True)[1]]] = True
-        is_drawn &= side[units] == ""
+        is_drawn[by_rarity[np.unique(clusters[by_rarity], return_index=True)[1]]] = True
+        is_drawn &= use[clusters] == ""
         for part in sources:
             drawn = part.take(is_drawn[part.rows])
-            side[units[drawn.rows]] = np.where(self._held_out(drawn), "val", "train")
-        return np.where((given == "val") & (side[units] == "train"), "copy", side[units])
+            use[clusters[drawn.rows]] = np.where(self._held_out(drawn), "val", "train")
+        return np.where((given == "val") & (use[clusters] == "train"), "copy", use[clusters])
 
     def _held_out(self, part: Part) -> np.ndarray:
         held_out = np.zeros(len(part), bool)
@@ -134,7 +136,8 @@ class Task:
         return Part(domain, "test", rows, labels, unknown)
 
 
-def plan_task(catalog: Catalog, config: Config, keep_splits: bool = False) -> Task:
+def plan_task(catalog: Catalog, config: Config, rules: Rules = Rules()) -> Task:  # noqa: B008
+    keep_splits = not rules.holds_out_test_domains
     drawn = config.holdout_domains or 0, config.max_sources, config.split_seed
     sources, targets = choose_domains(catalog, config.sources, config.target, *drawn, keep_splits)
     if config.source_order:
@@ -179,7 +182,7 @@ def fingerprint(parts: Sequence[Part], digests: np.ndarray) -> str:
     digest = hashlib.sha256()
     for part in parts:
         labels = np.stack([part.labels, part.unknown]).astype("<i8")
-        digest.update(part.split.encode() + labels.tobytes() + digests[part.rows].tobytes())
+        digest.update(part.use.encode() + labels.tobytes() + digests[part.rows].tobytes())
     return digest.hexdigest()[:16]
 
 

@@ -6,15 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from edm_train.cache import digest
-from edm_train.config.settings import FORMAT_VERSION, Config
-from edm_train.data.catalog import FOLDER, NO_LABEL, UNLABELLED, Catalog, ReadOptions
-from edm_train.data.discover import open_images
-from edm_train.data.folders import NOT_CLASSES
+from edm_train.base.cache import digest
+from edm_train.base.errors import InputError, warn
+from edm_train.base.randomness import stream
+from edm_train.base.words import some
+from edm_train.config.formats import Rules
+from edm_train.config.reading import FOLDER, ReadOptions
+from edm_train.config.settings import Config
+from edm_train.data.catalog import NO_LABEL, UNLABELLED, Catalog
+from edm_train.data.layouts.discover import open_images
+from edm_train.data.layouts.folders import NOT_CLASSES
 from edm_train.data.partition import groups_of, shuffled
-from edm_train.data.spelling import is_pattern, plain, some, split_named, unsigned
-from edm_train.errors import InputError, warn
-from edm_train.randomness import stream
+from edm_train.data.spelling import is_pattern, plain, split_named, unsigned
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,12 @@ class ChosenFiles:
 
 
 def in_scope(
-    catalog: Catalog, config: Config, format_version: int = FORMAT_VERSION
+    catalog: Catalog,
+    config: Config,
+    rules: Rules = Rules(),  # noqa: B008
 ) -> tuple[Catalog, dict[str, str]]:
     """The run's images, and the domain that each located target folder has become."""
-    names, options = dict[str, str](), replace(config.read_options, format_version=format_version)
+    names, options = dict[str, str](), replace(config.read_options, rules=rules)
     for target in config.target:
         if target not in (*names, *catalog.domains) and Path(target).is_absolute():
             if not is_folder(Path(target)):
@@ -90,7 +95,9 @@ def open_folder(
     name = folder.name if folder.is_dir() else folder.stem
     while plain(name) in map(plain, domains):
         name += " (new)"
-    added = open_images([folder], name, options, classes=() if options.is_older else classes)
+    added = open_images(
+        [folder], name, options, classes=classes if options.rules.labels_target_folders else ()
+    )
     added = respelled(added, classes)
     if added.classes and not set(added.classes) & set(classes):
         problem = f"No folder in {folder} is named after a class, so it counts as unlabelled."

@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections.abc import Collection
 from fnmatch import fnmatchcase
-from itertools import islice
 
-from edm_train.errors import InputError
+from edm_train.base.errors import InputError
+from edm_train.base.words import some
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -55,12 +55,3 @@ def printable(name: str) -> str:
     if name.isascii():
         return name
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
-def some(names: Collection[str], limit: int = 5, separator: str = ", ") -> str:
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return separator.join(islice(names, limit)) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")

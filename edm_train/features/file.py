@@ -11,28 +11,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import log_softmax
 
-from edm_train.console import track
-from edm_train.destination import check_output
-from edm_train.errors import InputError, unknown, warn
+from edm_train.base.console import track
+from edm_train.base.destination import check_output
+from edm_train.base.errors import InputError, UnavailableError, unknown, warn
+from edm_train.base.files import atomic
 from edm_train.features.layout import FORMAT_VERSION, Arrays, read_arrays
+from edm_train.features.origin import Origin
 from edm_train.features.subject import Subject, pick_sources
-from edm_train.features.views import (
-    FOLD_STREAM,
-    TAIL_STYLES,
-    Curve,
-    Design,
-    Folds,
-    Trials,
-    UnavailableError,
-    Views,
-)
-from edm_train.files import atomic
-from edm_train.head import Head
+from edm_train.features.views import FOLD_STREAM, TAIL_STYLES, Curve, Design, Folds, Trials, Views
+from edm_train.networks.head import Head
+from edm_train.networks.head_problem import Weighting
 
 if TYPE_CHECKING:
-    from edm_train.model import Model
+    from edm_train.run.model import Model
 
-COLUMNS = "domain", "role", "split", "label", "unknown", "features", "style", "path", "digest"
+COLUMNS = "domain", "label", "unknown", "features", "style", "path", "digest"
+ROLE_AND_SPLIT = {
+    "train": ("source", "train"),
+    "val": ("source", "val"),
+    "test": ("target", "test"),
+    "taught": ("taught", "train"),
+    "copy": ("seen", "train"),
+}
+"""A file says in two arrays what a table says in its column `use`."""
 LOGIT_ROWS = 1_000
 LOGIT_TOLERANCE = 0.05
 """As a share of the largest log-probability's size. It allows for half precision."""
@@ -64,17 +65,19 @@ def write_features(
     check_file_destination(path := Path(path))
     if not isinstance(subject, Subject):
         subject = from_checkpoint(subject, every_image=True)
-    views, head = subject.views, subject.linear_head()
+    views, head = subject.origin.views, subject.linear_head()
     if not (curves := views.expanded(views.curves if curves is None else curves)):
         raise InputError("Give at least one curve, such as edm.")
     asked = {"synthetic": synthetic, "repeats": repeats, "images": images, "eta": eta, "seed": seed}
-    design = views.plan(subject.design.updated(**asked), len(curves))
+    design = views.plan(subject.origin.design.updated(**asked), len(curves))
     once: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "classes": subject.classes,
         **{f"head_{name}": value for name, value in vars(head).items()},
         "open_set": subject.unknown.any(),
         "frozen": subject.frozen,
+        "balance": subject.weighting.balance,
+        "open_setting": subject.weighting.is_open,
         "compared": subject.compared,
         "design": json.dumps({k: v for k, v in asdict(design).items() if k != "fixed"}),
         "population": json.dumps(subject.population),
@@ -83,6 +86,7 @@ def write_features(
     if subject.caveats:
         once["caveats"] = subject.caveats
     real = {name: own for name in COLUMNS if (own := getattr(subject, name)) is not None}
+    real["role"], real["split"] = np.array([ROLE_AND_SPLIT[use] for use in subject.use]).T
     blocks = [real]
     if design.synthetic:
         folds = [subject.folds(design, repeat) for repeat in range(design.repeats)]
@@ -93,7 +97,7 @@ def write_features(
         for curve, repeat in track(draws, "Synthetic domains", len(draws)):
             origins = {name: own[folds[repeat].synthetic.ravel()] for name, own in real.items()}
             blocks.append(origins | synthetic_rows(views, curve, folds[repeat], design, repeat))
-    if len(subject.sources) > 1 and subject.trained_on().any():
+    if len(subject.sources) > 1 and subject.has_use("train").any():
         once |= asdict(views.trials("edm", design))
     arrays: dict[str, Any] = once | {n: np.concatenate([own[n] for own in blocks]) for n in real}
     arrays["logits"] = head.logits(arrays["features"])
@@ -199,8 +203,9 @@ def from_features(
     if "split" not in arrays and (role == "target").any():
         warn(f"{path} has no array 'split', so no row is taken to have been trained on.")
     defaults = {"split": np.full(len(role), "test"), "label": np.full(len(role), -1)}
-    whole = defaults | arrays | {"role": role}
+    whole = defaults | arrays
     columns = {name: whole[name][real] for name in (*COLUMNS, "logits") if name in whole}
+    columns["use"] = uses(role[real], whole["split"][real])
     columns["label"], style = columns["label"].astype(int), columns.pop("style", None)
     if arrays.get("open_set") and "unknown" not in columns:
         is_open = np.isin(columns["domain"], arrays.get("open_targets", columns["domain"]))
@@ -219,23 +224,34 @@ def from_features(
         design = Design(**stored.pop("design"))
     except (TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged in 'design', so write it again: {error}") from error
+    origin = Origin(
+        folder=path.parent,
+        measure_style=lambda: style,
+        views=StoredViews(path, arrays, design, has_all_sources=not dropped.any()),
+        design=design.updated(synthetic=design.synthetic or Design.synthetic),
+    )
     subject = Subject(
         name=str(path),
         **columns,  # type: ignore[arg-type]
         **stored,
-        measure_style=lambda: style,
         classes=tuple(map(str, arrays.get("classes", range(count)))),
         head=head,
+        weighting=Weighting(bool(arrays.get("balance")), bool(arrays.get("open_setting"))),
         frozen=bool(arrays.get("frozen")),
         compared=int(arrays.get("compared", 1)),
         caveats=tuple(map(str, arrays.get("caveats", ()))),
-        folder=path.parent,
-        views=StoredViews(path, arrays, design, has_all_sources=not dropped.any()),
-        design=design.updated(synthetic=design.synthetic or Design.synthetic),
+        origin=origin,
     )
     if not dropped.any():
         check_draws(subject, arrays)
     return subject
+
+
+def uses(role: np.ndarray, split: np.ndarray) -> np.ndarray:
+    """A source's row is held out unless its split is train."""
+    of_source = np.where(split == "train", "train", "val")
+    conditions = [role == "source", role == "target", role == "taught"]
+    return np.select(conditions, [of_source, "test", "taught"], "copy")
 
 
 def roles(path: Path, arrays: Arrays, target: str | None) -> np.ndarray:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from edm_train.data.spelling import some
-from edm_train.errors import InputError
-from edm_train.files import check_version
+from edm_train.base.errors import InputError
+from edm_train.base.files import check_version
+from edm_train.base.words import some
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,8 @@ LAYOUT = {
     "head_penalty": ("fi", ()),
     "head_temperature": ("fi", ()),
     "frozen": ("b", ()),
+    "balance": ("b", ()),
+    "open_setting": ("b", ()),
     "open_set": ("b", ()),
     "open_targets": ("U", ("open targets",)),
     "caveats": ("U", ("caveats",)),

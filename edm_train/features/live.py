@@ -3,31 +3,25 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, get_args
 
 import numpy as np
 import torch
-from PIL import Image
 from scipy.special import softmax
 from torch import Tensor, nn
 
 from edm_train.augment import AUGMENTATIONS, Augmentation, Restyling, SourceImages
-from edm_train.augment.edm import image_styles
-from edm_train.cache import cached, digest
+from edm_train.base.console import progress
+from edm_train.base.errors import InputError, UnavailableError, unknown
+from edm_train.base.randomness import stream
 from edm_train.config import Config
-from edm_train.console import progress
-from edm_train.data.run_data import batch_size_for
-from edm_train.devices import unrounded
-from edm_train.errors import InputError, unknown
+from edm_train.features.pictures import Pictures, blocks
 from edm_train.features.subject import Subject
-from edm_train.features.views import TAIL_STYLES, Curve, Design, Trials, UnavailableError, Views
-from edm_train.models.preprocessing import Preprocessing
-from edm_train.randomness import stream
+from edm_train.features.views import TAIL_STYLES, Curve, Design, Trials, Views
 from edm_train.styles import Mode, Style, StyleGenerator, pooled_style
 
-BLOCK_IMAGES = 128
 TAIL_IMAGES = 200
 ENVIRONMENT_FACTOR = 16
 """A slow model's environment certificate rests on this many times the images of a domain."""
@@ -42,100 +36,10 @@ LADDER = (16, 8, 48), (16, 8, 24), (8, 8, 24), (8, 8, 12), (8, 4, 12), (8, 3, 5)
 
 
 @dataclass(eq=False)
-class Images:
-    """A subject's images, by row, and the model's features of any images."""
-
-    tensor: Callable[[np.ndarray], Tensor]
-    """Normalised and un-augmented, on the model's device."""
-    preprocessing: Callable[[], Preprocessing]
-    featurize: Callable[[Tensor], Tensor] | None = None
-    read_whole: Callable[[int], Image.Image] | None = None
-    digests: np.ndarray | None = None
-    """Without them, results are kept in memory and not on disk."""
-    weights: str = ""
-    """A digest of the model."""
-    may_compute: bool = True
-    _memory: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
-
-    def pixels(self, rows: np.ndarray) -> np.ndarray:
-        """As the model sees them: n × H × W × 3 bytes."""
-        return self.as_pixels(self.tensor(rows))
-
-    def as_pixels(self, normalised: Tensor) -> np.ndarray:
-        unit = SourceImages([], self.tensor, self.preprocessing()).to_unit_range(normalised)
-        return (255 * unit).round().byte().expand(-1, 3, -1, -1).permute(0, 2, 3, 1).cpu().numpy()
-
-    def original(self, row: int) -> Image.Image:
-        """The whole picture, decoded as it is for the model."""
-        if self.read_whole is None:
-            return Image.fromarray(self.pixels(np.array([row]))[0])
-        return self.read_whole(row)
-
-    def remember(
-        self, rows: np.ndarray, compute: Callable[[], np.ndarray], *settings: object
-    ) -> np.ndarray:
-        """`compute()`, which may depend only on the model, those rows' images and `settings`."""
-
-        def if_allowed() -> np.ndarray:
-            if not self.may_compute:
-                raise UnavailableError(
-                    "This needs new passes through the network: `full` allows them."
-                )
-            return compute()
-
-        return self.kept(rows, if_allowed, self.weights, *settings)
-
-    def kept(self, rows: np.ndarray, compute: Callable[[], np.ndarray], *key: object) -> np.ndarray:
-        if self.digests is not None:
-            key = self.preprocessing(), self.digests[rows], *key
-            return cached(digest(*key), unrounded()(compute))
-        if (name := digest(rows, *key)) not in self._memory:
-            self._memory[name] = compute()
-        return self._memory[name]
-
-    def features(self, rows: np.ndarray) -> np.ndarray:
-        return self._measure(rows, self.run, "features")
-
-    def styles(self, rows: np.ndarray) -> np.ndarray:
-        def measure(images: Tensor) -> np.ndarray:
-            return image_styles(images).float().cpu().numpy()
-
-        return self.kept(rows, partial(self._measure, rows, measure, "styles"), "style")
-
-    def _measure(
-        self, rows: np.ndarray, measure: Callable[[Tensor], np.ndarray], what: str
-    ) -> np.ndarray:
-        found = []
-        with progress(f"Measuring {what}", len(rows)) as advance:
-            for block in blocks(rows):
-                found.append(measure(self.tensor(block)))
-                advance(len(block))
-        return np.concatenate(found)
-
-    @torch.no_grad()
-    def run(self, images: Tensor) -> np.ndarray:
-        if self.featurize is None:
-            raise UnavailableError("Without a model there is only style space. Give `ckpt`.")
-        device = torch.device("cuda" if images.is_cuda else "cpu")
-        batches = images.split(batch_size_for(images.shape[-1], device))
-        found = [torch.as_tensor(self.featurize(batch)) for batch in batches]
-        if any(f.ndim != 2 or len(f) != len(b) for f, b in zip(found, batches, strict=True)):
-            raise InputError(
-                f"The featurizer turned {len(batches[0])} images into shape "
-                f"{tuple(found[0].shape)}. It must return one row for each image."
-            )
-        if not (features := torch.cat(found).float().cpu()).isfinite().all():
-            raise InputError(
-                "The model gives features that are NaN or infinite. Check its weights and the "
-                "images' normalisation."
-            )
-        return features.numpy()
-
-
-@dataclass(eq=False)
 class LiveViews(Views):
     subject: Subject
-    images: Images
+    """As it was before it had these views."""
+    pictures: Pictures
     config: Config
     """The settings that augmentations read."""
 
@@ -162,18 +66,18 @@ class LiveViews(Views):
 
     @cached_property
     def seconds(self) -> float:
-        example = self.images.tensor(np.arange(1))
+        example = self.pictures.tensor(np.arange(1))
 
         def count() -> np.ndarray:
             from torch.utils.flop_counter import FlopCounterMode
 
-            network = self.subject.network or self.images.featurize or torch.flatten
+            network = self.subject.origin.network or self.pictures.featurize or torch.flatten
             with torch.no_grad(), FlopCounterMode(display=False) as counter:
                 network(example)
             return np.array(counter.get_total_flops())
 
-        architecture = self.subject.model and self.subject.model.architecture
-        flops = self.images.kept(np.arange(0), count, architecture, "flops")
+        architecture = self.subject.origin.model and self.subject.origin.model.architecture
+        flops = self.pictures.kept(np.arange(0), count, architecture, "flops")
         rate = FLOPS_PER_SECOND["cuda" if example.is_cuda else "cpu"]
         return float(flops / rate + SECONDS_PER_VALUE * example.numel())
 
@@ -192,23 +96,26 @@ class LiveViews(Views):
 
     @contextmanager
     def cached_only(self) -> Iterator[None]:
-        before, self.images.may_compute = self.images.may_compute, False
+        before, self.pictures.may_compute = self.pictures.may_compute, False
         try:
             yield
         finally:
-            self.images.may_compute = before
+            self.pictures.may_compute = before
 
     @cached_property
     def _source_rows(self) -> list[np.ndarray]:
         """Training images if there are any, so that styles owe nothing to the held-out ones."""
         subject = self.subject
         return [
-            *map(subject.training if subject.trained_on().any() else subject.rows, subject.sources)
+            *map(
+                subject.training if subject.has_use("train").any() else subject.rows,
+                subject.sources,
+            )
         ]
 
     @cached_property
     def _source_styles(self) -> np.ndarray:
-        return np.stack([pooled_style(self.images.styles(rows)) for rows in self._source_rows])
+        return np.stack([pooled_style(self.pictures.styles(rows)) for rows in self._source_rows])
 
     def _augmentation(self, curve: Curve, design: Design) -> Augmentation:
         kind, subject = augmentation_class(curve), self.subject
@@ -219,11 +126,11 @@ class LiveViews(Views):
             )
         targets = [subject.rows(subject.pick_target(design.target))] if kind.reads_target else []
         pool = SourceImages(
-            self._source_rows, self.images.tensor, self.images.preprocessing(), targets
+            self._source_rows, self.pictures.tensor, self.pictures.preprocessing(), targets
         )
         if issubclass(kind, Restyling):
             pool.styles = self._source_styles
-            pool.target_styles = [*map(self.images.styles, targets)]
+            pool.target_styles = [*map(self.pictures.styles, targets)]
         own = {name: getattr(design, name) for name in ("eta", "alpha_inter", "alpha_extra")}
         return kind(self.config.model_copy(update=own), pool)
 
@@ -234,11 +141,11 @@ class LiveViews(Views):
     def tensors(
         self, curve: Curve, rows: np.ndarray, *use: int | str, design: Design | None = None
     ) -> Iterator[Tensor]:
-        design = design or self.subject.design
+        design = design or self.subject.origin.design
         augmentation, rng = self._augmentation(curve, design), stream(design.seed, *use)
         sources = np.array(self.subject.sources)
         for block in blocks(rows):
-            images = self.images.tensor(block.ravel())
+            images = self.pictures.tensor(block.ravel())
             is_picture = images.ndim == 4 and images.shape[1] in (1, 3)
             if not (is_picture or isinstance(augmentation, Restyling)):
                 raise UnavailableError(f"Only grey or RGB images can be altered: {images.shape}.")
@@ -251,15 +158,15 @@ class LiveViews(Views):
         self, curve: Curve, rows: np.ndarray, *use: int | str, design: Design | None = None
     ) -> np.ndarray:
         # A mark, so that under `cached_only` views never made are refused before any pixel is read.
-        self.images.remember(
+        self.pictures.remember(
             np.arange(0), lambda: np.zeros(0), isinstance(curve, str) and curve, use[:1]
         )
         found = []
         with progress("Making synthetic domains", rows.size) as advance:
             for images in self.tensors(curve, rows, *use, design=design):
                 # Keyed by the pixels, since a user may edit a transform between two commands.
-                key, run = images.float().cpu().numpy(), partial(self.images.run, images)
-                found.append(self.images.remember(np.arange(0), run, key))
+                key, run = images.float().cpu().numpy(), partial(self.pictures.run, images)
+                found.append(self.pictures.remember(np.arange(0), run, key))
                 advance(len(images))
         return np.concatenate(found).reshape(*rows.shape, -1)
 
@@ -287,12 +194,6 @@ class LiveViews(Views):
             tail_wrong=p.argmax(axis=2) != subject.label[sample],
             tail_loss=1 - p[:, np.arange(len(sample)), subject.label[sample]].mean(axis=1),
         )
-
-
-def blocks(rows: np.ndarray) -> list[np.ndarray]:
-    """`rows` cut along its first axis, so that few images are in memory at a time."""
-    step = max(BLOCK_IMAGES // rows[0].size, 1)
-    return np.split(rows, range(step, len(rows), step))
 
 
 def augmentation_class(curve: Curve) -> type[Augmentation]:
@@ -340,19 +241,19 @@ def augmentation_class(curve: Curve) -> type[Augmentation]:
     return Transform if is_transform else Generator
 
 
-def with_images(subject: Subject, images: Images, config: Config) -> Subject:
-    """The table with styles and views.
+def with_pictures(subject: Subject, pictures: Pictures, config: Config) -> Subject:
+    """The subject, with an origin that can measure styles and make views.
 
     Each domain's split is measured and cached by itself, so a new target costs only its own rows.
     """
 
     def styles() -> np.ndarray:
-        pairs = np.column_stack([subject.domain, subject.split])
+        pairs = np.column_stack([subject.domain, subject.use])
         _, part = np.unique(pairs, axis=0, return_inverse=True)
         order = part.ravel().argsort(kind="stable")
         parts = np.split(order, np.bincount(part.ravel()).cumsum()[:-1])
-        return np.concatenate([*map(images.styles, parts)])[order.argsort()]
+        return np.concatenate([*map(pictures.styles, parts)])[order.argsort()]
 
-    subject = replace(subject, images=images, measure_style=styles)
-    subject.views = LiveViews(subject, images, config)
-    return subject
+    views = LiveViews(subject, pictures, config)
+    origin = replace(subject.origin, pictures=pictures, measure_style=styles, views=views)
+    return replace(subject, origin=origin)

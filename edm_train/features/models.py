@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from edm_train.base.errors import InputError
 from edm_train.config import Config
-from edm_train.errors import InputError
-from edm_train.features.live import Images, blocks, with_images
+from edm_train.data.images.preprocessing import Preprocessing
+from edm_train.features.live import with_pictures
+from edm_train.features.origin import Origin
+from edm_train.features.pictures import Pictures, blocks
 from edm_train.features.subject import Subject
-from edm_train.head import Head
-from edm_train.models.preprocessing import Preprocessing
+from edm_train.networks.head import Head
 
 Domain = Any
 """A tensor of normalised images, or a torch `Dataset` of such images or of (image, label) pairs."""
@@ -53,14 +55,14 @@ def from_model(
     if any(layer.training for layer in layers):
         raise InputError("The featurizer is in training mode. Call eval() on it first.")
     device = next((p.device for layer in layers for p in layer.parameters()), None)
-    groups = ("source", "val", sources), ("source", "train", training), ("target", "test", targets)
-    parts = [(domain, role, split) for role, split, group in groups for domain in group]
-    sets = [images for _, _, group in groups for images in group.values()]
+    by_use = {"val": sources, "train": training, "test": targets}
+    parts = [(domain, use) for use, domains in by_use.items() for domain in domains]
+    sets = [images for domains in by_use.values() for images in domains.values()]
     if empty := [part[0] for part, images in zip(parts, sets, strict=True) if not len(images)]:
         raise InputError(f"Domain '{empty[0]}' has no images. Add some, or leave it out.")
     items: Any = torch.utils.data.ConcatDataset(sets)
     label = np.array([image_and_label(items[row])[1] for row in range(len(items))])
-    domain, role, split = np.repeat(parts, [len(images) for images in sets], axis=0).T
+    domain, use = np.repeat(parts, [len(images) for images in sets], axis=0).T
 
     def images(rows: np.ndarray) -> Tensor:
         batch = [image_and_label(items[row])[0] for row in rows.tolist()]
@@ -73,7 +75,7 @@ def from_model(
     @cache
     def preprocessing() -> Preprocessing:
         """Unless they lie in [0, 1], the sources' extreme values are taken as black and white."""
-        batches = map(images, blocks(np.flatnonzero(role == "source")))
+        batches = map(images, blocks(np.flatnonzero(use != "test")))
         ends = [batch.transpose(0, 1).flatten(1).float().aminmax(dim=1) for batch in batches]
         low = torch.stack([end.min for end in ends]).amin(0)
         high = torch.stack([end.max for end in ends]).amax(0)
@@ -83,20 +85,20 @@ def from_model(
         mean, std = tuple((-low / span).tolist()), tuple((1 / span).tolist())
         return Preprocessing(images(np.arange(1)).shape[-1], mean=mean, std=std)
 
-    pictures = Images(images, preprocessing, featurize)
+    network = None if module is None or head is None else nn.Sequential(module, head).eval()
+    pictures = Pictures(images, preprocessing, featurize)
     table = Subject(
         name=name,
         domain=domain,
-        role=role,
-        split=split,
+        use=use,
         label=label,
         classes=class_names(sets, classes, label, head),
         features=pictures.features(np.arange(len(items))),
         head=None if head is None else head_arrays(head),
         compared=compared,
-        network=None if module is None or head is None else nn.Sequential(module, head).eval(),
+        origin=Origin(network=network),
     )
-    return with_images(table, pictures, Config(data="none"))
+    return with_pictures(table, pictures, Config(data="none"))
 
 
 def image_and_label(item: Any) -> tuple[Tensor, int]:

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
 import numpy as np
 
-from edm_train.errors import InputError
-from edm_train.randomness import stream
+from edm_train.base.errors import InputError, UnavailableError
+from edm_train.base.randomness import stream
+from edm_train.data.image_table import ImageTable
 from edm_train.styles import Mode, StyleGenerator, StyleSampler
 
 if TYPE_CHECKING:
@@ -25,15 +26,11 @@ Curve = str | Callable[..., Any]
 """A value of `augment`, an `Augmentation` class, a function `(images[, rng]) -> images` of
 B×3×H×W values in [0, 1], or a style generator `(sources: Style, rng) -> Style`."""
 
-FEWEST_IMAGES = 4
+FEWEST_IN_A_FOLD = 4
 TAIL_STYLES = 36
 """Enough for the tail certificate at δ = 0.05 and ε = 0.1."""
 SLOW_SECONDS = 0.02
 FOLD_STREAM = "fold styles"
-
-
-class UnavailableError(InputError):
-    """The input is sound, but lacks something that this estimate needs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +51,7 @@ class Design:
     """The fields that were asked for, which a time budget leaves alone."""
 
     def __post_init__(self) -> None:
-        least = {"synthetic": 0, "repeats": 2, "images": FEWEST_IMAGES, "seed": 0}
+        least = {"synthetic": 0, "repeats": 2, "images": FEWEST_IN_A_FOLD, "seed": 0}
         for name, limit in least.items():
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < limit:
@@ -172,11 +169,19 @@ class Views:
         return None if isinstance(curve, str) else curve
 
 
+def foldable_rows(table: ImageTable) -> dict[str, np.ndarray]:
+    """The held-out rows of the sources with enough for two folds; of all, if none has."""
+    every = {source: table.held_out(source) for source in table.sources}
+    enough = {name: rows for name, rows in every.items() if len(rows) >= 2 * FEWEST_IN_A_FOLD}
+    return enough or every
+
+
 def halve(domain: str, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Two disjoint folds, 2 × ⌊n/2⌋, in random order."""
-    if len(rows) < 2 * FEWEST_IMAGES:
+    if len(rows) < 2 * FEWEST_IN_A_FOLD:
         raise UnavailableError(
             f"Domain '{domain}' has too few images that were not trained on: {len(rows)}, where "
-            f"two folds need {2 * FEWEST_IMAGES}. Add images, or train with more of them held out."
+            f"two folds need {2 * FEWEST_IN_A_FOLD}. "
+            "Add images, or train with more of them held out."
         )
     return rng.choice(rows, (2, len(rows) // 2), replace=False)

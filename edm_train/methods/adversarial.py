@@ -15,7 +15,7 @@ from edm_train.methods.batch import Batch
 from edm_train.methods.erm import ERM
 from edm_train.methods.gradients import reverse_gradient
 from edm_train.methods.layers import BatchNorm, intercepted, map_shapes, passes
-from edm_train.models.networks import Classifier
+from edm_train.networks.classifier import Classifier
 
 HIDDEN = 256
 

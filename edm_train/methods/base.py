@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from edm_train.base.errors import InputError, unknown
+from edm_train.base.plugins import add_to_registry, load_plugin
+from edm_train.base.precision import Precision
 from edm_train.config import Config, schema
-from edm_train.config.settings import Precision
-from edm_train.errors import InputError, unknown
-from edm_train.frozen.encoder import find_encoder
 from edm_train.methods.batch import Batch
 from edm_train.methods.layers import freeze_statistics, passes
-from edm_train.models.backbones import backbone_config, has_pretrained_weights
-from edm_train.models.networks import Architecture, Classifier, Network
-from edm_train.plugins import add_to_registry, load_plugin
+from edm_train.networks.backbones import backbone_config, has_pretrained_weights
+from edm_train.networks.classifier import Architecture, Classifier, Network
+from edm_train.networks.encoder import find_encoder
 
 
 @dataclass(frozen=True)
@@ -210,3 +210,9 @@ def find_method(name: str, plugin: str | None = None) -> type[Method]:
     if name not in METHODS:
         raise unknown("method", name, METHODS)
     return METHODS[name]
+
+
+def method_defaults(name: str) -> dict[str, Any]:
+    """A plugin is never run just to read a result, so its defaults may be unknown."""
+    method = METHODS.get(name)
+    return method.Settings.model_construct().model_dump(mode="json") if method else {}

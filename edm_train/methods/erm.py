@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from edm_train.methods.base import Method, register
 from edm_train.methods.batch import Batch
 from edm_train.methods.layers import FROZEN_HELP, BatchNorm
-from edm_train.models.networks import Ensemble
+from edm_train.networks.classifier import Ensemble
 
 BatchNormOrApart = Annotated[
     Literal["pooled", "per-domain", "synthetic-apart", "frozen"],

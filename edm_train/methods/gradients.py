@@ -15,7 +15,7 @@ from edm_train.config.settings import Share
 from edm_train.methods.base import Method, register
 from edm_train.methods.batch import Batch
 from edm_train.methods.layers import BatchNorm, statistics_unchanged
-from edm_train.models.networks import Classifier
+from edm_train.networks.classifier import Classifier
 
 
 class _Reversal(torch.autograd.Function):

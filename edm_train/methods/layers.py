@@ -9,9 +9,9 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from edm_train.errors import InputError
+from edm_train.base.errors import InputError
 from edm_train.methods.batch import Batch
-from edm_train.models.networks import Classifier
+from edm_train.networks.classifier import Classifier
 
 FROZEN_HELP = "frozen keeps the pretrained statistics, and means pooled without pretrained weights."
 

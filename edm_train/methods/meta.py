@@ -11,14 +11,14 @@ from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy, kl_div, linear
 
-from edm_train.devices import upload
+from edm_train.base.devices import upload
 from edm_train.methods.base import Context, Method, register
 from edm_train.methods.batch import Batch
 from edm_train.methods.erm import EnsembleMethod
 from edm_train.methods.gradients import add_gradients, gradients_of, shifted, trainable
 from edm_train.methods.layers import BatchNorm, statistics_unchanged
 from edm_train.methods.mixing import soft_labels, with_synthetic_parts
-from edm_train.models.networks import Classifier
+from edm_train.networks.classifier import Classifier
 
 
 @register

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from edm_train.augment.edm import restyle
+from edm_train.base.devices import upload
+from edm_train.base.errors import InputError
 from edm_train.config.settings import Share
-from edm_train.devices import upload
-from edm_train.errors import InputError
 from edm_train.methods.base import Context, Method, register
 from edm_train.methods.batch import Batch
 from edm_train.methods.layers import FROZEN_HELP, BatchNorm, intercepted, map_shapes
-from edm_train.models.networks import Classifier
+from edm_train.networks.classifier import Classifier
 
 
 def with_synthetic_parts(batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:

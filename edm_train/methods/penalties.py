@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, l1_loss, mse_loss, normalize
 from edm_train.methods.base import Context, Method, register
 from edm_train.methods.batch import Batch
 from edm_train.methods.layers import BatchNorm
-from edm_train.models.networks import Classifier
+from edm_train.networks.classifier import Classifier
 
 KERNEL_SCALES = 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3
 

@@ -17,15 +17,15 @@ from edm_train.augment.basic import (
     draw_trivial,
 )
 from edm_train.augment.crops import ResidentImages, StreamedImages, resized_crops
+from edm_train.base.devices import upload
+from edm_train.base.randomness import stream
 from edm_train.config import Config
 from edm_train.data.partition import Part, stacked
 from edm_train.data.run_data import Sources
-from edm_train.devices import upload
-from edm_train.frozen.views import view_table
 from edm_train.methods.batch import Batch
-from edm_train.models.extraction import Extractor
-from edm_train.randomness import stream
+from edm_train.networks.extraction import Extractor
 from edm_train.training.processes import Processes
+from edm_train.training.views import view_table
 
 CACHED_PIXELS = 2**17
 """A CPU changes colours this many pixels at a time, so that its many passes stay in cache."""
@@ -104,8 +104,8 @@ class Batches:
         resident: bool | None = None,
     ) -> None:
         self.sources, self.config, self.device = sources, config, device
-        self.sampler = Sampler(sources.train, config, processes, device)
-        held = sources.store, stacked(sources.train)[0], config.basic_augment, device
+        self.sampler = Sampler(sources.training_parts, config, processes, device)
+        held = sources.store, stacked(sources.training_parts)[0], config.basic_augment, device
         if resident is None:
             resident = ResidentImages.fit(*held)
         self.resident = ResidentImages(*held) if resident else None
@@ -176,8 +176,8 @@ class FeatureBatches:
         processes: Processes,
     ) -> None:
         self.config, self.device = augmentation.config, extractor.device
-        self.sampler = Sampler(sources.train, self.config, processes, self.device)
-        self.features = extractor.table(sources.store, stacked(sources.train)[0])
+        self.sampler = Sampler(sources.training_parts, self.config, processes, self.device)
+        self.features = extractor.table(sources.store, stacked(sources.training_parts)[0])
         views = range(self.config.views if augmentation.adds_domain else 0)
         self.views = [view_table(extractor, sources, augmentation, view) for view in views]
 

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
+from edm_train.base.errors import InputError
+from edm_train.base.files import read_json, write_json, write_text
+from edm_train.base.randomness import stream
 from edm_train.config import Config
-from edm_train.config.settings import FORMAT_VERSION
+from edm_train.config.formats import FORMAT_VERSION
 from edm_train.data.catalog import UNLABELLED
 from edm_train.data.partition import Part, shuffled
 from edm_train.data.run_data import RunData
 from edm_train.data.spelling import unsigned
-from edm_train.errors import InputError
-from edm_train.files import read_json, write_json, write_text
-from edm_train.randomness import stream
-from edm_train.runs.folder import RunFolder
-from edm_train.runs.result import CurvePoint, Result, TargetAccuracy
+from edm_train.run.folder import RunFolder
+from edm_train.run.result import CurvePoint, Result, TargetAccuracy
 from edm_train.training.selection import Evaluation, Selector
 
 Writer = Callable[[int, Mapping[str, float]], None]

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from edm_train.console import progress
-from edm_train.runs.checkpoint import Description, Selection, save_checkpoint
-from edm_train.runs.folder import RunFolder
+from edm_train.base.console import progress
+from edm_train.run.checkpoint import Description, Selection, save_checkpoint
+from edm_train.run.folder import RunFolder
 from edm_train.training.selection import Diverged, Evaluation, Selector
 from edm_train.training.step import Learner
 

@@ -6,31 +6,37 @@ from itertools import compress
 
 import numpy as np
 
-from edm_train import migrations
 from edm_train.augment import find_augmentation
-from edm_train.config import Config
+from edm_train.base.errors import InputError, import_extra, unknown, warn
+from edm_train.base.words import counted, some
+from edm_train.config import Config, formats
 from edm_train.config.presets import CHOSEN
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.data.catalog import Catalog
 from edm_train.data.domains import held_out_splits, named_roles
+from edm_train.data.image_table import ImageTable
+from edm_train.data.images.preprocessing import Preprocessing
+from edm_train.data.images.store import file_digest, hex_digests
 from edm_train.data.labels import read_labels
+from edm_train.data.opening import open_store
 from edm_train.data.partition import Task, plan_task
-from edm_train.data.run_data import RunData, open_store, split_data
+from edm_train.data.run_data import RunData, split_data
 from edm_train.data.scope import in_scope, located
-from edm_train.data.spelling import counted, some
-from edm_train.data.store import file_digest
-from edm_train.errors import InputError, import_extra, unknown, warn
-from edm_train.model import Model, load_checkpoint
-from edm_train.models.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
-from edm_train.models.preprocessing import Preprocessing
-from edm_train.runs.checkpoint import Description, is_checkpoint
-from edm_train.runs.folder import RunFolder
-from edm_train.runs.record import Record, hex_digests
+from edm_train.networks.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
+from edm_train.run import migrations
+from edm_train.run.checkpoint import Description, is_checkpoint
+from edm_train.run.folder import RunFolder
+from edm_train.run.model import Model, load_checkpoint
 from edm_train.training.processes import Processes
 from edm_train.training.step import check_method, method_settings
 from edm_train.training.warm_start import absolute, with_start
 
 log = logging.getLogger(__name__)
+
+
+def rules_for(stored: Description | None) -> formats.Rules:
+    """A run that resumes reads and splits its data as it did when it began."""
+    return stored.rules if stored else formats.Rules()
 
 
 def resolve(
@@ -44,7 +50,8 @@ def resolve(
         import_extra(name, name)
     if config.benchmark not in (None, *BENCHMARKS):
         raise unknown("benchmark", str(config.benchmark), BENCHMARKS)
-    config, is_older = with_start(migrations.resumed(config, stored)), migrations.is_older(stored)
+    config = with_start(migrations.resumed(config, stored))
+    rules = rules_for(stored)
     config = config.replace(
         preset=config.preset,
         target=[located(catalog, target) for target in config.target],
@@ -52,9 +59,9 @@ def resolve(
     )
     if catalog.holds("writers") and "flip" not in config.model_fields_set:
         config = config.replace(flip=0.0)  # A mirrored digit is no longer that digit.
-    catalog, folders = in_scope(catalog, config, migrations.version(stored))
+    catalog, folders = in_scope(catalog, config, rules)
     named = config.replace(target=[folders.get(target, target) for target in config.target])
-    task = plan_task(catalog, named, keep_splits=is_older)
+    task = plan_task(catalog, named, rules)
     if config.labels:
         task = replace(task, target_labels=_target_labels(config, catalog, task))
     if find_augmentation(config.augment, config.plugin).reads_target:
@@ -67,7 +74,7 @@ def resolve(
     # Random choices stay out of these lists, so that the recorded settings make them again.
     allowed, targets = named_roles(catalog, named.sources, named.target)
     leaves_some_out = len(allowed) + len(targets) < len(catalog.domains)
-    names_a_test_set = named.sources and held_out_splits(catalog) and not is_older
+    names_a_test_set = named.sources and held_out_splits(catalog) and rules.holds_out_test_domains
     config = config.replace(
         data=catalog.location,
         target=[paths.get(name, name) for name in targets],
@@ -86,18 +93,19 @@ def prepare_data(
     task: Task,
     catalog: Catalog,
     stored: Description | None = None,
-    recorded: Record | None = None,
+    recorded: ImageTable | None = None,
 ) -> RunData:
-    """Decode and split the images. A run that resumes gives its description and its record."""
-    catalog, _ = in_scope(catalog, config, migrations.version(stored))
+    """Decode and split the images. A run that resumes gives its description and its table."""
+    rules = rules_for(stored)
+    catalog, _ = in_scope(catalog, config, rules)
     start = load_checkpoint(config.from_run) if config.from_run else None
     preprocessing = stored.preprocessing if stored else _preprocessing(config, start)
     kept, earlier = [], None
-    if start and not migrations.is_older(stored):
+    if start and rules.inherits_images:
         task = _after(start, task)
-        kept, earlier = RunFolder(start.folder).labelled_files(task), start.record(config.data)
-    elif is_checkpoint(config.weights) and not migrations.is_older(stored):
-        earlier = _record_behind(config.weights)
+        kept, earlier = RunFolder(start.folder).labelled_files(task), start.image_table(config.data)
+    elif is_checkpoint(config.weights) and rules.inherits_images:
+        earlier = _table_behind(config.weights)
     is_new = not (start or stored)
     store = open_store(catalog, config, preprocessing, config.skip_unreadable, kept, is_new)
     if lost := task.target_labels.keys() - set(hex_digests(store).tolist()):
@@ -105,8 +113,8 @@ def prepare_data(
             f"{config.from_run} was taught {counted(len(lost), 'image')} that neither the data nor "
             "its folder 'labelled' holds now. Add the folder that does to `target`."
         )
-    data = split_data(task, store, earlier, recorded, finds_copies=not migrations.is_older(stored))
-    for train, val in zip(data.sources.train, data.sources.val, strict=False):
+    data = split_data(task, store, earlier, recorded, rules.separates_copies)
+    for train, val in zip(data.sources.train, data.sources.val, strict=True):
         if not (len(train) and len(val)):
             raise InputError(
                 f"The source {train.domain} has too few labelled images: {len(train)} to train on "
@@ -120,9 +128,9 @@ def prepare_data(
     return data
 
 
-def _record_behind(weights: str) -> Record | None:
+def _table_behind(weights: str) -> ImageTable | None:
     try:
-        return load_checkpoint(weights).record()
+        return load_checkpoint(weights).images
     except InputError as error:
         warn(f"What {weights} was trained on is unknown, and may be scored as unseen. {error}")
         return None

@@ -9,7 +9,7 @@ from datetime import timedelta
 import torch
 from torch import Tensor, distributed
 
-from edm_train.console import stderr
+from edm_train.base.console import stderr
 
 LONGEST_WAIT = timedelta(days=7)
 """The others wait while the leader scores, which can outlast NCCL's ten minutes. Nothing is lost

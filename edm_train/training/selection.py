@@ -8,22 +8,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from edm_train.console import progress
+from edm_train.base.console import progress
+from edm_train.base.errors import RunError
 from edm_train.data.partition import Part, stacked
 from edm_train.data.run_data import Sources
-from edm_train.errors import RunError
-from edm_train.head import USUAL_PENALTY, fit_temperature
-from edm_train.inference.logits import answers, measure_close_call
-from edm_train.inference.scores import (
+from edm_train.networks.classifier import Network, empty_network, place
+from edm_train.networks.extraction import Extractor, Images
+from edm_train.networks.head import USUAL_PENALTY, fit_temperature
+from edm_train.run.checkpoint import Selection, is_checkpoint
+from edm_train.run.logits import answers, measure_close_call
+from edm_train.run.scores import (
     classes_never_right,
     margin,
     mean_over_domains,
     rejection_threshold,
     score,
 )
-from edm_train.models.extraction import Extractor, Images
-from edm_train.models.networks import Network, empty_network, place
-from edm_train.runs.checkpoint import Selection, is_checkpoint
 from edm_train.training.averaging import (
     EMA,
     SWAD,
@@ -75,7 +75,7 @@ class Selector:
         self.keeps_last = bool(learner.solved) and not self.swad
         """Steps from a solved head converge, so choosing among them would only choose noise."""
         self.compares_start = bool(self.config.from_run) and not (
-            sources.labelled or self.swad or self.keeps_last
+            len(sources.taught) or self.swad or self.keeps_last
         )
         self.ema = None
         self.candidate = self.network

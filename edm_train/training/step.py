@@ -11,27 +11,28 @@ import torch
 from torch import Tensor
 
 from edm_train.augment import SourceImages, find_augmentation
+from edm_train.base.devices import training_precision, tune
+from edm_train.base.errors import InputError, warn
+from edm_train.base.precision import Precision
+from edm_train.base.randomness import derived_seed, stream
 from edm_train.config import Config
 from edm_train.config.presets import method_values
-from edm_train.config.settings import Precision
 from edm_train.data.partition import Task
 from edm_train.data.run_data import Sources
-from edm_train.devices import training_precision, tune
-from edm_train.errors import InputError, warn
-from edm_train.frozen.solving import SolvedHead
-from edm_train.head import fit_head
 from edm_train.methods import METHODS, Context, Method, Step, find_method
 from edm_train.methods.batch import Batch
-from edm_train.model import load_checkpoint
-from edm_train.models.convolutions import guard_small_maps, speed_up_convolutions
-from edm_train.models.extraction import Extractor
-from edm_train.models.networks import Architecture, classifiers, place
-from edm_train.models.runtime import inference_precision
-from edm_train.randomness import derived_seed, stream
+from edm_train.networks.classifier import Architecture, classifiers, place
+from edm_train.networks.convolutions import guard_small_maps, speed_up_convolutions
+from edm_train.networks.extraction import Extractor
+from edm_train.networks.head import fit_head
+from edm_train.networks.head_problem import weighting_of
+from edm_train.networks.runtime import inference_precision
+from edm_train.run.model import load_checkpoint
 from edm_train.training.averaging import snapshot
 from edm_train.training.batches import Batches, FeatureBatches
 from edm_train.training.optimizer import Optimizer, rate_factor
 from edm_train.training.processes import Processes
+from edm_train.training.solving import SolvedHead
 from edm_train.training.warm_start import copy_weights
 
 SGD_MOMENTUM = 0.9
@@ -138,8 +139,7 @@ class Learner:
 
     def _solve(self, sources: Sources, tables: list[np.ndarray]) -> SolvedHead:
         config, first = self.config, classifiers(self.method.network)[0]
-        is_open = config.setting == "open"
-        solved = SolvedHead(first, sources, tables, config.balance, config.penalty, is_open)
+        solved = SolvedHead(first, sources, tables, weighting_of(config), config.penalty)
         for network in classifiers(self.method):
             solved.start(network)
         return solved

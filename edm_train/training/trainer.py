@@ -12,30 +12,29 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter
 
-from edm_train import migrations
-from edm_train.config import Config
+from edm_train.base.devices import describe, resolve_device, settings_restored, without_autocast
+from edm_train.base.errors import InputError, RunError, is_out_of_memory, warn
+from edm_train.base.files import write_json
+from edm_train.base.words import counted, some
+from edm_train.config import Config, formats
 from edm_train.data.catalog import UNLABELLED, Catalog
-from edm_train.data.discover import open_catalog
 from edm_train.data.domains import class_counts, imbalance_warning
+from edm_train.data.layouts.discover import open_catalog
 from edm_train.data.partition import Part, stacked
 from edm_train.data.run_data import RunData
-from edm_train.data.spelling import counted, some
-from edm_train.devices import describe, resolve_device, settings_restored, without_autocast
-from edm_train.errors import InputError, RunError, is_out_of_memory, warn
-from edm_train.files import write_json
-from edm_train.frozen.choice import with_encoder
-from edm_train.inference.reference import remember_sources
-from edm_train.inference.scores import Score, chance_level, is_near_chance, mean_over_domains, score
-from edm_train.model import Model, load_checkpoint
-from edm_train.models.extraction import Extractor
-from edm_train.models.networks import backbone_fingerprint
-from edm_train.runs.checkpoint import BEST, Description, Selection
-from edm_train.runs.folder import RunFolder
-from edm_train.runs.record import read_record
-from edm_train.runs.result import EncoderChoice, Result
+from edm_train.networks.classifier import backbone_fingerprint
+from edm_train.networks.extraction import Extractor
+from edm_train.run import migrations
+from edm_train.run.baseline import remember_sources
+from edm_train.run.checkpoint import BEST, Description, Selection
+from edm_train.run.folder import RunFolder
+from edm_train.run.model import Model, load_checkpoint
+from edm_train.run.result import EncoderChoice, Result
+from edm_train.run.scores import Score, chance_level, is_near_chance, mean_over_domains, score
+from edm_train.training.encoder_choice import with_encoder
 from edm_train.training.logs import TargetCurve, open_logs
 from edm_train.training.loop import Callback, Loop
-from edm_train.training.planning import prepare_data, resolve
+from edm_train.training.planning import prepare_data, resolve, rules_for
 from edm_train.training.processes import Processes, joined
 from edm_train.training.selection import Diverged, Selector
 from edm_train.training.step import Learner, method_context
@@ -81,12 +80,12 @@ def fit(
     folder.require_writable()
     stored = folder.description()
     config = with_start(migrations.resumed(config.replace(**settings), stored))
-    options = replace(config.read_options, format_version=migrations.version(stored))
+    options = replace(config.read_options, rules=rules_for(stored))
     with joined(resolve_device(config.device)) as (processes, device), without_autocast():
         catalog = catalog or open_catalog(config.data, options)
         config, task = resolve(config, catalog, processes, stored)
         folder.require_same_settings(config)
-        recorded = read_record(folder.record, stored.data_key) if stored else None
+        recorded = folder.image_table(stored) if stored else None
         data = prepare_data(config, task, catalog, stored, recorded)
         with folder.locked() if processes.leads else nullcontext(), settings_restored(device):
             folder.require_same_settings(config)
@@ -122,7 +121,7 @@ def _train(
             f"{config.image_size} px, on {hardware}"
         )
     if stored:
-        began_in = migrations.training_precision(folder.read_config())
+        began_in = formats.training_precision(folder.read_config())
         context = method_context(config, task, device, stored.architecture, began_in)
     else:
         context = method_context(config, task, device)
@@ -131,7 +130,8 @@ def _train(
     learner = Learner(config, task, data.sources, device, processes, context)
     if caution := learner.augmentation.caution():
         warn(caution)
-    network, began = learner.method.network, migrations.version(stored)
+    network = learner.method.network
+    began = stored.format_version if stored else formats.FORMAT_VERSION
     description = Description(
         config, task, data.store.preprocessing, network.architecture, data.fingerprints, began
     )
@@ -167,14 +167,15 @@ def _result(loop: Loop, data: RunData, hardware: str) -> Result:
     selection = selector.best.selection
     assert selection is not None
     _warn_of_weaknesses(selection, data, config.balance)
-    scores = {name: Score(0, 0, copies=count) for name, count in data.copies.items()}
+    copies = {target.test.domain: len(target.copies) for target in data.targets}
+    scores = {name: Score(0, 0, copies=count) for name, count in copies.items()}
     for part in filter(len, data.test):  # One without labels has no score, and so needs no pass.
         scores[part.domain] = replace(scores[part.domain], images=len(part), unknown_images=0)
     parts = [part for part in data.test if (part.labels != UNLABELLED).any() or part.unknown.any()]
     logits = selector.logits(selector.network, parts, "Scoring the target", selection)
     for part, values in zip(parts, logits, strict=True):
         found = score(values, part, task.classes, selection.rejection)
-        scores[part.domain] = replace(found, copies=data.copies[part.domain])
+        scores[part.domain] = replace(found, copies=copies[part.domain])
     crops_from = "originals" if data.store.packed_copies is None else "cache"
     rule = "the converged head" if selector.keeps_last else SELECTION_RULES[config.average]
     provenance = loop.folder.read_config()
@@ -236,18 +237,18 @@ def _failures_explained(folder: RunFolder) -> Iterator[None]:
 
 def _announcement(config: Config, data: RunData) -> Iterator[str]:
     """The run's domains: one by one, or in sum where there are many."""
-    task, train, val = data.task, data.sources.train[: len(data.sources.val)], data.sources.val
+    task, train, val = data.task, data.sources.train, data.sources.val
     simulated = " (simulated domains)" if config.data == "digits" else ""
     yield f"{config.data}{simulated}: {len(task.classes)} classes, {task.split} split"
     yield from _sizes("source", train, val)
     yield from _sizes("target", data.test)
-    if copies := int((data.record.split == "copy").sum()):
+    if copies := int((data.table.use == "copy").sum()):
         yield f"{counted(copies, 'image')} left out of the scores, as copies or by their group"
     if labelled := len(task.target_labels):
         yield f"{counted(labelled, 'labelled target image')} trained on, and not scored"
-    count = config.batch_domains(len(data.sources.train))
+    count = config.batch_domains(len(data.sources.training_parts))
     step = f"each step takes {count * config.batch_size:,} images, from {count:,} sources"
-    if count < len(data.sources.train):
+    if count < len(data.sources.training_parts):
         yield f"{step} drawn at random"
     elif count > MOST_IN_A_BATCH and not config.frozen:
         yield f"{step}; `domains_per_batch=4` would take less time and memory"

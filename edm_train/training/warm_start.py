@@ -2,41 +2,39 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from edm_train.base.errors import InputError
 from edm_train.config import Config
-from edm_train.data.discover import open_catalog
+from edm_train.config.settings import (
+    CHOICE_OF_SOURCES,
+    DATA_SETTINGS,
+    NETWORK_SETTINGS,
+    READING_SETTINGS,
+)
+from edm_train.data.images.store import hex_digests
+from edm_train.data.layouts.discover import open_catalog
 from edm_train.data.partition import stacked
 from edm_train.data.run_data import RunData
-from edm_train.errors import InputError
-from edm_train.inference.logits import outputs
 from edm_train.methods import Method
-from edm_train.model import Model, load_checkpoint
-from edm_train.models.backbones import tagged_name
-from edm_train.models.extraction import Extractor, Images
-from edm_train.models.networks import Classifier, Network, classifiers
-from edm_train.runs.record import hex_digests
-from edm_train.teaching import Round, review
+from edm_train.networks.backbones import tagged_name
+from edm_train.networks.classifier import Classifier, Network, classifiers
+from edm_train.networks.extraction import Extractor, Images
+from edm_train.networks.head_problem import weighting_of
+from edm_train.run.logits import outputs
+from edm_train.run.model import Model, load_checkpoint
+from edm_train.run.teaching import Round, review
+from edm_train.training.solving import problem_of
 
 log = logging.getLogger(__name__)
 
 SAMPLE = 1_000
 """About the most images that a round's review passes through a network."""
-NETWORK_SETTINGS = {"backbone", "weights", "image_size", "center_crop", "keep_aspect"}
-CHOICE_OF_SOURCES = {"sources", "holdout_domains", "max_sources"}
-READING_SETTINGS = {
-    *("encoding", "path_column", "label_column", "domain_column", "group_column"),
-    *("pixel_range", "skip_unreadable", "near_copies"),
-}
-DATA_SETTINGS = {
-    *("data", "target", "source_order", "max_images", "target_informed", *CHOICE_OF_SOURCES),
-    *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction"),
-    *READING_SETTINGS,
-}
 
 
 def with_start(config: Config) -> Config:
@@ -92,7 +90,7 @@ def absolute(path: str) -> Path:
 def review_round(config: Config, data: RunData, network: Network) -> Round | None:
     """What the run's new target labels gained, where that can be told without flattery."""
     start = load_checkpoint(config.from_run, config.device) if config.from_run else None
-    classes, taught, store = data.task.classes, data.labelled, data.store
+    classes, taught, store = data.task.classes, data.sources.taught, data.store
     known = start.task.target_labels if start else {}
     is_new = ~np.isin(hex_digests(store)[taught.rows], list(known))
     # Features that were trained on the labels would give them away, so then the start's serve.
@@ -104,20 +102,23 @@ def review_round(config: Config, data: RunData, network: Network) -> Round | Non
     def run(own: Network, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return outputs(Extractor.of(own.eval()), Images.of(store, rows))
 
-    rows, labels = stacked(data.sources.train[:-1])
-    step = 1 if config.frozen else len(rows) // SAMPLE + 1
-    rows, labels = np.append(rows[::step], taught.rows), np.append(labels[::step], taught.labels)
-    is_taught = np.arange(len(rows)) >= len(rows) - len(taught)
-    before, changed = np.full(len(rows), -1), None
+    before, changed = np.full(len(taught), -1), None
     if start and start.classes == classes:
         answers = run(start.network, taught.rows)[1].argmax(axis=1)
-        before[is_taught] = np.where(is_new, answers, -1)
+        before = np.where(is_new, answers, -1)
         if len(others := stacked(data.test)[0]):
             others = others[:: len(others) // SAMPLE + 1]
             old, new = (run(own, others)[1] for own in (start.network, network))
             changed = float(np.mean(old.argmax(axis=1) != new.argmax(axis=1)))
-    features, groups = run(judge, rows)[0], data.sources.groups[taught.rows]
-    return review(features, labels, classes, is_taught, before, changed, groups)
+
+    sources = data.sources.train
+    step = 1 if config.frozen else sum(map(len, sources)) // SAMPLE + 1
+    parts = [*(part.take(np.arange(0, len(part), step)) for part in sources), taught]
+    features, _ = run(judge, stacked(parts)[0])
+    problem = problem_of(parts, features, len(classes), weighting_of(config))
+    counts = np.where(problem.is_taught, 1, step)
+    problem = replace(problem, penalty=config.penalty, counts=counts)
+    return review(problem, classes, before, changed, data.sources.clusters[taught.rows])
 
 
 @torch.no_grad()

@@ -4,8 +4,8 @@ import pytest
 
 from analysis.evidence import Record, load_evidence
 from edm_train import Config
+from edm_train.base.files import write_json
 from edm_train.data.benchmarks import PACS
-from edm_train.files import write_json
 
 
 @pytest.fixture

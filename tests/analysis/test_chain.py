@@ -10,7 +10,7 @@ from analysis import PAPER_FIGS, paper_figures, paper_tables, record, study_figu
 from analysis.__main__ import main
 from analysis.evidence import label, load_evidence
 from edm_train.methods import find_method
-from edm_train.sweeps.sweep_file import expand, read_sweep_file
+from edm_train.studies.sweeps.sweep_file import expand, read_sweep_file
 
 SWEEPS = PAPER_FIGS.parent / "sweeps"
 TABLES = paper_tables.TABLES | study_tables.TABLES
@@ -18,7 +18,7 @@ TABLES = paper_tables.TABLES | study_tables.TABLES
 
 def test_from_a_sweep_on_digits_to_every_table_and_figure(edm_train, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("analysis.record.REPEATS", 2)
-    monkeypatch.setattr("edm_theory.estimates.radius.STYLE_REPEATS", 2)
+    monkeypatch.setattr("edm_theory.radius.estimate.STYLE_REPEATS", 2)
     monkeypatch.setattr("analysis.probes.EMBEDDED_IMAGES", 160)
     file, runs, out = tmp_path / "s.toml", tmp_path / "runs", tmp_path / "runs/figures"
     file.write_text(

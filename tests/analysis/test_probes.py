@@ -3,7 +3,7 @@ import pytest
 
 from analysis.probes import probe
 from edm_theory.api import from_features
-from edm_train.features.subject import UnavailableError
+from edm_train.base.errors import UnavailableError
 
 
 def subject(tmp_path, domain_shift, counts=((30, 30), (30, 30), (30, 30))):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from analysis import PAPER_FIGS
 from analysis.recipe import left_out
-from edm_train.results.finding import read_results
+from edm_train.studies.results.finding import read_results
 
 
 def test_a_targets_own_score_never_enters_its_column():

@@ -5,7 +5,7 @@ import pytest
 from analysis.evidence import RecordedForecast
 from analysis.study_figures import paired_gains, radius_against_accuracy
 from analysis.study_tables import TABLES
-from edm_theory.estimates.radius import Curve, Radius
+from edm_theory.radius.estimate import Curve, Radius
 
 
 def radius(space="features", floor=None, style=None, **values):

@@ -5,8 +5,8 @@ from analysis.evidence import Timing
 from analysis.paper_tables import TABLES
 from analysis.study_tables import controls
 from edm_train import Config
+from edm_train.base.files import write_json
 from edm_train.data.benchmarks import PACS
-from edm_train.files import write_json
 
 
 @pytest.fixture

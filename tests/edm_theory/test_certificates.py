@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from edm_theory.api import Subject
-from edm_theory.estimates.certificates import (
+from edm_theory.bound.guarantees import (
     betting_bound,
     environment_certificate,
     invert_kl,
@@ -12,7 +12,7 @@ from edm_theory.estimates.certificates import (
     tail_certificate,
     tolerance_bound,
 )
-from edm_train.errors import InputError
+from edm_train.base.errors import InputError
 
 DELTA, TRIALS = 0.05, 400
 
@@ -78,8 +78,7 @@ def held_out(wrong, blank=False, **changes):
     count, size = wrong.shape
     arrays = {
         "domain": np.arange(count).astype(str).repeat(size),
-        "role": np.full(wrong.size, "target"),
-        "split": np.full(wrong.size, "test"),
+        "use": np.full(wrong.size, "test"),
         "label": np.where(blank, -1, wrong).ravel(),
         "logits": np.tile([1.0, 0.0], (wrong.size, 1)),
     }
@@ -126,7 +125,7 @@ def test_a_domain_with_no_label_is_named_but_one_of_unknown_classes_counts():
 
 def test_targets_that_were_taught_are_not_new():
     with pytest.raises(InputError, match="not new"):
-        new_domain(held_out(np.zeros((3, 2), bool), role=np.array(["taught", *["target"] * 5])))
+        new_domain(held_out(np.zeros((3, 2), bool), use=np.array(["taught", *["test"] * 5])))
 
 
 def test_a_hundred_domains_certify_within_four_points_and_the_tail_needs_29():

@@ -10,9 +10,10 @@ from PIL import Image
 from torchvision.transforms import v2
 
 from edm_theory.api import certificates, from_checkpoint, from_features, from_model, radius
-from edm_train import InputError, fit, plugins
+from edm_train import InputError, fit
 from edm_train.__main__ import main as edm_train_main
 from edm_train.augment import AUGMENTATIONS, Augmentation, find_augmentation
+from edm_train.base import plugins
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_augmentation.py"
 FEW = {"max_synthetic": 2, "repeats": 2, "images": 8}
@@ -75,9 +76,9 @@ def test_a_function_that_could_be_either_kind_is_told_how_to_say_which(run):
 def test_an_edited_transform_is_never_served_old_features(run):
     subject = from_checkpoint(run)
     rows = subject.held_out()[:4]
-    same = subject.views.features(lambda images: images, rows)
+    same = subject.origin.views.features(lambda images: images, rows)
     assert same == pytest.approx(subject.features[rows], abs=1e-3)
-    assert not np.allclose(subject.views.features(lambda images: 1 - images, rows), same)
+    assert not np.allclose(subject.origin.views.features(lambda images: 1 - images, rows), same)
 
 
 def test_certificates_cover_the_augmentation_that_is_named(run):

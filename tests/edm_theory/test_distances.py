@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from edm_theory.api import distances, from_checkpoint, from_features
+from edm_theory.common.theme import render
 from edm_theory.maths.transport import w1
-from edm_theory.theme import render
 
 CLOUD = np.random.default_rng(0).normal(size=(40, 2))
 SHIFTED = {
@@ -88,7 +88,7 @@ def test_style_distances_are_between_pooled_pixel_statistics(run):
     subject = from_checkpoint(run)
     result = distances(subject, space="style", repeats=10)
     first, second = (
-        subject.images.tensor(subject.rows(name)).double() for name in result.domains[:2]
+        subject.origin.pictures.tensor(subject.rows(name)).double() for name in result.domains[:2]
     )
     gaps = [
         first.mean((0, 2, 3)) - second.mean((0, 2, 3)),

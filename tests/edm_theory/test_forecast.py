@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from edm_theory.api import Subject, forecast, from_features, label
-from edm_theory.estimates.rehearsals import rehearse
+from edm_theory.forecast.rehearsals import rehearse
 from edm_train import fit, load_checkpoint
 from edm_train.config.presets import PRESETS
-from edm_train.head import fit_head
+from edm_train.networks.head import fit_head
 
 CLASSES, EVEN = 4, np.arange(400) % 4
 
@@ -35,8 +35,7 @@ def site(fog=0.4, truth=EVEN, looks=None, sources=(0.2, 0.4, 0.6), separation=4,
     return Subject(
         name="fog",
         domain=domain,
-        role=np.where(is_source, "source", "target"),
-        split=np.select([is_training, is_source], ["train", "val"], "test"),
+        use=np.select([is_training, is_source], ["train", "val"], "test"),
         label=label,
         unknown=label < 0,
         features=features,
@@ -59,7 +58,7 @@ def test_a_site_like_the_rehearsals_is_forecast_closely(truth):
 
 def test_the_forecast_reads_no_label_of_a_fully_labelled_target():
     subject = site()
-    blind = forecast(replace(subject, label=np.where(subject.role == "target", -1, subject.label)))
+    blind = forecast(replace(subject, label=np.where(subject.use == "test", -1, subject.label)))
     assert blind.true_error_oracle is None
     assert (blind.signs, blind.high) == ((found := forecast(subject)).signs, found.high)
 
@@ -128,13 +127,12 @@ def test_an_unknown_class_counts_as_a_mistake():
 
 def test_the_published_forecasts_reproduce_the_error_on_the_validation_images():
     subject = site()
-    rows = np.append(np.flatnonzero(subject.role == "source"), subject.held_out())
-    is_copy = np.arange(len(rows)) >= np.sum(subject.role == "source")
+    rows = np.append(np.flatnonzero(subject.use != "test"), subject.held_out())
+    is_copy = np.arange(len(rows)) >= np.sum(subject.use != "test")
     again = Subject(
         name="again",
         domain=np.where(is_copy, "site", subject.domain[rows]),
-        role=np.where(is_copy, "target", "source"),
-        split=subject.split[rows],
+        use=np.where(is_copy, "test", subject.use[rows]),
         label=subject.label[rows],
         logits=7 * subject.logits[rows],
     )
@@ -179,7 +177,7 @@ def test_shares_that_differ_by_chance_put_no_cap_on_accuracy():
 
 def test_labels_picked_for_training_reach_the_class_table_but_not_the_forecast(tmp_path):
     subject = site(0.2)
-    blind = replace(subject, label=np.where(subject.role == "target", -1, subject.label))
+    blind = replace(subject, label=np.where(subject.use == "test", -1, subject.label))
     picked = label(blind, 20, purpose="training")
     picked["label"] = [subject.classes[subject.label[int(path[4:])]] for path in picked.path]
     picked.to_csv(file := tmp_path / "teach.csv", index=False)

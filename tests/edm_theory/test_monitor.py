@@ -11,8 +11,8 @@ from edm_theory.__main__ import main
 from edm_theory.api import from_checkpoint
 from edm_theory.site.monitor import compare, monitor, remember_site
 from edm_train import InputError, fit
-from edm_train.inference.reference import Measures, joined
-from edm_train.inference.referral import Referral
+from edm_train.run.baseline import Measures, joined
+from edm_train.run.referral import Referral
 
 REFERRAL = Referral(0.6, 0.9, 0.8, "site", "2030-01-02")
 

@@ -19,7 +19,7 @@ from edm_theory.api import (
     style_plane,
 )
 from edm_train import InputError, load_checkpoint
-from edm_train.errors import InputWarning
+from edm_train.base.errors import InputWarning
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "features-1"
 

@@ -103,7 +103,7 @@ def test_one_verdict_one_validation_figure_and_steps_that_run(
     subject = from_checkpoint(run)
     assert found["radius"]["verdict"] == radius(subject, max_synthetic=1, repeats=2).verdict
     for error in found["forecast"]["validation_error"], found["bound"]["estimate"]["source_error"]:
-        assert 1 - error == pytest.approx(subject.model.val_accuracy)
+        assert 1 - error == pytest.approx(subject.origin.model.val_accuracy)
     assert "image/png" not in (run / "report.html").read_text()
     for step in found["next_steps"]:
         edm_theory(*shlex.split(step["command"])[1:])
@@ -111,7 +111,7 @@ def test_one_verdict_one_validation_figure_and_steps_that_run(
 
 
 def test_a_slow_network_makes_no_new_pass_but_the_cache_is_used(hostile, tmp_path, monkeypatch):
-    monkeypatch.setattr("edm_theory.estimates.report.CHEAP_SECONDS", 0)
+    monkeypatch.setattr("edm_theory.report.page.CHEAP_SECONDS", 0)
     subject = from_checkpoint(hostile.path.parent / "run")
     report = partial(write_report, subject, tmp_path / "report.html", max_synthetic=1, repeats=2)
     (cached,), (fresh,) = report().analyses, report(seed=7).analyses

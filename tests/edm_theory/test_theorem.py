@@ -3,8 +3,8 @@ from math import log, sqrt
 
 import pytest
 
-from edm_theory.estimates.theorem import Inputs, theorem_1
-from edm_train.errors import InputError
+from edm_theory.bound.theorem import Inputs, theorem_1
+from edm_train.base.errors import InputError
 
 PRINTED = Inputs(
     version="printed",

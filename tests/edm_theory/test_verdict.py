@@ -27,8 +27,7 @@ def judged(target, curves, images=96, seed=0, **settings):
     subject = Subject(
         name="points",
         domain=domain,
-        role=np.where(domain == "new", "target", "source"),
-        split=np.full(len(domain), "test"),
+        use=np.where(domain == "new", "test", "val"),
         label=np.full(len(domain), -1),
         features=features,
         views=Moves(features),

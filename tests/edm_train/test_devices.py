@@ -13,7 +13,7 @@ from edm_train import from_checkpoint
 from edm_train.augment import AUGMENTATIONS
 from edm_train.augment.crops import ResidentImages
 from edm_train.data import run_data
-from edm_train.data.discover import open_catalog
+from edm_train.data.layouts.discover import open_catalog
 from edm_train.methods import METHODS
 from edm_train.training.averaging import snapshot
 from edm_train.training.planning import prepare_data, resolve
@@ -117,13 +117,13 @@ def test_evaluation_reads_back_only_features_and_logits(quick):
 
 
 def test_the_toolkit_extracts_features(demo_run, monkeypatch):
-    monkeypatch.setattr("edm_train.model.resolve_device", lambda name: META)
+    monkeypatch.setattr("edm_train.run.trained.resolve_device", lambda name: META)
     with OneDevice(reads=1_000):
         subject = from_checkpoint(demo_run, sources=["pen", "blocks"])
         rows = subject.held_out()[:4].reshape(2, 2)
-        assert subject.images.tensor(rows[0]).is_meta
+        assert subject.origin.pictures.tensor(rows[0]).is_meta
         for curve in AUGMENTATIONS.keys() - {"none"}:
-            assert subject.views.features(curve, rows).shape[:2] == (2, 2)
+            assert subject.origin.views.features(curve, rows).shape[:2] == (2, 2)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from edm_train import Config, InputError, InputWarning, fit, load_checkpoint, migrations
+from edm_train import Config, InputError, InputWarning, fit, load_checkpoint
+from edm_train.config import formats
 from edm_train.config.settings import configure, read_config_file
+from edm_train.run import migrations
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DATA = FIXTURES / "format-1/data"
@@ -49,7 +51,7 @@ def test_a_finished_run_opens(run, data):
     assert scores.val_accuracy == model.result.val_accuracy
     stored = model.target_scores["night"].loss
     assert scores.domains["night"].loss == pytest.approx(stored, rel=1e-3)
-    assert sorted(model.record(data).split) == ["test"] * 6 + ["train"] * 8 + ["val"] * 4
+    assert sorted(model.image_table(data).use) == ["test"] * 6 + ["train"] * 8 + ["val"] * 4
 
 
 @pytest.mark.parametrize("version", ["format-1", "format-2", "format-3", "format-4"])
@@ -96,7 +98,7 @@ def test_a_run_of_format_3_keeps_float32_and_its_preset(tmp_path):
 
 def test_a_blurred_run_keeps_its_narrower_blur():
     stored = {"format_version": 2, "config": {"augment": "blur"}}
-    assert migrations.settings(stored)["blur_limit"] == 0.03
+    assert formats.settings(stored)["blur_limit"] == 0.03
 
 
 def test_a_taught_run_opens_and_hands_on_its_labels(tmp_path):
@@ -114,9 +116,9 @@ def test_a_new_round_starts_from_an_older_run(tmp_path):
     (tmp_path / "labels.csv").write_text("path,label\nnight/down/0.png,down")
     settings = {"target": "night", "labels": tmp_path / "labels.csv", "from_run": "format-2/frozen"}
     model = fit(DATA, tmp_path / "run", **settings)
-    before = load_checkpoint("format-2/frozen").record(DATA)
-    assert {*model.images.digest[model.images.split == "val"]} == {
-        *before.digest[before.split == "val"]
+    before = load_checkpoint("format-2/frozen").image_table(DATA)
+    assert {*model.images.digest[model.images.use == "val"]} == {
+        *before.digest[before.use == "val"]
     }
     assert (model.format_version, model.target_scores["night"].images) == (4, 5)
 
@@ -125,8 +127,8 @@ def test_a_changed_source_of_an_older_run_counts_as_trained_on(tmp_path):
     data, model = shutil.copytree(DATA, tmp_path / "data"), load_checkpoint("format-2/finished")
     (data / "dawn/down/0.png").unlink()
     with pytest.warns(InputWarning, match="dawn"):
-        record = model.record(data)
-    assert record.split[record.domain == "dawn"].tolist() == ["train"] * 5
+        record = model.image_table(data)
+    assert record.use[record.domain == "dawn"].tolist() == ["train"] * 5
     with pytest.raises(InputError, match="dawn"):
         model.load_data(data)
 

@@ -12,12 +12,14 @@ import torch
 from PIL import Image
 
 from edm_theory.api import certify, from_features, label
-from edm_train import devices, evaluate, fit, load_checkpoint, migrations, write_features
-from edm_train.data.discover import open_images
-from edm_train.inference import logits
-from edm_train.inference.referral import Referral, read_referral, write_referral
-from edm_train.models import runtime
-from edm_train.models.extraction import Extractor
+from edm_train import evaluate, fit, load_checkpoint, write_features
+from edm_train.base import devices
+from edm_train.config import formats
+from edm_train.data.layouts.discover import open_images
+from edm_train.networks import runtime
+from edm_train.networks.extraction import Extractor
+from edm_train.run import logits
+from edm_train.run.referral import Referral, read_referral, write_referral
 
 ROUNDING = 0.2
 
@@ -95,7 +97,7 @@ def test_a_run_resumes_in_the_precision_that_it_began_in(
 )
 def test_an_older_runs_precision_is_known_from_its_hardware(precision, hardware, expected):
     stored = {"config": {"precision": precision}, "hardware": hardware}
-    assert migrations.training_precision(stored) == expected
+    assert formats.training_precision(stored) == expected
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from edm_theory.maths.radius import (
     mixture_hulls,
 )
 from edm_theory.maths.transport import euclidean_cost
-from edm_train.errors import RunError
+from edm_train.base.errors import RunError
 
 TRIANGLE = np.array([[0.0, 0.0], [2.0, 0.0], [0.0, 2.0]])
 

@@ -11,7 +11,7 @@ from edm_theory.maths.transport import (
     solve,
     w1,
 )
-from edm_train.errors import InputError, RunError
+from edm_train.base.errors import InputError, RunError
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from edm_theory.site.certificate import certify
 from edm_theory.site.picking import label, most_instructive
 from edm_theory.site.sample import checked
-from edm_train.errors import InputError
+from edm_train.base.errors import InputError
 from edm_train.features.subject import Subject
 
 CLASSES = "cat", "dog", "rare <b>$x$"
@@ -26,8 +26,7 @@ def make_site(images=500, seed=0, noise=1.0):
     subject = Subject(
         name="model",
         domain=np.full(images, "site"),
-        role=np.full(images, "target"),
-        split=np.full(images, "test"),
+        use=np.full(images, "test"),
         label=np.full(images, -1),
         logits=logits,
         classes=CLASSES,
@@ -98,7 +97,7 @@ def test_a_wholly_labelled_sample_of_a_site_is_not_the_site(fill):
     misses = 0
     for seed in range(TRIALS):
         subject, truth, accuracy = make_site(seed=seed)
-        columns = "domain", "role", "split", "label", "unknown", "logits", "path", "digest"
+        columns = "domain", "use", "label", "unknown", "logits", "path", "digest"
         part = replace(subject, **{name: getattr(subject, name)[:50] for name in columns})
         misses += not covers(checked(part, "site", fill(range(50), truth[:50])), accuracy)
     assert misses <= MOST_MISSES
@@ -132,22 +131,22 @@ def test_labels_that_are_not_random_certify_nothing(fill, tmp_path):
 def test_training_on_a_samples_mistakes_voids_the_rest(fill):
     subject, truth, _ = make_site()
     rows = rows_of(label(subject, 60))
-    role = subject.role.copy()
-    role[rows[subject.logits[rows].argmax(axis=1) != truth[rows]]] = "taught"
-    taught = replace(subject, role=role, logits=subject.logits * 2)
+    use = subject.use.copy()
+    use[rows[subject.logits[rows].argmax(axis=1) != truth[rows]]] = "taught"
+    taught = replace(subject, use=use, logits=subject.logits * 2)
     assert not checked(taught, "site", fill(rows, truth[rows])).certified
-    role[rows] = "taught"
-    assert checked(replace(taught, role=role), "site", fill(rows, truth[rows])) is None
+    use[rows] = "taught"
+    assert checked(replace(taught, use=use), "site", fill(rows, truth[rows])) is None
 
 
 def test_moving_a_samples_mistakes_into_training_voids_the_rest(fill):
     subject, truth, _ = make_site()
     rows = rows_of(label(subject, 60))
     is_right = subject.logits[rows].argmax(axis=1) == truth[rows]
-    role = subject.role.copy()
-    role[rows[~is_right]] = "taught"
+    use = subject.use.copy()
+    use[rows[~is_right]] = "taught"
     file = fill(rows[is_right], truth[rows[is_right]])
-    taught = replace(subject, role=role)
+    taught = replace(subject, use=use)
     assert not checked(taught, "site", file).certified
     with pytest.raises(InputError, match="Drop `labels`"):
         label(taught, labels=file)
@@ -167,7 +166,7 @@ def test_a_sample_goes_on_in_the_order_that_it_began_in(fill, seed, scale):
 
 def test_images_that_came_after_the_sample_are_asked_for_first(fill, tmp_path):
     subject, truth, _ = make_site()
-    earlier = replace(subject, role=np.where(np.arange(500) < 400, "target", "seen"))
+    earlier = replace(subject, use=np.where(np.arange(500) < 400, "test", "copy"))
     rows = rows_of(label(earlier, 60))
     found = certify(subject, file := fill(rows, truth[rows]), out=tmp_path)
     assert found.gaps == found.labels - 60 > 0 and f"{1 - found.error:.0%})" not in found.headline()
@@ -189,7 +188,7 @@ def test_what_teaching_leaves_behind_does_not_flatter(fill):
     subject, truth, accuracy = make_site(600, noise=1.5)
     offered = rows_of(label(subject, 380, purpose="training"))
     hardest = offered[subject.logits[offered].argmax(axis=1) != truth[offered]]
-    taught = replace(subject, role=np.where(np.isin(np.arange(600), hardest), "taught", "target"))
+    taught = replace(subject, use=np.where(np.isin(np.arange(600), hardest), "taught", "test"))
     rows = rows_of(label(taught, 150))
     assert not {*rows} & {*offered}
     assert covers(checked(taught, "site", fill(rows, truth[rows])), accuracy)
@@ -199,8 +198,8 @@ def test_the_files_for_teaching_may_be_given_with_the_sample(fill):
     subject, truth, _ = make_site()
     offered = rows_of(label(subject, 20, purpose="training"))
     lesson = fill(offered, ["?", "none", "", *truth[offered[3:]]])
-    role = np.where(np.isin(np.arange(500), offered[3:]), "taught", "target")
-    rows = rows_of(label(taught := replace(subject, role=role), 40))
+    use = np.where(np.isin(np.arange(500), offered[3:]), "taught", "test")
+    rows = rows_of(label(taught := replace(subject, use=use), 40))
     check = fill(rows, ["none", *truth[rows[1:]]])
     alone, both = (checked(taught, "site", files) for files in (check, [lesson, check]))
     assert both.certified and (both.low, both.high) == (alone.low, alone.high)

@@ -12,7 +12,7 @@ from edm_theory.site.picking import Lesson
 from edm_theory.site.sample import checked
 from edm_train import fit, from_checkpoint, load_checkpoint
 from edm_train.__main__ import main as edm_train
-from edm_train.models.extraction import Extractor
+from edm_train.networks.extraction import Extractor
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 

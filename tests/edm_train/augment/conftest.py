@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from edm_train import plugins
 from edm_train.augment import AUGMENTATIONS
+from edm_train.base import plugins
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ from torchvision.transforms import functional
 
 from edm_train import Config
 from edm_train.augment.basic import apply_changes, draw_boxes, draw_changes, pack_changes
-from edm_train.bench import pil_transform
-from edm_train.models.preprocessing import Preprocessing
+from edm_train.data.images.preprocessing import Preprocessing
+from edm_train.training.bench import pil_transform
 
 ADJUSTMENTS = (
     functional.adjust_brightness,

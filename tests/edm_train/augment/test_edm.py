@@ -6,7 +6,7 @@ from safetensors.torch import load, save
 
 from edm_train import EDM, InputError
 from edm_train.augment.edm import measure
-from edm_train.randomness import stream
+from edm_train.base.randomness import stream
 from edm_train.styles import dominant_dirichlet
 from tests.edm_train.augment.literal_edm import LiteralEDM
 

@@ -5,8 +5,8 @@ from torch.nn.functional import interpolate
 
 from edm_train.augment import AUGMENTATIONS, SourceImages, families
 from edm_train.augment.base import SyntheticDomain
-from edm_train.models.preprocessing import Preprocessing
-from edm_train.randomness import stream
+from edm_train.base.randomness import stream
+from edm_train.data.images.preprocessing import Preprocessing
 
 IN_MODULE = [name for name, cls in AUGMENTATIONS.items() if cls.__module__ == families.__name__]
 NAMES = [name for name in IN_MODULE if name not in ("none", "double")]

@@ -13,7 +13,7 @@ from edm_train.augment import (
     register,
 )
 from edm_train.augment.edm import image_styles
-from edm_train.randomness import stream
+from edm_train.base.randomness import stream
 from edm_train.styles import pooled_style
 
 TRANSFORMS = [n for n, cls in AUGMENTATIONS.items() if cls.adds_domain and not cls.reads_target]

@@ -4,7 +4,7 @@ import torch
 from scipy import integrate, stats
 
 from edm_train.augment.edm import draw_on_device
-from edm_train.errors import InputError
+from edm_train.base.errors import InputError
 from edm_train.styles import Style, StyleSampler, dominant_dirichlet, extrapolation_weights
 from tests.edm_train.augment.literal_edm import draw_by_rejection
 

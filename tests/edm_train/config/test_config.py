@@ -1,9 +1,9 @@
 import pytest
 
 from edm_train import Config, InputError
-from edm_train.commands.flags import parse_run_flags
-from edm_train.data.discover import open_catalog
-from edm_train.results.settings import departures
+from edm_train.cli.flags import parse_run_flags
+from edm_train.data.layouts.discover import open_catalog
+from edm_train.studies.settings import departures
 from edm_train.training.planning import resolve
 from edm_train.training.processes import Processes
 

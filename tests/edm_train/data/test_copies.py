@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from edm_train.data.copies import copy_sets, has_copy, thumbnail
+from edm_train.data.images.copies import copy_sets, has_copy, thumbnail
 
 RNG = np.random.default_rng(0)
 

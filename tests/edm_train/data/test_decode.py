@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from edm_train.data.decode import decode
-from edm_train.errors import InputError
+from edm_train.base.errors import InputError
+from edm_train.data.images.decode import decode
 
 WHITE = (255, 255, 255)
 

@@ -2,8 +2,8 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.linear_model import RidgeClassifier
 
-from edm_train.data.digits import digits_catalog
-from edm_train.data.store import read_image
+from edm_train.data.images.store import read_image
+from edm_train.data.layouts.digits import digits_catalog
 
 
 def test_each_original_is_in_one_domain_with_its_label():

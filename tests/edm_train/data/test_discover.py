@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from PIL import ExifTags, Image
 
+from edm_train.base.errors import InputError
+from edm_train.config.reading import ReadOptions
 from edm_train.data.benchmarks import BENCHMARKS, OFFICE_HOME, PACS, download_folder
-from edm_train.data.catalog import ReadOptions
-from edm_train.data.discover import open_catalog, open_images
 from edm_train.data.domains import choose_domains
-from edm_train.data.store import read_image
-from edm_train.errors import InputError
+from edm_train.data.images.store import read_image
+from edm_train.data.layouts.discover import open_catalog, open_images
 from tests.edm_train.data.samples import (
     CLASSES,
     DOMAINS,
@@ -217,7 +217,7 @@ def test_a_zip_entry_that_points_outside_is_refused(tmp_path, name):
 
 
 def test_a_zip_that_expands_too_far_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("edm_train.data.trees.FREE_EXPANSION_BYTES", 1000)
+    monkeypatch.setattr("edm_train.data.layouts.trees.FREE_EXPANSION_BYTES", 1000)
     assert len(open_catalog(write_zip(tmp_path / "a.zip", laid_out()))) == len(ROWS)
     with pytest.raises(InputError, match="limit of 100 times"):
         open_catalog(write_zip(tmp_path / "b.zip", {"a/b/1.png": bytes(1_000_000)}))

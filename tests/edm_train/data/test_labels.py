@@ -2,9 +2,9 @@ import unicodedata
 
 import pytest
 
+from edm_train.base.errors import InputError, InputWarning
+from edm_train.base.text import csv_text
 from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, read_labels
-from edm_train.errors import InputError, InputWarning
-from edm_train.text import csv_text
 
 NAMES = ["photo/dog/1.png", "site/a/1.png", "site/b/1.png", "site/b/café.png", "site/b/2.png"]
 CLASSES = ("back_pack", "dog", "+ve")

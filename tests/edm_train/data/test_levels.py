@@ -7,12 +7,12 @@ import pytest
 import tifffile
 from PIL import Image
 
+from edm_train.base.errors import InputError
 from edm_train.data.audit import audit
-from edm_train.data.decode import Scale, decode
-from edm_train.data.discover import open_catalog, open_images
-from edm_train.data.store import ImageStore
-from edm_train.errors import InputError
-from edm_train.models.preprocessing import Preprocessing
+from edm_train.data.images.decode import Scale, decode
+from edm_train.data.images.preprocessing import Preprocessing
+from edm_train.data.images.store import ImageStore
+from edm_train.data.layouts.discover import open_catalog, open_images
 from tests.edm_train.data.samples import laid_out, mentions, write
 from tests.edm_train.data.test_decode import saved
 

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from edm_train.data.discover import open_catalog
-from edm_train.errors import InputError
+from edm_train.base.errors import InputError
+from edm_train.data.layouts.discover import open_catalog
 from tests.edm_train.data.samples import (
     CLASSES,
     DOMAINS,

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from edm_train import text
-from edm_train.data.catalog import ReadOptions
-from edm_train.data.discover import open_catalog
-from edm_train.errors import InputError, InputWarning
+from edm_train.base import text
+from edm_train.base.errors import InputError, InputWarning
+from edm_train.config.reading import ReadOptions
+from edm_train.data.layouts.discover import open_catalog
 from tests.edm_train.data.samples import (
     ROWS,
     contents,

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edm_train import cache
-from edm_train.data.decode import decode
-from edm_train.data.discover import open_catalog
-from edm_train.data.store import ImageStore, map_rows
-from edm_train.errors import InputError
-from edm_train.models.preprocessing import Preprocessing
+from edm_train.base import cache
+from edm_train.base.errors import InputError
+from edm_train.data.images.decode import decode
+from edm_train.data.images.preprocessing import Preprocessing
+from edm_train.data.images.store import ImageStore, map_rows
+from edm_train.data.layouts.discover import open_catalog
 from tests.edm_train.data.samples import (
     ROWS,
     laid_out,

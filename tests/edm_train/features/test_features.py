@@ -7,11 +7,12 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from edm_train import InputError, fit, from_checkpoint, load_checkpoint, write_features
+from edm_train.base.errors import UnavailableError
 from edm_train.features.file import from_features
 from edm_train.features.models import from_model
-from edm_train.features.subject import UnavailableError, as_subject
+from edm_train.features.opening import as_subject
 from edm_train.features.views import Design
-from edm_train.models.networks import Classifier
+from edm_train.networks.classifier import Classifier
 from edm_train.styles import Style, pooled_style
 
 
@@ -40,7 +41,7 @@ def test_the_file_holds_what_the_network_gives(edm_train, run, tmp_path):
     assert set(stored["domain"][stored["role"] == "target"]) == {"night"}
     assert not (stored["split"][~real] == "train").any()
     with torch.no_grad():
-        logits = load_checkpoint(run).network(subject.images.tensor(np.arange(180)))
+        logits = load_checkpoint(run).network(subject.origin.pictures.tensor(np.arange(180)))
     assert stored["logits"][real] == pytest.approx(logits.numpy(), abs=1e-4)
 
 
@@ -48,7 +49,7 @@ def test_an_ensembles_head_gives_its_logits(quick, tmp_path):
     fit(quick.replace(method="erm-ensemble", steps=4), tmp_path)
     subject, rows = from_checkpoint(tmp_path), np.array([99, 3, 50, 3])
     with torch.no_grad():
-        logits = subject.network(subject.images.tensor(rows))
+        logits = subject.origin.network(subject.origin.pictures.tensor(rows))
     assert subject.head.weight.ndim == 3
     assert subject.logits[rows] == pytest.approx(logits.numpy(), abs=1e-4)
 
@@ -57,7 +58,7 @@ def test_restyling_moves_training_images_exactly_to_the_style(run):
     subject, style = from_checkpoint(run), np.array([1.0, 0, -1, 0.5, 1, 2])
     rows = subject.training(subject.sources[1])
     images = torch.cat(
-        [*subject.views.tensors(lambda sources, rng: Style(style[:3], style[3:]), rows)]
+        [*subject.origin.views.tensors(lambda sources, rng: Style(style[:3], style[3:]), rows)]
     )
     own = torch.cat([images.mean((2, 3)), images.std((2, 3), correction=0)], dim=1)
     assert pooled_style(own.numpy()) == pytest.approx(style, abs=1e-4)
@@ -77,8 +78,8 @@ def test_new_weights_images_or_styles_are_never_served_old_features(run, passes,
 
     def measure(ckpt, **changes):
         subject = from_checkpoint(ckpt, data=data)
-        restyled = subject.views.features(
-            "edm", subject.held_out()[:4], design=subject.design.updated(**changes)
+        restyled = subject.origin.views.features(
+            "edm", subject.held_out()[:4], design=subject.origin.design.updated(**changes)
         )
         return subject.features[subject.rows("night")], restyled
 
@@ -98,8 +99,8 @@ def test_a_new_folder_is_labelled_by_class_name_and_its_copies_are_not_held_out(
         shutil.copy(file, folder / "down" / f"again-{file.name}")
     subject = as_subject(load_checkpoint(run), folder)
     name = subject.pick_target(folder)
-    assert (name, subject.locate(name)) == ("dawn (new)", str(folder))
-    rows, seen = subject.rows(name), subject.role == "seen"
+    assert (name, subject.origin.locate(name)) == ("dawn (new)", str(folder))
+    rows, seen = subject.rows(name), subject.use == "copy"
     assert (len(rows), seen.sum(), subject.unknown[rows].sum()) == (45, 15, 15)
     assert set(subject.label[rows]) == {-1, 1, 2}
     assert set(subject.digest[seen]) <= set(subject.digest[subject.rows("dusk")])
@@ -123,7 +124,7 @@ def test_a_file_and_its_run_agree_on_taught_rows_and_on_the_size_of_a_sample(qui
     )
     write_features(model, tmp_path / "F.npz")
     for subject in from_checkpoint(model), from_features(tmp_path / "F.npz"):
-        assert set(subject.digest[subject.role == "taught"]) == set(first.digest[picked])
+        assert set(subject.digest[subject.use == "taught"]) == set(first.digest[picked])
         assert not set(subject.digest[subject.rows("night")]) & set(first.digest[picked])
         assert (subject.population, subject.frozen) == ({"night": 30}, False)
 
@@ -139,20 +140,20 @@ def test_a_large_source_is_sampled_but_keeps_its_true_size(run, monkeypatch):
 def test_a_row_is_shown_as_the_model_reads_it(run):
     subject = from_checkpoint(run)
     with Image.open(run.parent / "data" / subject.path[7]) as file:
-        assert np.array_equal(subject.images.original(7), file)
-        view = subject.model.preprocessing.view(file)
-    assert np.array_equal(subject.images.pixels(np.array([7]))[0], view)
+        assert np.array_equal(subject.origin.pictures.original(7), file)
+        view = subject.origin.model.preprocessing.view(file)
+    assert np.array_equal(subject.origin.pictures.pixels(np.array([7]))[0], view)
 
 
 def test_cached_only_gives_what_was_computed_and_nothing_else(run, passes):
     subject = from_checkpoint(run)
     rows = subject.held_out()[:4]
-    blurred, count = subject.views.features("blur", rows, "a"), len(passes)
-    with subject.views.cached_only():
-        assert np.array_equal(subject.views.features("blur", rows, "a"), blurred)
+    blurred, count = subject.origin.views.features("blur", rows, "a"), len(passes)
+    with subject.origin.views.cached_only():
+        assert np.array_equal(subject.origin.views.features("blur", rows, "a"), blurred)
         for curve, some in ("noise", rows), ("blur", rows[::-1]):
             with pytest.raises(UnavailableError, match="new passes"):
-                subject.views.features(curve, some, "a")
+                subject.origin.views.features(curve, some, "a")
     assert len(passes) == count
 
 
@@ -244,11 +245,11 @@ def test_only_the_target_with_an_unknown_class_is_open_set(quick, tmp_path):
 def test_a_frozen_run_encodes_no_real_image_again(quick, tmp_path, monkeypatch):
     model = fit(quick.replace(frozen=True), tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr("edm_train.models.extraction.Extractor.__call__", None)
+        patch.setattr("edm_train.networks.extraction.Extractor.__call__", None)
         subject, rows = from_checkpoint(model), np.arange(120)[::-1]
     with torch.no_grad():
-        direct = model.network.features(subject.images.tensor(rows))
+        direct = model.network.features(subject.origin.pictures.tensor(rows))
     assert subject.frozen and subject.features[rows] == pytest.approx(direct.numpy(), abs=1e-4)
     held_out = subject.held_out()
-    unchanged = subject.views.features(lambda images: images, held_out)
+    unchanged = subject.origin.views.features(lambda images: images, held_out)
     assert unchanged == pytest.approx(subject.features[held_out], abs=1e-3)

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from edm_train import InputError
+from edm_train.base.errors import UnavailableError
 from edm_train.features.file import from_features
-from edm_train.features.subject import UnavailableError
 
 RNG = np.random.default_rng(0)
 LABEL = np.append(np.arange(57) % 3, [-1, -1, -1])
@@ -59,7 +59,7 @@ def read(tmp_path):
 def test_every_usual_form_gives_the_clean_values(read, changes):
     subject = read(**changes)
     assert (subject.sources, subject.targets, len(subject.classes)) == (["0", "1"], ["2"], 3)
-    assert np.array_equal(subject.label, LABEL) and np.array_equal(subject.split, CLEAN["split"])
+    assert np.array_equal(subject.label, LABEL) and np.array_equal(subject.use, CLEAN["split"])
     features = subject.require("features")
     assert features @ features.T == pytest.approx(FEATURES @ FEATURES.T, rel=2e-3)
     found = log_softmax(subject.logits, axis=1)

@@ -1,7 +1,7 @@
 import pytest
 import safetensors.torch
 
-from edm_train.models.tiny import Tiny
+from edm_train.networks.tiny import Tiny
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,9 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from edm_train.errors import InputError
+from edm_train.base.errors import InputError
 from edm_train.methods import METHODS, Batch, find_method
-from edm_train.models.networks import empty_network
+from edm_train.networks.classifier import empty_network
 from tests.edm_train.methods.workbench import (
     BUILT_IN,
     at_step,
@@ -155,7 +155,7 @@ def test_default_warm_ups_scale_with_the_run(name, steps, expected):
 def test_a_backbone_without_the_needed_layers_is_refused_by_name(name, layer, monkeypatch):
     backbone = nn.Flatten()
     backbone.num_features = 8
-    monkeypatch.setattr("edm_train.models.networks.create_backbone", lambda *_: backbone)
+    monkeypatch.setattr("edm_train.networks.classifier.create_backbone", lambda *_: backbone)
     with pytest.raises(InputError, match=f"{name} needs .* vit_tiny_patch16_224 has no {layer}"):
         build(name, config={"backbone": "vit_tiny_patch16_224"})
 

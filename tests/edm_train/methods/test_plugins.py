@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from torch.testing import assert_close
 
-from edm_train import plugins
-from edm_train.errors import InputError
+from edm_train.base import plugins
+from edm_train.base.errors import InputError
 from edm_train.methods import METHODS, find_method
 from tests.edm_train.methods.workbench import build, make_batch, take_step
 

@@ -5,9 +5,9 @@ from PIL import Image
 
 from edm_train.augment.basic import draw_boxes
 from edm_train.augment.crops import ResidentImages, StreamedImages, host_crops
-from edm_train.data.discover import open_catalog
-from edm_train.data.store import ImageStore
-from edm_train.models.preprocessing import Preprocessing, unit_range
+from edm_train.data.images.preprocessing import Preprocessing, unit_range
+from edm_train.data.images.store import ImageStore
+from edm_train.data.layouts.discover import open_catalog
 from edm_train.training.batches import Batches
 from edm_train.training.processes import Processes
 

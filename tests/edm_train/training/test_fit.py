@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 from edm_train import InputWarning, fit, load_checkpoint
-from edm_train.errors import RunError
+from edm_train.base.errors import RunError
 from edm_train.methods.erm import ERM
 
 QUICK = "--preset", "demo", "--image-size", 16, "--batch-size", 4, "--steps", 4, "--device", "cpu"
@@ -156,7 +156,7 @@ def test_callbacks_get_each_evaluation_once_it_is_on_disk(quick, tmp_path, metri
 
 def test_only_a_command_tunes_malloc(quick, tmp_path, monkeypatch, edm_train):
     libc = Mock()
-    monkeypatch.setattr("edm_train.commands.dispatch.ctypes", Mock(CDLL=lambda _: libc))
+    monkeypatch.setattr("edm_train.cli.dispatch.ctypes", Mock(CDLL=lambda _: libc))
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", ""))
     fit(quick, tmp_path)
     libc.mallopt.assert_not_called()

@@ -3,10 +3,10 @@ import torch
 
 from edm_train import fit
 from edm_train.augment.edm import EDM
-from edm_train.data.discover import open_catalog
-from edm_train.errors import InputError
+from edm_train.base.errors import InputError
+from edm_train.data.layouts.discover import open_catalog
 from edm_train.methods import METHODS
-from edm_train.models.tiny import Tiny
+from edm_train.networks.tiny import Tiny
 from edm_train.styles import StyleSampler
 from edm_train.training.batches import Batches
 from edm_train.training.planning import resolve

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from edm_train import fit
-from edm_train.models.networks import classifiers
+from edm_train.networks.classifier import classifiers
 
 
 @pytest.mark.parametrize("method", ["erm", "erm-ensemble", "difex-ori"])

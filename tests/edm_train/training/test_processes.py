@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from edm_train import InputError, fit
-from edm_train.data.discover import open_catalog
+from edm_train.data.layouts.discover import open_catalog
 from edm_train.training.planning import resolve
 from edm_train.training.processes import Processes
 

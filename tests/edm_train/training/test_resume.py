@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 from edm_train import InputError, fit
 from edm_train.__main__ import main
 from edm_train.methods.erm import ERM
-from edm_train.runs.folder import RunFolder
+from edm_train.run.folder import RunFolder
 
 
 @pytest.fixture(autouse=True)

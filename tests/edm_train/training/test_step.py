@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from edm_train import Config
-from edm_train.errors import InputWarning
+from edm_train.base.errors import InputWarning
 from edm_train.methods import METHODS
 from edm_train.training.batches import Batches
 from edm_train.training.optimizer import rate_factor

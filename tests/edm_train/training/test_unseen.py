@@ -34,7 +34,7 @@ def save_near_copy(file, folder):
 
 def splits_by(keys, images):
     found = defaultdict(list)
-    for key, split in zip(keys, images.split, strict=True):
+    for key, split in zip(keys, images.use, strict=True):
         found[key].append(split)
     return {tuple(sorted(splits)) for splits in found.values()}
 
@@ -85,7 +85,7 @@ def test_a_tables_split_cannot_validate_on_a_copy_of_a_training_image(data, tmp_
         data, split=lambda f: "val" if f.suffix == ".jpg" or "h1" in f.stem else "train"
     )
     images = fit(table, tmp_path / "run", target="site", **SETTINGS).images
-    assert [Path(path).name for path in images.path[images.split == "copy"]] == ["north0.jpg"]
+    assert [Path(path).name for path in images.path[images.use == "copy"]] == ["north0.jpg"]
 
 
 def test_a_run_keeps_its_split_unless_the_tables_changes(data, tmp_path, monkeypatch):
@@ -96,7 +96,7 @@ def test_a_run_keeps_its_split_unless_the_tables_changes(data, tmp_path, monkeyp
     fit(table, tmp_path / "run", target="site", **SETTINGS)
     # As on a machine whose rounding makes that copy none.
     monkeypatch.setattr("edm_train.data.run_data.copy_sets", lambda own: np.arange(len(own)))
-    assert "copy" in fit(table, tmp_path / "run", target="site", **SETTINGS).images.split
+    assert "copy" in fit(table, tmp_path / "run", target="site", **SETTINGS).images.use
     table.write_text(
         table.read_text().replace("north2.png,cat,north,train", "north2.png,cat,north,val")
     )
@@ -114,7 +114,7 @@ def test_a_targets_copies_are_left_out_and_counted_everywhere(data, tmp_path):
     for score in (model.target_scores["site"], model.evaluate().domains["site"]):
         assert (score.images, score.copies) == (20, 10)
     loaded = model.load_data(target=shutil.copytree(data / "site", tmp_path / "later"))
-    assert (len(loaded.test[0]), loaded.copies) == (20, {"later": 10})
+    assert (len(loaded.test[0]), len(loaded.targets[0].copies)) == (20, 10)
     strict = fit(data, tmp_path / "strict", target="site", near_copies=False, **SETTINGS)
     assert strict.target_scores["site"].copies == 4 and not strict.images.thumbnail.any()
 
@@ -123,7 +123,7 @@ def test_the_split_does_not_depend_on_the_target(data, tmp_path):
     save_near_copy(data / "north/cat/north0.png", data / "site/cat")
     with_site = fit(data, tmp_path / "a", target="site", **SETTINGS).images
     without = fit(data, tmp_path / "b", sources=["north", "south"], **SETTINGS).images
-    assert with_site.split[:40].tolist() == without.split.tolist()
+    assert with_site.use[:40].tolist() == without.use.tolist()
     assert with_site.digest[:40].tolist() == without.digest.tolist()
 
 
@@ -139,12 +139,12 @@ def test_a_patient_stays_on_one_side_and_is_not_scored_in_a_target(data, tmp_pat
 
 def test_a_later_run_validates_on_nothing_that_an_earlier_one_trained_on(data, tmp_path):
     first = fit(data, tmp_path / "first", sources=["north", "south"], **SETTINGS)
-    trained = first.images.digest[first.images.split == "train"]
+    trained = first.images.digest[first.images.use == "train"]
     (data / "south").rename(away := tmp_path / "away")
     second = fit(
         data, tmp_path / "second", from_run=first.folder, sources="north", split_seed=1, steps=1
     )
-    assert not np.isin(second.images.digest[second.images.split == "val"], trained).any()
+    assert not np.isin(second.images.digest[second.images.use == "val"], trained).any()
     third = fit(
         out=tmp_path / "third", from_run=second.folder, target=away, sources="north", steps=1
     )
@@ -168,7 +168,7 @@ def test_labels_accumulate_even_when_their_files_and_folder_are_gone(data, tmp_p
     shutil.rmtree(second.folder)
     assert (third.teaching.labels, third.teaching.new_labels) == (7, 3)
     score = third.target_scores["moved"]
-    assert (score.images, score.copies, len(third.load_data().labelled)) == (13, 1, 7)
+    assert (score.images, score.copies, len(third.load_data().sources.taught)) == (13, 1, 7)
     shutil.rmtree(third.folder / "labelled")
     with pytest.raises(InputError, match="taught 3 images"):
         fit(from_run=third.folder, out=tmp_path / "fourth")
@@ -197,7 +197,8 @@ def test_a_patients_folder_is_known_in_a_separate_target(data, tmp_path):
     model = fit(data, tmp_path / "run", target=site, group_column="folder", **SETTINGS)
     for score in model.target_scores["site"], model.evaluate(site).domains["site"]:
         assert (score.scored_images, score.copies) == (16, 4)
-    assert model.load_data(target=shutil.copytree(site, tmp_path / "new")).copies == {"new": 4}
+    (new,) = model.load_data(target=shutil.copytree(site, tmp_path / "new")).targets
+    assert len(new.copies) == 4
 
 
 def test_groups_and_the_target_follow_data_that_moves_or_is_copied(data, tmp_path):

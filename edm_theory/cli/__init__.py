@@ -1,0 +1,1 @@
+"""The commands of `edm-theory`, one module each."""

@@ -1,0 +1,123 @@
+"""The flags that the commands share, and how a result leaves them.
+
+Every `--help` imports this, so anything heavy is imported where it is used.
+"""
+
+from __future__ import annotations
+
+import logging
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edm_theory.common.results import FLAGS, record, tables
+from edm_train.base.console import print_frame, say
+from edm_train.base.errors import InputError
+from edm_train.base.files import write_json
+from edm_train.cli.dispatch import print_json
+from edm_train.config.messages import with_flags
+
+if TYPE_CHECKING:
+    from edm_train.base.display import Result
+    from edm_train.features.subject import Subject
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What to analyse."""
+
+    ckpt: Path | None = None
+    """A run folder or a checkpoint file."""
+    features: Path | None = None
+    """In place of --ckpt: an .npz file of features, from any model."""
+    data: str | None = None
+    """Where the run's data has moved. Style space needs only this, without --ckpt."""
+    target: str | None = None
+    """One of the run's targets, or a new folder of images, labelled or not."""
+    device: str = "auto"
+    """auto, cpu, cuda or cuda:INDEX."""
+    sources: tuple[str, ...] = ()
+    """Which source domains to analyse. By default, all."""
+    plugin: Path | None = None
+    """A Python file that registers augmentations of your own."""
+
+    def open(self, image_size: int | None = None, on_demand: bool = False) -> Subject:
+        if self.features and (self.ckpt or self.data):
+            raise InputError("--features stands in for both --ckpt and --data. Give it alone.")
+        if not (self.features or self.ckpt or self.data):
+            raise InputError("Say what to analyse: --ckpt RUN, or --features F.npz.")
+        if image_size is not None and (self.ckpt or self.features):
+            raise InputError("The model fixes the image size. Drop --image-size.")
+        if self.plugin:
+            from edm_train.base.plugins import load_plugin
+
+            load_plugin(self.plugin)
+        domains: dict[str, Any] = {"target": self.target, "sources": self.sources}
+        if self.features:
+            from edm_train.features.file import from_features
+
+            return from_features(self.features, **domains)
+        from edm_train.features.runs import from_checkpoint, from_data
+
+        if self.ckpt:
+            where: dict[str, Any] = {"data": self.data, "device": self.device}
+            return from_checkpoint(self.ckpt, **where, **domains, on_demand=on_demand)
+        size: dict[str, Any] = {} if image_size is None else {"image_size": image_size}
+        return from_data(str(self.data), **domains, **size)
+
+
+def open_all(ckpt: Sequence[Path], features: Sequence[Path], source: Source) -> list[Subject]:
+    """For a command that takes several models."""
+    models = [replace(source, ckpt=path) for path in ckpt]
+    models += [replace(source, features=path, data=None) for path in features]
+    return [model.open() for model in models or [Source()]]
+
+
+def command_line(program: str, source: Source, *words: object) -> str:
+    """A command on the same model and target, to paste."""
+    given = {
+        "--from" if program.endswith("fit") else "--ckpt": source.ckpt,
+        "--features": source.features,
+        "--data": source.data,
+        "--target": source.target,
+    }
+    flags = [word for pair in given.items() if pair[1] is not None for word in pair]
+    return f"  {program} {shlex.join(map(str, [*flags, *words]))}"
+
+
+def tell(text: object) -> None:
+    """Print a result's words, with arguments spelled as flags."""
+    say(with_flags(text, FLAGS))
+
+
+def present(result: Result, json: bool, caveats: Sequence[str] = ()) -> None:
+    """Print the answer and its tables. Caveats go to standard output too, to stay with them."""
+    if json:
+        return print_json(record(result, caveats))
+    for line in (result, *caveats):
+        tell(line)
+    for title, frame in tables(result).items():
+        if len(frame):
+            say("")
+            print_frame(frame, title)
+        for note in frame.attrs.get("notes", ()):
+            tell(note)
+
+
+def write(
+    result: Result, out: Path | None, name: str, caveats: Sequence[str] = (), **plotting: Any
+) -> None:
+    """Write NAME.json, and NAME.png if the result has a figure, into `out` if there is one."""
+    if out is None:
+        return
+    write_json(written := out / f"{name}.json", record(result, caveats))
+    if not hasattr(result, "plot"):
+        return log.info("Wrote %s", written)
+    from edm_theory.common.theme import save, with_caveats
+
+    save(with_caveats(result.plot(**plotting), caveats), figure := written.with_suffix(".png"))
+    log.info("Wrote %s and %s", written, figure)

@@ -1,0 +1,33 @@
+"""What any result gives: its JSON form, and its tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_jsonable_python
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from edm_train.base.display import Result
+
+
+FORMAT_VERSION = 1
+FLAGS = (
+    *("class_shares", "compared", "curves", "estimator", "full", "images", "json"),
+    *("max_synthetic", "repeats", "second_opinion", "space"),
+)
+"""Arguments that a result's sentences may name, besides those of `fit`."""
+
+
+def record(result: Any, caveats: Sequence[str] = ()) -> dict[str, Any]:
+    """What --json prints and a result's file holds."""
+    fields = to_jsonable_python(result, fallback=lambda array: array.tolist())
+    covers = {"caveats": [*caveats]} if caveats else {}
+    return {"format_version": FORMAT_VERSION} | fields | covers
+
+
+def tables(result: Result) -> dict[str, DataFrame]:
+    """By title. A result with more than its one `table()` to show defines `tables()`."""
+    return result.tables() if hasattr(result, "tables") else {"": result.table()}

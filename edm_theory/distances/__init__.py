@@ -1,0 +1,1 @@
+"""The distance between every two domains."""

@@ -1,0 +1,1 @@
+"""How the distance r to the target changes as domains are added."""

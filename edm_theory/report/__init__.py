@@ -1,0 +1,1 @@
+"""Every estimate on one page, and t-SNE."""

@@ -1,0 +1,1 @@
+"""What every layer needs and none owns: errors, files, the console, the cache, devices."""

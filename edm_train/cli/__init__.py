@@ -1,0 +1,1 @@
+"""The commands of `edm-train`, one module each."""

@@ -1,0 +1,191 @@
+"""A catalog's images, decoded once into memory-mapped files that runs share.
+
+An entry holds each image twice: its evaluation view, and a shrunken copy of the whole picture for
+random crops. Data too large for that keeps only the index, and is decoded on each use.
+"""
+
+import copy
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import PIL
+from PIL import Image
+
+from edm_train.base.cache import INDEX, mapped, open_entry
+from edm_train.base.console import track
+from edm_train.base.errors import InputError
+from edm_train.data.catalog import Catalog
+from edm_train.data.images import copies, decode, depths
+
+if TYPE_CHECKING:  # It imports torch, which `check` has no need to wait for.
+    from edm_train.data.images.preprocessing import Preprocessing
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 2
+CROP_MARGIN = 256 / 224
+TYPICAL_ASPECT = 4 / 3
+CHUNK = 256
+DIGEST_BYTES = 16
+
+
+def map_rows(function: Callable[[int], T], rows: np.ndarray) -> Iterator[T]:
+    """In order and in parallel (Pillow releases the GIL), with few results in memory at a time."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        for start in range(0, len(rows), CHUNK):
+            yield from pool.map(function, rows[start : start + CHUNK].tolist())
+
+
+def file_digest(encoded: bytes) -> bytes:
+    """What runs and caches know an image by."""
+    return hashlib.sha256(encoded).digest()[:DIGEST_BYTES]
+
+
+def read_image(catalog: Catalog, row: int, scale: decode.Scale | None = None) -> Image.Image:
+    try:
+        return decode.decode(catalog.files.read(row), scale)
+    except (decode.UndecodableError, OSError) as error:
+        raise InputError(f"Cannot read {catalog.names[row]}: {decode.reason(error)}.") from error
+
+
+class ImageStore:
+    """Decoded images by catalog row."""
+
+    digests: np.ndarray
+    """Per row: a hash of the encoded file; zeros if even its bytes could not be read."""
+    shapes: np.ndarray
+    """Per row: height and width of the picture that random crops are taken from."""
+    levels: np.ndarray
+    """Per row: its Levels."""
+    thumbnails: np.ndarray
+    """Per row: what its copies are known by; zeros if it is unreadable."""
+    unreadable: dict[int, str]
+    """The reason, by row."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        preprocessing: "Preprocessing",
+        crop_originals: bool = False,
+        cache_gb: float = 32,
+    ) -> None:
+        self.catalog, self.preprocessing = catalog, preprocessing
+        area = preprocessing.image_size**2 * (1 + CROP_MARGIN**2 * TYPICAL_ASPECT)
+        self._keeps_views = 3 * len(catalog) * area <= cache_gb * 1e9
+        self._keeps_copies = self._keeps_views and not crop_originals
+        self._open()
+
+    def measured(self) -> "ImageStore":
+        """Itself, fitted for a new run to the bit depths of its images."""
+        before = self.preprocessing
+        found = () if before.pixel_range else depths.measure_depths(self.catalog, self.levels)
+        self.preprocessing = replace(before, depths=found)
+        if self.preprocessing.key != before.key:
+            self._open()
+        depths.check_levels(self.catalog, self.levels, self.preprocessing.scale, is_new=True)
+        return self
+
+    def seen_as(self, preprocessing: "Preprocessing") -> "ImageStore":
+        """The same images, for another backbone."""
+        other = copy.copy(self)
+        other.preprocessing = preprocessing
+        if self._keeps_views:
+            other._open()
+        return other
+
+    def check_levels(self) -> None:
+        """Stop if these images' bit depth would be a guess for the run."""
+        depths.check_levels(self.catalog, self.levels, self.preprocessing.scale)
+
+    def views(self, rows: np.ndarray) -> np.ndarray:
+        """Evaluation views: n×S×S×3 bytes."""
+        if self.packed_views is not None:
+            return self.packed_views[rows]
+        view, scale = self.preprocessing.view, self.preprocessing.scale
+        return np.stack([*map_rows(lambda row: view(read_image(self.catalog, row, scale)), rows)])
+
+    def picture(self, row: int) -> np.ndarray:
+        """What random crops are taken from: H×W×3 bytes."""
+        if self.packed_copies is None:
+            return np.array(read_image(self.catalog, row, self.preprocessing.scale))
+        pixels = self.packed_copies[self._offsets[row] : self._offsets[row + 1]]
+        # A copy, because torch warns when it wraps read-only memory.
+        return pixels.reshape(*self.shapes[row], 3).copy()
+
+    def _open(self) -> None:
+        # The index and the thumbnails are the same for every backbone.
+        pixels = self.preprocessing.key if self._keeps_views else self.preprocessing.scale.key
+        kept = pixels, self._keeps_views, self._keeps_copies
+        slot = self.catalog.location, *kept, *self.catalog.scope
+        stamp = FORMAT_VERSION, PIL.__version__, copies.SHAPE, self.catalog.files.stamp()
+        open_entry("images", slot, stamp, self._build, self._load, self._is_current)
+
+    def _load(self, entry: Path) -> None:
+        with np.load(entry / INDEX) as index:
+            self.digests, self.shapes = index["digests"], index["shapes"]
+            self.levels = index["levels"]
+            self.unreadable = dict(zip(index["rows"].tolist(), index["why"].tolist(), strict=True))
+        self._offsets = np.concatenate([[0], self.shapes.prod(axis=1).cumsum()])
+        count, size, pixels = len(self.catalog), self.preprocessing.image_size, self._offsets[-1]
+        self.thumbnails = mapped(entry / "thumbnails", (count, *copies.SHAPE))
+        has_views, has_copies = self._keeps_views, self._keeps_copies and pixels
+        self.packed_views = mapped(entry / "views", (count, size, size, 3)) if has_views else None
+        self.packed_copies = mapped(entry / "copies", (pixels, 3)) if has_copies else None
+
+    def _is_current(self) -> bool:
+        """A network drive's hiccup, or an extra installed since, leaves the stamp as it was."""
+        return all(self._decode(row)[0] for row in self.unreadable)
+
+    def _build(self, entry: Path) -> None:
+        count = len(self.catalog)
+        logging.getLogger(__name__).info(f"Decoding {count:,} images into {entry.parent}")
+        self.digests = np.zeros((count, DIGEST_BYTES), np.uint8)
+        self.shapes = np.zeros((count, 2), np.int64)
+        self.levels = np.full((count, len(decode.Levels())), np.nan, np.float32)
+        why: dict[int, str] = {}
+        decoded = track(map_rows(self._decode, np.arange(count)), "Decoding", count)
+        with (
+            (entry / "thumbnails").open("wb") as thumbnails,
+            (entry / "views").open("wb") as views,
+            (entry / "copies").open("wb") as pictures,
+        ):
+            for row, (error, *parts) in enumerate(decoded):
+                if error:
+                    why[row] = error
+                for file, part in zip((thumbnails, views, pictures), parts, strict=True):
+                    file.write(part)
+            for file in thumbnails, views, pictures:  # On disk before the index vouches for them.
+                file.flush()
+                os.fsync(file.fileno())
+        known: Any = {"digests": self.digests, "shapes": self.shapes, "levels": self.levels}
+        np.savez(entry / INDEX, rows=[*why], why=[*why.values()], **known)
+
+    def _decode(self, row: int) -> tuple[str, bytes, bytes, bytes]:
+        """Any error, and the thumbnail, view and copy. It fills in the row's index entries."""
+        size = self.preprocessing.image_size
+        try:
+            encoded = self.catalog.files.read(row)
+            self.digests[row] = list(file_digest(encoded))
+            image, self.levels[row] = decode.decode_with_levels(encoded, self.preprocessing.scale)
+        except (decode.UndecodableError, OSError) as error:
+            blank = bytes(3 * size**2) if self._keeps_views else b""
+            return decode.reason(error), bytes(int(np.prod(copies.SHAPE))), blank, b""
+        thumbnail = copies.thumbnail(image).tobytes()
+        view = self.preprocessing.view(image).tobytes() if self._keeps_views else b""
+        if self._keeps_copies and (shrink := round(size * CROP_MARGIN) / min(image.size)) < 1:
+            width, height = (round(side * shrink) for side in image.size)
+            image = image.resize((width, height), Image.Resampling.BILINEAR)
+        self.shapes[row] = image.height, image.width
+        return "", thumbnail, view, image.tobytes() if self._keeps_copies else b""
+
+
+def hex_digests(store: ImageStore) -> np.ndarray:
+    width = 2 * store.digests.shape[1]
+    return np.frombuffer(store.digests.tobytes().hex().encode(), f"S{width}").astype(str)

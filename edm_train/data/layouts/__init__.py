@@ -1,0 +1,1 @@
+"""Readers for each way in which a data set lies on disk. They all give one `Catalog`."""

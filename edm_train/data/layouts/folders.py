@@ -1,0 +1,247 @@
+"""Domains, splits and classes, from the way in which image folders are nested."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from edm_train.base.errors import InputError
+from edm_train.base.text import decode_text
+from edm_train.base.words import counted, some
+from edm_train.config.reading import ReadOptions
+from edm_train.data.benchmarks import resembled
+from edm_train.data.catalog import Entry, Found
+from edm_train.data.images.decode import COMMON_SUFFIXES, SUFFIXES
+from edm_train.data.layouts.trees import Finder, Folder, Listing, Zip, join
+from edm_train.data.spelling import plain, split_named
+
+NOT_CLASSES = {"images", "imgs", "unlabelled", "unlabeled"}
+
+
+@dataclass
+class Source:
+    """A folder or zip, and what its folders say. Lists and tables are checked against that."""
+
+    tree: Folder | Zip
+    options: ReadOptions
+    file: str = ""
+    """The one file in `tree` that the user named, if any."""
+    passed_over: dict[str, str] = field(default_factory=dict)
+    """Why each table that lies beside the images was not used."""
+
+    @cached_property
+    def listing(self) -> Listing:
+        return self.tree.scan()
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return SUFFIXES if self.options.rules.lists_every_image_type else COMMON_SUFFIXES
+
+    @cached_property
+    def images(self) -> list[str]:
+        return self.listing.paths(self.suffixes)
+
+    @cached_property
+    def find(self) -> Finder:
+        return Finder(self.images)
+
+    @cached_property
+    def by_folders(self) -> Found:
+        found = read_folders(nest(self, self.suffixes))
+        found.problems += self.listing.problems
+        return found
+
+    @cached_property
+    def folder_entries(self) -> dict[str, Entry]:
+        """Those of `by_folders`, or none where the folders make no sense without a table."""
+        try:
+            return {entry.path: entry for entry in self.by_folders.entries}
+        except InputError:
+            return {}
+
+    def paths(self, suffixes: tuple[str, ...]) -> list[str]:
+        if self.file:
+            return [self.file] if self.file.lower().endswith(suffixes) else []
+        return self.listing.paths(suffixes)
+
+    def read(self, path: str) -> bytes:
+        try:
+            return self.tree.read(path)
+        except OSError as error:
+            reason = error.strerror or error
+            raise InputError(f"Cannot read {self.tree.root / path}: {reason}.") from error
+
+    def text(self, path: str) -> str:
+        return decode_text(self.read(path), str(self.tree.root / path), self.options.encoding)
+
+
+@dataclass(eq=False)
+class Node:
+    """A folder."""
+
+    name: str
+    path: str
+    images: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    subfolders: list["Node"] = field(default_factory=list)
+
+    @cached_property
+    def total(self) -> int:
+        return len(self.images) + sum(folder.total for folder in self.subfolders)
+
+    @cached_property
+    def children(self) -> list["Node"]:
+        """The subfolders that lead to images."""
+        return [folder for folder in self.subfolders if folder.total]
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether it holds its images itself, as a class does, give or take a stray subfolder."""
+        return 2 * len(self.images) > self.total or not self.children
+
+    @cached_property
+    def is_deep(self) -> bool:
+        """Whether its subfolders are divided again, as domains are into classes."""
+        flat = sum(child.is_flat for child in self.children)
+        return not self.is_flat and 2 * flat <= len(self.children)
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for folder in self.subfolders:
+            yield from folder.walk()
+
+
+def nest(source: Source, suffixes: tuple[str, ...]) -> Node:
+    nodes = {"": Node(source.tree.root.resolve().name.removesuffix(".zip"), "")}
+
+    def node_at(path: str) -> Node:
+        if path not in nodes:
+            parent, _, own_name = path.rpartition("/")
+            nodes[path] = Node(own_name, path)
+            node_at(parent).subfolders.append(nodes[path])
+        return nodes[path]
+
+    for path, names in sorted(source.listing.files.items()):
+        node = node_at(path)
+        for name in sorted(names):
+            (node.images if name.lower().endswith(suffixes) else node.others).append(name)
+    return nodes[""]
+
+
+def read_folders(top: Node) -> Found:
+    root = _root(top)
+    is_one_domain = all(child.is_flat for child in root.children)
+    domains = [("", root)] if is_one_domain else _domain_folders(root)
+    found = Found(f"folders under {root.path}" if root.path else "folders", [])
+    if is_one_domain:
+        found.problems.append(
+            f"Read {root.name} as a single domain. For several, pass the folder above it."
+        )
+    groups = [
+        (domain.name, *group) for split, domain in domains for group in _groups(domain, split)
+    ]
+    for domain_name, split, label, folder in groups:
+        found.entries += _entries(folder, domain_name, label, split)
+    found.problems += _oddities(top, root, [folder for *_, folder in groups])
+    return found
+
+
+def read_domain(top: Node, domain: str, classes: Collection[str]) -> list[Entry]:
+    """Every image under `top`, labelled if it lies in a class folder.
+
+    A folder that is divided again, as by patient, is a class only if it is one of `classes`.
+    """
+    known, entries = set(map(plain, classes)), list[Entry]()
+    for _, label, folder in _groups(top, ""):
+        if folder.is_flat or plain(label) in known:
+            entries += _entries(folder, domain, label)
+    taken = {entry.path for entry in entries}
+    return entries + [entry for entry in _entries(top, domain, "") if entry.path not in taken]
+
+
+def other_files(folders: Iterable[Node]) -> Iterator[str]:
+    if others := sorted(join(node.path, name) for node in folders for name in node.others):
+        yield f"Left out {counted(len(others), 'file')} of no known image type: {some(others)}."
+
+
+def _entries(folder: Node, domain: str, label: str, split: str = "") -> Iterator[Entry]:
+    for node in folder.walk():
+        own_split = split or (node is not folder and split_named(node.name)) or ""
+        for name in node.images:
+            yield Entry(join(node.path, name), domain, label, own_split)
+
+
+def _splits(node: Node) -> list[tuple[str, Node]]:
+    """Subfolders that are splits. One `train` among other names is a class, as in DomainNet."""
+    named = [(split, child) for child in node.children if (split := split_named(child.name))]
+    is_level = 2 * len(named) > len(node.children)
+    return named if is_level and (len(named) > 1 or not named[0][1].is_flat) else []
+
+
+def _groups(domain: Node, split: str) -> Iterator[tuple[str, str, Node]]:
+    """A domain's (split, class, folder). The class is "" for unlabelled images."""
+    children = domain.children
+    if domain.is_flat:
+        yield split, "", domain
+    elif splits := _splits(domain):
+        for own_split, child in splits:
+            yield from _groups(child, own_split)
+    elif len(children) == 1 and plain(children[0].name) in {plain(domain.name), *NOT_CLASSES}:
+        yield from _groups(children[0], split)
+    else:
+        for child in children:
+            yield split, "" if plain(child.name) in NOT_CLASSES else child.name, child
+
+
+def _domain_folders(root: Node) -> list[tuple[str, Node]]:
+    splits = _splits(root)
+    if any(child.is_deep for _, child in splits):
+        return [(split, domain) for split, child in splits for domain in child.children]
+    return [("", child) for child in root.children]
+
+
+def _has_domains(node: Node) -> bool:
+    """Whether two of its subfolders have a class in common."""
+    cells = {
+        (plain(domain.name), plain(label))
+        for split, domain in _domain_folders(node)
+        for _, label, _ in _groups(domain, split)
+        if label and not split_named(domain.name)
+    }
+    return len({label for _, label in cells}) < len(cells)
+
+
+def _data_sets(node: Node) -> list[Node]:
+    inner = [found for child in node.children for found in _data_sets(child)]
+    holds_benchmark = any(resembled([child.name for child in one.children]) for one in inner)
+    return [node] if _has_domains(node) and (_splits(node) or not holds_benchmark) else inner
+
+
+def _root(top: Node) -> Node:
+    """The folder that holds the domains, inside any wrappers."""
+    data_sets = _data_sets(top)
+    if len(data_sets) > 1:
+        raise InputError(
+            f"{top.name} holds several data sets: {some([node.path for node in data_sets])}. "
+            "Pass one of them."
+        )
+    if data_sets:
+        return data_sets[0]
+    root = top
+    while len(root.children) == 1 and not root.is_flat and root.children[0].is_deep:
+        root = root.children[0]
+    return root
+
+
+def _oddities(top: Node, root: Node, groups: list[Node]) -> Iterator[str]:
+    used = {node for folder in groups for node in folder.walk()}
+    for node in top.walk():
+        if node.images and node not in used:
+            paths = [join(node.path, name) for name in node.images]
+            yield f"Left out {counted(len(paths), 'image')} in no class folder: {some(paths)}."
+    for node in root.walk():
+        for folder in node.subfolders if node.total else ():
+            if not folder.total and not any(name.endswith(".txt") for name in folder.others):
+                yield f"Left out the folder {folder.path}, which holds no images."
+    yield from other_files(used)
+    if nested := [folder.path for folder in groups if folder.children and not _splits(folder)]:
+        yield f"Read the subfolders of {some(nested)} as part of them, not as classes."

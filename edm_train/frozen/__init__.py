@@ -1,1 +1,0 @@
-"""Training a head on a frozen encoder, through which each image passes only once."""

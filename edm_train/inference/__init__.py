@@ -1,1 +1,0 @@
-"""Using a model: `predict`, `evaluate` and `export`, and what a run keeps for them."""

@@ -1,1 +1,0 @@
-"""Backbones, their weights and preprocessing, and the networks built on them."""

@@ -1,0 +1,1 @@
+"""Backbones, classifiers and linear heads, and running them without gradients."""

@@ -1,1 +1,0 @@
-"""Finished runs as tables: which can be compared, their means and paired differences."""

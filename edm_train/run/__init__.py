@@ -1,0 +1,1 @@
+"""A trained run: its files, and what it can do."""

@@ -1,0 +1,228 @@
+"""`export`: a model as one ONNX file that needs nothing of ours, checked on real images."""
+
+import inspect
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import torch
+from PIL import Image
+
+from edm_train.base.destination import check_output
+from edm_train.base.display import Result
+from edm_train.base.errors import InputError, RunError, warn
+from edm_train.base.files import atomic, to_json
+from edm_train.base.words import counted, some
+from edm_train.data.catalog import Catalog
+from edm_train.data.images.decode import PixelRange
+from edm_train.data.images.preprocessing import Preprocessing
+from edm_train.data.layouts.discover import open_images
+from edm_train.data.scope import only
+from edm_train.run import onnx_input as recipe
+from edm_train.run.graph import trace
+from edm_train.run.logits import outputs, read_images, with_pixel_range
+from edm_train.run.predict import predicted_logits
+from edm_train.run.referral import Referral, read_referral, weights_hash
+from edm_train.run.scores import confidence
+from edm_train.run.trained import TrainedRun, open_run
+
+log = logging.getLogger(__name__)
+
+CHECKED_IMAGES = 100
+TOLERANCE = 1e-3
+"""As a share of the largest logit."""
+
+
+@dataclass(frozen=True, repr=False)
+class Export(Result):
+    path: Path
+    size_bytes: int
+    classes: tuple[str, ...]
+    image_size: int
+    threshold: float | None
+    margin_threshold: float | None
+    """Open setting: below this an image is unknown. An older run has only `threshold`."""
+    referral: Referral | None
+    int8: bool
+    checked: int
+    """How many real images went through the recipe and the file, and through `predict`."""
+    agreeing: int
+    """Those with the same class, and the same decision to reject or refer them."""
+    disagreeing: list[str]
+    max_difference: float
+    """Between the file's logits and the model's, in float32."""
+
+    def __str__(self) -> str:
+        lines = [f"Wrote {self.path} ({self.size_bytes / 1e6:,.1f} MB)."]
+        if self.checked:
+            lines[0] += f" It agrees with predict on {self.agreeing:,} of {self.checked:,} images."
+        else:
+            lines[0] += " It was checked only on noise: give `check` a folder of real images."
+        if self.disagreeing:
+            lines.append(f"It differs on {some(self.disagreeing, 3)}.")
+        if self.margin_threshold is not None:
+            lines.append(f"Below a margin of {self.margin_threshold:.3f}, say unknown.")
+        elif self.threshold is not None:
+            lines.append(f"Below a confidence of {self.threshold:.3f}, say unknown.")
+        if self.referral:
+            lines.append(f"Below a confidence of {self.referral.threshold:.3f}, refer to a person.")
+        if self.int8:
+            lines.append("Rounded to 8 bits it is another model, which no certificate covers.")
+        return "\n".join(lines)
+
+    def table(self) -> pd.DataFrame:
+        """The columns of the logits."""
+        return pd.DataFrame({"column": range(len(self.classes)), "class": self.classes})
+
+
+def export(
+    ckpt: TrainedRun | str | Path,
+    out: str | Path,
+    check: str | Path | None = None,
+    int8: bool = False,
+    pixel_range: PixelRange | None = None,
+) -> Export:
+    """Write `out`, which takes its name only once onnxruntime has run it rightly.
+
+    Args:
+        ckpt: A model, a run folder or a checkpoint file.
+        out: The file to write.
+        check: Images to compare the file with `predict` on. By default, a sample of the run's.
+        int8: Round the weights of a transformer's matrix products, for speed.
+        pixel_range: The values of black and white in 16-bit or float files, if not the run's.
+    """
+    check_output(out := Path(out).expanduser())
+    model = with_pixel_range(open_run(ckpt, "cpu"), pixel_range)
+    catalog = open_images(check) if check else _sample_of_run(model)
+    referral = None if int8 else read_referral(model.path)
+    log.info(f"Exporting {model.architecture.backbone} to ONNX")
+    proto = trace(model, int8)
+    proto.doc_string = inspect.getsource(recipe)
+    about = reading(model.preprocessing) | {
+        "classes": model.classes,
+        "threshold": model.threshold,
+        "margin_threshold": model.selection.margin_threshold,
+        "referral_threshold": referral and referral.threshold,
+        "referral": referral,
+        "model": weights_hash(model.path),
+        "int8": int8,
+    }
+    onnx.helper.set_model_props(proto, {name: to_json(value) for name, value in about.items()})
+    with atomic(out) as partial:
+        partial.write_bytes(proto.SerializeToString())
+        session = _session(partial)
+        noise = [*_compare(model, session, open_images(_noise()), referral)]
+        real = [*_compare(model, session, catalog, referral)] if catalog else []
+        sizes = [(case.difference, case.largest) for case in noise + real if case.read_alike]
+        difference, largest = np.max(sizes, axis=0)
+        if not difference <= (np.inf if int8 else TOLERANCE * largest):
+            raise RunError(
+                f"The exported model's logits differ from torch's by up to {difference:.3g}, so it "
+                "was not kept. Use `edm-train predict`, or upgrade torch and the ONNX packages."
+            )
+    if misread := [case.name for case in real if not case.read_alike]:
+        warn(
+            f"The recipe does not read {some(misread, 3)} as `predict` does. Save such files as "
+            "PNG, or read them with edm_train.data.images.decode.decode."
+        )
+    return Export(
+        path=out,
+        size_bytes=out.stat().st_size,
+        classes=model.classes,
+        image_size=model.preprocessing.image_size,
+        threshold=model.threshold,
+        margin_threshold=model.selection.margin_threshold,
+        referral=referral,
+        int8=int8,
+        checked=len(real),
+        agreeing=sum(case.agrees for case in real),
+        disagreeing=[case.name for case in real if not case.agrees],
+        max_difference=float(difference),
+    )
+
+
+def reading(preprocessing: Preprocessing) -> dict[str, Any]:
+    """The metadata that the recipe goes by."""
+    return {
+        "image_size": preprocessing.image_size,
+        "resize_to": preprocessing.geometry(1, 1)[0],
+        "keep_aspect": preprocessing.keep_aspect,
+        "interpolation": preprocessing.interpolation,
+        "pixel_range": preprocessing.pixel_range,
+        "whites": preprocessing.scale.whites,
+    }
+
+
+def _session(path: Path) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()  # Windows has its own, which no variable stops.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    try:
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no base class.
+        raise RunError(f"onnxruntime cannot load the exported model: {error}") from error
+
+
+class Case(NamedTuple):
+    name: str
+    read_alike: bool = False
+    agrees: bool = False
+    difference: float = np.nan
+    largest: float = np.nan
+
+
+def _compare(
+    model: TrainedRun,
+    session: onnxruntime.InferenceSession,
+    catalog: Catalog,
+    referral: Referral | None,
+) -> Iterator[Case]:
+    """Each readable image, through `predict` and through the recipe and the file."""
+
+    def answer(logits: np.ndarray) -> tuple[object, ...]:
+        unknown = model.selection.rejection.rejects(logits)
+        return logits.argmax(), unknown, referral and referral.accepts(confidence(logits), unknown)
+
+    stored = session.get_modelmeta().custom_metadata_map
+    about, errors = {name: json.loads(text) for name, text in stored.items()}, dict[int, str]()
+    for images in read_images(model, catalog, errors, "Checking"):
+        views = images.views(np.arange(len(images)))
+        predicted = predicted_logits(model, images, referral)[:, None]
+        _, in_float32 = outputs(model.extractor.in_float32, images)
+        for row, view, ours, exact in zip(images.rows, views, predicted, in_float32, strict=True):
+            try:
+                pixels = recipe.read(catalog.files.read(row), about)
+            except (OSError, ValueError, RuntimeError):
+                yield Case(catalog.names[row])
+                continue
+            picture = Image.fromarray(np.rint(255 * pixels[0]).astype(np.uint8).transpose(1, 2, 0))
+            read_alike = np.array_equal(model.preprocessing.view(picture), view)
+            (theirs,) = session.run(None, {"images": pixels})
+            sizes = np.abs(theirs - exact).max(), np.abs(exact).max()
+            yield Case(catalog.names[row], read_alike, answer(theirs) == answer(ours), *sizes)
+    if errors:
+        warn(f"The check leaves out {counted(len(errors), 'file')}. {errors[min(errors)]}")
+
+
+def _sample_of_run(model: TrainedRun) -> Catalog | None:
+    """Targets first, since a model is least sure of them, and so quickest to change its answer."""
+    try:
+        catalog = model.open_catalog()
+    except InputError:
+        return None
+    is_source = np.isin(catalog.domains, model.sources)[catalog.domain]
+    order = np.lexsort([np.random.default_rng(0).random(len(catalog)), is_source])
+    return only(catalog, np.sort(order[:CHECKED_IMAGES]))
+
+
+def _noise() -> list[Image.Image]:
+    """For a check with no data. It is coarse, since fine noise would be averaged into grey."""
+    pixels = np.random.default_rng(0).integers(256, size=(3, 7, 9, 3), dtype=np.uint8)
+    return [Image.fromarray(picture) for picture in pixels]

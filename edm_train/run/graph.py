@@ -1,0 +1,114 @@
+"""A model as an ONNX graph, from whole pictures to logits.
+
+The recipe resizes with Pillow, as `predict` does, and the graph then changes no pixel. But callers
+may pass any size. ONNX's own Resize would change a few answers in a hundred, so the graph resizes
+as Pillow does: along the rows and then down the columns, rounding to bytes after each pass.
+"""
+
+import copy
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from edm_train.base.errors import InputError, RunError, quiet
+from edm_train.data.images.preprocessing import Preprocessing
+from edm_train.networks.encoder import FrozenEncoder
+from edm_train.run.trained import TrainedRun
+
+OPSET = 18
+LARGEST_FILE = 2**31
+
+
+def _triangle(distance: Tensor) -> Tensor:
+    return (1 - distance).clamp(min=0)
+
+
+def _cubic(distance: Tensor) -> Tensor:
+    """Keys's kernel with a = −1/2. Each of its two pieces is zero where it is clamped."""
+    near, far = distance.clamp(max=1), distance.clamp(1, 2)
+    return (1.5 * near - 2.5) * near * near + 1 - 0.5 * (((far - 5) * far + 8) * far - 4)
+
+
+KERNELS: dict[str, Callable[[Tensor], Tensor]] = {"bilinear": _triangle, "bicubic": _cubic}
+
+
+def view(images: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """`preprocessing.view` for N×3×H×W values from 0 to 1, whose sizes may be symbolic."""
+    size, kernel = preprocessing.image_size, KERNELS[preprocessing.interpolation]
+    height, width, top, left = preprocessing.geometry(*images.shape[2:])
+
+    def weights(length: int, resized: int, start: int) -> Tensor:
+        """`length` × `size`: from the pixels along one side to those that are kept."""
+        scale = torch.scalar_tensor(length) / torch.scalar_tensor(resized)
+        centres = (torch.arange(size) + start + 0.5) * scale
+        shares = kernel((torch.arange(length)[:, None] + 0.5 - centres).abs() / scale.clamp(min=1))
+        return shares / shares.sum(0)
+
+    across = _bytes(255 * images @ weights(images.shape[3], width, left))
+    return _bytes(weights(images.shape[2], height, top).T @ across) / 255
+
+
+def _bytes(values: Tensor) -> Tensor:
+    return (values + 0.5).floor().clamp(0, 255)
+
+
+class Pipeline(nn.Module):
+    def __init__(self, model: TrainedRun) -> None:
+        super().__init__()
+        self.network, self.preprocessing = copy.deepcopy(model.network), model.preprocessing
+        for name, layer in list(self.network.named_modules()):
+            if isinstance(layer, FrozenEncoder):  # As an ordinary layer, its weights are exported.
+                self.network.set_submodule(name, layer.encoder.module(model.device))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(self.preprocessing.normalise(view(images, self.preprocessing)))
+
+
+def trace(model: TrainedRun, int8: bool) -> onnx.ModelProto:
+    pipeline, backbone = Pipeline(model).eval(), model.architecture.backbone
+    if sum(tensor.nbytes for tensor in pipeline.parameters()) >= LARGEST_FILE:
+        raise InputError(f"The weights of {backbone} exceed the 2 GB that an ONNX file can hold.")
+    size = model.preprocessing.image_size
+    try:
+        with quiet(), torch.no_grad():
+            program = torch.onnx.export(
+                pipeline,
+                (torch.zeros(2, 3, 2 * size + 1, 3 * size + 2),),
+                input_names=["images"],
+                output_names=["logits"],
+                dynamic_shapes=({0: Dim("N"), 2: Dim("H"), 3: Dim("W")},),
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise RunError(f"torch cannot export {backbone} to ONNX: {cause}") from error
+    assert program is not None
+    proto = _quantised(program.model_proto, backbone) if int8 else program.model_proto
+    graph = proto.graph
+    # Stack traces, with this computer's paths. Without them, older runtimes can read the file.
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        del part.metadata_props[:]
+    proto.ir_version = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    return proto
+
+
+def _quantised(proto: onnx.ModelProto, backbone: str) -> onnx.ModelProto:
+    """With the weights of matrix products in 8 bits. Convolutions would only get slower."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    fixed = {tensor.name for tensor in proto.graph.initializer}
+    layers = [n.name for n in proto.graph.node if n.op_type == "MatMul" and n.input[1] in fixed]
+    if len(layers) < 2:
+        raise InputError(f"`int8` speeds up transformers, and {backbone} is none. Leave it out.")
+    del proto.graph.value_info[:]  # The quantiser transposes some weights, but not their shapes.
+    with tempfile.TemporaryDirectory() as folder, quiet():
+        # Seven bits, since processors without VNNI overflow on eight.
+        options = {"nodes_to_quantize": layers, "per_channel": True, "reduce_range": True}
+        quantize_dynamic(proto, path := Path(folder, "int8.onnx"), **options)
+        return onnx.load(path)

@@ -1,0 +1,112 @@
+"""`predict`: class names for new images. It needs no training data, and no writable cache."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from edm_train.base.errors import InputError
+from edm_train.data.images.decode import PixelRange
+from edm_train.data.layouts.discover import open_images
+from edm_train.data.opening import warn_of_problems
+from edm_train.networks.extraction import Images
+from edm_train.run.logits import answers, read_images, with_pixel_range
+from edm_train.run.referral import Referral, read_referral
+from edm_train.run.scores import Rejection, confidence
+from edm_train.run.trained import TrainedRun, open_run
+
+UNKNOWN = "unknown"
+
+
+def predict(
+    ckpt: TrainedRun | str | Path,
+    paths: Any,
+    threshold: float | None = None,
+    device: str = "auto",
+    pixel_range: PixelRange | None = None,
+) -> pd.DataFrame:
+    """Classify images. An unreadable one gets a row too, and stops no other.
+
+    Args:
+        ckpt: A model, a run folder or a checkpoint file.
+        paths: A file, folder, zip, PIL image or tensor, or several. A tensor holds whole pictures
+            as 3×H×W or N×3×H×W, in bytes or from 0 to 1.
+        threshold: Answer "unknown" below this confidence, in place of an open-set run's own rule.
+        device: auto, cpu, cuda or cuda:INDEX.
+        pixel_range: The values of black and white in 16-bit or float files, if not the run's.
+
+    Returns:
+        A row for each image, in the order given: its `path`, `label` and calibrated `confidence`;
+        the `nearest` class, even if the label is "unknown"; and the `error` if it is unreadable.
+        A certified model adds `referred`, which is true where a person should decide.
+    """
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"`threshold` is a confidence between 0 and 1, not {threshold}.")
+    model = with_pixel_range(open_run(ckpt, device), pixel_range)
+    referral = read_referral(model.path)
+    catalog = open_images(_pictures(paths), every_file=True)
+    warn_of_problems(catalog)
+
+    count, errors = len(catalog), dict[int, str]()
+    top, sure, strange = np.full(count, -1), np.full(count, np.nan), np.zeros(count, bool)
+    for images in read_images(model, catalog, errors, "Predicting"):
+        logits = predicted_logits(model, images, referral, threshold)
+        top[images.rows], sure[images.rows] = logits.argmax(axis=1), confidence(logits)
+        strange[images.rows] = model.selection.rejection.rejects(logits)
+    nearest = np.array([*model.classes, None])[top]
+    unknown = strange if threshold is None else sure < threshold
+    columns = {
+        "path": catalog.names,
+        "label": np.where(unknown, UNKNOWN, nearest),
+        "confidence": sure,
+        "nearest": nearest,
+        "error": [errors.get(row) for row in range(count)],
+    }
+    # As objects, a missing name stays None. As text it would be NaN, which counts as true.
+    table = pd.DataFrame(columns, dtype=object).astype({"path": str, "confidence": float})
+    if referral:
+        table["referred"] = ~referral.accepts(sure, strange | unknown)
+    return table
+
+
+def predicted_logits(
+    model: TrainedRun, images: Images, referral: Referral | None, threshold: float | None = None
+) -> np.ndarray:
+    """Calibrated, and in float32 wherever rounding could change what is done with an image."""
+    extractor = model.extractor
+    if referral and extractor.precision not in referral.precisions:
+        extractor = extractor.in_float32
+    rules = [model.selection.rejection, Rejection(threshold)]
+    if referral:
+        rules.append(Rejection(referral.threshold))
+    return answers(extractor, images, model.selection.close_call, *(own.rejects for own in rules))
+
+
+def _pictures(given: Any) -> Iterator[Any]:
+    """Each item by itself, with tensors as PIL images."""
+    if isinstance(given, torch.Tensor) and given.ndim != 4:
+        yield _from_tensor(given.detach().cpu())
+    elif isinstance(given, np.ndarray) and given.dtype.kind in "uif":
+        raise InputError("An array's layout is ambiguous. Pass PIL.Image.fromarray(array).")
+    elif isinstance(given, Iterable) and not isinstance(given, str | bytes):
+        for item in given:
+            yield from _pictures(item)
+    else:
+        yield given
+
+
+def _from_tensor(pixels: torch.Tensor) -> Image.Image:
+    if pixels.ndim != 3 or len(pixels) not in (1, 3) or not pixels.numel():
+        shape = "×".join(map(str, pixels.shape))
+        raise InputError(f"An image tensor is 3×H×W or 1×H×W, not {shape}. Permute it.")
+    levels = (255 * pixels.float()).round() if pixels.is_floating_point() else pixels
+    if not ((levels >= 0) & (levels <= 255)).all():
+        raise InputError(
+            f"An image tensor holds bytes, or floats from 0 to 1, but this runs from "
+            f"{pixels.min():g} to {pixels.max():g}. Leave the normalising to the model."
+        )
+    return Image.fromarray(levels.byte().expand(3, -1, -1).permute(1, 2, 0).numpy())

@@ -1,0 +1,251 @@
+"""Accuracy and the open setting's scores: from logits, and in words."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.special import betaincinv, log_softmax, softmax
+
+from edm_train.base.words import counted, some
+from edm_train.data.catalog import UNLABELLED
+from edm_train.data.partition import Part
+
+REJECTED_VALIDATION_SHARE = 0.05
+ORACLE_THRESHOLDS = 10
+NEAR_CHANCE_GAP = 0.15
+MOST_DOMAINS_IN_WORDS = 4
+
+
+def confidence(logits: np.ndarray) -> np.ndarray:
+    return softmax(logits.astype(np.float64), axis=1).max(axis=1)
+
+
+def margin(logits: np.ndarray) -> np.ndarray:
+    """How far the largest logit stands above their mean.
+
+    Confidence mostly compares the best two classes, so it cannot tell an image that is like both
+    from one that is like neither. After Vaze et al. 2022, centred since softmax fixes no origin.
+    """
+    return logits.max(axis=1) - logits.mean(axis=1, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """An image is called unknown if its `familiarity` is below the `threshold`, if there is one."""
+
+    threshold: float | None = None
+    familiarity: Callable[[np.ndarray], np.ndarray] = confidence
+
+    def rejects(self, logits: np.ndarray) -> np.ndarray:
+        return self.familiarity(logits) < (self.threshold or 0)
+
+
+def rejection_threshold(
+    validation_logits: np.ndarray, familiarity: Callable[[np.ndarray], np.ndarray] = confidence
+) -> float:
+    return float(np.quantile(familiarity(validation_logits), REJECTED_VALIDATION_SHARE))
+
+
+@dataclass(frozen=True)
+class Score:
+    """One domain's results. A value is None where the labels it needs are absent."""
+
+    images: int
+    scored_images: int
+    """Those with a label that the network knows; accuracy counts only these."""
+    accuracy: float | None = None
+    loss: float | None = None
+    class_accuracy: dict[str, float] | None = field(default=None, repr=False)
+    h_score: float | None = None
+    """At the threshold fixed on source validation."""
+    h_score_oracle: float | None = None
+    """At the best of ten thresholds, chosen with the target's labels as the paper does."""
+    auroc: float | None = None
+    correct_images: int | None = None
+    accuracy_interval: tuple[float, float] | None = None
+    """95%, over the choice of images alone: it says nothing of other seeds or other domains."""
+    balanced_accuracy: float | None = None
+    """The mean accuracy of the classes that the domain has."""
+    confusion: dict[str, dict[str, int]] | None = field(default=None, repr=False)
+    """Images by true class and then by predicted class, without zeros."""
+    unknown_images: int | None = None
+    """Those labelled with a class that the network does not know."""
+    known_accuracy: float | None = None
+    """One half of the H-score: the share of known images that are accepted and right."""
+    unknown_accuracy: float | None = None
+    """The other half: the share of unknown images that are rejected."""
+    copies: int = 0
+    """Images that the model was trained on, or near copies of them. No other field counts them."""
+
+
+def score(
+    logits: np.ndarray, part: Part, classes: Sequence[str], rejection: Rejection | None = None
+) -> Score:
+    """With a `rejection`, also how well it finds the images of unknown classes."""
+    known = part.labels != UNLABELLED
+    result = Score(len(part), int(known.sum()), unknown_images=int(part.unknown.sum()))
+    if known.any():
+        result = _with_accuracy(result, logits[known], part.labels[known], classes)
+    if not rejection or (threshold := rejection.threshold) is None or not part.unknown.any():
+        return result
+    familiarity = rejection.familiarity(logits)
+    of_known, of_unknown = familiarity[known], familiarity[part.unknown]
+    result = replace(result, unknown_accuracy=float((of_unknown < threshold).mean()))
+    if not known.any():
+        return result
+    correct = logits[known].argmax(axis=1) == part.labels[known]
+    both = np.concatenate([of_known, of_unknown])
+    tried = np.linspace(both.min(), both.max(), ORACLE_THRESHOLDS)
+    return replace(
+        result,
+        known_accuracy=float((correct & (of_known >= threshold)).mean()),
+        h_score=h_score(correct, of_known, of_unknown, threshold),
+        h_score_oracle=max(h_score(correct, of_known, of_unknown, t) for t in tried),
+        auroc=auroc(of_known, of_unknown),
+    )
+
+
+def _with_accuracy(
+    result: Score, logits: np.ndarray, labels: np.ndarray, classes: Sequence[str]
+) -> Score:
+    predicted = logits.argmax(axis=1)
+    pairs, counts = np.unique(labels * len(classes) + predicted, return_counts=True)
+    confusion: dict[str, dict[str, int]] = {}
+    for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+        label, answer = divmod(pair, len(classes))
+        confusion.setdefault(classes[label], {})[classes[answer]] = count
+    by_class = {name: row.get(name, 0) / sum(row.values()) for name, row in confusion.items()}
+    correct = int((predicted == labels).sum())
+    loss = -np.take_along_axis(log_softmax(logits, axis=1), labels[:, None], axis=1).mean()
+    return replace(
+        result,
+        accuracy=correct / len(labels),
+        loss=loss.item(),
+        class_accuracy=by_class,
+        correct_images=correct,
+        accuracy_interval=exact_interval(correct, len(labels)),
+        balanced_accuracy=sum(by_class.values()) / len(by_class),
+        confusion=confusion,
+    )
+
+
+def exact_interval(correct: int, total: int) -> tuple[float, float]:
+    """Clopper and Pearson's interval, which covers the true share at least 95% of the time."""
+    low = betaincinv(correct, total - correct + 1, 0.025) if correct else 0
+    high = betaincinv(correct + 1, total - correct, 0.975) if correct < total else 1
+    return float(low), float(high)
+
+
+def pooled_confusion(scores: Iterable[Score]) -> dict[str, Counter[str]]:
+    """The images of several domains together, by true class and then by predicted class."""
+    pooled: dict[str, Counter[str]] = {}
+    for result in scores:
+        for name, row in (result.confusion or {}).items():
+            pooled.setdefault(name, Counter()).update(row)
+    return dict(sorted(pooled.items()))
+
+
+def classes_never_right(scores: Iterable[Score]) -> dict[str, int]:
+    """The classes of which no domain has an image right, with their numbers of images."""
+    return {name: row.total() for name, row in pooled_confusion(scores).items() if not row[name]}
+
+
+def h_score(correct: np.ndarray, known: np.ndarray, unknown: np.ndarray, threshold: float) -> float:
+    """The harmonic mean of the shares of known images accepted and right, and unknown rejected."""
+    kept, rejected = (correct & (known >= threshold)).mean(), (unknown < threshold).mean()
+    return float(2 * kept * rejected / (kept + rejected)) if kept + rejected else 0.0
+
+
+def auroc(known: np.ndarray, unknown: np.ndarray) -> float:
+    """The chance that a known image is more familiar than an unknown one; ties count half."""
+    from sklearn.metrics import roc_auc_score  # Slow to import, and only the open setting needs it.
+
+    is_known = np.repeat([True, False], [len(known), len(unknown)])
+    return float(roc_auc_score(is_known, np.concatenate([known, unknown])))
+
+
+def chance_level(labels: Sequence[np.ndarray], classes: int) -> float:
+    """The best mean accuracy over the domains that always naming one class can reach."""
+    shares = [np.bincount(domain, minlength=classes) / len(domain) for domain in labels]
+    return float(np.mean(shares, axis=0).max())
+
+
+def is_near_chance(accuracy: float, chance: float) -> bool:
+    """The first limit decides among many classes, and the second among few or uneven ones."""
+    return accuracy < min(2 * chance, chance + NEAR_CHANCE_GAP * (1 - chance))
+
+
+def mean_over_domains(scores: Iterable[Score], name: str) -> float | None:
+    """The unweighted mean of one value, over the domains that have it."""
+    values = [getattr(score, name) for score in scores if getattr(score, name) is not None]
+    return sum(values) / len(values) if values else None
+
+
+def left_out_of_mean(scores: Mapping[str, Score], name: str) -> list[str]:
+    """The domains that make `mean_over_domains` partial, because they lack the value."""
+    return [domain for domain, score in scores.items() if getattr(score, name) is None]
+
+
+def describe(
+    scores: Mapping[str, Score], threshold: float | None = None, role: str = "Target"
+) -> list[str]:
+    """Lines on held-out domains: their mean, then each of them, or the lowest of many."""
+    kind = "accuracy" if threshold is None else "known-class accuracy"
+    lines, shown = [], list(scores)
+    for label, value in ((kind, "accuracy"), ("H-score", "h_score")):
+        if len(scores) > 1 and (mean := mean_over_domains(scores.values(), value)) is not None:
+            covers = f"the mean of {len(scores):,} domains"
+            if gaps := left_out_of_mean(scores, value):
+                had = len(scores) - len(gaps)
+                covers = f"partial: {had:,} of {len(scores):,} domains, without {some(gaps)}"
+            lines.append(f"{role} {label}: {mean:.1%} ({covers})")
+    if len(scores) > MOST_DOMAINS_IN_WORDS:
+        shown = lowest_first(scores)[:MOST_DOMAINS_IN_WORDS]
+        lines.append(f"The lowest {len(shown)} of {len(scores):,}:")
+    for domain in shown:
+        lines.append(f"{role} {domain}: {_accuracy_in_words(scores[domain], kind)}")
+        lines += (f"  {detail}" for detail in _details(scores[domain]))
+    return lines
+
+
+def lowest_first(scores: Mapping[str, Score]) -> list[str]:
+    """The domains by accuracy, with the unscored ones last."""
+    return sorted(scores, key=lambda d: (scores[d].accuracy is None, scores[d].accuracy or 0))
+
+
+def _accuracy_in_words(score: Score, kind: str) -> str:
+    if not score.images:
+        return "no images to score"
+    if score.accuracy is None and score.unknown_images:
+        return "no accuracy, since none of its labels is a class that the model knows"
+    if score.accuracy is None:
+        return "no labels to score against"
+    right = round(score.accuracy * score.scored_images)
+    low, high = exact_interval(right, score.scored_images)
+    text = (
+        f"{kind} {score.accuracy:.1%} ({right:,} of {score.scored_images:,} right; "
+        f"95% interval {100 * low:.1f}–{high:.1%})"
+    )
+    if score.balanced_accuracy is not None:
+        text += f", balanced over classes {score.balanced_accuracy:.1%}"
+    return text
+
+
+def _details(score: Score) -> Iterator[str]:
+    if score.copies:
+        yield f"Left out, as trained on or nearly the same: {counted(score.copies, 'image')}"
+    if score.scored_images and (others := score.images - score.scored_images):
+        yield f"That leaves out {counted(others, 'image')} without a label the model knows"
+    if score.h_score is not None:
+        yield (
+            f"H-score {score.h_score:.1%}, with the threshold fixed on the sources; "
+            f"AUROC {score.auroc:.1%}"
+        )
+    if score.unknown_accuracy is not None:
+        line = f"Unknown images rejected: {score.unknown_accuracy:.1%}"
+        if score.known_accuracy is not None:
+            line += f"; known images accepted and right: {score.known_accuracy:.1%}"
+        yield line
+    if score.h_score_oracle is not None:
+        yield f"Oracle H-score {score.h_score_oracle:.1%}, with the threshold tuned on its labels"

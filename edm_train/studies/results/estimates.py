@@ -1,0 +1,66 @@
+"""Means over seeds, with their spread, and how a table shows them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from scipy.stats import sem
+
+from edm_train.base.intervals import t_bounds
+from edm_train.base.tables import Entry
+
+ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over seeds. One seed gives no spread, so the last three are then None."""
+
+    mean: float
+    seeds: int
+    standard_error: float | None = None
+    low: float | None = None
+    """With `high`, Student's 95% interval. Equal values give none, as it would have no width."""
+    high: float | None = None
+
+
+def estimate(per_seed: Iterable[float]) -> Estimate | None:
+    values = list(per_seed)
+    if len(values) < 2:
+        return Estimate(values[0], 1) if values else None
+    mean, low, high = map(float, t_bounds(values))
+    error = float(sem(values))
+    if max(values) - min(values) < ROUNDING:
+        return Estimate(mean, len(values), error)
+    return Estimate(mean, len(values), error, low, high)
+
+
+NOT_RUN = "not run"
+
+
+def mean_entry(value: Estimate | None) -> Entry | str:
+    """Mean ± standard error (seeds)."""
+    if value is None:
+        return NOT_RUN
+    error = value.standard_error
+    spread = "" if error is None else f" ± {100 * error:.2f}"
+    text = f"{100 * value.mean:.2f}{spread} ({value.seeds})"
+    numbers = _in_percent({"": value.mean, " standard error": error})
+    return Entry(text, numbers | {" seeds": value.seeds})
+
+
+def gain_entry(value: Estimate | None, digits: int = 2) -> Entry | str:
+    """Mean difference [95% interval] (pairs of runs)."""
+    if value is None:
+        return NOT_RUN
+    numbers = _in_percent({"": value.mean, " low": value.low, " high": value.high})
+    mean, *ends = (signed(number, digits) for number in numbers.values() if number is not None)
+    interval = f" [{', '.join(ends)}]" if ends else ""
+    return Entry(f"{mean}{interval} ({value.seeds})", numbers | {" seeds": value.seeds})
+
+
+def signed(number: float, digits: int = 2) -> str:
+    return f"{number:+z.{digits}f}".replace("-", "−")
+
+
+def _in_percent(numbers: dict[str, float | None]) -> dict[str, float | None]:
+    return {k: None if v is None else round(100 * v, 6) for k, v in numbers.items()}

@@ -1,0 +1,163 @@
+"""A comparison's protocol, selection and gaps, in words."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from edm_train.base.words import some
+from edm_train.run.result import Result
+from edm_train.studies.results.comparison import (
+    LEAVE_ONE_OUT,
+    NO_TARGET,
+    ORACLE,
+    SOURCE_VALIDATION,
+    Comparison,
+    spell,
+    target_of,
+    varying,
+)
+from edm_train.studies.settings import data_name, departures
+
+METRICS = {
+    "target_accuracy": "Target accuracy",
+    "h_score": "H-score at a threshold fixed on source validation",
+    "unknown_accuracy": "Accuracy on unknown images: the share rejected at the fixed threshold",
+    "auroc": "AUROC of known against unknown classes",
+    "h_score_oracle": "Oracle H-score, with its threshold tuned on target labels",
+    "val_accuracy": "Source validation accuracy",
+}
+MEANS = (
+    "Percent: mean ± standard error (seeds). An average counts the seeds that have every target."
+)
+GAINS = (
+    "Points: mean difference [95% t interval] (seeds), paired by seed. One seed gives no "
+    "interval and ranks nothing. The intervals are not corrected for their number."
+)
+EQUAL_GAINS = "Seeds that all give the same difference have no spread, and so no interval."
+UNSCORED = (
+    "No target has labels of the model's classes, so nothing here is a target's score. "
+    "`edm-theory forecast` estimates one."
+)
+SELECTED_BY = {
+    SOURCE_VALIDATION: "source validation",
+    LEAVE_ONE_OUT: "leave-one-domain-out",
+    ORACLE: "the oracle's target",
+}
+IN_WORDS = {
+    "backbone": "{}",
+    "weights": "weights {}",
+    "image_size": "{} px",
+    "steps": "{:,} steps",
+    "batch_size": "{} images per source",
+    "split": "{} split",
+}
+
+
+def heading(comparison: Comparison) -> str:
+    config = comparison.runs[0].config
+    name = data_name(config) + (" (a sample)" if config.get("max_images") else "")
+    marks = {
+        "not blind: chosen with the target's images": config.get("target_informed"),
+        "not blind: trained on target labels": comparison.runs[0].target_labels,
+        "selected by leaving one domain out": comparison.rule == LEAVE_ONE_OUT,
+        "oracle: selected on target labels": comparison.rule == ORACLE,
+    }
+    shown = "".join(f" ({mark})" for mark, applies in marks.items() if applies)
+    return f"{name}, {config['setting']} set, preset {config['preset']}{shown}"
+
+
+def protocol_note(comparison: Comparison, others: Sequence[Comparison] = ()) -> str:
+    """The main facts, what departs from the preset, and what sets it apart from `others`."""
+    protocol, config = comparison.protocol, comparison.runs[0].config
+    alike = [other.protocol for other in others if heading(other) == heading(comparison)]
+    unusual = {*departures(config), *varying(alike)} - {*IN_WORDS, "data", "max_images"}
+    facts = [
+        f"{data_name(config)} ({protocol['data']})",
+        f"{config['setting']} set",
+        f"preset {config['preset']}",
+        *(words.format(protocol[name]) for name, words in IN_WORDS.items() if name in protocol),
+        *spell({name: value for name, value in protocol.items() if name in unusual}),
+        seeds_in_words(comparison.seeds),
+    ]
+    note = f"Protocol: {', '.join(facts)}."
+    if most := protocol.get("max_images"):
+        note += f" These runs used a sample of the data (--max-images {most})."
+    return note
+
+
+def selection_note(comparison: Comparison) -> str:
+    cells = [cell for row in comparison.rows for cell in row.cells.values()]
+    selected = sorted({name for cell in cells for name in varying(cell.candidates)})
+    in_rows = varying([row.settings for row in comparison.rows])
+    has_curves = comparison.rule == LEAVE_ONE_OUT and comparison.has_trials
+    if comparison.rule == SOURCE_VALIDATION or has_curves:
+        selected.insert(0, "each run's checkpoint")
+    note = (
+        f"Varied as rows: {', '.join(in_rows) or 'nothing'}. Selected by "
+        f"{SELECTED_BY[comparison.rule]} accuracy: {', '.join(selected) or 'nothing'}."
+    )
+    if comparison.has_trials:
+        note += " Each trial selects for itself, and then trials are averaged."
+    return note
+
+
+def hardware_notes(comparison: Comparison) -> list[str]:
+    if len(kinds := sorted({run.hardware for run in comparison.runs})) < 2:
+        return []
+    return [
+        f"These runs mix processors or thread counts: {some(kinds, 3, '; ')}. Rounding alone can "
+        "move a short run by several points, so pairs that differ in this are less closely matched."
+    ]
+
+
+def gaps(comparison: Comparison) -> dict[str, dict[str, list[int]]]:
+    """For each row and target, the seeds that it lacks and some other cell has."""
+    missing: dict[str, dict[str, list[int]]] = defaultdict(dict)
+    seeds, targets = comparison.seeds, comparison.targets
+    for row in comparison.rows:
+        for target in targets:
+            present = row.cells[target].runs if target in row.cells else {}
+            if absent := [seed for seed in seeds if seed not in present]:
+                missing[row.name][target] = absent
+    return dict(missing)
+
+
+def seeds_in_words(seeds: Iterable[int]) -> str:
+    numbers = list(map(str, seeds))
+    return " ".join(["seeds" if len(numbers) > 1 else "seed", *numbers])
+
+
+VALIDATION = "val_accuracy"
+
+
+def unscored(run: Result, metric: str) -> list[str]:
+    """The run's targets that take no part in this metric."""
+    if getattr(run, metric, None) is None:
+        return list(run.targets)
+    field = metric.removeprefix("target_")
+    scores = run.target_scores.items()
+    return [name for name, score in scores if getattr(score, field, None) is None]
+
+
+def omissions(comparison: Comparison, metric: str, targets: Sequence[str]) -> list[str]:
+    """What a mean over `targets` leaves out. Several targets stand for the whole data set."""
+    runs = [run for run in comparison.runs if target_of(run) in targets]
+    gaps = {}
+    if metric != VALIDATION:
+        gaps["not scored"] = {name for run in runs for name in unscored(run, metric)}
+    if len(targets) > 1:
+        held_out = {name for run in runs for name in run.targets}
+        gaps["never held out"] = {name for run in runs for name in run.sources} - held_out
+    return [f"{', '.join(sorted(names))} ({why})" for why, names in gaps.items() if names]
+
+
+def column_heading(column: str, metric: str, is_average: bool, is_partial: bool) -> str:
+    if metric == VALIDATION and not is_average:
+        return "all sources" if column == NO_TARGET else f"sources ({column} held out)"
+    return f"{column} (partial)" if is_partial else column
+
+
+def coverage_notes(left_out: Mapping[str, Sequence[str]], shown: Sequence[str]) -> Iterator[str]:
+    """One sentence for each column with gaps. `shown` lists the columns that hold a number."""
+    for column, gaps in left_out.items():
+        verb = "is partial: it leaves out" if column in shown else "is empty: it would need"
+        yield f"The column {column} {verb} {' and '.join(gaps)}."

@@ -1,1 +1,0 @@
-"""Many runs: planning and launching them, and comparing what they report."""
