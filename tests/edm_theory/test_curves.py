@@ -156,7 +156,7 @@ def test_the_ranking_is_printed_and_drawn(edm_theory, run, few, tmp_path):
     record = json.loads((tmp_path / "radius.json").read_text())
     assert all(name in printed for name in ("fourier", "EDM", record["verdict"].splitlines()[0]))
     assert "recommended" in record and len(record["ranking"]) == len(
-        from_checkpoint(run).views.families
+        from_checkpoint(run).origin.views.families
     )
     with Image.open(tmp_path / "radius.png") as figure:
         assert figure.height > figure.width

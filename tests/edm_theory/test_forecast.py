@@ -260,7 +260,7 @@ def perfect(npz):
 
 def test_stored_logits_need_no_torch(perfect):
     code = (
-        "import sys; from edm_theory.forecast import main;"
+        "import sys; from edm_theory.cli.forecast import main;"
         f"main(['--features', {str(perfect)!r}, '--target', 'b']); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

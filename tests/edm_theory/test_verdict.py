@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from edm_theory.api import Subject, radius
+from edm_train.features.origin import Origin
 from edm_train.features.views import Views
 
 AXIS = np.eye(16)[0]
@@ -30,7 +31,7 @@ def judged(target, curves, images=96, seed=0, **settings):
         use=np.where(domain == "new", "test", "val"),
         label=np.full(len(domain), -1),
         features=features,
-        views=Moves(features),
+        origin=Origin(views=Moves(features)),
     )
     draws = {"max_synthetic": 2, "repeats": 2, "estimator": "energy", "space": "features"}
     return radius(subject, curves=curves, **draws | settings)

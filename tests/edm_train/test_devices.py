@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from edm_train import from_checkpoint
 from edm_train.augment import AUGMENTATIONS
 from edm_train.augment.crops import ResidentImages
-from edm_train.data import run_data
+from edm_train.data.images import batches
 from edm_train.data.layouts.discover import open_catalog
 from edm_train.methods import METHODS
 from edm_train.training.averaging import snapshot
@@ -60,7 +60,7 @@ def meta_as_a_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(
         torch, "_fused_sgd_", lambda own, grads, *a, **k: torch._foreach_add_(own, grads)
     )
-    monkeypatch.setitem(run_data.PIXELS_PER_BATCH, "meta", run_data.PIXELS_PER_BATCH["cuda"])
+    monkeypatch.setitem(batches.PIXELS_PER_BATCH, "meta", batches.PIXELS_PER_BATCH["cuda"])
     monkeypatch.setenv("EDM_CACHE", str(tmp_path))  # Made-up features must reach no other test.
 
 

@@ -131,7 +131,7 @@ def test_labels_that_are_not_random_certify_nothing(fill, tmp_path):
 def test_training_on_a_samples_mistakes_voids_the_rest(fill):
     subject, truth, _ = make_site()
     rows = rows_of(label(subject, 60))
-    use = subject.use.copy()
+    use = subject.use.astype("U6")
     use[rows[subject.logits[rows].argmax(axis=1) != truth[rows]]] = "taught"
     taught = replace(subject, use=use, logits=subject.logits * 2)
     assert not checked(taught, "site", fill(rows, truth[rows])).certified
@@ -143,7 +143,7 @@ def test_moving_a_samples_mistakes_into_training_voids_the_rest(fill):
     subject, truth, _ = make_site()
     rows = rows_of(label(subject, 60))
     is_right = subject.logits[rows].argmax(axis=1) == truth[rows]
-    use = subject.use.copy()
+    use = subject.use.astype("U6")
     use[rows[~is_right]] = "taught"
     file = fill(rows[is_right], truth[rows[is_right]])
     taught = replace(subject, use=use)

@@ -6,6 +6,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from edm_train.base.errors import InputError
+from edm_train.config.formats import rules_of
 from edm_train.config.reading import ReadOptions
 from edm_train.data.benchmarks import BENCHMARKS, OFFICE_HOME, PACS, download_folder
 from edm_train.data.domains import choose_domains
@@ -273,7 +274,7 @@ def test_a_folder_for_no_label_is_no_class(tmp_path, name):
 def test_a_stored_run_finds_what_it_found_before(tmp_path):
     extra = ["art/cat-/1.png", "art/no_label/1.png", "art/cat/new.avif"]
     write(tmp_path, laid_out() | dict.fromkeys(extra, IMAGE))
-    older = open_catalog(tmp_path, ReadOptions(format_version=2))
+    older = open_catalog(tmp_path, ReadOptions(rules=rules_of(2)))
     assert (older.classes, len(older)) == (("cat", "dog", "no_label", "train"), len(ROWS) + 2)
     newer = open_catalog(tmp_path)
     assert (newer.classes, len(newer)) == (("cat", "cat-", "dog", "train"), len(ROWS) + 3)

@@ -25,7 +25,7 @@ def planned(catalog, **settings):
 def split(task, catalog, domain):
     """A source's training and validation images, where none is a copy of another."""
     whole, count = task.source_part(catalog, domain), len(catalog)
-    side = task.sides(catalog, [whole], np.arange(count), np.full(count, ""))[whole.rows]
+    side = task.uses(catalog, [whole], np.arange(count), np.full(count, ""))[whole.rows]
     return whole.take(side == "train"), whole.take(side == "val")
 
 

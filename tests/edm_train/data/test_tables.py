@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from edm_train.base.errors import InputError
+from edm_train.config.formats import rules_of
 from edm_train.config.reading import ReadOptions
 from edm_train.data.layouts.discover import open_catalog
 from tests.edm_train.data.samples import (
@@ -57,7 +58,7 @@ def test_a_table_outranks_the_folders_unless_told_otherwise(tmp_path):
     assert contents(opened(tmp_path)) == expected()
     patients = ("patient0", "patient1", "patient2")
     assert opened(tmp_path, label_column="folder", domain_column="folder").classes == patients
-    assert opened(tmp_path, format_version=1).classes == patients
+    assert opened(tmp_path, rules=rules_of(1)).classes == patients
 
 
 def test_a_table_that_agrees_with_the_folders_changes_nothing(tmp_path):

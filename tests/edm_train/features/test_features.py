@@ -162,7 +162,7 @@ def test_a_costly_model_draws_less_unless_told_otherwise():
         layer = torch.nn.Conv2d(3, width, 31, padding=15)
         model = torch.nn.Sequential(layer, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
         images = torch.rand(8, 3, 32, 32)
-        return from_model(model.eval(), {"a": images, "b": images}, {}).views
+        return from_model(model.eval(), {"a": images, "b": images}, {}).origin.views
 
     cheap, costly = views(1), views(1_000)
     assert costly.seconds == pytest.approx(2 * 1_000 * 3 * 31**2 * 32**2 / 65e9, rel=0.01)

@@ -144,7 +144,7 @@ def test_a_cached_model_is_found_offline_at_each_revision(tmp_path, monkeypatch)
 def test_names_and_files_are_read_without_importing_either_library(tmp_path):
     save("siglip", tmp_path, max_shard_size="2KB")
     program = (
-        "import sys; from edm_train.models import backbones as b; name = sys.argv[1];"
+        "import sys; from edm_train.networks import backbones as b; name = sys.argv[1];"
         "b.preprocessing_for(b.tagged_name(name), 16, 1);"
         "assert not {'timm', 'transformers'} & set(sys.modules);"
         "print(len(b.weights_file(name, 'pretrained')[1]))"

@@ -44,7 +44,7 @@ def test_the_record_names_every_image(model, stripes):
     for row in (0, 80, 119):
         file = stripes / images.path[row]
         assert hashlib.sha256(file.read_bytes()).hexdigest()[:32] == images.digest[row]
-        assert file.parts[-3:-1] == (images.domain[row], images.label[row])
+        assert file.parts[-3:-1] == (images.domain[row], images.class_names()[row])
 
 
 def test_the_recorded_split_outlasts_changes_to_the_data(model, stripes, tmp_path):

@@ -156,7 +156,7 @@ def test_callbacks_get_each_evaluation_once_it_is_on_disk(quick, tmp_path, metri
 
 def test_only_a_command_tunes_malloc(quick, tmp_path, monkeypatch, edm_train):
     libc = Mock()
-    monkeypatch.setattr("edm_train.cli.dispatch.ctypes", Mock(CDLL=lambda _: libc))
+    monkeypatch.setattr("edm_train.base.memory.ctypes", Mock(CDLL=lambda _: libc))
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", ""))
     fit(quick, tmp_path)
     libc.mallopt.assert_not_called()

@@ -62,7 +62,7 @@ def test_copies_stay_on_one_side_across_domains_and_count_once(data, tmp_path):
         shutil.copy(file, file.with_suffix(".again.png"))
         save_near_copy(file, data / "south" / file.parent.name)
     model = fit(data, tmp_path / "run", target="site", **SETTINGS)
-    images = model.images[np.char.startswith(stems(model.images), "north")]
+    images = model.images.take(np.char.startswith(stems(model.images), "north"))
     assert splits_by(stems(images), images) == {("train",) * 3, ("copy", "val", "val")}
     scores = model.evaluate()
     assert (scores.val_accuracy, scores.domains["north"].images) == (model.val_accuracy, 4)
@@ -75,7 +75,7 @@ def test_roboflows_rotated_variants_stay_with_their_original(data, tmp_path):
             Image.open(file).rotate(angle).save(file.with_name(name))
         file.unlink()
     model = fit(data, tmp_path / "run", target="site", **SETTINGS)
-    images = model.images[model.images.domain == "north"]
+    images = model.images.take(model.images.domain == "north")
     assert splits_by(stems(images), images) == {("train",) * 3, ("copy", "copy", "val")}
 
 
@@ -130,7 +130,7 @@ def test_the_split_does_not_depend_on_the_target(data, tmp_path):
 def test_a_patient_stays_on_one_side_and_is_not_scored_in_a_target(data, tmp_path):
     table = write_table(data, patient=patient_of)
     model = fit(table, tmp_path / "run", target="site", group_column="patient", **SETTINGS)
-    sources = model.images[model.images.domain != "site"]
+    sources = model.images.take(model.images.domain != "site")
     assert splits_by(sources.group, sources) == {("train",) * 4, ("val",) * 4}
     assert (model.target_scores["site"].images, model.evaluate().domains["site"].copies) == (16, 4)
     with pytest.raises(InputError, match="groups"):

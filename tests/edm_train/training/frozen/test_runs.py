@@ -18,6 +18,7 @@ from edm_train.methods import METHODS
 from edm_train.networks import encoder
 from edm_train.networks.classifier import Architecture, Classifier
 from edm_train.networks.extraction import Images
+from edm_train.networks.head_problem import Weighting
 from edm_train.networks.tiny import Tiny
 from edm_train.run.logits import outputs
 from edm_train.training.solving import SolvedHead, _styles
@@ -186,6 +187,6 @@ def test_a_long_tail_of_classes_is_learnt_when_each_source_has_its_own():
     parts = [whole.take(labels % 2 == source) for source in range(2)]
     network = Classifier(Architecture("tiny", 16, classes))
     network.backbone = torch.nn.Identity()
-    sources = Sources(None, parts, parts, whole.rows)
-    head = SolvedHead(network, sources, [features], False, None, is_open=False).head
+    sources = Sources(None, parts, parts, whole.take(whole.rows < 0, "taught"), whole.rows)
+    head = SolvedHead(network, sources, [features], Weighting(), None).head
     assert np.mean(head.logits(centres).argmax(1) == np.arange(classes)) > 0.95
