@@ -25,8 +25,13 @@ def command(
         data: Where the data of --runs has moved.
         only: Some of the tables and figures, such as table_1 figure_3.
     """
-    from analysis import paper_figures, paper_tables, study_figures, study_tables
-    from analysis.evidence import load_evidence
+    from analysis.paper import figures as paper_figures
+    from analysis.paper import (
+        study_figures,
+        study_tables,
+    )
+    from analysis.paper import tables as paper_tables
+    from analysis.paper.evidence import load_evidence
     from edm_theory.common.theme import save, theme
     from edm_train.base.tables import write_tables
 

@@ -13,7 +13,7 @@ from edm_train.base.files import read_json, write_json
 from edm_train.base.tables import Entry, Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.layouts.discover import open_catalog
-from edm_train.studies.results.estimates import estimate, gain_entry, mean_entry
+from edm_train.studies.results.means import gain_entry, mean_entry, mean_over_seeds
 from edm_train.studies.results.wording import GAINS, MEANS
 
 FORMAT_VERSION = 1
@@ -83,8 +83,8 @@ def table(data: str, found: pd.DataFrame, metric: str) -> Table:
             target,
             title(name),
             Entry(f"{r[target, name]:.3f}", {"": r[target, name]}) if target in r else "–",
-            mean_entry(estimate(own[name])),
-            "–" if name == "none" else gain_entry(estimate(own[name] - own["none"])),
+            mean_entry(mean_over_seeds(own[name])),
+            "–" if name == "none" else gain_entry(mean_over_seeds(own[name] - own["none"])),
         ]
         for target, own in by_target.items()
         for name in AUGMENTS

@@ -12,7 +12,7 @@ from edm_train.base.files import read_json, write_json
 from edm_train.base.tables import Entry, Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.layouts.discover import open_catalog
-from edm_train.studies.results.estimates import estimate, gain_entry, mean_entry
+from edm_train.studies.results.means import gain_entry, mean_entry, mean_over_seeds
 
 FORMAT_VERSION = 1
 SEEDS = 3
@@ -92,11 +92,11 @@ def row(record: dict[str, Any]) -> list[Entry | str]:
     fall, without, followed = record["falls"][best], record["without"], record["followed"]
     cells: list[Entry | str] = [record["model"], record["data"], record["target"]]
     cells += [f"{record['r']:.2f}", best, "–" if fall is None else f"{fall:.0%}"]
-    cells += [mean_entry(estimate(without))]
+    cells += [mean_entry(mean_over_seeds(without))]
     if not followed:
         return [*cells, "–", "–"]
     gains = np.subtract(followed, without).tolist()
-    return [*cells, mean_entry(estimate(followed)), gain_entry(estimate(gains))]
+    return [*cells, mean_entry(mean_over_seeds(followed)), gain_entry(mean_over_seeds(gains))]
 
 
 if __name__ == "__main__":

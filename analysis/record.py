@@ -10,8 +10,8 @@ from typing import Any, Literal
 import tyro
 
 from analysis import PAPER_FIGS
-from analysis.evidence import Record, short_digest, without_paths
-from analysis.probes import embed, probe
+from analysis.paper.evidence import RunRecord, short_digest, without_paths
+from analysis.paper.probes import embed, probe
 from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
 from edm_theory.bound.theorem import Terms
 from edm_theory.radius.estimate import STYLE_CURVES
@@ -63,7 +63,7 @@ def record_runs(
     for number, folder in enumerate(folders, 1):
         result = read_result(folder)
         path = out / record_name(result)
-        if path.exists() and _scores(read_record(path, Record)) == _scores(result):
+        if path.exists() and _scores(read_record(path, RunRecord)) == _scores(result):
             continue
         note(f"[{number}/{len(folders)}] Recording {folder}")
         subject = None if scores_only else from_checkpoint(folder, data=data, device=device)

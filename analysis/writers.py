@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from analysis import PAPER_FIGS
-from analysis.drawing import shared_legend
+from analysis.paper.drawing import shared_legend
 from edm_theory.api import bound, from_checkpoint, radius
 from edm_theory.common.results import record
 from edm_theory.common.theme import caption, count_axis, panels, save, theme
@@ -25,7 +25,7 @@ from edm_train.data.catalog import Catalog
 from edm_train.data.domains import at_random
 from edm_train.data.layouts.discover import open_catalog
 from edm_train.data.scope import only
-from edm_train.studies.results.estimates import estimate, gain_entry, mean_entry
+from edm_train.studies.results.means import gain_entry, mean_entry, mean_over_seeds
 
 AUGMENTS = ("none", "edm", "affine")
 BATCH, MOST_IN_A_BATCH = 32, 16
@@ -166,9 +166,9 @@ def worth(error: float, real: pd.Series) -> str:
 def error_table(error: pd.DataFrame, record: dict[str, Any]) -> Table:
     plan, rows = record["plan"], []
     for n in plan["counts"]:
-        row: list[Entry | str] = [str(n), mean_entry(estimate(error["none", n]))]
+        row: list[Entry | str] = [str(n), mean_entry(mean_over_seeds(error["none", n]))]
         for augment in AUGMENTS[1:]:
-            change = estimate(error[augment, n] - error["none", n])
+            change = mean_over_seeds(error[augment, n] - error["none", n])
             is_clear = change is not None and (change.high or 0) < 0
             writers = worth(error[augment, n].mean(), error["none"].mean())
             row += [gain_entry(change), writers if is_clear else "no clear gain"]

@@ -73,7 +73,7 @@ def file_name(path: str) -> str:
 
 
 Role = Literal["protocol", "row", "candidate"]
-Settings = dict[str, Any]
+SettingValues = dict[str, Any]
 
 ROWS = ("method", "augment", "average", "ema_decay", "views", *AUGMENT_SETTINGS)
 CANDIDATES = ("lr", "weight_decay")
@@ -92,7 +92,7 @@ PER_TRIAL = "one for each trial"
 DEPENDENT_SETTINGS = {"steps": "eval_every", "backbone": "weights", "optimizer": "nesterov"}
 
 
-def settings_of(result: Result) -> Settings:
+def settings_of(result: Result) -> SettingValues:
     """All that decides a run, apart from its target and seed. A method's own have a dot."""
     config = DEFAULTS | result.config  # An older run lacks the settings added since.
     ignored = IGNORED | unused_settings(config)
@@ -135,7 +135,7 @@ class Roles:
         # An unlisted setting separates tables, so it is never averaged over.
         return "row" if name in ROWS else "candidate" if name in CANDIDATES else "protocol"
 
-    def part(self, settings: Settings, role: Role) -> Settings:
+    def part(self, settings: SettingValues, role: Role) -> SettingValues:
         searched = [name for name in settings.get("searched", ()) if name not in self.rows]
         roles = replace(self, select=[*self.select, *searched])
         own = {name: value for name, value in settings.items() if roles.of(name, value) == role}

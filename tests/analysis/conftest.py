@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from analysis.evidence import Record, load_evidence
+from analysis.paper.evidence import RunRecord, load_evidence
 from edm_train import Config
 from edm_train.base.files import write_json
 from edm_train.data.benchmarks import PACS
@@ -34,7 +34,7 @@ def add(tmp_path):
             "step_ms": 777.0,
             "config": config.model_dump(mode="json"),
         }
-        write_json(tmp_path / f"records/{next(numbers)}.json", Record(**values | (facts or {})))
+        write_json(tmp_path / f"records/{next(numbers)}.json", RunRecord(**values | (facts or {})))
 
     return write
 

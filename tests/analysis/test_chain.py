@@ -6,9 +6,15 @@ import shutil
 
 import pytest
 
-from analysis import PAPER_FIGS, paper_figures, paper_tables, record, study_figures, study_tables
+from analysis import PAPER_FIGS, record
 from analysis.__main__ import main
-from analysis.evidence import label, load_evidence
+from analysis.paper import figures as paper_figures
+from analysis.paper import (
+    study_figures,
+    study_tables,
+)
+from analysis.paper import tables as paper_tables
+from analysis.paper.evidence import label, load_evidence
 from edm_train.methods import find_method
 from edm_train.studies.sweeps.sweep_file import expand, read_sweep_file
 
@@ -19,7 +25,7 @@ TABLES = paper_tables.TABLES | study_tables.TABLES
 def test_from_a_sweep_on_digits_to_every_table_and_figure(edm_train, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("analysis.record.REPEATS", 2)
     monkeypatch.setattr("edm_theory.radius.estimate.STYLE_REPEATS", 2)
-    monkeypatch.setattr("analysis.probes.EMBEDDED_IMAGES", 160)
+    monkeypatch.setattr("analysis.paper.probes.EMBEDDED_IMAGES", 160)
     file, runs, out = tmp_path / "s.toml", tmp_path / "runs", tmp_path / "runs/figures"
     file.write_text(
         "data = 'digits'\npreset = 'demo'\ntarget = 'faded'\naugment = ['none', 'edm']\n"

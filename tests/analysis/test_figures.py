@@ -1,6 +1,6 @@
 import pytest
 
-from analysis.paper_figures import figure_5
+from analysis.paper.figures import figure_5
 
 
 def test_a_line_against_eta_uses_only_the_seeds_that_every_eta_has(add, evidence):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from analysis.probes import probe
+from analysis.paper.probes import probe
 from edm_theory.api import from_features
 from edm_train.base.errors import UnavailableError
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from analysis.evidence import RecordedForecast
-from analysis.study_figures import paired_gains, radius_against_accuracy
-from analysis.study_tables import TABLES
+from analysis.paper.evidence import RecordedForecast
+from analysis.paper.study_figures import paired_gains, radius_against_accuracy
+from analysis.paper.study_tables import TABLES
 from edm_theory.radius.estimate import Curve, Radius
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from analysis.__main__ import main
-from analysis.evidence import Timing
-from analysis.paper_tables import TABLES
-from analysis.study_tables import controls
+from analysis.paper.evidence import Timing
+from analysis.paper.study_tables import controls
+from analysis.paper.tables import TABLES
 from edm_train import Config
 from edm_train.base.files import write_json
 from edm_train.data.benchmarks import PACS

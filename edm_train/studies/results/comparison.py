@@ -14,24 +14,24 @@ from typing import Any
 from edm_train.base.errors import warn
 from edm_train.base.words import some
 from edm_train.run.result import CurvePoint, Result, TargetAccuracy
-from edm_train.studies.results.estimates import Estimate, estimate
-from edm_train.studies.settings import PER_TRIAL, Roles, Settings, departures, settings_of
+from edm_train.studies.results.means import SeedMean, mean_over_seeds
+from edm_train.studies.settings import PER_TRIAL, Roles, SettingValues, departures, settings_of
 
 SOURCE_VALIDATION, LEAVE_ONE_OUT, ORACLE = "source-validation", "leave-one-domain-out", "oracle"
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ScoredRun:
     score: float
     run: Result
 
 
-def by_source_validation(runs: Sequence[Result]) -> list[Candidate]:
+def by_source_validation(runs: Sequence[Result]) -> list[ScoredRun]:
     """Training has chosen each run's checkpoint in this way already."""
-    return [Candidate(run.val_accuracy, run) for run in without_folds(runs, trials_only=True)]
+    return [ScoredRun(run.val_accuracy, run) for run in without_folds(runs, trials_only=True)]
 
 
-def by_leaving_one_out(runs: Sequence[Result]) -> list[Candidate]:
+def by_leaving_one_out(runs: Sequence[Result]) -> list[ScoredRun]:
     """A source is scored by the fold that held out both it and the target, and that alone."""
     folds = {_fold_key(run): run for run in runs if len(run.targets) == 2}
     candidates = []
@@ -39,7 +39,7 @@ def by_leaving_one_out(runs: Sequence[Result]) -> list[Candidate]:
         own = {source: folds.get(_fold_key(run, source)) for source in run.sources}
         curves = [_accuracies(fold, source) if fold else {} for source, fold in own.items()]
         scored = [
-            Candidate(fmean(curve[point.step] for curve in curves), _at(run, point, "whole"))
+            ScoredRun(fmean(curve[point.step] for curve in curves), _at(run, point, "whole"))
             for point in _curve(run)
             if all(point.step in curve for curve in curves)
         ]
@@ -48,17 +48,17 @@ def by_leaving_one_out(runs: Sequence[Result]) -> list[Candidate]:
     return candidates
 
 
-def by_oracle(runs: Sequence[Result]) -> list[Candidate]:
+def by_oracle(runs: Sequence[Result]) -> list[ScoredRun]:
     """One look at the target for each run: at its last checkpoint, with no early stopping."""
     lasts = ((run, _curve(run)[-1]) for run in without_folds(runs, trials_only=True))
     return [
-        Candidate(fmean(own.validation for own in last.targets.values()), _at(run, last, "test"))
+        ScoredRun(fmean(own.validation for own in last.targets.values()), _at(run, last, "test"))
         for run, last in lasts
         if last.targets
     ]
 
 
-RULES: dict[str, Callable[[Sequence[Result]], list[Candidate]]] = {
+RULES: dict[str, Callable[[Sequence[Result]], list[ScoredRun]]] = {
     SOURCE_VALIDATION: by_source_validation,
     LEAVE_ONE_OUT: by_leaving_one_out,
     ORACLE: by_oracle,
@@ -128,8 +128,8 @@ class Cell:
 
     runs: dict[int, Result]
     """By seed."""
-    chosen: Settings
-    candidates: list[Settings]
+    chosen: SettingValues
+    candidates: list[SettingValues]
     compared_on: list[int]
     """The seeds that every candidate has. If there are none, each was judged on its own."""
     trials: dict[int, "Cell"] = field(default_factory=dict)
@@ -138,8 +138,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Row:
-    settings: Settings
-    variant: Settings
+    settings: SettingValues
+    variant: SettingValues
     """Those of its settings that its method and augmentation would not lead one to expect."""
     cells: dict[str, Cell]
     """By target."""
@@ -160,21 +160,21 @@ class Row:
                 means[seed] = fmean(values)
         return means
 
-    def mean(self, measure: Measure, targets: Sequence[str]) -> Estimate | None:
-        return estimate(self.per_seed(measure, targets).values())
+    def mean(self, measure: Measure, targets: Sequence[str]) -> SeedMean | None:
+        return mean_over_seeds(self.per_seed(measure, targets).values())
 
     def differences(self, other: "Row", measure: Measure, targets: Sequence[str]) -> list[float]:
         """Paired by seed, since runs with one seed share their batches and initial weights."""
         ours, theirs = self.per_seed(measure, targets), other.per_seed(measure, targets)
         return [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
 
-    def gain_over(self, other: "Row", measure: Measure, targets: Sequence[str]) -> Estimate | None:
-        return estimate(self.differences(other, measure, targets))
+    def gain_over(self, other: "Row", measure: Measure, targets: Sequence[str]) -> SeedMean | None:
+        return mean_over_seeds(self.differences(other, measure, targets))
 
 
 @dataclass(frozen=True)
-class Comparison:
-    protocol: Settings
+class MethodComparison:
+    protocol: SettingValues
     rows: list[Row]
     rule: str = SOURCE_VALIDATION
 
@@ -209,7 +209,7 @@ def compare(
     results: Iterable[Result],
     roles: Roles = Roles(),  # noqa: B008
     rule: str = SOURCE_VALIDATION,
-) -> list[Comparison]:
+) -> list[MethodComparison]:
     """Settings are chosen by the scores that `rule` gives. Only the oracle's read the target."""
     comparisons = []
     for protocol, runs in _grouped(RULES[rule](_distinct(results)), roles, "protocol"):
@@ -219,7 +219,7 @@ def compare(
             Row(settings, _variant(settings, every, own[0].run), _cells(own, roles))
             for settings, own in groups
         ]
-        comparisons.append(Comparison(protocol, sorted(rows, key=_place), rule))
+        comparisons.append(MethodComparison(protocol, sorted(rows, key=_place), rule))
     return comparisons
 
 
@@ -227,7 +227,7 @@ def target_of(result: Result) -> str:
     return "+".join(sorted(result.targets)) or NO_TARGET
 
 
-def varying(alternatives: Sequence[Settings]) -> list[str]:
+def varying(alternatives: Sequence[SettingValues]) -> list[str]:
     """The settings that have several values among `alternatives`."""
     values = defaultdict(set)
     for settings in alternatives:
@@ -236,7 +236,7 @@ def varying(alternatives: Sequence[Settings]) -> list[str]:
     return [name for name in values if len(values[name]) > 1]
 
 
-def spell(settings: Settings) -> list[str]:
+def spell(settings: SettingValues) -> list[str]:
     def brief(value: Any) -> Any:
         is_long = isinstance(value, list | tuple) and len(value) > MOST_SPELLED
         return f"[{some([*map(str, value)], 3)}]" if is_long else value
@@ -244,13 +244,13 @@ def spell(settings: Settings) -> list[str]:
     return [f"{name}={brief(value)}" for name, value in settings.items()]
 
 
-def _cells(runs: Sequence[Candidate], roles: Roles) -> dict[str, Cell]:
+def _cells(runs: Sequence[ScoredRun], roles: Roles) -> dict[str, Cell]:
     # Each target selects for itself, since the other targets' runs validate on its images.
     select = _select if runs[0].run.config.get("trial") is None else _select_in_each_trial
     return {target: select(own, roles) for target, own in _by(target_of, runs).items()}
 
 
-def _select(runs: Sequence[Candidate], roles: Roles) -> Cell:
+def _select(runs: Sequence[ScoredRun], roles: Roles) -> Cell:
     groups = _grouped(runs, roles, "candidate")
     by_seed = [{each.run.config["seed"]: each for each in own} for _, own in groups]
     shared = sorted(set.intersection(*map(set, by_seed)))
@@ -260,7 +260,7 @@ def _select(runs: Sequence[Candidate], roles: Roles) -> Cell:
     return Cell(winners, groups[best][0], [settings for settings, _ in groups], shared)
 
 
-def _select_in_each_trial(runs: Sequence[Candidate], roles: Roles) -> Cell:
+def _select_in_each_trial(runs: Sequence[ScoredRun], roles: Roles) -> Cell:
     """The spread over trials then includes the luck of the search."""
     by_trial = _by(lambda run: run.config["trial"], runs)
     trials = {trial: _select(own, roles) for trial, own in by_trial.items()}
@@ -270,14 +270,16 @@ def _select_in_each_trial(runs: Sequence[Candidate], roles: Roles) -> Cell:
     return Cell({t: cell.runs[t] for t, cell in trials.items()}, agreed, candidates, [], trials)
 
 
-def _by(key: Callable[[Result], Any], runs: Iterable[Candidate]) -> dict[Any, list[Candidate]]:
+def _by(key: Callable[[Result], Any], runs: Iterable[ScoredRun]) -> dict[Any, list[ScoredRun]]:
     groups = defaultdict(list)
     for each in runs:
         groups[key(each.run)].append(each)
     return dict(sorted(groups.items()))
 
 
-def _variant(settings: Settings, every: Sequence[Settings], example: Result) -> Settings:
+def _variant(
+    settings: SettingValues, every: Sequence[SettingValues], example: Result
+) -> SettingValues:
     asked_for = {n for n in varying(every) if Roles().of(n, settings.get(n, "")) != "row"}
     notable = {*asked_for, *departures(example.config)} - {"method", "augment"}
     return {name: value for name, value in settings.items() if name in notable}
@@ -289,9 +291,9 @@ def _place(row: Row) -> tuple[bool, str, int, str]:
 
 
 def _grouped(
-    runs: Iterable[Candidate], roles: Roles, role: Any
-) -> list[tuple[Settings, list[Candidate]]]:
-    groups: dict[str, tuple[Settings, list[Candidate]]] = {}
+    runs: Iterable[ScoredRun], roles: Roles, role: Any
+) -> list[tuple[SettingValues, list[ScoredRun]]]:
+    groups: dict[str, tuple[SettingValues, list[ScoredRun]]] = {}
     for each in runs:
         settings = roles.part(settings_of(each.run), role)
         groups.setdefault(_key(settings), (settings, []))[1].append(each)

@@ -13,18 +13,18 @@ from edm_train.studies.results.comparison import (
     NO_TARGET,
     ORACLE,
     SOURCE_VALIDATION,
-    Comparison,
+    MethodComparison,
     Row,
     compare,
     spell,
     varying,
 )
-from edm_train.studies.results.estimates import Estimate, gain_entry, mean_entry
 from edm_train.studies.results.finding import read_results, unfinished_runs
+from edm_train.studies.results.means import SeedMean, gain_entry, mean_entry
 from edm_train.studies.results.wording import VALIDATION, column_heading, coverage_notes, omissions
-from edm_train.studies.settings import Roles, Settings, departures
+from edm_train.studies.settings import Roles, SettingValues, departures
 
-ByColumn = dict[str, Estimate | None]
+ByColumn = dict[str, SeedMean | None]
 AVERAGE = "average"
 NOT_SCORED = "no score"
 NEEDS = {
@@ -35,17 +35,17 @@ NEEDS = {
 
 @dataclass(frozen=True)
 class Choice:
-    chosen: Settings
-    candidates: list[Settings]
+    chosen: SettingValues
+    candidates: list[SettingValues]
     compared_on: list[int]
     rule: str = SOURCE_VALIDATION
-    by_trial: dict[int, Settings] = field(default_factory=dict)
+    by_trial: dict[int, SettingValues] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Line:
+class RowSummary:
     name: str
-    settings: Settings
+    settings: SettingValues
     means: dict[str, ByColumn]
     """By metric, then by target or "average"."""
     baseline: str | None
@@ -55,13 +55,13 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Summary:
+class ProtocolSummary:
     """All the numbers of one protocol."""
 
     title: str
-    protocol: Settings
+    protocol: SettingValues
     notes: list[str]
-    rows: list[Line]
+    rows: list[RowSummary]
     missing: dict[str, dict[str, list[int]]]
     partial: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """By metric and column, the domains that its numbers leave out."""
@@ -70,8 +70,8 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Report:
-    tables: list[Summary]
+class ResultsReport:
+    tables: list[ProtocolSummary]
     unfinished: dict[str, str]
 
 
@@ -81,7 +81,7 @@ def report(
     metrics: Sequence[str] = (),
     baseline: str | None = None,
     rule: str = SOURCE_VALIDATION,
-) -> Report:
+) -> ResultsReport:
     results, unfinished = read_results(folder), unfinished_runs(folder)
     if not (results or unfinished):
         raise InputError(f"There are no runs under {folder}. Give the folder of a sweep.")
@@ -96,12 +96,17 @@ def report(
     if baseline and names and baseline not in names:
         raise unknown("row", baseline, names)
     tables = [_summary(own, comparisons, metrics, baseline) for own in comparisons]
-    return Report(tables, {str(run.relative_to(folder)): why for run, why in unfinished.items()})
+    return ResultsReport(
+        tables, {str(run.relative_to(folder)): why for run, why in unfinished.items()}
+    )
 
 
 def _summary(
-    comparison: Comparison, every: list[Comparison], metrics: Sequence[str], baseline: str | None
-) -> Summary:
+    comparison: MethodComparison,
+    every: list[MethodComparison],
+    metrics: Sequence[str],
+    baseline: str | None,
+) -> ProtocolSummary:
     targets, runs = comparison.targets, comparison.runs
     columns = {target: [target] for target in targets}
     if len(targets) > 1:
@@ -116,7 +121,7 @@ def _summary(
     notable = set(varying([settings for cell in cells for settings in cell.candidates]))
     notable = notable.union(*(departures(run.config) for run in runs))
 
-    def brief(settings: Settings) -> Settings:
+    def brief(settings: SettingValues) -> SettingValues:
         return {name: value for name, value in settings.items() if name in notable}
 
     lines = []
@@ -139,7 +144,7 @@ def _summary(
             if any(brief(own.chosen) for own in (cell, *cell.trials.values()))
         }
         base_name = base.name if base else None
-        lines.append(Line(row.name, row.settings, means, base_name, gains, selection))
+        lines.append(RowSummary(row.name, row.settings, means, base_name, gains, selection))
     title = wording.heading(comparison)
     alike = [other for other in every if wording.heading(other) == title]
     if len(alike) > 1:
@@ -155,24 +160,24 @@ def _summary(
         for metric in shown
     }
     missing = wording.gaps(comparison)
-    return Summary(title, comparison.protocol, notes, lines, missing, partial, targets)
+    return ProtocolSummary(title, comparison.protocol, notes, lines, missing, partial, targets)
 
 
-def _baseline(comparison: Comparison, row: Row, named: str | None) -> Row | None:
+def _baseline(comparison: MethodComparison, row: Row, named: str | None) -> Row | None:
     """Unless one is named: the row's own method without augmentation, or else plain ERM."""
     base = None if named else comparison.base_of(row)
     others = [other for other in comparison.rows if other.name == (named or "erm")]
     return base or next((other for other in others if other is not row), None)
 
 
-def sheets_of(report: Report) -> list[Table]:
+def sheets_of(report: ResultsReport) -> list[Table]:
     sheets = [sheet for table in report.tables for sheet in _tables(table)]
     if report.unfinished:
         sheets.append(Table("Unfinished runs", ["run", "state"], list(report.unfinished.items())))
     return sheets
 
 
-def _tables(table: Summary) -> Iterator[Table]:
+def _tables(table: ProtocolSummary) -> Iterator[Table]:
     for metric in table.rows[0].means:
         yield from _score_tables(table, metric)
     chosen = [
@@ -191,7 +196,7 @@ def _tables(table: Summary) -> Iterator[Table]:
         yield Table(f"Missing runs: {table.title}", ["method", "lacks"], missing)
 
 
-def _score_tables(table: Summary, metric: str) -> Iterator[Table]:
+def _score_tables(table: ProtocolSummary, metric: str) -> Iterator[Table]:
     """The means, and the paired differences if any row has a baseline."""
     title, left_out = f"{wording.METRICS[metric]}: {table.title}", table.partial.get(metric, {})
     columns = table.rows[0].means[metric]
@@ -203,7 +208,7 @@ def _score_tables(table: Summary, metric: str) -> Iterator[Table]:
     notes = [*coverage_notes(left_out, shown)]
 
     def cells(
-        values: ByColumn, entry: Callable[[Estimate | None], Entry | str]
+        values: ByColumn, entry: Callable[[SeedMean | None], Entry | str]
     ) -> list[Entry | str]:
         return [
             entry(v) if n in shown or n not in left_out else NOT_SCORED for n, v in values.items()
@@ -222,7 +227,7 @@ def _score_tables(table: Summary, metric: str) -> Iterator[Table]:
         yield Table(f"Paired differences. {title}", ["method", "against", *head], rows, notes)
 
 
-def _winners(choice: Choice) -> Sequence[tuple[int | None, Settings]]:
+def _winners(choice: Choice) -> Sequence[tuple[int | None, SettingValues]]:
     return [*choice.by_trial.items()] if choice.by_trial else [(None, choice.chosen)]
 
 

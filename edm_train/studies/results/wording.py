@@ -10,7 +10,7 @@ from edm_train.studies.results.comparison import (
     NO_TARGET,
     ORACLE,
     SOURCE_VALIDATION,
-    Comparison,
+    MethodComparison,
     spell,
     target_of,
     varying,
@@ -52,7 +52,7 @@ IN_WORDS = {
 }
 
 
-def heading(comparison: Comparison) -> str:
+def heading(comparison: MethodComparison) -> str:
     config = comparison.runs[0].config
     name = data_name(config) + (" (a sample)" if config.get("max_images") else "")
     marks = {
@@ -65,7 +65,7 @@ def heading(comparison: Comparison) -> str:
     return f"{name}, {config['setting']} set, preset {config['preset']}{shown}"
 
 
-def protocol_note(comparison: Comparison, others: Sequence[Comparison] = ()) -> str:
+def protocol_note(comparison: MethodComparison, others: Sequence[MethodComparison] = ()) -> str:
     """The main facts, what departs from the preset, and what sets it apart from `others`."""
     protocol, config = comparison.protocol, comparison.runs[0].config
     alike = [other.protocol for other in others if heading(other) == heading(comparison)]
@@ -84,7 +84,7 @@ def protocol_note(comparison: Comparison, others: Sequence[Comparison] = ()) -> 
     return note
 
 
-def selection_note(comparison: Comparison) -> str:
+def selection_note(comparison: MethodComparison) -> str:
     cells = [cell for row in comparison.rows for cell in row.cells.values()]
     selected = sorted({name for cell in cells for name in varying(cell.candidates)})
     in_rows = varying([row.settings for row in comparison.rows])
@@ -100,7 +100,7 @@ def selection_note(comparison: Comparison) -> str:
     return note
 
 
-def hardware_notes(comparison: Comparison) -> list[str]:
+def hardware_notes(comparison: MethodComparison) -> list[str]:
     if len(kinds := sorted({run.hardware for run in comparison.runs})) < 2:
         return []
     return [
@@ -109,7 +109,7 @@ def hardware_notes(comparison: Comparison) -> list[str]:
     ]
 
 
-def gaps(comparison: Comparison) -> dict[str, dict[str, list[int]]]:
+def gaps(comparison: MethodComparison) -> dict[str, dict[str, list[int]]]:
     """For each row and target, the seeds that it lacks and some other cell has."""
     missing: dict[str, dict[str, list[int]]] = defaultdict(dict)
     seeds, targets = comparison.seeds, comparison.targets
@@ -138,7 +138,7 @@ def unscored(run: Result, metric: str) -> list[str]:
     return [name for name, score in scores if getattr(score, field, None) is None]
 
 
-def omissions(comparison: Comparison, metric: str, targets: Sequence[str]) -> list[str]:
+def omissions(comparison: MethodComparison, metric: str, targets: Sequence[str]) -> list[str]:
     """What a mean over `targets` leaves out. Several targets stand for the whole data set."""
     runs = [run for run in comparison.runs if target_of(run) in targets]
     gaps = {}

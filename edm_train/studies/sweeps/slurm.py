@@ -19,7 +19,7 @@ REQUEUES_AT_TIME_LIMIT = 20
 DEFAULTS = {"job_name": "edm", "time": 240, "stderr_to_stdout": True}
 
 
-class Job(submitit.helpers.Checkpointable):
+class RequeuingJob(submitit.helpers.Checkpointable):
     """A run that goes back in the queue when Slurm warns that its time is up."""
 
     def __call__(self, run: PlannedRun) -> None:
@@ -69,7 +69,7 @@ def submit(runs: Sequence[PlannedRun], logs: Path, parameters: Mapping[str, Any]
     for start in range(0, len(runs), LARGEST_ARRAY):
         batch = [PlannedRun(r.config, r.folder.resolve()) for r in runs[start:][:LARGEST_ARRAY]]
         try:
-            jobs = executor.map_array(Job(), batch)
+            jobs = executor.map_array(RequeuingJob(), batch)
         except FailedJobError as error:
             raise InputError(f"Slurm refused the jobs. Check [slurm].\n{error}") from error
         for run, job in zip(batch, jobs, strict=True):

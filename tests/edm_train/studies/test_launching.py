@@ -9,7 +9,7 @@ import submitit
 from filelock import FileLock
 
 from edm_train.studies.sweeps.plan import PlannedRun
-from edm_train.studies.sweeps.slurm import Job
+from edm_train.studies.sweeps.slurm import RequeuingJob
 from edm_train.training.step import Learner
 
 FAULTY = """
@@ -141,7 +141,7 @@ def test_a_job_saves_first_and_requeues_itself_only_when_warned(
     signal.signal(signal.SIGUSR2, lambda *_: saved_when_requeued.append(state.exists()))
     try:
         with pytest.raises(SystemExit):
-            Job()(PlannedRun(quick, tmp_path))
+            RequeuingJob()(PlannedRun(quick, tmp_path))
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -10,12 +10,20 @@ from statistics import NormalDist, variance
 import numpy as np
 from scipy import stats
 
-from analysis.columns import Block, Column, sheet
-from analysis.evidence import Evidence, Record, by_seed, data_title, label, plain_row, records
+from analysis.paper.columns import Column, ColumnGroup, sheet
+from analysis.paper.evidence import (
+    Evidence,
+    RunRecord,
+    by_seed,
+    data_title,
+    label,
+    plain_row,
+    records,
+)
 from edm_theory.radius.estimate import CONTROL
 from edm_train.base.tables import Entry, Table
-from edm_train.studies.results.comparison import AUGMENT_ORDER, Comparison, Measure, Row
-from edm_train.studies.results.estimates import NOT_RUN, Estimate, estimate, signed
+from edm_train.studies.results.comparison import AUGMENT_ORDER, Measure, MethodComparison, Row
+from edm_train.studies.results.means import NOT_RUN, SeedMean, mean_over_seeds, signed
 
 POWER = 0.8
 NORMAL_95 = NormalDist().inv_cdf(0.975)
@@ -92,8 +100,8 @@ UNDEFINED = "undefined"
 class Study:
     """Its methods take a column's name: a target, or the average over targets."""
 
-    block: Block
-    comparison: Comparison
+    block: ColumnGroup
+    comparison: MethodComparison
 
     @property
     def rows(self) -> dict[str, Row]:
@@ -124,13 +132,13 @@ class Study:
         targets = self.block.own_names(self.comparison, column)
         return ours.differences(theirs, measure, targets) if ours and theirs else []
 
-    def mean(self, measure: Measure, column: str) -> Estimate | None:
+    def mean(self, measure: Measure, column: str) -> SeedMean | None:
         """Over seeds, of each seed's mean over the augmentations."""
         values = defaultdict(list)
         for augment in self.rows:
             for seed, value in self.per_seed(augment, measure, column).items():
                 values[seed].append(value)
-        return estimate(sum(own) / len(own) for own in values.values())
+        return mean_over_seeds(sum(own) / len(own) for own in values.values())
 
     def points(self, x: Measure, y: Measure, target: str) -> list[dict[str, tuple[float, float]]]:
         """For each seed, each augmentation's x and y."""
@@ -174,7 +182,7 @@ class Study:
 
 def studies(evidence: Evidence) -> Iterator[Study]:
     for comparison in evidence.on(None, "closed"):
-        yield Study(Block(evidence, records(comparison)[0].data, "closed"), comparison)
+        yield Study(ColumnGroup(evidence, records(comparison)[0].data, "closed"), comparison)
 
 
 def against(augment: str, control: str) -> str:
@@ -185,18 +193,18 @@ def in_words(found: Correlation) -> str:
     return f"{signed(found.value)} [{signed(found.low)}, {signed(found.high)}]"
 
 
-def accuracy(run: Record) -> float | None:
+def accuracy(run: RunRecord) -> float | None:
     return run.target_accuracy
 
 
-def style_r(run: Record) -> float | None:
+def style_r(run: RunRecord) -> float | None:
     """At the largest N under the run's own augmentation, or of the sources if it restyles none."""
     if not (style := run.radius and run.radius.style):
         return None
     return style.curves[run.augment].r[-1] if run.augment in style.curves else style.start
 
 
-def feature_r(run: Record) -> float | None:
+def feature_r(run: RunRecord) -> float | None:
     """Over the network's own floor, since each network's features have a scale of their own."""
     if not (run.radius and run.radius.floor):
         return None

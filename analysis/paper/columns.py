@@ -4,12 +4,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
-from analysis.evidence import CITATION, Evidence, data_title, label, plain_row, records, row_label
+from analysis.paper.evidence import (
+    CITATION,
+    Evidence,
+    data_title,
+    label,
+    plain_row,
+    records,
+    row_label,
+)
 from edm_train.base.tables import Entry, Table
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.studies.results import wording
-from edm_train.studies.results.comparison import Comparison
-from edm_train.studies.results.estimates import NOT_RUN, gain_entry, mean_entry, signed
+from edm_train.studies.results.comparison import MethodComparison
+from edm_train.studies.results.means import NOT_RUN, gain_entry, mean_entry, signed
 
 AVERAGE = "avg"
 UNPUBLISHED = "–"
@@ -26,7 +34,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Block:
+class ColumnGroup:
     """The columns for one data set in one setting."""
 
     evidence: Evidence
@@ -34,7 +42,7 @@ class Block:
     setting: str
 
     @property
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self) -> list[MethodComparison]:
         return self.evidence.on(self.data, self.setting)
 
     @property
@@ -60,12 +68,12 @@ class Block:
         cells = {name: Entry(signed(gain), {"": gain}) for name, gain in gains.items()}
         return Column(target, {**cells}, UNPUBLISHED)
 
-    def scores(self, comparison: Comparison, metric: str, target: str) -> Column:
+    def scores(self, comparison: MethodComparison, metric: str, target: str) -> Column:
         over, measure = self.own_names(comparison, target), attrgetter(metric)
         cells = {row_label(row): mean_entry(row.mean(measure, over)) for row in comparison.rows}
         return ranked(Column(target, cells))
 
-    def gains(self, comparison: Comparison, metric: str, target: str) -> Column:
+    def gains(self, comparison: MethodComparison, metric: str, target: str) -> Column:
         over, measure, cells = self.own_names(comparison, target), attrgetter(metric), {}
         for row in comparison.rows:
             if row.settings["augment"] != "none":
@@ -83,7 +91,7 @@ class Block:
         rows = {name: UNPUBLISHED for column in columns.values() for name in column.cells}
         return [Column(f"Ours ({name}), {title}", rows | c.cells) for name, c in columns.items()]
 
-    def note(self, comparison: Comparison) -> str:
+    def note(self, comparison: MethodComparison) -> str:
         return f"{self.evidence.protocol(comparison)} {wording.selection_note(comparison)}"
 
     def notes(self) -> list[str]:
@@ -96,7 +104,7 @@ class Block:
         own = every[(every[["dataset", "setting", "metric", "target"]] == wanted).all(axis=1)]
         return {(cell.method, cell.augment): cell.value for cell in own.itertuples()}
 
-    def own_names(self, comparison: Comparison, target: str) -> list[str]:
+    def own_names(self, comparison: MethodComparison, target: str) -> list[str]:
         """What this copy of the data calls the domains of a column."""
         benchmark = BENCHMARKS.get(self.data)
         own = {benchmark.domain_named(t): t for t in comparison.targets} if benchmark else {}
@@ -104,7 +112,7 @@ class Block:
         return [own.get(name, name) for name in names]
 
 
-def published_note(blocks: Iterable[Block]) -> str:
+def published_note(blocks: Iterable[ColumnGroup]) -> str:
     presets = {records(own)[0].preset for block in blocks for own in block.comparisons}
     note = f"Published: {CITATION}, ResNet-18 at 224 px, with no spread or seeds stated."
     reduced = " Presets other than paper are other protocols, and reproduce no published figure."

@@ -3,8 +3,8 @@
 from functools import partial
 from operator import attrgetter
 
-from analysis.evidence import Evidence, Record, label
-from analysis.study import (
+from analysis.paper.evidence import Evidence, RunRecord, label
+from analysis.paper.study import (
     CORRELATIONS,
     POWER,
     Study,
@@ -19,7 +19,7 @@ from analysis.study import (
 from edm_theory.forecast.estimate import FORECASTS
 from edm_train.base.tables import Entry, Table
 from edm_train.studies.results.comparison import Measure
-from edm_train.studies.results.estimates import NOT_RUN, estimate, gain_entry, mean_entry
+from edm_train.studies.results.means import NOT_RUN, gain_entry, mean_entry, mean_over_seeds
 from edm_train.studies.results.wording import GAINS, MEANS
 
 EFFECTS = {"2 points": 0.02, "1 point": 0.01, "half a point": 0.005}
@@ -52,14 +52,16 @@ def controls(evidence: Evidence) -> list[Table]:
 
 def contrasts(study: Study, column: str, measure: Measure = accuracy) -> dict[str, Entry | str]:
     return {
-        against(*pair): gain_entry(estimate(study.differences(*pair, measure, column)))
+        against(*pair): gain_entry(mean_over_seeds(study.differences(*pair, measure, column)))
         for pair in study.contrasts
     }
 
 
 def accuracies(study: Study, column: str) -> dict[str, Entry | str]:
     return {
-        label("erm", name): mean_entry(estimate(study.per_seed(name, accuracy, column).values()))
+        label("erm", name): mean_entry(
+            mean_over_seeds(study.per_seed(name, accuracy, column).values())
+        )
         for name in study.rows
     }
 
@@ -118,7 +120,7 @@ def r_correlations(study: Study, target: str) -> dict[str, Entry | str]:
 
 def changes(study: Study, column: str) -> dict[str, Entry | str]:
     return {
-        against(*pair): gain_entry(estimate(study.differences(*pair, feature_r, column)))
+        against(*pair): gain_entry(mean_over_seeds(study.differences(*pair, feature_r, column)))
         for pair in study.contrasts
     }
 
@@ -167,17 +169,17 @@ def forecast_correlations(study: Study, target: str) -> dict[str, Entry | str]:
     }
 
 
-def guess(key: str, run: Record) -> float | None:
+def guess(key: str, run: RunRecord) -> float | None:
     if not run.forecast:
         return None
     return run.forecast.validation_error if key == VALIDATION else run.forecast.estimates[key]
 
 
-def true_error(run: Record) -> float | None:
+def true_error(run: RunRecord) -> float | None:
     return run.forecast.true_error_oracle if run.forecast else None
 
 
-def miss(key: str, run: Record) -> float | None:
+def miss(key: str, run: RunRecord) -> float | None:
     told, true = guess(key, run), true_error(run)
     return None if told is None or true is None else told - true
 

@@ -12,7 +12,7 @@ ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
-class Estimate:
+class SeedMean:
     """A mean over seeds. One seed gives no spread, so the last three are then None."""
 
     mean: float
@@ -23,21 +23,21 @@ class Estimate:
     high: float | None = None
 
 
-def estimate(per_seed: Iterable[float]) -> Estimate | None:
+def mean_over_seeds(per_seed: Iterable[float]) -> SeedMean | None:
     values = list(per_seed)
     if len(values) < 2:
-        return Estimate(values[0], 1) if values else None
+        return SeedMean(values[0], 1) if values else None
     mean, low, high = map(float, t_bounds(values))
     error = float(sem(values))
     if max(values) - min(values) < ROUNDING:
-        return Estimate(mean, len(values), error)
-    return Estimate(mean, len(values), error, low, high)
+        return SeedMean(mean, len(values), error)
+    return SeedMean(mean, len(values), error, low, high)
 
 
 NOT_RUN = "not run"
 
 
-def mean_entry(value: Estimate | None) -> Entry | str:
+def mean_entry(value: SeedMean | None) -> Entry | str:
     """Mean ± standard error (seeds)."""
     if value is None:
         return NOT_RUN
@@ -48,7 +48,7 @@ def mean_entry(value: Estimate | None) -> Entry | str:
     return Entry(text, numbers | {" seeds": value.seeds})
 
 
-def gain_entry(value: Estimate | None, digits: int = 2) -> Entry | str:
+def gain_entry(value: SeedMean | None, digits: int = 2) -> Entry | str:
     """Mean difference [95% interval] (pairs of runs)."""
     if value is None:
         return NOT_RUN

@@ -8,10 +8,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.evidence import Evidence, records
-from analysis.study import Study, studies
+from analysis.paper.evidence import Evidence, records
+from analysis.paper.study import Study, studies
 from edm_theory.common.theme import GREY, PANEL, caption
-from edm_train.studies.results.estimates import NOT_RUN
+from edm_train.studies.results.means import NOT_RUN
 
 Figures = Iterator[tuple[str, Figure]]
 """Each with the ending of its file's name."""

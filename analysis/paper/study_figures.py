@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.drawing import for_each_protocol, grid, not_run, shared_legend
-from analysis.evidence import (
+from analysis.paper.drawing import for_each_protocol, grid, not_run, shared_legend
+from analysis.paper.evidence import (
     RecordedForecast,
     by_seed,
     label,
@@ -15,13 +15,21 @@ from analysis.evidence import (
     records,
     targets_with,
 )
-from analysis.study import CORRELATIONS, Study, accuracy, centred, feature_r, in_words, style_r
+from analysis.paper.study import (
+    CORRELATIONS,
+    Study,
+    accuracy,
+    centred,
+    feature_r,
+    in_words,
+    style_r,
+)
 from edm_theory.common.theme import GREY, INK, LOOKS, PALETTE, count_axis, looks, short
 from edm_theory.forecast.estimate import FORECASTS
 from edm_theory.radius.estimate import Curve, Radius, title
 from edm_theory.radius.figures import DOMAINS, MEANINGS, plot_curves, plot_radius
 from edm_train.studies.results.comparison import AUGMENT_ORDER, Measure
-from edm_train.studies.results.estimates import estimate
+from edm_train.studies.results.means import mean_over_seeds
 
 GAINS_CAPTION = (
     "ERM's target accuracy under the first augmentation, minus that under the second. Grey ticks "
@@ -51,7 +59,7 @@ def paired_gains(study: Study) -> tuple[Figure, list[str]]:
 def plot_gains(axes: Axes, study: Study, column: str) -> None:
     for place, pair in enumerate(study.contrasts):
         points = [100 * gain for gain in study.differences(*pair, accuracy, column)]
-        if gain := estimate(points):
+        if gain := mean_over_seeds(points):
             look = LOOKS[pair[0]]
             margin = None if gain.high is None else gain.high - gain.mean
             axes.errorbar(gain.mean, place, xerr=margin, color=look.color, marker=look.marker)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 
-from analysis.columns import AVERAGE, UNPUBLISHED, Block, Column, published_note, sheet
-from analysis.evidence import CITATION, Evidence, Timing, data_title, label, records
+from analysis.paper.columns import AVERAGE, UNPUBLISHED, Column, ColumnGroup, published_note, sheet
+from analysis.paper.evidence import CITATION, Evidence, Timing, data_title, label, records
 from edm_train.base.tables import Entry, Table
 from edm_train.data.openset import CLASS_ORDER, CLASS_SPLITS
 from edm_train.studies.results.comparison import spell
-from edm_train.studies.results.estimates import NOT_RUN
+from edm_train.studies.results.means import NOT_RUN
 from edm_train.studies.results.wording import GAINS, MEANS, METRICS
 from edm_train.studies.settings import data_name, departures
 
@@ -20,7 +20,9 @@ PUBLISHED_AS = {"target_accuracy": "accuracy", "h_score_oracle": "h_score"}
 UNPAIRED = "A published gain is the difference of two published cells, which need not be paired."
 
 
-def score_sheets(name: str, block: Block, metric: str, gains: bool = False) -> Iterator[Table]:
+def score_sheets(
+    name: str, block: ColumnGroup, metric: str, gains: bool = False
+) -> Iterator[Table]:
     """One sheet of the published figures, and one for each of our protocols."""
     title = f"{METRICS[metric]}: {data_title(block.data)}, {block.setting} set ({name})"
     title = f"Gain over the base method. {title}" if gains else title
@@ -34,7 +36,7 @@ def score_sheets(name: str, block: Block, metric: str, gains: bool = False) -> I
         yield sheet(f"Ours ({block.evidence.name(own)}). {title}", columns, notes)
 
 
-def scores_and_gains(name: str, block: Block, *metrics: str) -> list[Table]:
+def scores_and_gains(name: str, block: ColumnGroup, *metrics: str) -> list[Table]:
     parts = (score_sheets(name, block, m, gains) for m in metrics for gains in (False, True))
     return [own for own in chain.from_iterable(parts) if own.rows]
 
@@ -53,7 +55,9 @@ APPENDIX = {
 
 def table_1(evidence: Evidence) -> list[Table]:
     """Closed-set accuracy on the three benchmarks. Tables 5 to 7 have each target."""
-    blocks = [Block(evidence, data, "closed") for data in ("pacs", "office_home", "domainnet")]
+    blocks = [
+        ColumnGroup(evidence, data, "closed") for data in ("pacs", "office_home", "domainnet")
+    ]
     columns = [
         column
         for block in blocks
@@ -70,7 +74,9 @@ def table_1(evidence: Evidence) -> list[Table]:
 
 def appendix_table(number: int, evidence: Evidence) -> list[Table]:
     data, setting, *metrics = APPENDIX[number]
-    return scores_and_gains(f"the paper's Table {number}", Block(evidence, data, setting), *metrics)
+    return scores_and_gains(
+        f"the paper's Table {number}", ColumnGroup(evidence, data, setting), *metrics
+    )
 
 
 READING = (
@@ -82,10 +88,10 @@ READING = (
 
 def table_2(evidence: Evidence) -> list[Table]:
     """Table 2: open-set accuracy and H-score, averaged over targets."""
-    return [summary(Block(evidence, data, "open")) for data in ("pacs", "office_home")]
+    return [summary(ColumnGroup(evidence, data, "open")) for data in ("pacs", "office_home")]
 
 
-def summary(block: Block) -> Table:
+def summary(block: ColumnGroup) -> Table:
     columns = [
         block.published("accuracy", AVERAGE, "Published accuracy"),
         block.published("h_score", AVERAGE, "Published oracle H-score"),
@@ -142,7 +148,9 @@ TIMING_NOTES = (
 
 def table_4(evidence: Evidence) -> list[Table]:
     """Table 4: time per step. Ours come from `analysis.timing`, never from a run's own clock."""
-    published = Block(evidence, "pacs", "closed").published("ms_per_step", AVERAGE, "Published ms")
+    published = ColumnGroup(evidence, "pacs", "closed").published(
+        "ms_per_step", AVERAGE, "Published ms"
+    )
     times = {
         name: c.numbers[""] or 0 for name, c in published.cells.items() if isinstance(c, Entry)
     }
@@ -205,7 +213,7 @@ def other_data(evidence: Evidence) -> list[Table]:
     firsts = (records(comparison)[0] for comparison in evidence.comparisons)
     found = {(record.data, record.config["setting"]) for record in firsts}
     found -= set(zip(evidence.published["dataset"], evidence.published["setting"], strict=True))
-    blocks = (Block(evidence, data, setting) for data, setting in sorted(found))
+    blocks = (ColumnGroup(evidence, data, setting) for data, setting in sorted(found))
     return [
         sheet
         for block in blocks

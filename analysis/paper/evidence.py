@@ -10,7 +10,7 @@ from typing import Any, cast
 import pandas as pd
 
 from analysis import PAPER_FIGS
-from analysis.probes import Embedding, Probes
+from analysis.paper.probes import Embedding, Probes
 from edm_theory.bound.theorem import Terms
 from edm_theory.radius.estimate import Radius, title
 from edm_train.config.formats import FORMAT_VERSION
@@ -18,9 +18,9 @@ from edm_train.config.settings import configure
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.run.result import Result
 from edm_train.studies.results import wording
-from edm_train.studies.results.comparison import Comparison, Row, compare, spell, target_of
+from edm_train.studies.results.comparison import MethodComparison, Row, compare, spell, target_of
 from edm_train.studies.results.finding import read_record
-from edm_train.studies.settings import Settings, departures, file_name
+from edm_train.studies.settings import SettingValues, departures, file_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class RecordedForecast:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record(Result):
+class RunRecord(Result):
     """A run's result, and what was measured on its checkpoint."""
 
     data: str
@@ -99,17 +99,17 @@ METHOD_TITLES = {
 
 @dataclass(frozen=True)
 class Evidence:
-    comparisons: list[Comparison]
-    """One for each protocol. Their runs are `Record`s, selected as by `edm-train results`."""
+    comparisons: list[MethodComparison]
+    """One for each protocol. Their runs are `RunRecord`s, selected as by `edm-train results`."""
     timings: list[Timing]
     published: pd.DataFrame
 
-    def on(self, data: str | None, setting: str) -> list[Comparison]:
+    def on(self, data: str | None, setting: str) -> list[MethodComparison]:
         """Those on one data set, or with None on any."""
         firsts = ((own, records(own)[0]) for own in self.comparisons)
         return [c for c, r in firsts if r.config["setting"] == setting and data in (None, r.data)]
 
-    def name(self, comparison: Comparison) -> str:
+    def name(self, comparison: MethodComparison) -> str:
         """The preset. Protocols that share it are told apart by image size, or else numbered."""
         first = records(comparison)[0]
         others = self.on(first.data, first.config["setting"])
@@ -120,7 +120,7 @@ class Evidence:
         usual = configure({"data": first.data, "preset": first.preset}).image_size
         return first.preset + f" {size} px" * (len(alike) > 1 and size != usual)
 
-    def protocol(self, comparison: Comparison) -> str:
+    def protocol(self, comparison: MethodComparison) -> str:
         copies = sorted({record.data_copy for record in records(comparison)})
         note = wording.protocol_note(comparison, self.comparisons)
         if average := shared_averaging(comparison):
@@ -132,20 +132,20 @@ class Evidence:
 
 
 def load_evidence(folder: Path) -> Evidence:
-    found = [read_record(path, Record) for path in sorted(folder.glob("records/**/*.json"))]
+    found = [read_record(path, RunRecord) for path in sorted(folder.glob("records/**/*.json"))]
     timings = [read_record(path, Timing) for path in sorted(folder.glob("timings/*.json"))]
     comparisons = [_with_plain_rows(own) for own in compare(found)]
     return Evidence(comparisons, timings, pd.read_csv(PAPER_FIGS / "published.csv"))
 
 
-def shared_averaging(comparison: Comparison) -> str | None:
+def shared_averaging(comparison: MethodComparison) -> str | None:
     kinds = {run.config["average"] for run in comparison.runs}
     return kinds.pop() if len(kinds) == 1 and "none" not in kinds else None
 
 
-def shared_method_settings(comparison: Comparison) -> Settings:
+def shared_method_settings(comparison: MethodComparison) -> SettingValues:
     """The departures from a method's defaults that every one of its runs has."""
-    shared: dict[str, Settings] = {}
+    shared: dict[str, SettingValues] = {}
     for run in comparison.runs:
         own = {name: value for name, value in departures(run.config).items() if "." in name}
         so_far = shared.get(run.config["method"], own)
@@ -153,7 +153,7 @@ def shared_method_settings(comparison: Comparison) -> Settings:
     return {name: value for own in shared.values() for name, value in own.items()}
 
 
-def _with_plain_rows(comparison: Comparison) -> Comparison:
+def _with_plain_rows(comparison: MethodComparison) -> MethodComparison:
     """Averaging that all runs share, or batching that all of a method's do, is protocol."""
     stated = [name for name in shared_method_settings(comparison) if name.endswith(BATCHING)]
     stated += ["average"] * bool(shared_averaging(comparison))
@@ -164,22 +164,22 @@ def _with_plain_rows(comparison: Comparison) -> Comparison:
     return replace(comparison, rows=rows)
 
 
-def records(comparison: Comparison) -> list[Record]:
-    return cast(list[Record], comparison.runs)
+def records(comparison: MethodComparison) -> list[RunRecord]:
+    return cast(list[RunRecord], comparison.runs)
 
 
-def targets_with(comparison: Comparison, part: str) -> list[str]:
+def targets_with(comparison: MethodComparison, part: str) -> list[str]:
     """The targets that have a record with this measurement, or all if none has."""
     measured = {target_of(run) for run in records(comparison) if getattr(run, part)}
     return [name for name in comparison.targets if name in measured] or comparison.targets
 
 
-def by_seed(row: Row | None, target: str) -> dict[int, Record]:
+def by_seed(row: Row | None, target: str) -> dict[int, RunRecord]:
     runs = row.cells[target].runs if row and target in row.cells else {}
-    return cast(dict[int, Record], dict(sorted(runs.items())))
+    return cast(dict[int, RunRecord], dict(sorted(runs.items())))
 
 
-def plain_row(comparison: Comparison, method: str, augment: str) -> Row | None:
+def plain_row(comparison: MethodComparison, method: str, augment: str) -> Row | None:
     """The row of that method and augmentation that has no unusual setting."""
     wanted = label(method, augment)
     return next((row for row in comparison.rows if row_label(row) == wanted), None)

@@ -11,10 +11,10 @@ from matplotlib.patches import Polygon
 from matplotlib.ticker import PercentFormatter
 from sklearn.decomposition import PCA
 
-from analysis.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
-from analysis.evidence import (
+from analysis.paper.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
+from analysis.paper.evidence import (
     Evidence,
-    Record,
+    RunRecord,
     by_seed,
     data_title,
     label,
@@ -23,17 +23,17 @@ from analysis.evidence import (
     row_label,
     targets_with,
 )
-from analysis.paper_tables import OPEN_DATA, SPLIT_CREDIT, numbered_split
-from analysis.probes import FOLDS, NEIGHBOURS, Embedding, Probes
-from analysis.study import Study
+from analysis.paper.probes import FOLDS, NEIGHBOURS, Embedding, Probes
+from analysis.paper.study import Study
+from analysis.paper.tables import OPEN_DATA, SPLIT_CREDIT, numbered_split
 from edm_theory.common.theme import BLUE, GREEN, INK, ORANGE, PALETTE, RED, caption, short
 from edm_theory.maths.radius import convex_hull
 from edm_theory.radius.estimate import STYLE_SYNTHETIC, corners
 from edm_theory.report.tsne import COLUMNS
 from edm_train.base.randomness import stream
 from edm_train.data.openset import CLASS_ORDER
-from edm_train.studies.results.comparison import Comparison, Row
-from edm_train.studies.results.estimates import estimate
+from edm_train.studies.results.comparison import MethodComparison, Row
+from edm_train.studies.results.means import mean_over_seeds
 from edm_train.studies.results.wording import seeds_in_words
 from edm_train.styles import StyleSampler, draw_styles, extrapolation_weights
 
@@ -66,7 +66,7 @@ def figure_1(study: Study) -> tuple[Figure, list[str]]:
     return figure, [FIGURE_1_CAPTION]
 
 
-def probe_pairs(comparison: Comparison, target: str) -> Pairs:
+def probe_pairs(comparison: MethodComparison, target: str) -> Pairs:
     found: Pairs = {}
     for method in dict.fromkeys(row.settings["method"] for row in comparison.rows):
         plain, edm = (by_seed(plain_row(comparison, method, a), target) for a in ("none", "edm"))
@@ -221,7 +221,7 @@ def figure_3(study: Study) -> tuple[Figure, list[str]]:
     return figure, [f"Target {short(target)}, seed {seed}. {FIGURE_3_CAPTION}"]
 
 
-def is_drawable(run: Record | None) -> bool:
+def is_drawable(run: RunRecord | None) -> bool:
     return bool(run and run.embedding)
 
 
@@ -307,7 +307,9 @@ def plot_eta(
 ) -> None:
     along = {row.settings["eta"]: own for row in rows if (own := accuracies(row, target))}
     seeds = sorted(set.intersection(*map(set, along.values()))) if len(along) > 1 else []
-    means = [m for eta in sorted(along) if (m := estimate(along[eta][seed] for seed in seeds))]
+    means = [
+        m for eta in sorted(along) if (m := mean_over_seeds(along[eta][seed] for seed in seeds))
+    ]
     if not means:
         return
     method = rows[0].settings["method"]

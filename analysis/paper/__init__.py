@@ -1,0 +1,1 @@
+"""What `python -m analysis` draws: the paper's tables and figures, and our controlled study."""
