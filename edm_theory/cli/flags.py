@@ -12,7 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edm_theory.common.results import FLAGS, record, tables
+import tyro
+
+from edm_theory.common.options import FLAGS
+from edm_theory.common.results import record, tables
 from edm_train.base.console import print_frame, say
 from edm_train.base.errors import InputError
 from edm_train.base.files import write_json
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+@tyro.conf.configure(tyro.conf.arg(name="input"))  # The title of these flags in --help.
 @dataclass(frozen=True)
 class Source:
     """What to analyse."""

@@ -9,11 +9,22 @@ import textwrap
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
+import tyro
 from pydantic import Field, NonNegativeInt
 
+from edm_train.config.messages import flags_of
 from edm_train.config.schema import Settings
 
 R = TypeVar("R")
+
+FLAGS = {
+    name: name
+    for name in (
+        *("class_shares", "compared", "curves", "estimator", "full", "json"),
+        *("second_opinion", "space"),
+    )
+}
+"""The flag for each keyword that a result's sentences may name. Each `Options` adds its own."""
 
 
 class Options(Settings):
@@ -22,6 +33,21 @@ class Options(Settings):
     `tyro.conf.arg(name=...)` in a field's annotation renames its flag. A field that takes more in
     Python than on the command line gives the flag's type as `tyro.conf.arg(constructor=...)`.
     """
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        FLAGS.update(flags_of(cls))
+        # Given an empty name, tyro lists the fields with the command's other flags in --help, and
+        # lets an InputError through instead of drawing it in a box. The mark is not inherited.
+        tyro.conf.configure(tyro.conf.arg(name=""))(cls)
+
+    @classmethod
+    def _explain(cls, error: Any) -> str:
+        """Name a refused option in backticks, so that a command shows it as its flag."""
+        if error["type"] in ("value_error", "extra_forbidden", "missing"):
+            return super()._explain(error)
+        return f"Invalid `{error['loc'][0]}` {error['input']!r}: {error['msg'].lower()}."
 
 
 class DrawOptions(Options):

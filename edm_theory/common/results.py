@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
+from edm_theory.common.options import FLAGS as FLAGS
+
 if TYPE_CHECKING:
     from pandas import DataFrame
 
@@ -14,11 +16,6 @@ if TYPE_CHECKING:
 
 
 FORMAT_VERSION = 1
-FLAGS = (
-    *("class_shares", "compared", "curves", "estimator", "full", "images", "json"),
-    *("max_synthetic", "repeats", "second_opinion", "space"),
-)
-"""Arguments that a result's sentences may name, besides those of `fit`."""
 
 
 def record(result: Any, caveats: Sequence[str] = ()) -> dict[str, Any]:

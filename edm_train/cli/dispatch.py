@@ -14,7 +14,7 @@ from edm_train.base.console import note, say
 from edm_train.base.errors import InputError, RunError, is_out_of_memory, unknown
 from edm_train.base.files import to_json
 from edm_train.base.memory import keep_freed_memory
-from edm_train.config.messages import messages_shown, with_flags
+from edm_train.config.messages import flags_of, messages_shown, with_flags
 
 PARSER_STYLE = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
 REPEATABLE = (
@@ -76,20 +76,26 @@ def gathered(argv: Sequence[str], repeatable: Collection[str] = REPEATABLE) -> l
 
 
 def run(command: Callable[..., None], prog: str, argv: Sequence[str] | None = None) -> None:
-    """Call `command` with flags taken from its signature, and help from its docstring."""
+    """Call `command` with flags taken from its signature, and help from its docstring.
+
+    A parameter whose type is a class of settings gives a flag for each of that class's fields.
+    """
     keep_freed_memory()
-    with exit_statuses(inspect.signature(command).parameters):
+    types = get_type_hints(command)
+    settings = {name: kind for name, kind in types.items() if hasattr(kind, "model_fields")}
+    flags = {name: name for name in inspect.signature(command).parameters if name not in settings}
+    for kind in settings.values():
+        flags |= flags_of(kind)
+
+    with exit_statuses(flags):
         words = sys.argv[1:] if argv is None else argv
-        if _takes_several_models(command):
+        takes_several_models = get_origin(types.get("ckpt")) is tuple
+        if takes_several_models:
             words = gathered(words, MODEL_FLAGS)
-        flags = [word.partition("=")[0] for word in words]
-        if twice := [flag for flag in MODEL_FLAGS if flags.count(flag) > 1]:
+        given = [word.partition("=")[0] for word in words]
+        if twice := [flag for flag in MODEL_FLAGS if given.count(flag) > 1]:
             raise InputError(f"{prog} takes one model, but {twice[0]} is given twice.")
         tyro.cli(command, prog=prog, args=gathered(words), config=PARSER_STYLE)
-
-
-def _takes_several_models(command: Callable[..., None]) -> bool:
-    return get_origin(get_type_hints(command).get("ckpt")) is tuple
 
 
 def dispatch(
