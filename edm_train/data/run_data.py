@@ -7,7 +7,7 @@ import numpy as np
 
 from edm_train.base.files import to_json
 from edm_train.data.image_table import SOURCE_USES, ImageTable, Use, concatenated
-from edm_train.data.images.copies import copy_sets, joined, originals
+from edm_train.data.images.copies import copy_sets, merge_sets, originals
 from edm_train.data.images.store import ImageStore, hex_digests
 from edm_train.data.partition import Part, Task, fingerprint, groups_of, stacked
 from edm_train.data.uses import (
@@ -138,12 +138,12 @@ def _split_without_leaks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The use of each of `rows`, and each store row's cluster: its copies and its group."""
     catalog, groups = store.catalog, groups_of(store.catalog)
-    copies = joined(np.arange(len(catalog)), rows, hex_digests(store)[rows])
+    copies = merge_sets(np.arange(len(catalog)), rows, hex_digests(store)[rows])
     if task.near_copies:
-        copies = joined(copies, rows, copy_sets(store.thumbnails[rows]))
-        copies = joined(copies, rows, originals(catalog, rows))
+        copies = merge_sets(copies, rows, copy_sets(store.thumbnails[rows]))
+        copies = merge_sets(copies, rows, originals(catalog, rows))
     grouped = rows[groups[rows] != ""]
-    clusters = joined(copies, grouped, groups[grouped])
+    clusters = merge_sets(copies, grouped, groups[grouped])
     uses = task.uses(catalog, sources, clusters, before)[rows]
 
     # Counted several times in a domain, an image would make every interval too narrow.
@@ -183,5 +183,5 @@ def recorded_sources(table: ImageTable, task: Task, store: ImageStore) -> Source
         train=[part(domain, "train") for domain in task.sources],
         val=[part(domain, "val") for domain in task.sources],
         taught=taught_part(task, store),
-        clusters=joined(np.arange(len(store.catalog)), rows, kept.require("cluster")),
+        clusters=merge_sets(np.arange(len(store.catalog)), rows, kept.require("cluster")),
     )

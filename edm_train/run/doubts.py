@@ -26,7 +26,7 @@ def doubted_labels(catalog: Catalog, model: TrainedRun) -> list[Doubt]:
     rows = np.setdiff1d(np.flatnonzero(catalog.label != UNLABELLED), [*store.unreadable])
     labels, sets = catalog.label[rows], copies.copy_sets(store.thumbnails[rows])
     groups = groups_of(catalog)[rows]
-    sets = copies.joined(sets, np.flatnonzero(groups != ""), groups[groups != ""])
+    sets = copies.merge_sets(sets, np.flatnonzero(groups != ""), groups[groups != ""])
     if len(np.unique(sets)) < 2 or len(catalog.classes) < 2:
         return []
     features = model.extractor.extract(Images.of(store, rows))

@@ -13,7 +13,7 @@ from edm_train.config.presets import CHOSEN
 from edm_train.config.settings import DATA_SETTINGS, Config
 from edm_train.data.catalog import Catalog
 from edm_train.data.image_table import ImageTable, concatenated
-from edm_train.data.images.copies import copy_sets, joined
+from edm_train.data.images.copies import copy_sets, merge_sets
 from edm_train.data.images.store import ImageStore
 from edm_train.data.opening import open_store
 from edm_train.data.partition import Part, fingerprint
@@ -111,7 +111,7 @@ def _best_data(
 def _without_leaks(table: ImageTable) -> ImageTable:
     """Validation keeps one image of each set of copies, if training has none of that set."""
     near_copies = copy_sets(table.require("thumbnail"))
-    sets = joined(near_copies, np.arange(len(table)), table.require("digest"))
+    sets = merge_sets(near_copies, np.arange(len(table)), table.require("digest"))
     training_first = np.argsort(table.use == "val", kind="stable")
     _, first = np.unique(sets[training_first], return_index=True)
     is_first = np.isin(np.arange(len(table)), training_first[first])

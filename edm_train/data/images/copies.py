@@ -70,7 +70,7 @@ def originals(catalog: Catalog, rows: np.ndarray) -> np.ndarray:
     return np.array(keys)
 
 
-def joined(sets: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def merge_sets(sets: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """The numbers of `sets`, after joining the sets of those `rows` that have equal keys."""
     _, first, same = np.unique(keys, return_index=True, return_inverse=True)
     return _merged(sets, rows, rows[first[same]])
