@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from edm_train.augment.edm import EDM
     from edm_train.base.errors import InputError, InputWarning
     from edm_train.config import Config
-    from edm_train.features.file import write_features
     from edm_train.features.runs import from_checkpoint
+    from edm_train.features.writing import write_features
     from edm_train.run.evaluate import evaluate
     from edm_train.run.export import export
     from edm_train.run.model import Model, load_checkpoint
@@ -32,7 +32,7 @@ _MODULES = {
     "from_checkpoint": "features.runs",
     "load_checkpoint": "run.model",
     "predict": "run.predict",
-    "write_features": "features.file",
+    "write_features": "features.writing",
 }
 __all__ = [
     "EDM", "Config", "InputError", "InputWarning", "Model", "evaluate", "export", "fit",

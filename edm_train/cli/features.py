@@ -4,8 +4,10 @@ from pathlib import Path
 
 from edm_train.base.console import say
 from edm_train.cli.dispatch import print_json
+from edm_train.features.options import documents_draws
 
 
+@documents_draws
 def command(
     ckpt: Path,
     out: Path,
@@ -29,13 +31,6 @@ def command(
         out: The .npz file to write.
         data: Where the run's data has moved.
         target: One of the run's targets, or a new folder of images, labelled or not.
-        synthetic: Also write this many synthetic domains per curve and repeat, for `radius`.
-        curves: The augmentations that make the synthetic domains: values of --augment, or all.
-            By default, those of `edm-theory radius`.
-        repeats: How many times folds, samples and domains are drawn. By default, as in `radius`.
-        images: Images per synthetic domain and fold. By default, as in `radius`.
-        eta: EDM's threshold. By default, the run's.
-        seed: Seeds the folds, samples and synthetic domains.
         device: auto, cpu, cuda or cuda:INDEX.
         json: Print what was written as JSON.
         plugin: A Python file that registers augmentations of your own.
@@ -44,8 +39,8 @@ def command(
     import numpy as np
 
     from edm_train.base.plugins import load_plugin
-    from edm_train.features.file import check_file_destination, write_features
     from edm_train.features.runs import from_checkpoint
+    from edm_train.features.writing import check_file_destination, write_features
 
     check_file_destination(out)
     if plugin:
@@ -53,10 +48,20 @@ def command(
     subject = from_checkpoint(
         ckpt, data=data, target=target, sources=sources, device=device, every_image=True
     )
-    draws = {"repeats": repeats, "images": images, "seed": seed}
-    arrays = write_features(subject, out, synthetic=synthetic, curves=curves, eta=eta, **draws)
+    arrays = write_features(
+        subject,
+        out,
+        synthetic=synthetic,
+        curves=curves,
+        repeats=repeats,
+        images=images,
+        eta=eta,
+        seed=seed,
+    )
     if json:
-        print_json({"file": out, "arrays": {name: np.shape(a) for name, a in arrays.items()}})
+        shapes = {name: np.shape(array) for name, array in arrays.items()}
+        print_json({"file": out, "arrays": shapes})
         return
-    (rows, width), real = arrays["features"].shape, len(subject.domain)
+    rows, width = arrays["features"].shape
+    real = len(subject)
     say(f"Wrote {out}: {width:,} features for {real:,} images and {rows - real:,} altered copies.")

@@ -1,7 +1,8 @@
 """The arrays of F.npz: read as other tools write them, brought into one form, and checked.
 
-Synthetic rows come last, in the order curve, repeat, domain, fold, image. `curves` names the first,
-and `fold_sources` and `fold_synthetic` stack each repeat's `Folds`, as numbers among the real rows.
+Synthetic rows come after the real ones, sorted by curve, repeat, domain, fold and image. `curves`
+names the curves. `fold_sources` and `fold_synthetic` stack each repeat's `Folds`, whose numbers
+count the real rows.
 """
 
 import logging
@@ -18,6 +19,16 @@ log = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 
+COLUMNS = "domain", "label", "unknown", "features", "style", "path", "digest"
+"""The arrays that a file and a subject both have, with a row for each image."""
+ROLE_AND_SPLIT = {
+    "train": ("source", "train"),
+    "val": ("source", "val"),
+    "test": ("target", "test"),
+    "taught": ("taught", "train"),
+    "copy": ("seen", "train"),
+}
+"""A file says in two arrays what a table says in its column `use`."""
 NUMBERS = "features", "logits", "style", "head_weight", "head_bias"
 SPLIT_WORDS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 NO_LABEL = -1
@@ -103,12 +114,15 @@ def check_shapes(path: Path, arrays: Arrays) -> None:
     is_ensemble = "head_weight" in arrays and arrays["head_weight"].ndim == 3
     lengths: dict[str, int] = {}
     for name, (kinds, axes) in (ENSEMBLE_LAYOUT if is_ensemble else LAYOUT).items():
-        if (array := arrays.get(name)) is None:
+        if name not in arrays:
             continue
+        array = arrays[name]
         if array.dtype.kind not in kinds:
             wanted = {"f": "numbers", "i": "integers", "U": "strings", "b": "booleans"}[kinds[0]]
             raise InputError(f"In {path}, '{name}' holds {array.dtype}. Store it as {wanted}.")
-        expected = tuple(lengths.setdefault(*pair) for pair in zip(axes, array.shape, strict=False))
+        # The first array that has an axis decides its length.
+        found = zip(axes, array.shape, strict=False)
+        expected = tuple(lengths.setdefault(axis, length) for axis, length in found)
         if array.ndim != len(axes) or array.shape != expected or not array.size:
             wanted = " × ".join(f"{lengths.get(axis) or 'some'} {axis}" for axis in axes)
             raise InputError(
@@ -130,12 +144,17 @@ def check_values(path: Path, arrays: Arrays) -> None:
                 f"In {path}, '{name}' holds NaN or infinity, first in row {first}. "
                 "Check that the model has not diverged, and write the file again."
             )
-        if name in WORDS and (others := set(np.unique(array).tolist()) - set(WORDS[name])):
+        if name not in WORDS:
+            continue
+        if others := set(np.unique(array).tolist()) - set(WORDS[name]):
             raise InputError(
                 f"In {path}, '{name}' holds '{min(others)}'. Use {', '.join(WORDS[name])}."
             )
     for name in ("style", "tail_styles"):
-        if name in arrays and (np.split(arrays[name], 2, axis=1)[1] < 0).any():
+        if name not in arrays:
+            continue
+        _, deviations = np.split(arrays[name], 2, axis=1)
+        if (deviations < 0).any():
             raise InputError(
                 f"In {path}, '{name}' holds a negative deviation. A row must be C means and then "
                 "C standard deviations."
@@ -183,27 +202,39 @@ def as_logits(path: Path, scores: np.ndarray) -> np.ndarray:
     in_unit_range = scores.min() >= 0 and scores.max() <= 1
     if scores.ndim == 1 or scores.shape[1:] == (1,):
         scores = np.column_stack([1 - scores if in_unit_range else 0 * scores, scores])
-    if not (in_unit_range and scores.ndim == 2 and np.allclose(scores.sum(1), 1, 0, SUM_TOLERANCE)):
+    are_probabilities = (
+        in_unit_range
+        and scores.ndim == 2
+        and np.allclose(scores.sum(axis=1), 1, rtol=0, atol=SUM_TOLERANCE)
+    )
+    if not are_probabilities:
         return scores
     log.info(f"In {path}, 'logits' holds probabilities, so their logarithms are used.")
-    # A zero was rounded down from less than any other value.
-    return np.log(scores.clip(min=min(scores[scores > 0].min(), 1e-6)))
+    # Zero has no logarithm. It was rounded down, so it gets a value no larger than any other.
+    floor = min(scores[scores > 0].min(), 1e-6)
+    return np.log(scores.clip(min=floor))
 
 
 def normalise_head(arrays: Arrays) -> None:
     """As classes × width, from Keras's transpose or scikit-learn's one row for two classes."""
-    weight, bias = arrays["head_weight"], np.atleast_1d(arrays["head_bias"])
+    weight = arrays["head_weight"]
+    bias = np.atleast_1d(arrays["head_bias"])
     if weight.ndim == 2 and len(weight) != len(bias) == weight.shape[1]:
         weight = weight.T
     if bias.shape == (1,) and weight.size and weight.size == weight.shape[-1]:
-        weight, bias = np.vstack([np.zeros_like(weight), weight]), np.pad(bias, (1, 0))
-    arrays["head_weight"], arrays["head_bias"] = weight, bias
+        # That row scores the second class against the first, whose logit is then zero.
+        weight = np.vstack([np.zeros_like(weight), weight])
+        bias = np.pad(bias, (1, 0))
+    arrays["head_weight"] = weight
+    arrays["head_bias"] = bias
 
 
 def normalise_labels(path: Path, arrays: Arrays) -> None:
     """As indices into `classes`, from any ids or from one-hot rows."""
-    labels, count = arrays["label"], class_count(arrays)
-    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and labels.sum(1).max() <= 1:
+    labels = arrays["label"]
+    count = class_count(arrays)
+    is_one_hot = labels.ndim == 2 and np.isin(labels, (0, 1)).all() and labels.sum(1).max() <= 1
+    if is_one_hot:
         labels = np.where(labels.any(1), labels.argmax(1), NO_LABEL)
     is_fraction = labels.dtype.kind == "f" and np.nan_to_num(labels - labels.round()).any()
     if labels.ndim != 1 or is_fraction or labels.dtype.kind not in "fiubUS":
@@ -211,14 +242,16 @@ def normalise_labels(path: Path, arrays: Arrays) -> None:
     values, place = np.unique(labels, return_inverse=True)
     ids = as_text(values).tolist()
     names = arrays["classes"].ravel().tolist() if "classes" in arrays else []
-    is_signs = ids == ["-1", "1"] and count in (None, 2)
+    is_signs = ids == ["-1", "1"] and count in (None, 2)  # Then −1 is a class, and not "no label".
     known = [id_ for id_ in ids if is_signs or id_ not in NO_LABEL_IDS]
     positions = [str(index) for index in range(len(known) if count is None else count)]
     is_text = labels.dtype.kind in "US"
 
-    if set(known) <= set(positions) and not (is_text and set(known) <= set(names)):
+    are_positions = set(known) <= set(positions)
+    are_names = set(known) <= set(names)
+    if are_positions and not (is_text and are_names):
         order = positions
-    elif set(known) <= set(names):
+    elif are_names:
         order = names
     elif count in (None, len(known)) and not (is_text and names):
         order = known

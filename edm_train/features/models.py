@@ -50,40 +50,36 @@ def from_model(
             "Give at least one source, no domain twice, and `training` of sources only."
         )
     module = featurize if isinstance(featurize, nn.Module) else None
-    owner = getattr(featurize, "__self__", featurize)  # A bound method runs its module's layers.
-    layers = [*owner.modules()] if isinstance(owner, nn.Module) else []
+    layers = layers_of(featurize)
     if any(layer.training for layer in layers):
         raise InputError("The featurizer is in training mode. Call eval() on it first.")
-    device = next((p.device for layer in layers for p in layer.parameters()), None)
+    device = next((weight.device for layer in layers for weight in layer.parameters()), None)
+
     by_use = {"val": sources, "train": training, "test": targets}
-    parts = [(domain, use) for use, domains in by_use.items() for domain in domains]
-    sets = [images for domains in by_use.values() for images in domains.values()]
-    if empty := [part[0] for part, images in zip(parts, sets, strict=True) if not len(images)]:
-        raise InputError(f"Domain '{empty[0]}' has no images. Add some, or leave it out.")
-    items: Any = torch.utils.data.ConcatDataset(sets)
+    datasets = []
+    domain_and_use = []
+    for use_name, domains in by_use.items():
+        for domain_name, dataset in domains.items():
+            if not len(dataset):
+                raise InputError(
+                    f"Domain '{domain_name}' has no images. Add some, or leave it out."
+                )
+            datasets.append(dataset)
+            domain_and_use.append((domain_name, use_name))
+    items: Any = torch.utils.data.ConcatDataset(datasets)
     label = np.array([image_and_label(items[row])[1] for row in range(len(items))])
-    domain, use = np.repeat(parts, [len(images) for images in sets], axis=0).T
+    domain, use = np.repeat(domain_and_use, [len(dataset) for dataset in datasets], axis=0).T
 
     def images(rows: np.ndarray) -> Tensor:
         batch = [image_and_label(items[row])[0] for row in rows.tolist()]
-        if len({image.shape for image in batch}) > 1 or not all(
-            map(torch.is_floating_point, batch)
-        ):
+        shapes = {image.shape for image in batch}
+        if len(shapes) > 1 or not all(image.is_floating_point() for image in batch):
             raise InputError("Images must be normalised floating-point tensors of one shape.")
         return torch.stack(batch).to(device)
 
     @cache
     def preprocessing() -> Preprocessing:
-        """Unless they lie in [0, 1], the sources' extreme values are taken as black and white."""
-        batches = map(images, blocks(np.flatnonzero(use != "test")))
-        ends = [batch.transpose(0, 1).flatten(1).float().aminmax(dim=1) for batch in batches]
-        low = torch.stack([end.min for end in ends]).amin(0)
-        high = torch.stack([end.max for end in ends]).amax(0)
-        if low.min() >= 0 and high.max() <= 1:
-            low, high = torch.zeros_like(low), torch.ones_like(high)
-        span = (high - low).clamp_min(1e-6)
-        mean, std = tuple((-low / span).tolist()), tuple((1 / span).tolist())
-        return Preprocessing(images(np.arange(1)).shape[-1], mean=mean, std=std)
+        return guess_preprocessing(images, np.flatnonzero(use != "test"))
 
     network = None if module is None or head is None else nn.Sequential(module, head).eval()
     pictures = Pictures(images, preprocessing, featurize)
@@ -92,7 +88,7 @@ def from_model(
         domain=domain,
         use=use,
         label=label,
-        classes=class_names(sets, classes, label, head),
+        classes=class_names(datasets, classes, label, head),
         features=pictures.features(np.arange(len(items))),
         head=None if head is None else head_arrays(head),
         compared=compared,
@@ -101,22 +97,51 @@ def from_model(
     return with_pictures(table, pictures, Config(data="none"))
 
 
+def layers_of(featurize: Callable[[Tensor], Tensor]) -> list[nn.Module]:
+    """Those of a module, or of the module whose bound method this is. A function has none."""
+    owner = getattr(featurize, "__self__", featurize)
+    return [*owner.modules()] if isinstance(owner, nn.Module) else []
+
+
+def guess_preprocessing(
+    images: Callable[[np.ndarray], Tensor], source_rows: np.ndarray
+) -> Preprocessing:
+    """How the images were normalised, which an augmentation has to undo.
+
+    Unless they lie in [0, 1], each channel's extremes in the sources are taken as black and white.
+    """
+    batches = map(images, blocks(source_rows))
+    extremes = [batch.transpose(0, 1).flatten(1).float().aminmax(dim=1) for batch in batches]
+    black = torch.stack([each.min for each in extremes]).amin(0)
+    white = torch.stack([each.max for each in extremes]).amax(0)
+    if black.min() >= 0 and white.max() <= 1:
+        black = torch.zeros_like(black)
+        white = torch.ones_like(white)
+    span = (white - black).clamp_min(1e-6)  # A channel may be constant.
+    mean = tuple((-black / span).tolist())
+    std = tuple((1 / span).tolist())
+    return Preprocessing(images(np.arange(1)).shape[-1], mean=mean, std=std)
+
+
 def image_and_label(item: Any) -> tuple[Tensor, int]:
-    image, label, *_ = (*item, -1) if isinstance(item, tuple | list) else (item, -1)
-    return torch.as_tensor(image), int(label)
+    """From an item of a data set. An image that comes alone gets the label −1."""
+    parts = item if isinstance(item, tuple | list) else [item]
+    label = int(parts[1]) if len(parts) > 1 else -1
+    return torch.as_tensor(parts[0]), label
 
 
 def class_names(
-    sets: list[Domain], given: Sequence[str] | None, labels: np.ndarray, head: nn.Linear | None
+    datasets: list[Domain], given: Sequence[str] | None, labels: np.ndarray, head: nn.Linear | None
 ) -> tuple[str, ...]:
-    own = {tuple(images.classes) for images in sets if hasattr(images, "classes")}
-    if len(own) > 1:
+    """The names that were given, or else those that the data sets list, or else numbers."""
+    listed = {tuple(dataset.classes) for dataset in datasets if hasattr(dataset, "classes")}
+    if len(listed) > 1:
         raise InputError(
             "The data sets list different classes, so one label would mean different things. "
             "Give every domain the same class folders."
         )
     count = labels.max() + 1 if head is None else head.out_features
-    names = tuple(map(str, given or next(iter(own), range(count))))
+    names = tuple(map(str, given or next(iter(listed), range(count))))
     if labels.max() >= len(names) or (head is not None and count != len(names)):
         raise InputError(
             f"There are {len(names)} classes, {count} outputs and labels up to {labels.max()}. "

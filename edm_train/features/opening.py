@@ -13,13 +13,14 @@ def as_subject(
     given: "Subject | Model | str | Path", target: str | Path | None = None, on_demand: bool = False
 ) -> Subject:
     """The table of a model or run, with `target` if that is given. A subject passes through."""
-    where: dict[str, Any] = {}
+    kept: dict[str, Any] = {}
     if isinstance(given, Subject):
         origin = given.origin
         if target is None or origin.model is None or origin.target_at(target) in given.targets:
             return given
-        where = {"data": origin.data, "sources": given.sources}
+        # It lacks that target, so its model is opened again, on the same data and sources.
+        kept = {"data": origin.data, "sources": given.sources}
         given = origin.model
     from edm_train.features.runs import from_checkpoint
 
-    return from_checkpoint(given, target=target, on_demand=on_demand, **where)
+    return from_checkpoint(given, target=target, on_demand=on_demand, **kept)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edm_train.features.views import Design, Views
+from edm_train.features.views import Design, NoViews, Views
 
 if TYPE_CHECKING:  # These import torch, of which a features file has no need.
     from torch import nn
@@ -39,7 +39,7 @@ class Origin:
     pictures: Pictures | None = None
     measure_style: Callable[[], np.ndarray | None] = lambda: None
 
-    views: Views = field(default_factory=Views)
+    views: Views = field(default_factory=NoViews)
     """Gives the features of augmented images."""
     design: Design = field(default_factory=Design)
     """The draws to make unless told otherwise."""

@@ -22,21 +22,22 @@ class Passes:
     """A model's outputs for any of a subject's rows, by way of the shared cache."""
 
     def __init__(self, model: Model, pieces: Sequence[Piece]) -> None:
-        self.model, self.pieces = model, pieces
+        self.model = model
+        self.pieces = pieces
         self.is_rounded = model.extractor.precision != "float32"
 
     def features(self, rows: np.ndarray) -> np.ndarray:
         return self._read(rows, lambda images: outputs(self.model.extractor, images)[0])
 
     def logits_by_precision(self, rows: np.ndarray) -> dict[Precision | None, np.ndarray]:
-        extractor, close_call = self.model.extractor, self.model.selection.close_call
-        return {
-            extractor.precision: self._read(rows, lambda own: answers(extractor, own, close_call)),
-            "float32": self._read(rows, lambda own: outputs(extractor.in_float32, own)[1]),
-        }
+        extractor = self.model.extractor
+        close_call = self.model.selection.close_call
+        as_predicted = self._read(rows, lambda images: answers(extractor, images, close_call))
+        in_float32 = self._read(rows, lambda images: outputs(extractor.in_float32, images)[1])
+        return {extractor.precision: as_predicted, "float32": in_float32}
 
     def featurize(self, images: Tensor) -> Tensor:
-        """For normalised images that are no rows, such as altered ones."""
+        """The features of normalised images that are not in the table, such as augmented ones."""
         extracted = self.model.extractor(images)
         if not self.model.architecture.encoder:
             return extracted
@@ -45,8 +46,8 @@ class Passes:
             return self.model.extractor.network.features(extracted)
 
     def _read(self, rows: np.ndarray, measure: Callable[[Images], np.ndarray]) -> np.ndarray:
-        def of_store(store: ImageStore, own: np.ndarray) -> Tensor:
-            return torch.from_numpy(measure(Images.of(store, own)))
+        def of_store(store: ImageStore, store_rows: np.ndarray) -> Tensor:
+            return torch.from_numpy(measure(Images.of(store, store_rows)))
 
         return row_reader(self.pieces, of_store)(rows).numpy()
 
@@ -56,14 +57,18 @@ def row_reader(
 ) -> Callable[[np.ndarray], Tensor]:
     """From a subject's rows to what `read_store` gives for them in their stores."""
     stores = list(dict.fromkeys(store for store, _ in pieces))
-    owner = np.concatenate([np.full(len(part), stores.index(store)) for store, part in pieces])
-    store_row = np.concatenate([part.rows for _, part in pieces])
+    store_of = np.concatenate([np.full(len(part), stores.index(store)) for store, part in pieces])
+    row_in_store = np.concatenate([part.rows for _, part in pieces])
 
     def read(rows: np.ndarray) -> Tensor:
-        owners = owner[rows]
-        found = [read_store(stores[at], store_row[rows[owners == at]]) for at in np.unique(owners)]
-        if len(found) == 1:
-            return found[0]
-        return torch.cat(found)[owners.argsort(kind="stable").argsort()]
+        numbers = store_of[rows]
+        by_store = [
+            read_store(stores[number], row_in_store[rows[numbers == number]])
+            for number in np.unique(numbers)
+        ]
+        if len(by_store) == 1:
+            return by_store[0]
+        order_asked = numbers.argsort(kind="stable").argsort()
+        return torch.cat(by_store)[order_asked]
 
     return read

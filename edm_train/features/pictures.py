@@ -19,6 +19,9 @@ from edm_train.data.images.batches import batch_size_for
 from edm_train.data.images.preprocessing import Preprocessing
 
 BLOCK_IMAGES = 128
+"""About this many images are in memory at a time. Set by hand."""
+NO_ROWS = np.arange(0)
+"""For a cached result that depends on none of the subject's images."""
 
 
 @dataclass(eq=False)
@@ -35,6 +38,7 @@ class Pictures:
     weights: str = ""
     """A digest of the model."""
     may_compute: bool = True
+    """If not, `remember` gives only what is cached already."""
     _memory: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
@@ -43,7 +47,8 @@ class Pictures:
 
     def as_pixels(self, normalised: Tensor) -> np.ndarray:
         unit = SourceImages([], self.tensor, self.preprocessing()).to_unit_range(normalised)
-        return (255 * unit).round().byte().expand(-1, 3, -1, -1).permute(0, 2, 3, 1).cpu().numpy()
+        rgb = (255 * unit).round().byte().expand(-1, 3, -1, -1)
+        return rgb.permute(0, 2, 3, 1).cpu().numpy()
 
     def original(self, row: int) -> Image.Image:
         """The whole picture, decoded as it is for the model."""
@@ -63,13 +68,17 @@ class Pictures:
                 )
             return compute()
 
-        return self.kept(rows, if_allowed, self.weights, *settings)
+        return self.cached(rows, if_allowed, self.weights, *settings)
 
-    def kept(self, rows: np.ndarray, compute: Callable[[], np.ndarray], *key: object) -> np.ndarray:
+    def cached(
+        self, rows: np.ndarray, compute: Callable[[], np.ndarray], *key: object
+    ) -> np.ndarray:
+        """`compute()`, which may depend only on those rows' images and `key`."""
         if self.digests is not None:
             key = self.preprocessing(), self.digests[rows], *key
             return cached(digest(*key), unrounded()(compute))
-        if (name := digest(rows, *key)) not in self._memory:
+        name = digest(rows, *key)
+        if name not in self._memory:
             self._memory[name] = compute()
         return self._memory[name]
 
@@ -80,7 +89,7 @@ class Pictures:
         def measure(images: Tensor) -> np.ndarray:
             return image_styles(images).float().cpu().numpy()
 
-        return self.kept(rows, partial(self._measure, rows, measure, "styles"), "style")
+        return self.cached(rows, partial(self._measure, rows, measure, "styles"), "style")
 
     def _measure(
         self, rows: np.ndarray, measure: Callable[[Tensor], np.ndarray], what: str
@@ -94,17 +103,20 @@ class Pictures:
 
     @torch.no_grad()
     def run(self, images: Tensor) -> np.ndarray:
+        """The model's features of any normalised images, computed afresh."""
         if self.featurize is None:
             raise UnavailableError("Without a model there is only style space. Give `ckpt`.")
         device = torch.device("cuda" if images.is_cuda else "cpu")
         batches = images.split(batch_size_for(images.shape[-1], device))
-        found = [torch.as_tensor(self.featurize(batch)) for batch in batches]
-        if any(f.ndim != 2 or len(f) != len(b) for f, b in zip(found, batches, strict=True)):
+        outputs = [torch.as_tensor(self.featurize(batch)) for batch in batches]
+        pairs = zip(outputs, batches, strict=True)
+        if any(output.ndim != 2 or len(output) != len(batch) for output, batch in pairs):
             raise InputError(
                 f"The featurizer turned {len(batches[0])} images into shape "
-                f"{tuple(found[0].shape)}. It must return one row for each image."
+                f"{tuple(outputs[0].shape)}. It must return one row for each image."
             )
-        if not (features := torch.cat(found).float().cpu()).isfinite().all():
+        features = torch.cat(outputs).float().cpu()
+        if not features.isfinite().all():
             raise InputError(
                 "The model gives features that are NaN or infinite. Check its weights and the "
                 "images' normalisation."

@@ -29,13 +29,15 @@ from edm_train.features.origin import Origin
 from edm_train.features.passes import Passes, Piece, row_reader
 from edm_train.features.pictures import Pictures
 from edm_train.features.subject import Subject, pick_sources
-from edm_train.features.views import Design
+from edm_train.features.views import STYLE_SETTINGS, Design
+from edm_train.networks.classifier import Architecture
 from edm_train.networks.head_problem import weighting_of
 from edm_train.run.checkpoint import BEST, is_checkpoint
 from edm_train.run.model import Model, load_checkpoint
 
 MOST_TRAINING = 2_000
-"""Of a source's training images, where each costs a pass. Estimates need only a sample of them."""
+"""Of a source's training images, where each costs a pass through a fine-tuned network. Estimates
+need only a sample of them, whose size was set by hand."""
 
 
 def from_checkpoint(
@@ -60,10 +62,12 @@ def from_checkpoint(
         on_demand: Leave `features` and `logits` empty. `label` and `certify` need only a few rows.
     """
     model = load_checkpoint(ckpt, device)
-    config, network, encoder = model.config, model.extractor.network, model.architecture.encoder
+    config = model.config
+    network = model.extractor.network
     assert network is not None
-    chosen, loaded = pick_sources(model.sources, sources), model.load_data(data, target)
-    most = None if every_image or encoder else MOST_TRAINING
+    chosen = pick_sources(model.sources, sources)
+    loaded = model.load_data(data, target)
+    most = None if every_image or model.architecture.encoder else MOST_TRAINING
     training = [part for part in loaded.sources.train if part.domain in chosen]
     held_out = [part for part in loaded.sources.val if part.domain in chosen]
     pieces = [(loaded.store, sample(part, most)) for part in training]
@@ -79,19 +83,14 @@ def from_checkpoint(
     pictures.weights = digest(
         model.architecture, model.extractor.precision, weights_digest(network)
     )
-    is_pretrained = encoder is not None and not (
-        Path(encoder.weights).name == BEST or is_checkpoint(encoder.weights)
-    )
-    given = [Path(own) for own in config.target if Path(own).is_absolute()]
-    folders = {own.name if own.is_dir() else own.stem: str(own) for own in given}
     origin = Origin(
         folder=model.folder,
         data=str(data or config.data),
-        locations=folders if target is None else {loaded.test[0].domain: str(target)},
+        locations=target_paths(config) if target is None else {loaded.test[0].domain: str(target)},
         model=model,
         network=network,
         passes=passes,
-        design=Design(**config.model_dump(include={"eta", "alpha_inter", "alpha_extra"})),
+        design=Design(**config.model_dump(include=set(STYLE_SETTINGS))),
     )
     subject = Subject(
         **table.columns(),
@@ -100,7 +99,7 @@ def from_checkpoint(
         features=None if on_demand else passes.features(np.arange(len(table))),
         head=network.as_head(model.selection.penalty),
         weighting=weighting_of(config),
-        frozen=is_pretrained and not (model.architecture.adapter or model.architecture.neck),
+        frozen=never_saw_sources(model.architecture),
         compared=model.selection.compared,
         population=population(model, data, loaded.target_store),
         trained={part.domain: len(part) for part in training if most and len(part) > most},
@@ -111,20 +110,35 @@ def from_checkpoint(
 
 
 def sample(part: Part, most: int | None) -> Part:
-    return part.take(np.sort(stream(0, "sample", part.domain).permutation(len(part))[:most]))
+    shuffled = stream(0, "sample", part.domain).permutation(len(part))
+    return part.take(np.sort(shuffled[:most]))
+
+
+def target_paths(config: Config) -> dict[str, str]:
+    """Those of a run's targets that were given as a folder or a file, by their names."""
+    paths = [path for path in map(Path, config.target) if path.is_absolute()]
+    return {path.name if path.is_dir() else path.stem: str(path) for path in paths}
+
+
+def never_saw_sources(architecture: Architecture) -> bool:
+    """Whether the features come straight from a frozen encoder, and not one that a run trained."""
+    encoder = architecture.encoder
+    if encoder is None:
+        return False
+    is_from_a_run = Path(encoder.weights).name == BEST or is_checkpoint(encoder.weights)
+    return not (is_from_a_run or architecture.adapter or architecture.neck)
 
 
 def population(model: Model, data: str | Path | None, store: ImageStore) -> dict[str, int]:
     """The size of each target of which `store` holds only a sample."""
-    if not model.config.max_images:
+    most = model.config.max_images
+    if not most:
         return {}
     whole = replace(model, config=model.config.replace(max_images=None)).open_catalog(data)
     if whole.location != store.catalog.location:  # A new folder, which is taken whole.
         return {}
     sizes = zip(whole.domains, np.bincount(whole.domain).tolist(), strict=True)
-    return {
-        n: size for n, size in sizes if size > model.config.max_images and n not in model.sources
-    }
+    return {name: size for name, size in sizes if size > most and name not in model.sources}
 
 
 def from_data(
@@ -143,7 +157,8 @@ def from_data(
         catalog, added = in_scope(catalog, config)
         (name,) = added.values() or config.target
         targets = (catalog.domains[catalog.find_domain(name)],)
-    if not (chosen := pick_sources([n for n in catalog.domains if n not in targets], sources)):
+    chosen = pick_sources([name for name in catalog.domains if name not in targets], sources)
+    if not chosen:
         raise InputError(f"{data} has no domain besides the target. Add a source.")
     task = Task(catalog.classes, tuple(chosen), targets, "random", 0, config.val_fraction)
     store = open_store(catalog, config, Preprocessing(image_size), skip_unreadable=True)
@@ -161,7 +176,7 @@ def gather(
 ) -> tuple[ImageTable, Pictures]:
     """The pieces' images, one after another, with no model yet."""
     by_store = groupby(pieces, key=lambda piece: piece[0])
-    tables = [table_of(store, [part for _, part in run], classes) for store, run in by_store]
+    tables = [table_of(store, [part for _, part in group], classes) for store, group in by_store]
     preprocessing = pieces[0][0].preprocessing
     files = [(store.catalog, row) for store, part in pieces for row in part.rows.tolist()]
     digests = np.concatenate([store.digests[part.rows] for store, part in pieces])

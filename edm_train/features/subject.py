@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 Column = Literal["features", "logits", "style", "path", "digest"]
 MOST_NAMED = 6
-"""More targets than this are too many for the user to pick one by name."""
+"""More targets than this are too many for the user to pick one by name. Set by hand."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -95,12 +95,7 @@ class Subject(ImageTable):
         return {"float32" if passes else None: self.logits_of(rows)}
 
     def linear_head(self) -> Head:
-        if self.head is None:
-            raise UnavailableError(
-                f"{self.name} has no linear head. In a features file, add the arrays "
-                "'head_weight' and 'head_bias'; in Python, pass head=."
-            )
-        return self.head
+        return require_head(self.head, self.name)
 
     def head_problem(
         self, rows: np.ndarray, taught: Mapping[int, int] | None = None
@@ -143,12 +138,14 @@ class Subject(ImageTable):
     @property
     def has_many_targets(self) -> bool:
         model = self.origin.model
-        is_drawn = model is not None and model.config.holdout_domains
-        return len(self.targets) > (1 if is_drawn else MOST_NAMED)
+        # The user never chose targets that were held out at random, so even two are many.
+        are_random = model is not None and model.config.holdout_domains
+        return len(self.targets) > (1 if are_random else MOST_NAMED)
 
     def by_remoteness(self, column: Column = "features") -> list[str]:
         """The targets, led by the one whose mean is farthest from the sources'."""
-        points, held_out = self.require(column), self.held_out()
+        points = self.require(column)
+        held_out = self.held_out()
         centre = points[held_out if len(held_out) else self.has_use(*SOURCE_USES)].mean(axis=0)
 
         def rank(name: str) -> tuple[bool, float]:
@@ -169,15 +166,33 @@ class Subject(ImageTable):
         return self.pick_target(given)
 
 
+def require_head(head: Head | None, name: str) -> Head:
+    if head is None:
+        raise UnavailableError(
+            f"{name} has no linear head. In a features file, add the arrays "
+            "'head_weight' and 'head_bias'; in Python, pass head=."
+        )
+    return head
+
+
 def pick_sources(sources: Sequence[str], wanted: str | Sequence[str] | None) -> list[str]:
-    """Those of `sources` that `wanted` names, in any spelling and with or without commas."""
+    """Those of `sources` that `wanted` names, or else all. A word may be a list with commas."""
+    words = [wanted] if isinstance(wanted, str) else wanted or sources
     chosen = set()
-    for word in [wanted] if isinstance(wanted, str) else wanted or sources:
-        for name in [word] if word in sources else word.split(","):
-            matches = [name] if name in sources else [s for s in sources if plain(s) == plain(name)]
-            if not matches and is_pattern(name):
-                matches = matching(name, sources)
-            elif len(matches) != 1:
-                raise unknown("source", name, sources)
-            chosen.update(matches)
+    for word in words:
+        names = [word] if word in sources else word.split(",")
+        for name in names:
+            chosen.update(_sources_named(name, sources))
     return [source for source in sources if source in chosen]
+
+
+def _sources_named(name: str, sources: Sequence[str]) -> list[str]:
+    """The one source of this name, in any spelling, or those that it matches as a pattern."""
+    if name in sources:
+        return [name]
+    spelled_alike = [source for source in sources if plain(source) == plain(name)]
+    if not spelled_alike and is_pattern(name):
+        return matching(name, sources)
+    if len(spelled_alike) != 1:
+        raise unknown("source", name, sources)
+    return spelled_alike

@@ -1,11 +1,17 @@
-"""Synthetic views of a subject's source images: how many to draw, and of which images.
+"""Views: the features of source images that were augmented into synthetic domains.
 
-`Views` is the source that has none. `live.LiveViews` makes them with a model, and
-`file.StoredViews` reads them from a features file.
+A subject gets them from `subject.origin.views`, which is one of three kinds:
+
+    live.LiveViews      With the images at hand, as for a run. It makes whatever is asked for.
+    stored.StoredViews  A features file's. It has only the draws that were written into the file.
+    NoViews             Arrays alone. It has none.
+
+This module has what they share: how much to draw (`Design`), and of which images (`Folds`).
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -27,15 +33,21 @@ Curve = str | Callable[..., Any]
 B×3×H×W values in [0, 1], or a style generator `(sources: Style, rng) -> Style`."""
 
 FEWEST_IN_A_FOLD = 4
+"""Images of one domain. Set by hand."""
 TAIL_STYLES = 36
 """Enough for the tail certificate at δ = 0.05 and ε = 0.1."""
 SLOW_SECONDS = 0.02
+"""A model whose views each cost more core-seconds draws fewer by default. Set by hand."""
 FOLD_STREAM = "fold styles"
+"""The random stream that the synthetic domains of `Folds` are drawn from."""
+STYLE_SETTINGS = "eta", "alpha_inter", "alpha_extra"
+"""EDM's settings, which a `Design` and a run's `Config` both have."""
+NEEDS_MODEL = "New synthetic domains need the model and its images. Give `ckpt`."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """How much to draw. Fewer repeats or synthetic domains give a prefix of the same draws."""
+    """A sampling plan. Fewer repeats or synthetic domains give a prefix of the same draws."""
 
     synthetic: int = 16
     repeats: int = 8
@@ -46,7 +58,7 @@ class Design:
     alpha_inter: float = 0.5
     alpha_extra: float = 0.5
     target: str | None = None
-    """Whose style an augmentation that is not blind aims at."""
+    """The name of the target whose images are read by an augmentation that `reads_target`."""
     fixed: frozenset[str] = frozenset()
     """The fields that were asked for, which a time budget leaves alone."""
 
@@ -66,10 +78,10 @@ class Design:
 
 @dataclass(frozen=True)
 class Folds:
-    """Row numbers of held-out source images. No row is in both folds, the axis of 2."""
+    """Row numbers of held-out source images, in two folds that share no row."""
 
     sources: np.ndarray
-    """N × 2 × m"""
+    """N sources × 2 folds × m images."""
     synthetic: np.ndarray
     """K × 2 × m: the images that each synthetic domain alters, the same for every curve."""
 
@@ -88,8 +100,12 @@ class Trials:
     """K: that sample's mean of 1 − p(true class)."""
 
 
-class Views:
-    """A method that cannot give what is asked raises `UnavailableError`."""
+class Views(ABC):
+    """Each kind defines `features`, from which `of_folds` follows.
+
+    `tensors` and `trials` are optional, since features alone cannot give them. Whatever a kind
+    cannot give, it refuses with `UnavailableError`.
+    """
 
     @property
     def curves(self) -> tuple[str, ...]:
@@ -112,9 +128,14 @@ class Views:
 
     def expanded(self, names: Iterable[str]) -> list[str]:
         """The curves without repeats or the control, and with commas and `all` spelled out."""
-        words = (word for name in names for word in name.split(",") if word != "control")
-        lists = (self.families if word == "all" else [word] for word in words)
-        return list(dict.fromkeys(name for listed in lists for name in listed))
+        curves: list[str] = []
+        for name in names:
+            for word in name.split(","):
+                if word == "all":
+                    curves += self.families
+                elif word != "control":
+                    curves.append(word)
+        return list(dict.fromkeys(curves))
 
     def plan(self, design: Design, curves: int = 1) -> Design:
         """`design`, cut down to what the time budget allows for that many curves."""
@@ -127,36 +148,38 @@ class Views:
     def folds(self, held_out: Mapping[str, np.ndarray], design: Design, repeat: int) -> Folds:
         """Samples of one size. Like a training batch, a synthetic domain favours no source."""
         rng = stream(design.seed, "folds", repeat)
-        halves = [halve(domain, rows, rng) for domain, rows in held_out.items()]
-        size = min(design.images, *(own.shape[1] for own in halves))
+        by_source = [halve(domain, rows, rng) for domain, rows in held_out.items()]
+        size = min(design.images, *(halves.shape[1] for halves in by_source))
 
         def sample(fold: int) -> np.ndarray:
-            pool = np.concatenate([rng.choice(own[fold], size, replace=False) for own in halves])
-            return rng.choice(pool, size, replace=False)
+            equal_shares = [rng.choice(halves[fold], size, replace=False) for halves in by_source]
+            return rng.choice(np.concatenate(equal_shares), size, replace=False)
 
         synthetic = np.array([[sample(0), sample(1)] for _ in range(design.synthetic)], dtype=int)
-        return Folds(np.stack([own[:, :size] for own in halves]), synthetic.reshape(-1, 2, size))
+        sources = np.stack([halves[:, :size] for halves in by_source])
+        return Folds(sources, synthetic.reshape(-1, 2, size))
 
     def of_folds(self, curve: Curve, folds: Folds, design: Design, repeat: int) -> np.ndarray:
         """The features of `folds.synthetic` under a curve: K × 2 × m × d."""
         return self.features(curve, folds.synthetic, FOLD_STREAM, repeat, design=design)
 
+    @abstractmethod
     def features(
-        self, curve: Curve, rows: np.ndarray, *use: int | str, design: Design | None = None
+        self, curve: Curve, rows: np.ndarray, *position: int | str, design: Design | None = None
     ) -> np.ndarray:
         """A vector for each source row, in a new domain for each entry of `rows`' first axis.
 
-        `use` names the random stream that the domains are drawn from.
+        The domains are drawn from `stream(design.seed, *position)`.
         """
-        raise UnavailableError("New synthetic domains need the model and its images. Give `ckpt`.")
 
     def tensors(
-        self, curve: Curve, rows: np.ndarray, *use: int | str, design: Design | None = None
+        self, curve: Curve, rows: np.ndarray, *position: int | str, design: Design | None = None
     ) -> Iterator[Tensor]:
         """The normalised images behind `features`, a block at a time."""
         raise UnavailableError("Synthetic images need the real ones. Give `ckpt`.")
 
     def trials(self, curve: Curve, design: Design, styles: int = TAIL_STYLES) -> Trials:
+        """What the certificates rest on, with `styles` domains for the tail's."""
         raise UnavailableError("Certificates need the model and its images. Give `ckpt`.")
 
     def style_generator(self, curve: Curve, design: Design) -> StyleGenerator | None:
@@ -167,6 +190,15 @@ class Views:
         if isinstance(curve, str) and curve not in self.curves:
             raise UnavailableError(f"The curve '{curve}' needs the images. Give `ckpt`.")
         return None if isinstance(curve, str) else curve
+
+
+class NoViews(Views):
+    """It can still draw folds of real images, and styles, since neither needs a model."""
+
+    def features(
+        self, curve: Curve, rows: np.ndarray, *position: int | str, design: Design | None = None
+    ) -> np.ndarray:
+        raise UnavailableError(NEEDS_MODEL)
 
 
 def foldable_rows(table: ImageTable) -> dict[str, np.ndarray]:

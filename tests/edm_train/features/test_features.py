@@ -1,3 +1,4 @@
+import inspect
 import shutil
 
 import numpy as np
@@ -6,10 +7,10 @@ import torch
 from PIL import Image
 from torch.utils.data import TensorDataset
 
+from edm_theory.api import from_features, from_model
 from edm_train import InputError, fit, from_checkpoint, load_checkpoint, write_features
+from edm_train.__main__ import main
 from edm_train.base.errors import UnavailableError
-from edm_train.features.file import from_features
-from edm_train.features.models import from_model
 from edm_train.features.opening import as_subject
 from edm_train.features.views import Design
 from edm_train.networks.classifier import Classifier
@@ -60,8 +61,8 @@ def test_restyling_moves_training_images_exactly_to_the_style(run):
     images = torch.cat(
         [*subject.origin.views.tensors(lambda sources, rng: Style(style[:3], style[3:]), rows)]
     )
-    own = torch.cat([images.mean((2, 3)), images.std((2, 3), correction=0)], dim=1)
-    assert pooled_style(own.numpy()) == pytest.approx(style, abs=1e-4)
+    styles = torch.cat([images.mean((2, 3)), images.std((2, 3), correction=0)], dim=1)
+    assert pooled_style(styles.numpy()) == pytest.approx(style, abs=1e-4)
 
 
 def test_a_second_command_repeats_no_forward_pass(edm_train, run, passes, tmp_path):
@@ -253,3 +254,12 @@ def test_a_frozen_run_encodes_no_real_image_again(quick, tmp_path, monkeypatch):
     held_out = subject.held_out()
     unchanged = subject.origin.views.features(lambda images: images, held_out)
     assert unchanged == pytest.approx(subject.features[held_out], abs=1e-3)
+
+
+def test_help_explains_every_argument_of_the_function_and_of_the_command(capsys):
+    for name in inspect.signature(write_features).parameters:
+        assert f"\n    {name}: " in write_features.__doc__
+    with pytest.raises(SystemExit):
+        main(["features", "--help"])
+    shown = capsys.readouterr().out
+    assert "Seeds" in shown and "registers" in shown

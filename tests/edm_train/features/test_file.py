@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
+from edm_theory.api import from_features
 from edm_train import InputError
 from edm_train.base.errors import UnavailableError
-from edm_train.features.file import from_features
 
 RNG = np.random.default_rng(0)
 LABEL = np.append(np.arange(57) % 3, [-1, -1, -1])

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from edm_train import InputError
-from edm_train.features.views import Design, Views
+from edm_train.features.views import Design, NoViews
 from edm_train.styles import pooled_style
 
 HELD_OUT = {"small": np.arange(30), "large": np.arange(100, 1000)}
 
 
 def folds(**settings):
-    return Views().folds(HELD_OUT, Design(**settings), 0)
+    return NoViews().folds(HELD_OUT, Design(**settings), 0)
 
 
 def test_folds_share_no_image_and_shrink_to_the_smallest_source():
@@ -31,10 +31,10 @@ def test_fewer_synthetic_domains_are_a_prefix():
 
 def test_too_few_images_are_refused():
     with pytest.raises(InputError, match="'a' has too few images"):
-        Views().folds({"a": np.arange(7)}, Design(), 0)
+        NoViews().folds({"a": np.arange(7)}, Design(), 0)
 
 
 def test_pooling_the_images_styles_gives_the_pixels():
     pixels = np.random.default_rng(0).normal(size=(5, 3, 9)) + np.arange(5)[:, None, None]
-    own = np.hstack([pixels.mean(axis=2), pixels.std(axis=2)])
-    assert pooled_style(own) == pytest.approx(np.r_[pixels.mean((0, 2)), pixels.std((0, 2))])
+    styles = np.hstack([pixels.mean(axis=2), pixels.std(axis=2)])
+    assert pooled_style(styles) == pytest.approx(np.r_[pixels.mean((0, 2)), pixels.std((0, 2))])
