@@ -7,6 +7,7 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Callable
+from inspect import Parameter
 from typing import Annotated, Any, TypeVar
 
 import tyro
@@ -17,13 +18,7 @@ from edm_train.config.schema import Settings
 
 R = TypeVar("R")
 
-FLAGS = {
-    name: name
-    for name in (
-        *("class_shares", "compared", "curves", "estimator", "full", "json"),
-        *("second_opinion", "space"),
-    )
-}
+FLAGS = {name: name for name in (*("compared", "curves", "estimator", "full", "json", "space"),)}
 """The flag for each keyword that a result's sentences may name. Each `Options` adds its own."""
 
 
@@ -38,6 +33,9 @@ class Options(Settings):
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         super().__pydantic_init_subclass__(**kwargs)
         FLAGS.update(flags_of(cls))
+        for field in cls.model_fields.values():
+            # Otherwise --help would break its lines wherever the source does.
+            field.description = " ".join((field.description or "").split())
         # Given an empty name, tyro lists the fields with the command's other flags in --help, and
         # lets an InputError through instead of drawing it in a box. The mark is not inherited.
         tyro.conf.configure(tyro.conf.arg(name=""))(cls)
@@ -99,18 +97,18 @@ def keywords(
 def _signature(
     function: Callable[..., Any], kind: type[Options], positional: tuple[str, ...]
 ) -> inspect.Signature:
-    signature, parameter = inspect.signature(function), inspect.Parameter
+    signature = inspect.signature(function)
     parameters = [each for name, each in signature.parameters.items() if name != "options"]
     for name, field in kind.model_fields.items():
-        place = parameter.POSITIONAL_OR_KEYWORD if name in positional else parameter.KEYWORD_ONLY
-        default = parameter.empty if field.is_required() else field.default
-        parameters.append(parameter(name, place, default=default))
+        place = Parameter.POSITIONAL_OR_KEYWORD if name in positional else Parameter.KEYWORD_ONLY
+        default = Parameter.empty if field.is_required() else field.default
+        parameters.append(Parameter(name, place, default=default))
     return signature.replace(parameters=sorted(parameters, key=lambda each: each.kind))
 
 
 def _docstring(function: Callable[..., Any], kind: type[Options]) -> str:
     lines = [inspect.getdoc(function) or ""]
     for name, field in kind.model_fields.items():
-        text = " ".join(f"{name}: {field.description}".split())
+        text = f"{name}: {field.description}"
         lines.append(textwrap.fill(text, 96, initial_indent=" " * 4, subsequent_indent=" " * 8))
     return "\n".join(lines)

@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edm_theory.api import Subject, forecast, from_features, label
-from edm_theory.forecast.rehearsals import rehearse
+from edm_theory.api import Subject, forecast, from_features, label, rehearse
 from edm_train import fit, load_checkpoint
 from edm_train.config.presets import PRESETS
 from edm_train.networks.head import fit_head
@@ -23,9 +22,9 @@ def site(fog=0.4, truth=EVEN, looks=None, sources=(0.2, 0.4, 0.6), separation=4,
     labels = [*[EVEN] * len(sources), truth]
     appearances = [*labels[:-1], truth if looks is None else looks]
     blocks = []
-    for at, (amount, own) in enumerate(zip(fogs, appearances, strict=True)):
-        block = rng.normal(size=(len(own), CLASSES + 4))
-        block[np.arange(len(own)), own] += separation / (1 + amount)
+    for at, (amount, classes) in enumerate(zip(fogs, appearances, strict=True)):
+        block = rng.normal(size=(len(classes), CLASSES + 4))
+        block[np.arange(len(classes)), classes] += separation / (1 + amount)
         block[:, CLASSES + at % 4] += 4 * amount
         blocks.append(block)
     features, label = np.concatenate(blocks), np.concatenate(labels)
@@ -60,21 +59,23 @@ def test_the_forecast_reads_no_label_of_a_fully_labelled_target():
     subject = site()
     blind = forecast(replace(subject, label=np.where(subject.use == "test", -1, subject.label)))
     assert blind.true_error_oracle is None
-    assert (blind.signs, blind.high) == ((found := forecast(subject)).signs, found.high)
+    labelled = forecast(subject)
+    assert (blind.signs, blind.high) == (labelled.signs, labelled.high)
 
 
 def test_degrading_a_site_only_lowers_its_range_until_nothing_can_be_told():
     results = [forecast(site(fog)) for fog in (0.2, 0.5, 0.8, 1.5, 4)]
-    highs = [own.high for own in results]
+    highs = [result.high for result in results]
     assert highs == sorted(highs) and all(map(holds, results))
     assert highs[0] < 0.25 and results[-1].rehearsals.is_beyond and highs[-1] == 1
+    assert "beyond_rehearsals" in results[-1].cannot_tell_codes
 
 
 def test_l_is_the_rise_for_each_unit_of_r_whatever_the_scale():
     subject = site()
     found = rehearse(subject)
     scaled = rehearse(replace(subject, features=10 * subject.features + 1e3, head=None))
-    rises = [own.rise for own in found.left_out]
+    rises = [rehearsal.rise for rehearsal in found.left_out]
     assert rises == sorted(rises) and found.slope > 0
     assert found.estimate == pytest.approx(found.source_error + found.slope * found.r)
     assert (scaled.r, scaled.slope) == pytest.approx((10 * found.r, found.slope / 10), rel=0.05)
@@ -87,13 +88,48 @@ def test_moved_shares_alone_put_a_site_no_farther_away():
 
 def test_many_sources_share_a_few_refits_and_each_is_rehearsed():
     result = forecast(site(sources=np.linspace(0, 0.6, 12)))
-    assert sorted(int(own.source) for own in result.rehearsals.left_out) == [*range(12)]
+    assert sorted(int(each.source) for each in result.rehearsals.left_out) == [*range(12)]
     assert holds(result) and not result.cannot_tell
+
+
+def lopsided_sites(seed):
+    """Two classes on a line, which each domain shifts. One source has twenty times the images.
+
+    The head weighs the sources equally, as `fit` does, so its boundary suits the site. A head that
+    weighed the images equally would follow the large source, and fail there.
+    """
+    rng = np.random.default_rng(seed)
+    sizes = {"large": 2_000, "small": 100, "other": 100, "site": 400}
+    shifts = {"large": 1.0, "small": -0.5, "other": -0.5, "site": -0.2}
+    domain = np.repeat(list(sizes), list(sizes.values()))
+    label = np.arange(len(domain)) % 2
+    centres = 2 * label - 1 + np.array([shifts[name] for name in domain])
+    features = rng.normal(centres, 0.6)[:, None]
+    is_source = domain != "site"
+    is_training = is_source & (np.arange(len(label)) % 5 > 0)
+    weights = np.array([1 / sizes[name] for name in domain[is_training]])
+    return Subject(
+        name="lopsided",
+        domain=domain,
+        use=np.select([is_training, is_source], ["train", "val"], "test"),
+        label=label,
+        features=features,
+        head=fit_head(features[is_training], label[is_training], 2, weights / weights.mean()),
+        frozen=True,
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_range_holds_when_sources_differ_much_in_size(seed):
+    result = forecast(lopsided_sites(seed))
+    assert result.true_error_oracle < 0.1
+    assert not result.cannot_tell and holds(result)
 
 
 def test_one_source_cannot_tell():
     result = forecast(site(sources=[0.4]))
     assert (len(result.cannot_tell), result.high, result.rehearsals.slope) == (1, 1, None)
+    assert result.cannot_tell_codes == ["one_source"]
     assert str(result).startswith("Cannot tell without labels")
 
 
@@ -105,10 +141,13 @@ def test_the_range_reaches_a_confident_collapse(absorbed, change):
     assert result.true_error_oracle == pytest.approx(absorbed / 4, abs=0.02)
     assert holds(result) and "never predicted" in result.classes["b"].trouble
     assert bool(result.cannot_tell) == (absorbed == 3)
+    assert ("piled_on_one_class" in result.cannot_tell_codes) == (absorbed == 3)
+    assert "never_predicted" in result.classes["b"].trouble_codes
 
 
 def test_a_range_that_relies_on_moved_shares_says_so():
-    assert "at most 50%" in forecast(site(0.2, EVEN % 2, separation=8)).cautions[0]
+    result = forecast(site(0.2, EVEN % 2, separation=8))
+    assert result.caution_codes == ["shares_assumed_moved"] and "at most 50%" in result.cautions[0]
     assert not forecast(site(0.2, separation=8)).cautions
 
 
@@ -123,6 +162,7 @@ def test_an_unknown_class_counts_as_a_mistake():
     known, result = forecast(site()), forecast(site(truth=np.where(np.arange(400) < 40, -1, EVEN)))
     assert result.true_error_oracle == pytest.approx(0.1 + 0.9 * known.true_error_oracle, abs=0.02)
     assert result.cautions and not result.cannot_tell
+    assert result.caution_codes == ["unknown_classes"]
 
 
 def test_the_published_forecasts_reproduce_the_error_on_the_validation_images():
@@ -145,7 +185,7 @@ def test_the_published_forecasts_reproduce_the_error_on_the_validation_images():
 def test_only_a_judge_that_does_better_in_rehearsal_narrows_the_range():
     weak, strong = site(separation=2), site(separation=7, seed=1)
     alone, judged = forecast(weak), forecast(weak, second_opinion=strong)
-    assert judged.basis == "second opinion" and holds(judged)
+    assert judged.basis == "second opinion" and judged.second_opinion.narrows and holds(judged)
     assert judged.high - judged.low < (alone.high - alone.low) / 2
     assert judged.predicted_error == pytest.approx(judged.true_error_oracle, abs=0.02)
     assert forecast(strong, second_opinion=weak).high == forecast(strong).high
@@ -183,7 +223,8 @@ def test_labels_picked_for_training_reach_the_class_table_but_not_the_forecast(t
     picked.to_csv(file := tmp_path / "teach.csv", index=False)
     alone, result = forecast(blind), forecast(blind, labels=file)
     assert result.headline() == alone.headline()
-    assert sum(own.labels for own in result.classes.values()) == 20
+    assert result.caution_codes == ["labels_picked_for_training"]
+    assert sum(each.labels for each in result.classes.values()) == 20
     *_, classes = result.tables().values()
     assert "Labels right" in classes and "By the labels" not in classes
 
@@ -196,6 +237,9 @@ def test_a_run_and_its_features_file_give_one_forecast(edm_theory, run, features
     assert result["validation_error"] == pytest.approx(1 - model.val_accuracy)
     assert forecast(from_features(features_file)).signs == pytest.approx(result["signs"], abs=1e-3)
     assert (tmp_path / "forecast.png").exists()
+    assert len(result["cannot_tell_codes"]) == len(result["cannot_tell"])
+    for of_class in result["classes"].values():
+        assert len(of_class["trouble_codes"]) == len(of_class["trouble"])
 
 
 @pytest.fixture(scope="module")
