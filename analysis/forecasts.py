@@ -28,9 +28,27 @@ from edm_train.features.opening import as_subject
 from edm_train.features.subject import Subject
 
 FORMAT_VERSION = 2
-IMAGES, DEGRADED_IMAGES, SIDE, DRAWS, SKEW = 600, 60, 224, 3, 20
+
+# These sizes were set by hand. The committed records were made with them.
+IMAGES = 600
+"""The most images of a domain that a model is given."""
+DEGRADED_IMAGES = 60
+"""How many of a target's images are put under each degradation."""
+SIDE = 224
+"""Images are resized to this before they are degraded, so that a blur is the same in every set."""
+DRAWS = 3
+"""Random draws of each change in class shares, and of the class that a model lacks."""
+SKEW = 20
+"""With skewed shares, one class keeps all its images, and the rarest one in this many."""
+
 WEAK: dict[str, Any] = {"backbone": "resnet18.tv_in1k", "frozen": True, "image_size": 64}
-AS_IS, UNDEGRADED, MAIN = "as it is", "undegraded", "frozen"
+"""The settings of the weak model in the studies of second opinions."""
+AS_IS = "as it is"
+"""The name of a whole, unchanged target."""
+UNDEGRADED = "undegraded"
+"""The name of the sample of a target that is degraded, before it is."""
+MAIN = "frozen"
+"""The name of the main study."""
 NOTE = (
     f"Points of accuracy, for the preset frozen on at most {IMAGES} images a domain. Every target "
     f"is met as it is, with a third of its classes and with skewed shares ({DRAWS} draws each), "
@@ -56,11 +74,13 @@ def write_degraded(domain: Path, folder: Path) -> None:
     """A sample of the domain's images, as they are and degraded, named CLASS/HOW_NUMBER."""
     files = sorted(path for path in domain.rglob("*") if path.is_file())
     for at in np.random.default_rng(0).permutation(len(files))[:DEGRADED_IMAGES]:
-        (place := folder / files[at].parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copy(files[at], place / f"{UNDEGRADED}_{at}{files[at].suffix}")
-        image = Image.open(files[at]).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+        file = files[at]
+        class_folder = folder / file.parent.name
+        class_folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, class_folder / f"{UNDEGRADED}_{at}{file.suffix}")
+        image = Image.open(file).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC)
         for name, degrade in DEGRADATIONS.items():
-            degrade(image).save(place / f"{name}_{at}.png", compress_level=1)
+            degrade(image).save(class_folder / f"{name}_{at}.png", compress_level=1)
 
 
 def with_targets(subject: Subject, targets: Mapping[str, np.ndarray]) -> Subject:
@@ -73,21 +93,25 @@ def with_targets(subject: Subject, targets: Mapping[str, np.ndarray]) -> Subject
 
 
 def with_moved_shares(subject: Subject) -> Subject:
-    rows, classes = subject.rows(target := subject.pick_target()), len(subject.classes)
-    rates = {
+    """With the target as it is, and with random subsets of it that have other class shares."""
+    target = subject.pick_target()
+    rows = subject.rows(target)
+    classes = len(subject.classes)
+    keep_rates = {
         "a third of the classes": np.arange(classes) < round(classes / 3),
         "skewed shares": np.geomspace(1, 1 / SKEW, classes),
     }
     targets = {AS_IS: rows}
-    for name, rate in rates.items():
+    for name, rates in keep_rates.items():
         for draw in range(DRAWS):
             rng = stream(draw, target, name)
-            kept = rng.random(len(rows)) < rng.permutation(rate)[subject.label[rows]]
+            kept = rng.random(len(rows)) < rng.permutation(rates)[subject.label[rows]]
             targets[f"{name}_{draw}"] = rows[kept]
     return with_targets(subject, targets)
 
 
 def by_degradation(subject: Subject) -> Subject:
+    """With the folder that `write_degraded` wrote as one target for each degradation."""
     rows = subject.rows(subject.pick_target())
     how = np.array([Path(path).name.partition("_")[0] for path in subject.require("path")[rows]])
     return with_targets(subject, {name: rows[how == name] for name in (UNDEGRADED, *DEGRADATIONS)})
@@ -95,11 +119,13 @@ def by_degradation(subject: Subject) -> Subject:
 
 def without_a_class(subject: Subject, draw: int) -> Subject:
     """With a head that never learned one of the classes, which the target still holds."""
-    target, classes = subject.pick_target(), [*subject.classes]
+    target = subject.pick_target()
+    classes = list(subject.classes)
     gone = stream(draw, target, "unknown").integers(len(classes))
     del classes[gone]
     is_gone = subject.label == gone
     label = np.where(is_gone, -1, subject.label - (subject.label > gone))
+    # The sources' images of that class are marked as copies, which nothing fits or scores.
     use = np.where(is_gone & subject.has_use(*SOURCE_USES), "copy", subject.use)
     training = np.flatnonzero(subject.has_use("train") & ~is_gone)
     problem = subject.head_problem(training)
@@ -116,7 +142,8 @@ def trials(data: Path, target: str, runs: Path) -> Iterator[tuple[str, Subject, 
     settings: dict[str, Any] = {"target": target, "max_images": IMAGES}
     model = fit(data, runs / "frozen", preset="frozen", **settings)
     subject = as_subject(model)
-    yield MAIN, (strong := with_moved_shares(subject)), None
+    strong = with_moved_shares(subject)
+    yield MAIN, strong, None
     write_degraded(data / target, runs / "degraded")
     yield MAIN, by_degradation(as_subject(model, runs / "degraded")), None
     if len(model.sources) == 1:
@@ -132,6 +159,7 @@ def trials(data: Path, target: str, runs: Path) -> Iterator[tuple[str, Subject, 
 
 
 def cases(data: Path, runs: Path) -> Iterator[dict[str, Any]]:
+    """A record of every forecast, with each domain as the target in turn."""
     for target in sorted(folder.name for folder in data.iterdir() if folder.is_dir()):
         for study, subject, judge in trials(data, target, runs / data.name / target):
             for name in subject.targets:
@@ -151,22 +179,26 @@ def cases(data: Path, runs: Path) -> Iterator[dict[str, Any]]:
                     "r": found.rehearsals.r,
                     "slope": found.rehearsals.slope,
                 }
-                left_out = [asdict(own) for own in found.rehearsals.left_out]
-                yield case | found.signs | {"left_out": left_out} if name == AS_IS else case
+                if name == AS_IS:
+                    case |= found.signs
+                    case["left_out"] = [asdict(each) for each in found.rehearsals.left_out]
+                yield case
+
+
+def rounded(case: dict[str, Any]) -> dict[str, Any]:
+    """With every float, however deeply nested, to four places."""
+    return json.loads(json.dumps(case), parse_float=lambda text: round(float(text), 4))
 
 
 def write_record(data: Path, runs: Path, path: Path) -> None:
     """One case to a line, rounded, so that a rerun's changes can be read."""
-    lines = [
-        json.dumps(json.loads(json.dumps(case), parse_float=lambda x: round(float(x), 4)))
-        for case in cases(data, runs)
-    ]
-    listed = ",\n".join(lines)
+    listed = ",\n".join(json.dumps(rounded(case)) for case in cases(data, runs))
     write_text(path, f'{{"format_version": {FORMAT_VERSION}, "cases": [\n{listed}\n]}}\n')
 
 
 def summary(title: str, found: pd.DataFrame, by: str, notes: Sequence[str] = ()) -> Table:
-    miss, width = 100 * (found.error - found.true).abs(), 100 * (found.high - found.low)
+    miss = 100 * (found.error - found.true).abs()
+    width = 100 * (found.high - found.low)
     columns = {
         "Holds": found.true.between(found.low, found.high),
         "Miss": miss,
@@ -185,7 +217,8 @@ def summary(title: str, found: pd.DataFrame, by: str, notes: Sequence[str] = ())
     return Table.of(title, with_formats(frame, formats), notes)
 
 
-def monotony(main: pd.DataFrame) -> str:
+def monotonicity(main: pd.DataFrame) -> str:
+    """How often degrading a target made its forecast look better, which it should not."""
     key = ["data", "target"]
     before = main[main["shift"] == UNDEGRADED][[*key, "high", "true"]]
     both = main[main["shift"].isin(DEGRADATIONS)].merge(before, on=key, suffixes=("", "_before"))
@@ -204,7 +237,7 @@ def tables(found: pd.DataFrame) -> list[Table]:
     return [
         summary("Two or more sources", several, "data", [NOTE]),
         summary("One source or more", scored, "data"),
-        summary("Two or more sources, by shift", several, "shift", [monotony(main)]),
+        summary("Two or more sources, by shift", several, "shift", [monotonicity(main)]),
         summary(
             "Unknown classes and second opinions",
             found[found.study != MAIN],
@@ -215,8 +248,9 @@ def tables(found: pd.DataFrame) -> list[Table]:
 
 
 def draw_rise(axes: Axes, found: pd.DataFrame) -> None:
-    for (target, own), color in zip(found.groupby("target"), PALETTE, strict=False):
-        real, degraded = own[own["shift"] == AS_IS].iloc[0], own[own["shift"].isin(DEGRADATIONS)]
+    for (target, of_target), color in zip(found.groupby("target"), PALETTE, strict=False):
+        real = of_target[of_target["shift"] == AS_IS].iloc[0]
+        degraded = of_target[of_target["shift"].isin(DEGRADATIONS)]
         axes.plot(
             real.r, 100 * (real.true - real.validation), "*", color=color, ms=13, label=target
         )
@@ -230,9 +264,13 @@ def draw_rise(axes: Axes, found: pd.DataFrame) -> None:
 
 def draw_forecasts(axes: Axes, found: pd.DataFrame) -> None:
     for told, color, label in (False, "#BBBBBB", "Cannot tell"), (True, PALETTE[0], "Forecast"):
-        own = 100 * (1 - found[found.told == told][["true", "error", "low", "high"]])
-        axes.vlines(own.true, own.high, own.low, color=color, linewidth=0.6 * told, alpha=0.4)
-        axes.plot(own.true, own.error, ".", color=color, label=label)
+        errors = found[found.told == told][["true", "error", "low", "high"]]
+        accuracy = 100 * (1 - errors)
+        linewidth = 0.6 if told else 0  # Where it cannot tell, the range would fill the figure.
+        axes.vlines(
+            accuracy.true, accuracy.high, accuracy.low, color=color, linewidth=linewidth, alpha=0.4
+        )
+        axes.plot(accuracy.true, accuracy.error, ".", color=color, label=label)
     axes.axline((0, 0), slope=1, color=INK, linewidth=1, linestyle="--")
     axes.set(xlabel="True accuracy, %", xlim=(-2, 102), ylim=(-2, 102))
     axes.legend(loc="lower right", frameon=True)
@@ -243,10 +281,11 @@ def figure(
     found: pd.DataFrame, draw: Callable[[Axes, pd.DataFrame], None], label: str, words: str
 ) -> Figure:
     main = found[found.study == MAIN]
-    sets = main[main.sources == main.groupby("data").sources.transform("max")].groupby("data")
-    drawn, row = panels(len(sets))
-    for (name, own), axes in zip(sets, row, strict=True):
-        draw(axes, own)
+    has_every_source = main.sources == main.groupby("data").sources.transform("max")
+    data_sets = main[has_every_source].groupby("data")
+    drawn, row = panels(len(data_sets))
+    for (name, of_data_set), axes in zip(data_sets, row, strict=True):
+        draw(axes, of_data_set)
         axes.set_title(str(name))
     row[0].set_ylabel(label)
     caption(drawn, [words])
@@ -274,7 +313,8 @@ def command(
         for path in paths
         for case in read_json(path, FORMAT_VERSION)["cases"]
     )
-    write_tables(sheets := tables(found), out / "benchmark")
+    sheets = tables(found)
+    write_tables(sheets, out / "benchmark")
     words = (
         "Stars are the real targets, and dots the same under a degradation. Squares are the "
         "rehearsals, each a left-out source, and their line is L·r. One source gives none."

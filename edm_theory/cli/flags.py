@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+NOTHING_GIVEN = "Say what to analyse: --ckpt RUN, or --features F.npz."
+
 
 @tyro.conf.configure(tyro.conf.arg(name="input"))  # The title of these flags in --help.
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Source:
         if self.features and (self.ckpt or self.data):
             raise InputError("--features stands in for both --ckpt and --data. Give it alone.")
         if not (self.features or self.ckpt or self.data):
-            raise InputError("Say what to analyse: --ckpt RUN, or --features F.npz.")
+            raise InputError(NOTHING_GIVEN)
         if image_size is not None and (self.ckpt or self.features):
             raise InputError("The model fixes the image size. Drop --image-size.")
         if self.plugin:
@@ -68,8 +70,9 @@ class Source:
         from edm_train.features.runs import from_checkpoint, from_data
 
         if self.ckpt:
-            where: dict[str, Any] = {"data": self.data, "device": self.device}
-            return from_checkpoint(self.ckpt, **where, **domains, on_demand=on_demand)
+            return from_checkpoint(
+                self.ckpt, data=self.data, device=self.device, on_demand=on_demand, **domains
+            )
         size: dict[str, Any] = {} if image_size is None else {"image_size": image_size}
         return from_data(str(self.data), **domains, **size)
 
@@ -78,7 +81,9 @@ def open_all(ckpt: Sequence[Path], features: Sequence[Path], source: Source) -> 
     """For a command that takes several models."""
     models = [replace(source, ckpt=path) for path in ckpt]
     models += [replace(source, features=path, data=None) for path in features]
-    return [model.open() for model in models or [Source()]]
+    if not models:
+        raise InputError(NOTHING_GIVEN)
+    return [model.open() for model in models]
 
 
 def command_line(program: str, source: Source, *words: object) -> str:
@@ -89,7 +94,10 @@ def command_line(program: str, source: Source, *words: object) -> str:
         "--data": source.data,
         "--target": source.target,
     }
-    flags = [word for pair in given.items() if pair[1] is not None for word in pair]
+    flags: list[object] = []
+    for flag, value in given.items():
+        if value is not None:
+            flags += [flag, value]
     return f"  {program} {shlex.join(map(str, [*flags, *words]))}"
 
 
@@ -101,7 +109,8 @@ def tell(text: object) -> None:
 def present(result: Result, json: bool, caveats: Sequence[str] = ()) -> None:
     """Print the answer and its tables. Caveats go to standard output too, to stay with them."""
     if json:
-        return print_json(record(result, caveats))
+        print_json(record(result, caveats))
+        return
     for line in (result, *caveats):
         tell(line)
     for title, frame in tables(result).items():
@@ -118,10 +127,13 @@ def write(
     """Write NAME.json, and NAME.png if the result has a figure, into `out` if there is one."""
     if out is None:
         return
-    write_json(written := out / f"{name}.json", record(result, caveats))
+    json_path = out / f"{name}.json"
+    write_json(json_path, record(result, caveats))
     if not hasattr(result, "plot"):
-        return log.info("Wrote %s", written)
+        log.info("Wrote %s", json_path)
+        return
     from edm_theory.common.theme import save, with_caveats
 
-    save(with_caveats(result.plot(**plotting), caveats), figure := written.with_suffix(".png"))
-    log.info("Wrote %s and %s", written, figure)
+    figure_path = json_path.with_suffix(".png")
+    save(with_caveats(result.plot(**plotting), caveats), figure_path)
+    log.info("Wrote %s and %s", json_path, figure_path)

@@ -1,4 +1,4 @@
-"""Leaving out a part of a result, where any number would mislead."""
+"""Leaving out a part of a result that the input cannot support, and saying why."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

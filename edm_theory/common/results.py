@@ -21,8 +21,9 @@ FORMAT_VERSION = 1
 def record(result: Any, caveats: Sequence[str] = ()) -> dict[str, Any]:
     """What --json prints and a result's file holds."""
     fields = to_jsonable_python(result, fallback=lambda array: array.tolist())
-    covers = {"caveats": [*caveats]} if caveats else {}
-    return {"format_version": FORMAT_VERSION} | fields | covers
+    if caveats:
+        fields["caveats"] = list(caveats)
+    return {"format_version": FORMAT_VERSION} | fields
 
 
 def tables(result: Result) -> dict[str, DataFrame]:

@@ -26,21 +26,37 @@ from edm_train.base.errors import warn
 from edm_train.base.files import atomic
 
 # Okabe and Ito's palette.
-BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
-RED, SKY, GREY, INK = "#D55E00", "#56B4E9", "#707070", "#222222"
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+PINK = "#CC79A7"
+RED = "#D55E00"
+SKY = "#56B4E9"
 PALETTE = BLUE, ORANGE, GREEN, PINK, RED, SKY
+
+GREY = "#707070"
+INK = "#222222"
 CLASS_COLORS = *PALETTE, INK, "#CA9161", "#ECE133", "#332288", "#DDDDDD"
 """For ten classes. The last is for images without a label."""
 BACKING = {"facecolor": "white", "alpha": 0.85, "pad": 1, "linewidth": 0}
 """Behind a label that may lie over marks."""
-FONT, BOXES = "DejaVu Sans", "Last Resort High-Efficiency"
+FONT = "DejaVu Sans"
+BOXES = "Last Resort High-Efficiency"
+"""matplotlib's font of last resort, which draws a box for every letter."""
 PANEL = 4.1, 3.4
-"""Inches."""
+"""A panel's width and height, in inches."""
+CAPTION_POINTS = 9.5
+CAPTION_LETTERS_PER_INCH = 14.2
+"""About how many letters of that size fit in an inch, for wrapping."""
+CAPTION_LINE_INCHES = 0.18
+"""The height of a line of that size, with its spacing."""
+TICK_LABEL_GAP = 0.075
+"""The share of an axis that must lie between two numbered ticks. Set by hand."""
 
 
 @dataclass(frozen=True)
 class Look:
-    """Marker and dashes repeat what the colour says."""
+    """How a curve is drawn. Its marker and dashes tell it apart where its colour cannot."""
 
     color: str
     marker: str
@@ -108,11 +124,12 @@ def panels(count: int = 1) -> tuple[Figure, list[Axes]]:
 def count_axis(axes: Axes, counts: Sequence[int], label: str) -> None:
     """A logarithmic x axis, with a tick at each count, and a number wherever there is room."""
     axes.set_xscale("log")
-    room, named = (max(counts) / min(counts)) ** 0.075, [max(counts)]
+    least_ratio = (max(counts) / min(counts)) ** TICK_LABEL_GAP
+    numbered = [max(counts)]
     for count in sorted(counts, reverse=True):
-        if count * room <= named[-1]:
-            named.append(count)
-    axes.set_xticks(counts, [str(count) if count in named else "" for count in counts])
+        if count * least_ratio <= numbered[-1]:
+            numbered.append(count)
+    axes.set_xticks(counts, [str(count) if count in numbered else "" for count in counts])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel(label)
 
@@ -125,19 +142,21 @@ def short(name: str, width: int = 28) -> str:
 
 def caption(figure: Figure, paragraphs: Iterable[str]) -> None:
     """Text under the axes, for which the figure grows."""
-    width = int(figure.get_figwidth() * 14.2)
+    width = int(figure.get_figwidth() * CAPTION_LETTERS_PER_INCH)
     text = "\n".join(textwrap.fill(paragraph, width) for paragraph in paragraphs)
-    figure.set_figheight(figure.get_figheight() + 0.18 * (text.count("\n") + 1))
-    figure.supxlabel(text, x=0.01, ha="left", fontsize=9.5, linespacing=1.35)
+    lines = text.count("\n") + 1
+    figure.set_figheight(figure.get_figheight() + CAPTION_LINE_INCHES * lines)
+    figure.supxlabel(text, x=0.01, ha="left", fontsize=CAPTION_POINTS, linespacing=1.35)
 
 
 @theme()
 def with_caveats(figure: Figure, caveats: Sequence[str]) -> Figure:
-    """The figure under a line or two on what its numbers cover."""
-    if lines := textwrap.wrap(" ".join(caveats), int(figure.get_figwidth() * 14.2)):
-        figure.set_figheight(figure.get_figheight() + 0.18 * len(lines))
+    """Put the caveats above the figure, which grows to hold them."""
+    width = int(figure.get_figwidth() * CAPTION_LETTERS_PER_INCH)
+    if lines := textwrap.wrap(" ".join(caveats), width):
+        figure.set_figheight(figure.get_figheight() + CAPTION_LINE_INCHES * len(lines))
         heading = "\n".join(filter(None, [figure.get_suptitle(), *lines]))
-        figure.suptitle(heading, x=0.01, ha="left", fontsize=9.5)
+        figure.suptitle(heading, x=0.01, ha="left", fontsize=CAPTION_POINTS)
     return figure
 
 
@@ -146,7 +165,8 @@ def render(figure: Figure, format: str) -> bytes:
     buffer = io.BytesIO()
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
     # An SVG file holds text as text, which the browser draws in its own fonts.
-    if format != "svg" and (missing := add_fonts(figure)):
+    missing = set() if format == "svg" else add_fonts(figure)
+    if missing:
         warn(
             f"No installed font has {' '.join(sorted(missing)[:8])}, so the figure shows boxes. "
             f"Install one, such as Noto, and delete the font list in {matplotlib.get_cachedir()}."
@@ -159,7 +179,8 @@ def render(figure: Figure, format: str) -> bytes:
 
 def add_fonts(figure: Figure) -> set[str]:
     """Give the figure's text whichever installed fonts it needs; return the letters none has."""
-    texts, families = figure.findobj(Text), []
+    texts = figure.findobj(Text)
+    families = []
     missing = {letter for text in texts for letter in text.get_text() if not letter.isspace()}
     installed = sorted(set(font_manager.get_font_names()) - {BOXES})
     for family in (FONT, *installed):

@@ -40,7 +40,7 @@ def exit_statuses(flags: Collection[str] = ()) -> Iterator[None]:
         with messages_shown(flags):
             yield
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        sys.exit(141)
+        sys.exit(141)  # What a shell reports after SIGPIPE.
     except InputError as error:
         note(f"Error: {with_flags(error, flags)}")
         sys.exit(2)
@@ -62,12 +62,14 @@ def exit_statuses(flags: Collection[str] = ()) -> Iterator[None]:
 
 def gathered(argv: Sequence[str], repeatable: Collection[str] = REPEATABLE) -> list[str]:
     """Join a repeated flag's values, since tyro would keep only the last --target or --labels."""
-    groups: list[list[str]] = [[]]
+    groups: list[list[str]] = [[]]  # Any positional words, and then each flag with its values.
     for word in argv:
-        name, *value = word.split("=", 1)
+        name, *attached_value = word.split("=", 1)
         if name in repeatable:
+            # Move the flag's earlier values to the end, where the words that follow will join them.
             earlier = next((group for group in groups if group[:1] == [name]), [name])
-            groups = [*(group for group in groups if group is not earlier), earlier + value]
+            groups = [group for group in groups if group is not earlier]
+            groups.append(earlier + attached_value)
         elif word.startswith("--"):
             groups.append([word])
         else:
