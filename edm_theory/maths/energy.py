@@ -24,13 +24,14 @@ def energy_distance(x: ArrayLike, y: ArrayLike) -> float:
 def energy_matrix(samples: Sequence[np.ndarray]) -> np.ndarray:
     """Between every two independent samples, of any sizes."""
     sizes = np.array([*map(len, samples)])
-    points, starts = np.vstack(samples, dtype=float), sizes.cumsum() - sizes
+    points = np.vstack(samples, dtype=float)
+    starts = sizes.cumsum() - sizes
     means = np.zeros((len(sizes), len(sizes)))
     for n, end in enumerate(sizes.cumsum()):
         to_earlier = pairwise(points[:end], points[starts[n] : end]).mean(axis=1)
         totals = np.add.reduceat(to_earlier, starts[: n + 1])
         means[n, : n + 1] = means[: n + 1, n] = totals / sizes[: n + 1]
-    spreads = means.diagonal() * sizes / (sizes - 1)
+    spreads = means.diagonal() * sizes / (sizes - 1)  # Without each point's distance to itself.
     return (2 * means - spreads - spreads[:, None]) * (1 - np.eye(len(sizes)))
 
 
@@ -51,13 +52,15 @@ def pairwise(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def stratification_bias(points: np.ndarray, labels: np.ndarray) -> float:
     """How far the mean distance within a sample with fixed class counts overstates E‖X − X′‖.
 
-    Two independent draws share a class with chance Σp², but two rows of such a sample do so less
-    often, by (1 − Σp²)/(n − 1). Left in, this makes small domains seem closer than they are.
+    Two independent draws share a class with probability Σp², but two rows of such a sample do so
+    less often, by (1 − Σp²)/(n − 1). Left in, this makes small domains seem too close.
     """
     distances = pairwise(points.astype(float), points.astype(float))
-    alike = labels[:, None] == labels
-    pairs = alike & ~np.eye(len(labels), dtype=bool)
-    if not pairs.any() or alike.all():
+    is_same_class = labels[:, None] == labels
+    is_classmate = is_same_class & ~np.eye(len(labels), dtype=bool)
+    if not is_classmate.any() or is_same_class.all():
         return 0.0
-    gap = distances[~alike].mean() - distances[pairs].mean()
-    return float((alike.mean() - pairs.sum() / (len(labels) * (len(labels) - 1))) * gap)
+    same_if_independent = is_same_class.mean()
+    same_in_sample = is_classmate.sum() / (len(labels) * (len(labels) - 1))
+    farther_between_classes = distances[~is_same_class].mean() - distances[is_classmate].mean()
+    return float((same_if_independent - same_in_sample) * farther_between_classes)

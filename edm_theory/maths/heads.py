@@ -11,7 +11,9 @@ from edm_train.base.errors import RunError
 
 THREADS = ThreadpoolController()
 HEADS = 16
+"""How many heads stand for one domain. Set by hand."""
 RELATIVE_PENALTY = 1e-3
+"""The L2 penalty, as a share of the inputs' mean squared norm. Set by hand."""
 
 
 def with_bias(features: np.ndarray) -> np.ndarray:
@@ -49,21 +51,22 @@ class HeadFitter:
         stretch = (singular**2 / (len(labels) * self.classes) + self.penalty) ** -0.5
         inputs = left * singular * stretch
         decay = self.penalty * stretch**2
-        truth = np.eye(self.classes)[labels].T[:, None]
+        one_hot = np.eye(self.classes)[labels].T[:, None]
         shape = (self.classes, len(shares), len(singular))
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
             weights = flat.reshape(shape)
             log_p = log_softmax(weights @ inputs.T, axis=0)
-            loss = (decay * weights**2).sum() / 2 - (shares * truth * log_p).sum()
-            return loss, ((shares * (np.exp(log_p) - truth)) @ inputs + decay * weights).ravel()
+            loss = (decay * weights**2).sum() / 2 - (shares * one_hot * log_p).sum()
+            gradient = (shares * (np.exp(log_p) - one_hot)) @ inputs + decay * weights
+            return loss, gradient.ravel()
 
         options = {"gtol": 1e-4, "ftol": 0, "maxcor": 5}
         start = np.zeros(np.prod(shape))
-        found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
-        if not found.success:
-            raise RunError(f"Fitting linear heads did not converge: {found.message}")
-        heads = (found.x.reshape(shape) * stretch) @ right
+        solution = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
+        if not solution.success:
+            raise RunError(f"Fitting linear heads did not converge: {solution.message}")
+        heads = (solution.x.reshape(shape) * stretch) @ right
         return heads.transpose(1, 2, 0).reshape(len(shares), -1)
 
 

@@ -6,26 +6,31 @@ weights and a disjoint fold measures the distance.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Self
 
 import numpy as np
 from scipy.optimize import linprog, nnls
 from scipy.special import stdtrit
 
 from edm_theory.maths.checks import check_varies
+from edm_theory.maths.definition import Definition
 from edm_theory.maths.intervals import Interval
-from edm_theory.maths.transport import euclidean_cost, solve, w1
+from edm_theory.maths.transport import euclidean_cost, solve
 from edm_train.base.errors import RunError
 
-Definition = Literal["hull", "nearest", "mean", "sampling"]
-
 GAP = 0.002
+"""The search for the nearest mixture stops within this share of the minimum. Set by hand."""
 ROUNDING = 1e-7
+"""A gap below this share of a typical cost is the linear program's rounding error."""
 MAX_SOLVES = 1_000
+"""A search that needs more transport solves than this is given up. Set by hand."""
 BLOCK_ROWS = 256
+"""Pairwise distances are computed for this many rows at a time, to limit memory."""
 RIDGE = 0.5
-"""Times the target's spread, over a sample's size, which is how noisy that sample is."""
+"""A domain's ridge penalty is this times the target's spread over the domain's sample size, since
+that ratio says how noisy the sample is. The factor was set by hand."""
 RESAMPLES = 1_000
+"""Bootstrap samples for the interval of an exponent."""
 
 
 def doublings(largest: int) -> list[int]:
@@ -82,13 +87,17 @@ def mixture_hulls(
     """min W1(target, Σ w_n D_n) over the first n domains, for each n of the rising `counts`.
 
     By cutting planes (Kelley 1960), to within a relative `GAP`. A plane holds for every n, so
-    each search starts with all that the earlier ones learnt.
+    each search starts with the planes of the earlier ones.
     """
-    total, first = cost.shape[1], cost[:, : counts[0]]
+    total = cost.shape[1]
+    first = cost[:, : counts[0]]
     scale = first.mean() or 1.0  # The linear program's tolerances are absolute.
-    weights = np.bincount(first.min(axis=2).argmin(axis=1), minlength=total) / len(cost)
+    # Start with each domain weighted by the share of target points whose nearest neighbour it has.
+    nearest_domain = first.min(axis=2).argmin(axis=1)
+    weights = np.bincount(nearest_domain, minlength=total) / len(cost)
     best, plane = to_mixture(cost, weights)
-    planes, hulls = [plane], []
+    planes = [plane]
+    hulls = []
     for count in counts:
         while True:
             height, lowest = lowest_point(np.array(planes)[:, :count] / scale)
@@ -105,8 +114,9 @@ def mixture_hulls(
             distance, plane = to_mixture(cost, trial)
             planes.append(plane)
             if distance < best:
-                best, weights = distance, trial
-        hulls.append(Hull(best, weights[:count], slack and slack / best))
+                best = distance
+                weights = trial
+        hulls.append(Hull(best, weights[:count], slack / best if slack else 0.0))
     return hulls
 
 
@@ -145,7 +155,6 @@ class Reach:
     """W1 from a target (2 × t × d) to the first n of some domains (N × 2 × m × d)."""
 
     def __init__(self, target: np.ndarray, domains: np.ndarray) -> None:
-        self.domains = domains
         count, _, size, width = domains.shape
         self.cost_a, self.cost_b = (
             euclidean_cost(target[fold], domains[:, fold].reshape(-1, width)).reshape(
@@ -153,9 +162,9 @@ class Reach:
             )
             for fold in (0, 1)
         )
-        self.gap = 0.0
 
     def to_each(self, fold: int = 1) -> np.ndarray:
+        """W1 to each domain alone, on fold A (0) or B (1)."""
         cost = self.cost_b if fold else self.cost_a
         return np.array([solve(cost[:, n]).cost for n in range(cost.shape[1])])
 
@@ -163,7 +172,6 @@ class Reach:
         """r on fold B for each count, and the weights that fold A chose at the last."""
         if definition == "hull":
             hulls = mixture_hulls(self.cost_a, counts)
-            self.gap = max(hull.gap for hull in hulls)
             choices = [hull.weights for hull in hulls]
             return [to_mixture(self.cost_b[:, : len(w)], w)[0] for w in choices], choices[-1]
         if definition == "nearest":
@@ -174,17 +182,8 @@ class Reach:
         on_b = self.to_each()
         return [float(w @ on_b[: len(w)]) for w in choices], choices[-1]
 
-    def between_folds(self, weights: np.ndarray, definition: Definition) -> float:
-        """W1(S_A, S_B) for the chosen mixture S; for `mean`, averaged over the domains."""
-        if definition == "mean":
-            return float(np.mean([w1(*folds) for folds in self.domains]))
-        used = self.domains[weights > 0]
-        mass = np.repeat(weights[weights > 0], used.shape[2])
-        first, second = used.swapaxes(0, 1).reshape(2, len(mass), -1)
-        return solve(euclidean_cost(first, second), mass, mass).cost
 
-
-class Fold:
+class EnergyFold:
     """The energy distance within one fold, from a target to any mixture of domains.
 
     `samples` are the target's and then each domain's, of any sizes, and `images` says which image
@@ -195,50 +194,64 @@ class Fold:
     def __init__(
         self, samples: Sequence[np.ndarray], images: np.ndarray, bias: np.ndarray | float = 0.0
     ) -> None:
-        self.images, self.sizes = images, np.array([len(sample) for sample in samples])
+        self.images = images
+        self.sizes = np.array([len(sample) for sample in samples])
         self.starts = self.sizes.cumsum() - self.sizes
-        # Far from the origin, the squares below would cancel.
+        # Centred, since far from the origin the squares below would cancel.
         points = (np.concatenate(samples) - samples[0].mean(axis=0, dtype=float)).astype(np.float32)
-        squares, blocks = np.einsum("ij,ij->i", points, points), []
+        squares = np.einsum("ij,ij->i", points, points)
+        blocks = []
         for start in range(0, len(points), BLOCK_ROWS):
-            own = slice(start, start + BLOCK_ROWS)
-            distances = (squares[own, None] + squares - 2 * (points[own] @ points.T)).clip(min=0)
-            differ = (images[own, None] != images).astype(np.float32)
-            pair = np.sqrt(distances) * differ, differ
-            blocks.append(np.divide(*(np.add.reduceat(x, self.starts, axis=1) for x in pair)))
+            block = slice(start, start + BLOCK_ROWS)
+            squared = (squares[block, None] + squares - 2 * (points[block] @ points.T)).clip(min=0)
+            is_other_image = (images[block, None] != images).astype(np.float32)
+            totals = np.add.reduceat(np.sqrt(squared) * is_other_image, self.starts, axis=1)
+            pairs = np.add.reduceat(is_other_image, self.starts, axis=1)
+            blocks.append(totals / pairs)
         self.to_samples = np.concatenate(blocks, dtype=float)
         """Each point's mean distance to each sample."""
-        means = self.by_sample(self.to_samples)
+        means = self.mean_by_sample(self.to_samples)
         self.between = (means + means.T) / 2 - bias
+        """The mean distance between each two samples. The target's row and column come first."""
 
-    def by_sample(self, values: np.ndarray) -> np.ndarray:
+    def mean_by_sample(self, values: np.ndarray) -> np.ndarray:
+        """From a row for each point to a row for each sample."""
         return (np.add.reduceat(values, self.starts).T / self.sizes).T
 
     def choose(self, count: int, definition: Definition) -> np.ndarray:
         """Weights on the first `count` domains: a row for each mixture that r averages over."""
-        to, among = self.between[0, 1 : count + 1], self.between[1 : count + 1, 1 : count + 1]
-        form = to[:, None] + to - among - self.between[0, 0]  # The distance is wᵀ·form·w.
+        domains = slice(1, count + 1)
+        within_target = self.between[0, 0]
+        to_target = self.between[0, domains]
+        # The energy distance to the mixture with weights w is the quadratic form wᵀ·form·w.
+        form = to_target[:, None] + to_target - self.between[domains, domains] - within_target
+        if definition == "nearest":
+            return np.eye(count)[[form.diagonal().argmin()]]
         if definition != "hull":
-            return np.eye(count)[[form.diagonal().argmin()] if definition == "nearest" else ...]
+            return np.eye(count)
         # Without a ridge, weight would go to small samples that resemble the target by chance.
-        form += np.diag(RIDGE * self.between[0, 0] / self.sizes[1 : count + 1])
-        # The true form is PPᵀ, so negative eigenvalues are noise, and w is that of P's hull.
+        form += np.diag(RIDGE * within_target / self.sizes[domains])
+        # The true form is positive semidefinite, so negative eigenvalues are noise. Without them it
+        # factors as PPᵀ, and the best w gives the point of P's convex hull nearest to the origin.
         values, vectors = np.linalg.eigh(form)
         points = vectors * np.sqrt(values.clip(min=0) / (np.abs(values).max() or 1))
         return convex_hull(np.zeros(count), points).weights[None]
 
     def measure(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """r at those weights, and by how much each point moves it: its jackknife influence."""
+        # With s = (−1, w), the energy distance is −sᵀ·between·s.
         signed = np.zeros((len(weights), len(self.sizes)))
-        signed[:, 0], signed[:, 1 : weights.shape[1] + 1] = -1, weights
+        signed[:, 0] = -1
+        signed[:, 1 : weights.shape[1] + 1] = weights
         form = -signed.T @ signed / len(signed)
-        pull = np.einsum("ij,ij->i", self.to_samples, form.repeat(self.sizes, axis=0))
-        centred = pull - self.by_sample(pull).repeat(self.sizes)
-        return float((form * self.between).sum()), 2 * centred / (self.sizes - 1).repeat(self.sizes)
+        r = float((form * self.between).sum())
+        contribution = np.einsum("ij,ij->i", self.to_samples, form.repeat(self.sizes, axis=0))
+        centred = contribution - self.mean_by_sample(contribution).repeat(self.sizes)
+        return r, 2 * centred / (self.sizes - 1).repeat(self.sizes)
 
 
 @dataclass(frozen=True)
-class Estimate:
+class EnergyEstimate:
     """An energy radius along N, with what is needed to say how other images would change it.
 
     Repeats share their images, so the spread between them understates that. Summing each image's
@@ -252,31 +265,36 @@ class Estimate:
 
     @classmethod
     def of(
-        cls, repeats: Iterable[Sequence[Fold]], counts: Sequence[int], definition: Definition
-    ) -> "Estimate":
-        """Each fold of a repeat's two chooses for the other."""
-        r, influence, images = [], [], []
+        cls, repeats: Iterable[Sequence[EnergyFold]], counts: Sequence[int], definition: Definition
+    ) -> Self:
+        """By cross-fitting: each of a repeat's two folds chooses the weights for the other."""
+        r = []
+        influences = []
+        images = []
         for first, second in repeats:
             for chooser, fold in (first, second), (second, first):
-                found = [fold.measure(chooser.choose(count, definition)) for count in counts]
-                r.append([value for value, _ in found])
-                influence.append(np.column_stack([each for _, each in found]))
+                measured = [fold.measure(chooser.choose(count, definition)) for count in counts]
+                r.append([value for value, _ in measured])
+                influences.append(np.column_stack([influence for _, influence in measured]))
                 images.append(fold.images)
-        shown, place = np.unique(np.concatenate(images), return_inverse=True)
-        np.add.at(totals := np.zeros((len(shown), len(counts))), place, np.concatenate(influence))
-        return cls(np.reshape(r, (-1, 2, len(counts))).mean(axis=1), totals / len(r))
+        distinct, image_of_point = np.unique(np.concatenate(images), return_inverse=True)
+        by_image = np.zeros((len(distinct), len(counts)))
+        np.add.at(by_image, image_of_point, np.concatenate(influences))
+        by_repeat = np.reshape(r, (-1, 2, len(counts))).mean(axis=1)
+        return cls(by_repeat, by_image / len(r))
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
+    def __sub__(self, other: "EnergyEstimate") -> "EnergyEstimate":
         """Paired, so both must rest on the same images."""
-        return Estimate(self.r - other.r, self.influence - other.influence)
+        return EnergyEstimate(self.r - other.r, self.influence - other.influence)
 
-    def fall(self) -> "Estimate":
+    def fall(self) -> "EnergyEstimate":
         """From the first N to each."""
-        return Estimate(self.r[:, :1], self.influence[:, :1]) - self
+        return EnergyEstimate(self.r[:, :1], self.influence[:, :1]) - self
 
     def interval(self, index: int = -1, among: int = 1) -> Interval:
-        """At one N. The intervals of `among` estimates hold together with probability 95%."""
-        mean, squares = float(self.r[:, index].mean()), self.influence[:, index] ** 2
+        """At one N. By Bonferroni's correction, `among` such intervals hold together at 95%."""
+        mean = float(self.r[:, index].mean())
+        squares = self.influence[:, index] ** 2
         # Satterthwaite's degrees of freedom, which are few where a few images decide the result.
         freedom = max(3 * squares.sum() ** 2 / ((squares**2).sum() or 1), 1)
         margin = float(stdtrit(freedom, 1 - 0.025 / among) * np.sqrt(squares.sum()))
@@ -289,9 +307,13 @@ def fit_exponent(n: Sequence[int], r: np.ndarray) -> Interval | None:
     One repeat's energy distance can be negative, so the line is fitted to the logarithm of the
     mean, at those N where the mean is clearly above zero.
     """
-    means = r[np.random.default_rng(0).integers(len(r), size=(RESAMPLES, len(r)))].mean(axis=1)
-    if (clear := means.min(axis=0) > 0).sum() < 2:
+    resamples = np.random.default_rng(0).integers(len(r), size=(RESAMPLES, len(r)))
+    resampled_means = r[resamples].mean(axis=1)
+    is_clear = resampled_means.min(axis=0) > 0
+    if is_clear.sum() < 2:
         return None
-    curves = np.vstack([r.mean(axis=0), means])[:, clear]
-    own, *resampled = -np.polyfit(np.log(n)[clear], np.log(curves).T, 1)[0]
-    return Interval(float(own), *map(float, np.quantile(resampled, (0.025, 0.975))))
+    curves = np.vstack([r.mean(axis=0), resampled_means])[:, is_clear]
+    slopes, _ = np.polyfit(np.log(n)[is_clear], np.log(curves).T, 1)
+    exponent, *resampled_exponents = -slopes
+    low, high = np.quantile(resampled_exponents, (0.025, 0.975))
+    return Interval(float(exponent), float(low), float(high))

@@ -20,11 +20,17 @@ from scipy.special import xlogy
 from edm_train.base.errors import InputError, RunError
 
 SIMPLEX_ITERATIONS = 100_000_000
+"""Far above POT's default, since reaching the cap is an error here."""
 SINKHORN_ITERATIONS = 20_000
+"""Set by hand."""
 SINKHORN_MASS_ERROR = 1e-3
+"""The share of the mass that a converged Sinkhorn plan may misplace. Set by hand."""
 CANCELLATION = 1e-3
+"""A distance below this share of a point's norm has lost digits, and is computed again directly."""
 COST_RANGE = 1e6
+"""Costs far beyond this many times the optimum blunt the simplex's precision, and are capped."""
 MOST_MATCHED = 32
+"""Samples of one size up to this are matched directly, without POT. Set by hand."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,8 @@ def finite_matrix(values: ArrayLike, name: str) -> np.ndarray:
 
 def point_sets(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Both sets in float64, about a common origin, so that a large offset costs no precision."""
-    first, second = finite_matrix(x, "A sample"), finite_matrix(y, "A sample")
+    first = finite_matrix(x, "A sample")
+    second = finite_matrix(y, "A sample")
     if first.shape[1] != second.shape[1]:
         raise InputError(
             f"Cannot compare rows of {first.shape[1]} values with rows of {second.shape[1]}. "
@@ -92,7 +99,8 @@ def solve(
 ) -> Transport:
     """min ⟨plan, cost⟩ over plans with the given marginals, by the network simplex."""
     matrix = finite_matrix(cost, "The transport cost")
-    rows, columns = masses(row_weights, matrix.shape[0]), masses(column_weights, matrix.shape[1])
+    rows = masses(row_weights, matrix.shape[0])
+    columns = masses(column_weights, matrix.shape[1])
     plan, log = pot().emd(rows, columns, matrix, numItermax=max_iterations, log=True)
     if log["warning"] is not None:
         raise RunError(
@@ -148,15 +156,16 @@ def sinkhorn_divergence(
 
 
 def entropic_cost(cost: np.ndarray, epsilon: float, max_iterations: int) -> float:
-    rows, columns = masses(None, cost.shape[0]), masses(None, cost.shape[1])
+    rows = masses(None, cost.shape[0])
+    columns = masses(None, cost.shape[1])
     # Shifting a row or a column leaves the plan as it is, and keeps exp(−cost/ε) from vanishing.
     shifted = cost - cost.min(axis=1, keepdims=True)
     shifted -= shifted.min(axis=0)
-    enough = SINKHORN_MASS_ERROR / np.sqrt(len(columns)) / 2
+    tolerance = SINKHORN_MASS_ERROR / np.sqrt(len(columns)) / 2
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The marginals below are the test of success.
         plan = pot().sinkhorn(
-            rows, columns, shifted, epsilon, numItermax=max_iterations, stopThr=enough
+            rows, columns, shifted, epsilon, numItermax=max_iterations, stopThr=tolerance
         )
     error = np.abs(plan.sum(axis=1) - rows).sum() + np.abs(plan.sum(axis=0) - columns).sum()
     if not error <= SINKHORN_MASS_ERROR:

@@ -131,8 +131,8 @@ def test_heads_space_is_marked_oracle(edm_theory, run, tmp_path):
         ({}, ("--space", "heads"), "'label'"),
         ({}, ("--class-conditional",), "'label'"),
         ({}, ("--target", "c"), "Unknown target"),
-        ({}, ("--max-samples", 1), "at least 4"),
-        ({}, ("--repeats", 0), "at least 2"),
+        ({}, ("--max-samples", 1), "--max-samples 1: input should be greater than or equal to 4"),
+        ({}, ("--repeats", 0), "--repeats 0: input should be greater than or equal to 2"),
     ],
 )
 def test_a_bad_file_gets_an_error_and_no_number(refusal, npz, change, flags, message):
@@ -153,7 +153,8 @@ def clouds(**sizes):
         rng.normal(n / 2, size=(size, 2))
         for n, (rng, size) in enumerate(zip(rngs, sizes.values(), strict=True))
     ]
-    domain, features = np.repeat([*sizes], [*sizes.values()]), np.vstack(features)
+    domain = np.repeat([*sizes], [*sizes.values()])
+    features = np.vstack(features)
     label = np.arange(len(domain)) % 2
     return {"features": features, "style": np.abs(features), "domain": domain, "label": label}
 
@@ -174,7 +175,9 @@ def test_a_small_domain_is_set_aside_and_changes_no_other_distance(npz, rows, op
         distances(from_features(npz(**clouds(a=120, b=130, **more))), repeats=2, **options)
         for more in ({}, {"tiny": rows})
     )
-    assert replace(beside, set_aside={}) == without
+    assert replace(beside, set_aside={}, set_aside_reasons={}) == without
+    reason = beside.set_aside_reasons["tiny"]
+    assert (reason.code, reason.rows) == ("too_few_rows" if rows < 4 else "far_smaller", rows)
     assert f"'tiny' has too few rows: {rows}" in beside.set_aside["tiny"]
     assert beside.set_aside["tiny"] in beside.plot().get_supxlabel().replace("\n", " ")
 
@@ -183,6 +186,7 @@ def test_small_sources_stay_beside_large_targets(npz):
     role = np.repeat(["source", "target"], [40, 400])
     result = distances(from_features(npz(**clouds(a=20, b=20, s=200, t=200), role=role)), repeats=2)
     assert result.domains == ["a", "b", "s", "t"] and "smallest domain, a" in result.sampling
+    assert (result.sampling_plan.code, result.sampling_plan.limited_by) == ("halves", "a")
 
 
 def test_a_small_target_is_still_measured_at_its_own_size(npz):
@@ -196,6 +200,7 @@ def test_an_unlabelled_domain_loses_only_its_own_heads(npz):
     arrays["label"][40:] = -1
     result = distances(from_features(npz(**arrays)), space="heads", repeats=2)
     assert result.domains == ["a", "b"] and "no labels" in result.set_aside["c"]
+    assert result.set_aside_reasons["c"].code == "no_labels"
 
 
 @pytest.mark.parametrize("space", ["features", "heads"])
@@ -252,6 +257,7 @@ def test_many_domains_print_few_lines(edm_theory, sites, tmp_path):
 
 def test_energy_takes_each_domain_at_its_own_size_and_a_frozen_encoder_every_row(npz):
     arrays = clouds(a=100, b=300) | {"split": np.tile(["train", "val"], 200)}
-    tuned, frozen = (distances(from_features(npz(**arrays, frozen=own))) for own in (False, True))
+    tuned = distances(from_features(npz(**arrays, frozen=False)))
+    frozen = distances(from_features(npz(**arrays, frozen=True)))
     assert (tuned.samples, tuned.energy.samples) == ({"a": 25, "b": 25}, {"a": 25, "b": 75})
     assert frozen.energy.samples == {"a": 50, "b": 150}

@@ -27,7 +27,8 @@ RELEASED = Path(__file__).parents[1] / "fixtures" / "features-1"
 def test_a_released_features_file_gives_the_same_numbers():
     expected = json.loads((RELEASED / "expected.json").read_text())
     subject = from_features(RELEASED / "features.npz")
-    result, found = radius(subject), bound(subject)
+    result = radius(subject)
+    found = bound(subject)
     for part, curves in (result, expected["w1"]), (result.style, expected["style"]):
         assert all(part.curves[name].r == pytest.approx(r) for name, r in curves.items())
     assert found.certificate.bound == pytest.approx(expected["certificate"]["bound"])
@@ -42,13 +43,14 @@ def test_a_features_file_needs_no_torch(tmp_path):
 
 
 def test_a_model_gets_one_verdict_whatever_else_is_shown(run):
-    model, few = load_checkpoint(run), {"max_synthetic": 2, "repeats": 2, "images": 8}
+    model = load_checkpoint(run)
+    few = {"max_synthetic": 2, "repeats": 2, "images": 8}
     both = radius(model, **few)
     others = {"estimator": "energy"}, {"estimator": "exact"}, {"space": "heads"}
     for other in (both.energy, *(radius(model, **few, **settings) for settings in others)):
         assert (str(other), other.ranking) == (str(both), both.ranking)
         assert other.against_control["edm"].outcome == both.against_control["edm"].outcome
-    assert str(both).startswith(both.plot().get_suptitle())
+    assert str(both).splitlines()[0] == both.headline == both.plot().get_suptitle()
     assert both.table()["r"].tolist() == [each.r.mean for each in both.ranking]
 
 
@@ -157,10 +159,11 @@ def test_the_style_plane_holds_each_domains_brightness_and_contrast():
         (("--target", "pen"), "trained on pen"),
         (("--curves", "edn"), "Did you mean edm"),
         (("--curves", "control"), "needs a curve"),
-        (("--repeats", 1), "at least 2"),
-        (("--max-synthetic", -1), "at least 0"),
-        (("--eta", 1.5), "eta must lie"),
-        (("--radius", "sampling", "--space", "features"), "style space only"),
+        (("--repeats", 1), "Invalid --repeats 1: input should be greater than or equal to 2"),
+        (("--max-synthetic", -1), "--max-synthetic -1: input should be greater than or equal to 0"),
+        (("--eta", 1.5), "Invalid --eta 1.5: input should be less than 1"),
+        (("--radius", "sampling", "--space", "features"), "style space only. Give --space style"),
+        (("--real", "--curves", "edm"), "takes no --curves, --max-synthetic"),
         (("--image-size", 64), "fixes the image size"),
         (("--features", "F.npz"), "Give it alone"),
     ],

@@ -49,7 +49,7 @@ def outcomes(result):
 def test_the_curve_that_reaches_the_target_is_recommended(definition):
     result = judged(4, moved(away=-2, near=1, onto=4), definition=definition)
     assert [each.name for each in result.ranking] == ["onto", "near", "away"]
-    assert result.recommended == "onto"
+    assert (result.recommended, result.finding) == ("onto", "reaches")
     assert result.ranking[0].share == pytest.approx(0.5 if definition == "mean" else 1, abs=0.05)
 
 
@@ -57,6 +57,7 @@ def test_a_clear_but_small_fall_is_not_recommended():
     result = judged(6, moved(small=0.5, away=-1))
     assert result.ranking[0].fall.low > 0 and result.recommended is None
     assert outcomes(result) == {"small": "no fall", "away": "no fall"}
+    assert result.finding == "no_fall" and str(result).startswith("None of these 2 reaches")
 
 
 def test_bunched_features_lower_w1_but_are_not_credited():
@@ -69,6 +70,22 @@ def test_a_small_shift_needs_more_images():
     few, many = (judged(0.8, moved(onto=0.8), images) for images in (12, 400))
     assert outcomes(few) == {"onto": "too few images"} and str(few).startswith("Too few images")
     assert outcomes(many) == {"onto": "reaches"}
+    assert (few.finding, many.finding) == ("shift_unclear", "reaches")
+
+
+def test_without_synthetic_domains_the_shift_alone_is_judged():
+    result = judged(4, moved(onto=4), max_synthetic=0)
+    assert (result.finding, result.ranking) == ("no_synthetic_domains", [])
+    assert result.headline == "The target differs from the sources."
+
+
+@pytest.mark.parametrize(
+    ("edm", "inter", "code", "words"),
+    [(4, 1, "ahead", "beats"), (1, 4, "behind", "loses to"), (4, 4, "unclear", "not clearly beat")],
+)
+def test_edm_is_compared_with_inter(edm, inter, code, words):
+    result = judged(4, moved(edm=edm, inter=inter))
+    assert result.edm_against_inter == code and str(result).endswith(f"{words} Inter.")
 
 
 def test_nothing_is_recommended_for_a_target_like_the_sources():

@@ -6,8 +6,8 @@ from scipy.optimize import linprog
 
 from edm_theory.maths.radius import (
     GAP,
-    Estimate,
-    Fold,
+    EnergyEstimate,
+    EnergyFold,
     Reach,
     convex_hull,
     distance_to_points,
@@ -93,7 +93,8 @@ def test_the_choice_is_made_on_one_fold_and_measured_on_the_other(definition, ex
 
 
 def test_the_energy_distance_is_the_plain_sum_over_pairs_of_different_images():
-    rng, sizes = np.random.default_rng(0), (300, 4, 7)
+    rng = np.random.default_rng(0)
+    sizes = 300, 4, 7
     samples = [1e6 + rng.normal(size=(size, 3)) for size in sizes]
     images = [100 + np.arange(300), np.arange(4), np.arange(7)]
 
@@ -103,14 +104,15 @@ def test_the_energy_distance_is_the_plain_sum_over_pairs_of_different_images():
 
     signed = -1, 0.3, 0.7
     expected = -sum(signed[n] * signed[k] * mean(n, k) for n, k in product(range(3), repeat=2))
-    found, _ = Fold(samples, np.concatenate(images)).measure(np.array([signed[1:]]))
+    found, _ = EnergyFold(samples, np.concatenate(images)).measure(np.array([signed[1:]]))
     assert found == pytest.approx(expected, abs=0.02)
 
 
 def test_the_weights_of_a_mixture_are_recovered():
-    rng, centres = np.random.default_rng(0), 10 * np.eye(3)
+    rng = np.random.default_rng(0)
+    centres = 10 * np.eye(3)
     target = centres[np.repeat([0, 1], [150, 50])] + rng.normal(size=(200, 3))
-    fold = Fold([target, *centres[:, None] + rng.normal(size=(3, 200, 3))], np.arange(800))
+    fold = EnergyFold([target, *centres[:, None] + rng.normal(size=(3, 200, 3))], np.arange(800))
     assert fold.choose(3, "hull")[0] == pytest.approx([0.75, 0.25, 0], abs=0.03)
 
 
@@ -123,8 +125,10 @@ def test_the_interval_covers_the_truth_although_repeats_share_their_images(shift
     def interval():
         points = rng.normal(size=(80, 4)) + np.repeat([[shift, 0, 0, 0], [0, 0, 0, 0]], 40, axis=0)
         splits = (rng.permuted(np.arange(80).reshape(2, 40), axis=1) for _ in range(4))
-        folds = ([Fold(points[rows], rows.ravel()) for rows in np.hsplit(s, 2)] for s in splits)
-        return Estimate.of(folds, [1], "hull").interval()
+        folds = (
+            [EnergyFold(points[rows], rows.ravel()) for rows in np.hsplit(s, 2)] for s in splits
+        )
+        return EnergyEstimate.of(folds, [1], "hull").interval()
 
     found = [interval() for _ in range(150)]
     assert np.mean([each.low <= 2 * (far - near) <= each.high for each in found]) >= 0.92
