@@ -47,10 +47,12 @@ def command(
         record_runs(runs, out / "records", data)
     elif not (out / "records").is_dir():
         raise InputError(f"{out} has no folder named records. Give --runs to make them.")
-    evidence, names = load_evidence(out), only or [*tables, *figures]
+    evidence = load_evidence(out)
+    names = only or [*tables, *figures]
     for name in track(names, "Drawing", len(names)):
         if name in tables:
-            if sheets := [own for own in tables[name](evidence) if own.rows]:
+            sheets = [sheet for sheet in tables[name](evidence) if sheet.rows]
+            if sheets:
                 write_tables(sheets, out / "tables" / name)
             continue
         with theme():

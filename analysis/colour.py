@@ -18,8 +18,8 @@ from edm_train.studies.results.wording import GAINS, MEANS
 
 FORMAT_VERSION = 1
 AUGMENTS = ("none", "double", "edm", "edm-wide", "aimed")
-RESTYLING = AUGMENTS[2:]
-STEPS = 200
+RESTYLING = ("edm", "edm-wide", "aimed")
+STEPS = 200  # Set by hand.
 METRICS = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy"}
 COLUMNS = ["Target", "Augmentation", "r"]
 METHOD = (
@@ -45,14 +45,19 @@ def command(
         runs: Where to train.
         out: Where the records are and the table goes.
     """
-    for seed in seeds if data else ():
-        for name in target or open_catalog(str(data)).domains:
-            stem = f"{Path(str(data)).stem}-{name}-{seed}"
-            config = Config(data=str(data), target=(name,), preset="small", steps=STEPS, seed=seed)
-            write_json(out / "records" / f"{stem}.json", measure(config, runs / stem))
+    if data:
+        for seed in seeds:
+            for name in target or open_catalog(data).domains:
+                stem = f"{Path(data).stem}-{name}-{seed}"
+                config = Config(data=data, target=(name,), preset="small", steps=STEPS, seed=seed)
+                write_json(out / "records" / f"{stem}.json", measure(config, runs / stem))
     records = [read_json(path, FORMAT_VERSION) for path in sorted(out.glob("records/*.json"))]
-    found = pd.json_normalize(records, "runs", ["data", "target", "seed", "hardware"])
-    tables = [table(name, own, metric) for name, own in found.groupby("data") for metric in METRICS]
+    all_runs = pd.json_normalize(records, "runs", ["data", "target", "seed", "hardware"])
+    tables = [
+        table(name, runs_on_data, metric)
+        for name, runs_on_data in all_runs.groupby("data")
+        for metric in METRICS
+    ]
     write_tables(tables, out / "colour")
     print_tables(tables)
 
@@ -72,24 +77,25 @@ def measure(config: Config, folder: Path) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, **facts, "hardware": hardware, "runs": runs}
 
 
-def table(data: str, found: pd.DataFrame, metric: str) -> Table:
-    scores = found.pivot_table(metric, "seed", ["target", "augment"])
-    by_target = {name: scores[name].dropna() for name in sorted(set(found["target"]))}
+def table(data: str, runs: pd.DataFrame, metric: str) -> Table:
+    scores = runs.pivot_table(metric, "seed", ["target", "augment"])
+    by_target = {name: scores[name].dropna() for name in sorted(set(runs["target"]))}
     if len(by_target) > 1:
-        by_target["average"] = scores.dropna().T.groupby("augment").mean().T
-    r = found.groupby(["target", "augment"])["r"].mean()
-    rows: list[list[Entry | str]] = [
-        [
-            target,
-            title(name),
-            Entry(f"{r[target, name]:.3f}", {"": r[target, name]}) if target in r else "–",
-            mean_entry(mean_over_seeds(own[name])),
-            "–" if name == "none" else gain_entry(mean_over_seeds(own[name] - own["none"])),
-        ]
-        for target, own in by_target.items()
-        for name in AUGMENTS
-    ]
-    notes = [f"{METHOD} Hardware: {'; '.join(sorted(set(found['hardware'])))}.", MEANS, GAINS]
+        complete_seeds = scores.dropna()
+        by_target["average"] = complete_seeds.T.groupby("augment").mean().T
+    radii = runs.groupby(["target", "augment"])["r"].mean()
+    rows: list[list[Entry | str]] = []
+    for target, by_augment in by_target.items():
+        for augment in AUGMENTS:
+            r_cell: Entry | str = "–"
+            if target in radii:
+                r = radii[target, augment]
+                r_cell = Entry(f"{r:.3f}", {"": r})
+            mean = mean_over_seeds(by_augment[augment])
+            gain = mean_over_seeds(by_augment[augment] - by_augment["none"])
+            gain_cell = "–" if augment == "none" else gain_entry(gain)
+            rows.append([target, title(augment), r_cell, mean_entry(mean), gain_cell])
+    notes = [f"{METHOD} Hardware: {'; '.join(sorted(set(runs['hardware'])))}.", MEANS, GAINS]
     return Table(f"{METRICS[metric]}: {data}", [*COLUMNS, METRICS[metric], "Gain"], rows, notes)
 
 

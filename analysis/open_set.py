@@ -1,4 +1,4 @@
-"""Which score finds images of unknown classes best, on the frozen preset."""
+"""`python -m analysis.open_set`: which score finds unknown classes best, on the frozen preset?"""
 
 import tempfile
 from collections.abc import Iterator
@@ -23,7 +23,8 @@ from edm_train.run.logits import outputs
 from edm_train.run.model import Model
 from edm_train.training.trainer import fit
 
-NEIGHBOURS, IMAGES = 10, 600
+NEIGHBOURS = 10  # Set by hand.
+IMAGES = 600  # From each domain. Set by hand.
 NOTES = [
     f"Means over the targets, with split seed 0 and at most {IMAGES} images a domain. Each "
     "threshold rejects 5% of source validation. "
@@ -34,6 +35,7 @@ NOTES = [
 
 
 def compared(model: Model) -> Iterator[dict[str, Any]]:
+    """A row for each way to score how familiar an image is."""
     data = model.load_data()
     (part,) = data.test
     train, val, test = (
@@ -41,20 +43,33 @@ def compared(model: Model) -> Iterator[dict[str, Any]]:
         for parts in (data.sources.training_parts, data.sources.val, data.test)
     )
 
-    def unit(features: np.ndarray) -> np.ndarray:
-        centred = features - train[0].mean(axis=0)
+    train_features, _ = train
+    test_features, test_logits = test
+
+    def directions(features: np.ndarray) -> np.ndarray:
+        centred = features - train_features.mean(axis=0)
         return centred / np.linalg.norm(centred, axis=1, keepdims=True)
 
-    for name, measure in {
-        "confidence": lambda _, logits: scores.confidence(logits),
-        "neighbours": lambda own, _: np.sort(unit(own) @ unit(train[0]).T)[:, -NEIGHBOURS:].mean(1),
-        "margin": lambda _, logits: scores.margin(logits),
-    }.items():
+    def nearness(features: np.ndarray) -> np.ndarray:
+        cosines = directions(features) @ directions(train_features).T
+        return np.sort(cosines)[:, -NEIGHBOURS:].mean(axis=1)
+
+    measures = {
+        "confidence": lambda features, logits: scores.confidence(logits),
+        "neighbours": lambda features, logits: nearness(features),
+        "margin": lambda features, logits: scores.margin(logits),
+    }
+    for name, measure in measures.items():
         threshold = float(np.quantile(measure(*val), scores.REJECTED_VALIDATION_SHARE))
-        rule = scores.Rejection(threshold, partial(measure, test[0]))
-        found = scores.score(test[1], part, model.classes, rule)
-        values = {"H-score": found.h_score, "oracle": found.h_score_oracle, "AUROC": found.auroc}
-        yield {"score": name, "accuracy": found.accuracy, **values}
+        rule = scores.Rejection(threshold, partial(measure, test_features))
+        score = scores.score(test_logits, part, model.classes, rule)
+        yield {
+            "score": name,
+            "accuracy": score.accuracy,
+            "H-score": score.h_score,
+            "oracle": score.h_score_oracle,
+            "AUROC": score.auroc,
+        }
 
 
 def command(pacs: str, office31: str, /, out: Path = Path("paper_figs/open_set")) -> None:
@@ -69,7 +84,8 @@ def command(pacs: str, office31: str, /, out: Path = Path("paper_figs/open_set")
     with tempfile.TemporaryDirectory() as folder:
         names = open_catalog(office31).classes
         lists = {"sources": [names[:15], names[5:20]], "known": names[:20], "unknown": names[20:]}
-        write_json(split := Path(folder, "split.json"), lists)
+        split = Path(folder, "split.json")
+        write_json(split, lists)
         for title, data, classes in ("PACS", pacs, None), ("Office-31", office31, split):
             for target in open_catalog(data).domains:
                 config = Config(
@@ -78,7 +94,8 @@ def command(pacs: str, office31: str, /, out: Path = Path("paper_figs/open_set")
                 model = fit(config, Path(folder, target), class_split=classes)
                 rows += ({"data": title} | row for row in compared(model))
     frame = pd.DataFrame(rows).groupby(["data", "score"], sort=False).mean().reset_index()
-    print_frame(frame := with_formats(frame, dict.fromkeys(frame.columns[2:], PERCENT)))
+    frame = with_formats(frame, dict.fromkeys(frame.columns[2:], PERCENT))
+    print_frame(frame)
     write_tables([Table.of("Finding unknown classes", frame, NOTES)], out / "scores")
 
 

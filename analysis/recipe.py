@@ -9,9 +9,8 @@ from analysis import PAPER_FIGS
 from edm_train.base.tables import Entry, Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.run.result import Result
-from edm_train.studies.results.comparison import varying
 from edm_train.studies.results.finding import read_results
-from edm_train.studies.settings import settings_of
+from edm_train.studies.settings import settings_of, spell, varying
 
 METHOD = (
     "Each run holds out two domains. A target's column takes the runs that hold it out, and gives "
@@ -32,30 +31,57 @@ def command(out: Path = PAPER_FIGS / "recipe") -> None:
 
 
 def left_out(results: Sequence[Result]) -> Table:
-    # Without the method's name, erm.batch_norm and mixstyle.batch_norm share a column.
-    settings = [{k.split(".")[-1]: v for k, v in settings_of(own).items()} for own in results]
-    varied = [name for name in varying(settings) if name not in ("data", "eval_every")]
-    scores = pd.DataFrame(
-        {name: str(own[name]) for name in varied}
-        | {"target": target, "accuracy": 100 * (result.target_scores[judge].accuracy or 0)}
-        for result, own in zip(results, settings, strict=True)
-        for target, judge in (result.targets, result.targets[::-1])
-    ).pivot_table("accuracy", varied, "target")
-    scores = scores.dropna()  # A recipe is ranked once every target has judged it.
+    scores = _scores_by_recipe(results)
+    varied = list(scores.index.names)
+    hardware = "; ".join(sorted({result.hardware for result in results}))
+    notes = [f"{METHOD} Hardware: {hardware}."]
+
+    # A mean over only some of the targets could not be compared with the others.
+    is_complete = scores.notna().all(axis=1)
+    notes += _notes_on_incomplete(scores[~is_complete])
+    scores = scores[is_complete].copy()
+
     scores["Mean"] = scores.mean(axis=1)
     scores = scores.sort_values("Mean", ascending=False)
-    ranks = scores.rank(method="min", ascending=False).astype(int)
+    ranks = scores.rank(method="min", ascending=False).astype(int).to_numpy()
     recipes = scores.index.to_frame().to_numpy()
-    rows = [
-        [
-            *recipe,
-            *(Entry(f"{x:.1f}", {"": round(x, 6)}, n) for x, n in zip(own, rank, strict=True)),
+    rows = []
+    for recipe, row_scores, row_ranks in zip(recipes, scores.to_numpy(), ranks, strict=True):
+        entries = [
+            Entry(f"{score:.1f}", {"": round(score, 6)}, rank)
+            for score, rank in zip(row_scores, row_ranks, strict=True)
         ]
-        for recipe, own, rank in zip(recipes, scores.to_numpy(), ranks.to_numpy(), strict=True)
-    ]
-    notes = [f"{METHOD} Hardware: {'; '.join(sorted({own.hardware for own in results}))}."]
+        rows.append([*recipe, *entries])
     title = "Accuracy on a left-out source (sweeps/recipe/search.toml)"
     return Table(title, [*varied, *scores.columns], rows, notes)
+
+
+def _scores_by_recipe(results: Sequence[Result]) -> pd.DataFrame:
+    """A row for each recipe, indexed by the settings that vary, and a column for each target."""
+    # Without the method's name, erm.batch_norm and mixstyle.batch_norm share a column.
+    all_settings = [
+        {name.split(".")[-1]: value for name, value in settings_of(result).items()}
+        for result in results
+    ]
+    varied = [name for name in varying(all_settings) if name not in ("data", "eval_every")]
+    scores = []
+    for result, settings in zip(results, all_settings, strict=True):
+        recipe = {name: str(settings[name]) for name in varied}
+        first, second = result.targets
+        for target, other in (first, second), (second, first):
+            accuracy = 100 * (result.target_scores[other].accuracy or 0)
+            scores.append(recipe | {"target": target, "accuracy": accuracy})
+    return pd.DataFrame(scores).pivot_table("accuracy", varied, "target")
+
+
+def _notes_on_incomplete(scores: pd.DataFrame) -> list[str]:
+    recipes = scores.index.to_frame().to_dict("records")
+    notes = []
+    for recipe, is_missing in zip(recipes, scores.isna().to_numpy(), strict=True):
+        targets = " or ".join(scores.columns[is_missing])
+        settings = " ".join(spell(recipe))
+        notes.append(f"The recipe {settings} is left out: none of its runs holds out {targets}.")
+    return notes
 
 
 if __name__ == "__main__":

@@ -15,12 +15,12 @@ from edm_train.data.layouts.discover import open_catalog
 from edm_train.studies.results.means import gain_entry, mean_entry, mean_over_seeds
 
 FORMAT_VERSION = 1
-SEEDS = 3
+SEEDS = 3  # Set by hand, as are the two models' settings.
 MODELS: dict[str, dict[str, Any]] = {
     "frozen": {"backbone": "resnet18.tv_in1k", "frozen": True, "image_size": 64, "max_images": 300},
     "fine-tuned": {"preset": "small", "steps": 50, "eval_every": 50, "max_images": 300},
 }
-VIEWS = 2
+VIEWS = 2  # Augmented views of each image, for the frozen model. Set by hand.
 
 
 def follow(data: str, target: str, model: str, runs: Path) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def follow(data: str, target: str, model: str, runs: Path) -> dict[str, Any]:
     folder = runs / Path(data).name / target / model
 
     def accuracies(config: Config) -> list[float | None]:
-        # A solved head does not depend on the seed alone, so each draws its own split too.
+        # A seed alone need not change a solved head, so these are trials, which also draw a split.
         return [
             fit(config, folder / f"{config.augment}-{seed}", trial=seed).target_accuracy
             for seed in range(SEEDS)
@@ -68,9 +68,10 @@ def command(
         runs: Where to train.
         out: Where the records are and the table goes.
     """
-    for name in (target or open_catalog(data).domains) if data else ():
-        record = {"format_version": FORMAT_VERSION} | follow(str(data), name, model, runs)
-        write_json(out / "records" / f"{model}-{record['data']}-{name}.json", record)
+    if data:
+        for name in target or open_catalog(data).domains:
+            record = {"format_version": FORMAT_VERSION} | follow(data, name, model, runs)
+            write_json(out / "records" / f"{model}-{record['data']}-{name}.json", record)
     records = [read_json(path, FORMAT_VERSION) for path in sorted(out.glob("records/*.json"))]
     table = Table(
         "Accuracy without and with the recommended augmentation (not blind: it saw the target)",
@@ -88,8 +89,11 @@ def command(
 
 
 def row(record: dict[str, Any]) -> list[Entry | str]:
+    # The falls are listed best first.
     best = record["recommended"] or next(iter(record["falls"]))
-    fall, without, followed = record["falls"][best], record["without"], record["followed"]
+    fall = record["falls"][best]
+    without = record["without"]
+    followed = record["followed"]
     cells: list[Entry | str] = [record["model"], record["data"], record["target"]]
     cells += [f"{record['r']:.2f}", best, "–" if fall is None else f"{fall:.0%}"]
     cells += [mean_entry(mean_over_seeds(without))]

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import tyro
 
 from analysis import PAPER_FIGS
-from analysis.paper.evidence import RunRecord, short_digest, without_paths
 from analysis.paper.probes import embed, probe
+from analysis.paper.records import RunRecord, short_digest, without_paths
 from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
 from edm_theory.bound.theorem import Terms
 from edm_theory.radius.estimate import STYLE_CURVES
@@ -28,7 +28,9 @@ from edm_train.studies.results.finding import finished_runs, read_record
 from edm_train.studies.settings import DEFAULTS, data_name, file_name, settings_of
 
 REPEATS = 3
+"""Of the radius and the bound in feature space. Set by hand."""
 DIGITS = 5
+"""The significant digits that a record keeps of each measurement. Set by hand."""
 
 Part = Literal["styles", "radius", "bound", "forecast", "probes", "embedding"]
 
@@ -76,15 +78,17 @@ def reduce_run(
     result: Result, subject: Subject | None, data_copy: str | None, without: Sequence[Part] = ()
 ) -> dict[str, Any]:
     config = result.config
-    own_name = "built in, simulated" if config["data"] == "digits" else file_name(config["data"])
-    # Confusions would be most of a record, and no table reads them.
-    scores = {name: replace(own, confusion=None) for name, own in result.target_scores.items()}
+    default_copy = (
+        "built in, simulated" if config["data"] == "digits" else file_name(config["data"])
+    )
+    # Confusion matrices would be most of a record, and no table reads them.
+    scores = {name: replace(score, confusion=None) for name, score in result.target_scores.items()}
     return {
         **vars(result),
         "target_scores": scores,
         "config": without_paths(config),
         "data": data_name(config),
-        "data_copy": data_copy or own_name,
+        "data_copy": data_copy or default_copy,
         **{name: config[name] for name in ("preset", "method", "augment", "seed")},
         **(_measurements(result, subject, without) if subject else {}),
     }
@@ -144,10 +148,13 @@ def _bound(subject: Subject, config: dict[str, Any]) -> dict[str, Terms]:
 
 
 def _scores(result: Result) -> tuple[Any, ...]:
-    return result.val_accuracy, {name: own.loss for name, own in result.target_scores.items()}
+    """Enough to tell whether a record was made of this very run."""
+    losses = {name: score.loss for name, score in result.target_scores.items()}
+    return result.val_accuracy, losses
 
 
 def _rounded(value: Any) -> Any:
+    """As plain JSON values, with every float in it rounded to `DIGITS`."""
     return json.loads(to_json(value), parse_float=lambda text: float(f"{float(text):.{DIGITS}g}"))
 
 

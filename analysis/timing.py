@@ -6,7 +6,7 @@ from pathlib import Path
 import tyro
 
 from analysis import PAPER_FIGS
-from analysis.paper.evidence import Timing, short_digest, without_paths
+from analysis.paper.records import Timing, short_digest, without_paths
 from edm_train.base.console import say
 from edm_train.base.errors import InputError
 from edm_train.base.files import write_json

@@ -27,18 +27,24 @@ from edm_train.data.layouts.discover import open_catalog
 from edm_train.data.scope import only
 from edm_train.studies.results.means import gain_entry, mean_entry, mean_over_seeds
 
-AUGMENTS = ("none", "edm", "affine")
-BATCH, MOST_IN_A_BATCH = 32, 16
-TARGETS_A_RADIUS = 8
+FORMAT_VERSION = 1
+SYNTHETIC = ("edm", "affine")
+"""The augmentations, each of which makes synthetic domains."""
+AUGMENTS = ("none", *SYNTHETIC)
+
+# These four were set by hand.
+IMAGES_PER_BATCH = 32
+MOST_WRITERS_PER_BATCH = 16
+TARGETS_PER_RADIUS = 8
 RADIUS_DRAWS: dict[str, Any] = {"repeats": 2, "max_synthetic": 8, "images": 20}
 
 
 @dataclass(frozen=True)
-class Plan:
+class WritersPlan:
     counts: tuple[int, ...] = (2, 4, 8, 16, 32, 64, 200)
     seeds: int = 5
     images: int = 200
-    """In all. Two writers have no more."""
+    """Training images in all, however many writers share them. Two writers have no more."""
     held_out: int = 100
     steps: int = 200
     image_size: int = 16
@@ -46,7 +52,7 @@ class Plan:
     """Of the model on the most writers, which is certified and in whose features r is measured."""
 
 
-def study(data: str, runs: Path, plan: Plan) -> dict[str, Any]:
+def study(data: str, runs: Path, plan: WritersPlan) -> dict[str, Any]:
     catalog = open_catalog(data)
     common: dict[str, Any] = {"data": data, "preset": "demo", "flip": 0.0}
     reference = Config(
@@ -64,7 +70,8 @@ def study(data: str, runs: Path, plan: Plan) -> dict[str, Any]:
     for seed in range(plan.seeds):
         for count in plan.counts:
             sources = at_random(result.sources, count, seed, "study")
-            own = fixed_budget(catalog, sources, result.targets, plan.images, seed)
+            sample = fixed_budget(catalog, sources, result.targets, plan.images, seed)
+            writers_per_batch = min(count, MOST_WRITERS_PER_BATCH)
             r = radii(runs / "reference", sources, seed)
             for augment in AUGMENTS:
                 config = Config(
@@ -76,10 +83,10 @@ def study(data: str, runs: Path, plan: Plan) -> dict[str, Any]:
                     image_size=plan.image_size,
                     steps=plan.steps,
                     eval_every=plan.steps,
-                    domains_per_batch=min(count, MOST_IN_A_BATCH),
-                    batch_size=BATCH // min(count, MOST_IN_A_BATCH),
+                    domains_per_batch=writers_per_batch,
+                    batch_size=IMAGES_PER_BATCH // writers_per_batch,
                 )
-                accuracy = fit(config, runs / f"{count}-{augment}-{seed}", own).target_accuracy
+                accuracy = fit(config, runs / f"{count}-{augment}-{seed}", sample).target_accuracy
                 assert accuracy is not None
                 cell = {"n": count, "augment": augment, "seed": seed}
                 cells.append(cell | {"error": 1 - accuracy, "r": r[augment]})
@@ -106,7 +113,8 @@ def fixed_budget(
     for name, share in zip(sources, np.array_split(np.arange(images), len(sources)), strict=True):
         rows = np.flatnonzero(catalog.domain == catalog.find_domain(name))
         val, *train = stream(seed, "budget", name).permutation(rows)[: len(share) + 1]
-        split[val], split[train] = "val", "train"
+        split[val] = "val"
+        split[train] = "train"
     is_target = np.isin(catalog.domain, [*map(catalog.find_domain, targets)])
     kept = np.flatnonzero(is_target | (split != ""))
     chosen = only(replace(catalog, split=split, split_is_binding=True), kept)
@@ -116,22 +124,21 @@ def fixed_budget(
 
 def radii(reference: Path, sources: Sequence[str], seed: int) -> dict[str, float]:
     """The energy radius in one model's features, without and with synthetic domains."""
-    subject, found = from_checkpoint(reference, sources=sources), []
-    for target in at_random(subject.targets, TARGETS_A_RADIUS, seed, "study targets"):
-        curves = radius(
+    subject = from_checkpoint(reference, sources=sources)
+    by_target = []
+    for target in at_random(subject.targets, TARGETS_PER_RADIUS, seed, "study targets"):
+        found = radius(
             subject,
             target=target,
             space="features",
             estimator="energy",
-            curves=AUGMENTS[1:],
+            curves=SYNTHETIC,
             **RADIUS_DRAWS,
             seed=seed,
         )
-        found.append({"none": curves.start} | {a: curves.curves[a].r[-1] for a in AUGMENTS[1:]})
-    return pd.DataFrame(found).mean().to_dict()
-
-
-FORMAT_VERSION = 1
+        with_synthetic = {augment: found.curves[augment].r[-1] for augment in SYNTHETIC}
+        by_target.append({"none": found.start} | with_synthetic)
+    return pd.DataFrame(by_target).mean().to_dict()
 
 
 def command(
@@ -145,11 +152,12 @@ def command(
         out: Where the record is and the output goes.
     """
     if data:
-        found = study(data, runs, Plan())
+        found = study(data, runs, WritersPlan())
         write_json(out / "record.json", {"format_version": FORMAT_VERSION} | found)
     record = read_json(out / "record.json", FORMAT_VERSION)
     cells = pd.DataFrame(record["cells"])
-    error, r = (cells.pivot_table(name, "seed", ["augment", "n"]) for name in ("error", "r"))
+    error = cells.pivot_table("error", "seed", ["augment", "n"])
+    r = cells.pivot_table("r", "seed", ["augment", "n"])
     tables = [error_table(error, record), guarantee_table(record)]
     write_tables(tables, out / "writers")
     draw(error, r, record["plan"], out / "writers.png")
@@ -160,22 +168,25 @@ def worth(error: float, real: pd.Series) -> str:
     """How many real writers give that error, read off the measured curve against log N."""
     if error < real.min():
         return f"over {real.index.max()}"
-    return f"{np.exp(np.interp(-error, -real.cummin(), np.log(real.index))):.0f}"
+    # `interp` needs an x that never falls, so it gets the lowest error so far, negated.
+    log_writers = np.interp(-error, -real.cummin(), np.log(real.index))
+    return f"{np.exp(log_writers):.0f}"
 
 
 def error_table(error: pd.DataFrame, record: dict[str, Any]) -> Table:
-    plan, rows = record["plan"], []
+    plan = record["plan"]
+    rows = []
     for n in plan["counts"]:
         row: list[Entry | str] = [str(n), mean_entry(mean_over_seeds(error["none", n]))]
-        for augment in AUGMENTS[1:]:
+        for augment in SYNTHETIC:
             change = mean_over_seeds(error[augment, n] - error["none", n])
             is_clear = change is not None and (change.high or 0) < 0
             writers = worth(error[augment, n].mean(), error["none"].mean())
             row += [gain_entry(change), writers if is_clear else "no clear gain"]
         rows.append(row)
-    columns = [
-        name for a in AUGMENTS[1:] for name in (f"Change with {title(a)}", f"{title(a)} is worth")
-    ]
+    columns = []
+    for augment in SYNTHETIC:
+        columns += [f"Change with {title(augment)}", f"{title(augment)} is worth"]
     note = (
         f"Percent, over {plan['seeds']} seeds; changes are paired, with 95% intervals. The tiny "
         f"network at {plan['image_size']} px, {plan['steps']} steps on {plan['images']} images, "
@@ -187,7 +198,8 @@ def error_table(error: pd.DataFrame, record: dict[str, Any]) -> Table:
 
 
 def guarantee_table(record: dict[str, Any]) -> Table:
-    found, theorem = record["new_domain"], record["theorem"]
+    found = record["new_domain"]
+    theorem = record["theorem"]
     rows = [
         [f"Measured error on {found['domains']} held-out writers", f"{found['measured']:.1%}"],
         ["A new writer's expected error, at most (certified)", f"{found['bound']:.1%}"],
@@ -202,7 +214,8 @@ def guarantee_table(record: dict[str, Any]) -> Table:
 def draw(error: pd.DataFrame, r: pd.DataFrame, plan: dict[str, Any], path: Path) -> None:
     figure, row = panels(2)
     for values, axes in zip((100 * error, r), row, strict=True):
-        plot_curves(axes, plan["counts"], {a: Curve.over(values[a].to_numpy()) for a in AUGMENTS})
+        curves = {augment: Curve.over(values[augment].to_numpy()) for augment in AUGMENTS}
+        plot_curves(axes, plan["counts"], curves)
         count_axis(axes, plan["counts"], "N: real writers")
     row[0].set(title="Error on unseen writers", ylabel="Error, %", ylim=(0, None))
     row[1].set(title="Distance to unseen writers", ylabel="r (energy distance)")

@@ -4,15 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
-from analysis.paper.evidence import (
-    CITATION,
-    Evidence,
-    data_title,
-    label,
-    plain_row,
-    records,
-    row_label,
-)
+from analysis.paper.evidence import Evidence, plain_row, records_of
+from analysis.paper.labels import CITATION, data_title, label, row_label
 from edm_train.base.tables import Entry, Table
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.studies.results import wording
@@ -31,6 +24,11 @@ class Column:
     cells: dict[str, Entry | str]
     """By the row's label."""
     absent: str = NOT_RUN
+    """What stands in a row that has no cell here."""
+
+    @property
+    def is_empty(self) -> bool:
+        return all(cell in (NOT_RUN, UNPUBLISHED) for cell in self.cells.values())
 
 
 @dataclass(frozen=True)
@@ -50,96 +48,125 @@ class ColumnGroup:
         """A benchmark's domains, so that no average leaves one out; otherwise those run."""
         if self.data in BENCHMARKS:
             return [*BENCHMARKS[self.data].domains, AVERAGE]
-        found = sorted({target for own in self.comparisons for target in own.targets})
-        return found + [AVERAGE] * (len(found) > 1)
+        found = sorted({target for comparison in self.comparisons for target in comparison.targets})
+        return [*found, AVERAGE] if len(found) > 1 else found
+
+    def domains_of(self, comparison: MethodComparison, column: str) -> list[str]:
+        """The domains that a column averages, as this copy of the data spells them."""
+        names = self.targets[:-1] if column == AVERAGE else [column]
+        if self.data not in BENCHMARKS:
+            return names
+        benchmark = BENCHMARKS[self.data]
+        spellings = {benchmark.domain_named(target): target for target in comparison.targets}
+        return [spellings.get(name, name) for name in names]
+
+    def published_values(self, metric: str, target: str) -> dict[tuple[str, str], float]:
+        """By method and augmentation."""
+        published = self.evidence.published
+        keys = published[["dataset", "setting", "metric", "target"]]
+        is_wanted = (keys == [self.data, self.setting, metric, target]).all(axis=1)
+        return {
+            (cell.method, cell.augment): cell.value for cell in published[is_wanted].itertuples()
+        }
 
     def published(self, metric: str, target: str, title: str = "") -> Column:
-        values = self._published(metric, target)
-        cells = {label(*key): Entry(f"{v:.2f}", {"": v}) for key, v in values.items()}
-        return ranked(Column(title or target, {**cells}, UNPUBLISHED))
+        return ranked(published_column(title or target, self.published_values(metric, target)))
 
     def published_gain(self, metric: str, target: str) -> Column:
-        values = self._published(metric, target)
-        gains = {
-            label(method, augment): round(value - values[method, "none"], 2)
-            for (method, augment), value in values.items()
-            if augment != "none"
-        }
-        cells = {name: Entry(signed(gain), {"": gain}) for name, gain in gains.items()}
-        return Column(target, {**cells}, UNPUBLISHED)
+        values = self.published_values(metric, target)
+        cells: dict[str, Entry | str] = {}
+        for (method, augment), value in values.items():
+            if augment != "none":
+                gain = round(value - values[method, "none"], 2)
+                cells[label(method, augment)] = Entry(signed(gain), {"": gain})
+        return Column(target, cells, UNPUBLISHED)
 
     def scores(self, comparison: MethodComparison, metric: str, target: str) -> Column:
-        over, measure = self.own_names(comparison, target), attrgetter(metric)
-        cells = {row_label(row): mean_entry(row.mean(measure, over)) for row in comparison.rows}
+        domains = self.domains_of(comparison, target)
+        measure = attrgetter(metric)
+        cells = {row_label(row): mean_entry(row.mean(measure, domains)) for row in comparison.rows}
         return ranked(Column(target, cells))
 
     def gains(self, comparison: MethodComparison, metric: str, target: str) -> Column:
-        over, measure, cells = self.own_names(comparison, target), attrgetter(metric), {}
+        """Of each augmented row over its method alone, and of each other method over ERM."""
+        domains = self.domains_of(comparison, target)
+        measure = attrgetter(metric)
+        erm = plain_row(comparison, "erm", "none")
+        cells = {}
         for row in comparison.rows:
             if row.settings["augment"] != "none":
                 base = comparison.base_of(row)
-                gain = row.gain_over(base, measure, over) if base else None
+                gain = row.gain_over(base, measure, domains) if base else None
                 cells[row_label(row)] = gain_entry(gain)
-            elif row.settings["method"] != "erm" and (erm := plain_row(comparison, "erm", "none")):
-                gain = row.gain_over(erm, measure, over)
+            elif erm and row.settings["method"] != "erm":
+                gain = row.gain_over(erm, measure, domains)
                 cells[f"{row_label(row)} against ERM"] = gain_entry(gain)
         return Column(target, cells)
 
     def measured(self, metric: str, target: str, title: str) -> list[Column]:
-        """A column for each protocol. A row that only another protocol has is no gap in it."""
-        columns = {self.evidence.name(c): self.scores(c, metric, target) for c in self.comparisons}
-        rows = {name: UNPUBLISHED for column in columns.values() for name in column.cells}
-        return [Column(f"Ours ({name}), {title}", rows | c.cells) for name, c in columns.items()]
+        """A column for each protocol. A row that only another protocol has gets a dash."""
+        by_protocol = {
+            self.evidence.name(comparison): self.scores(comparison, metric, target)
+            for comparison in self.comparisons
+        }
+        dashes = {row: UNPUBLISHED for column in by_protocol.values() for row in column.cells}
+        return [
+            Column(f"Ours ({name}), {title}", dashes | column.cells)
+            for name, column in by_protocol.items()
+        ]
 
     def note(self, comparison: MethodComparison) -> str:
         return f"{self.evidence.protocol(comparison)} {wording.selection_note(comparison)}"
 
     def notes(self) -> list[str]:
-        notes = [f"Ours ({self.evidence.name(own)}). {self.note(own)}" for own in self.comparisons]
+        notes = [
+            f"Ours ({self.evidence.name(comparison)}). {self.note(comparison)}"
+            for comparison in self.comparisons
+        ]
         return notes or [f"Ours: {data_title(self.data)} was not run."]
 
-    def _published(self, metric: str, target: str) -> dict[tuple[str, str], float]:
-        every = self.evidence.published
-        wanted = [self.data, self.setting, metric, target]
-        own = every[(every[["dataset", "setting", "metric", "target"]] == wanted).all(axis=1)]
-        return {(cell.method, cell.augment): cell.value for cell in own.itertuples()}
 
-    def own_names(self, comparison: MethodComparison, target: str) -> list[str]:
-        """What this copy of the data calls the domains of a column."""
-        benchmark = BENCHMARKS.get(self.data)
-        own = {benchmark.domain_named(t): t for t in comparison.targets} if benchmark else {}
-        names = self.targets[:-1] if target == AVERAGE else [target]
-        return [own.get(name, name) for name in names]
+def published_column(title: str, values: dict[tuple[str, str], float]) -> Column:
+    cells: dict[str, Entry | str] = {
+        label(method, augment): Entry(f"{value:.2f}", {"": value})
+        for (method, augment), value in values.items()
+    }
+    return Column(title, cells, UNPUBLISHED)
 
 
-def published_note(blocks: Iterable[ColumnGroup]) -> str:
-    presets = {records(own)[0].preset for block in blocks for own in block.comparisons}
+def published_note(groups: Iterable[ColumnGroup]) -> str:
+    comparisons = [comparison for group in groups for comparison in group.comparisons]
     note = f"Published: {CITATION}, ResNet-18 at 224 px, with no spread or seeds stated."
-    reduced = " Presets other than paper are other protocols, and reproduce no published figure."
-    return note + reduced * bool(presets - {"paper"})
+    if any(records_of(comparison)[0].preset != "paper" for comparison in comparisons):
+        note += " Presets other than paper are other protocols, and reproduce no published figure."
+    return note
 
 
 def ranked(column: Column) -> Column:
-    """Cells that print alike share a rank. A lone cell is the best of nothing."""
+    """Mark the best and the second best. Cells that print alike share a rank."""
     entries = {name: cell for name, cell in column.cells.items() if isinstance(cell, Entry)}
+    if len(entries) < 2:
+        return column
     values = {name: round(cell.numbers[""] or 0, 2) for name, cell in entries.items()}
-    ranks = dict(zip(sorted(set(values.values()), reverse=True), (1, 2), strict=False))
+    best_two = sorted(set(values.values()), reverse=True)[:2]
+    ranks = {value: rank for rank, value in enumerate(best_two, 1)}
     marked = {name: replace(cell, rank=ranks.get(values[name])) for name, cell in entries.items()}
-    return replace(column, cells=column.cells | marked) if len(entries) > 1 else column
+    return replace(column, cells=column.cells | marked)
 
 
 def sheet(
     title: str, columns: Sequence[Column], notes: Sequence[str], corner: str = "Method"
 ) -> Table:
     """Rows come in the order in which the columns first name them. Empty columns are left out."""
-    empty = NOT_RUN, UNPUBLISHED
-    columns = [c for c in columns if any(cell not in empty for cell in c.cells.values())]
+    columns = [column for column in columns if not column.is_empty]
     names = dict.fromkeys(name for column in columns for name in column.cells)
     rows: list[list[Entry | str]] = [
         [name, *(column.cells.get(name, column.absent) for column in columns)] for name in names
     ]
     entries = [cell for row in rows for cell in row if isinstance(cell, Entry)]
-    marks = [RANKS] * any(entry.rank for entry in entries)
-    caution = [ONE_SEED] * any(entry.numbers.get(" seeds") == 1 for entry in entries)
-    head = [corner, *(column.title for column in columns)]
-    return Table(title, head, rows, [*notes, *marks, *caution])
+    notes = list(notes)
+    if any(entry.rank for entry in entries):
+        notes.append(RANKS)
+    if any(entry.numbers.get(" seeds") == 1 for entry in entries):
+        notes.append(ONE_SEED)
+    return Table(title, [corner, *(column.title for column in columns)], rows, notes)

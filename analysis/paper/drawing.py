@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.paper.evidence import Evidence, records
+from analysis.paper.evidence import Evidence, records_of
 from analysis.paper.study import Study, studies
 from edm_theory.common.theme import GREY, PANEL, caption
+from edm_train.studies.results.comparison import MethodComparison
 from edm_train.studies.results.means import NOT_RUN
 
 Figures = Iterator[tuple[str, Figure]]
@@ -20,23 +22,37 @@ Figures = Iterator[tuple[str, Figure]]
 def for_each_protocol(
     draw: Callable[[Study], tuple[Figure, Sequence[str]]],
 ) -> Callable[[Evidence], Figures]:
-    """`draw` returns a figure of one closed-set protocol, and paragraphs on it.
+    """Turn `draw`, which gives a figure and paragraphs on it, into one figure for each protocol.
 
-    The figure shows their first line or two. Its label holds them all, and the protocol. A protocol
-    with nothing to show is left out; if all are so, the largest stands for them.
+    Only closed-set protocols are drawn. The caption is the opening of the first paragraph, and the
+    figure's label holds all the paragraphs and the protocol. An empty figure is left out, but if
+    all are empty, that of the protocol with the most runs is kept.
     """
 
     def figures(evidence: Evidence) -> Figures:
-        drawn = [(study.comparison, *draw(study)) for study in studies(evidence)]
-        shown = [own for own in drawn if any(axes.has_data() for axes in own[1].axes)]
-        largest = sorted(drawn, key=lambda own: len(own[0].runs))[-1:]
-        for comparison, figure, paragraphs in shown or largest:
-            caption(figure, re.findall(r"^.{70,}?\.(?=\s|$)", paragraphs[0]) or paragraphs[:1])
+        drawn = [_Drawn(study.comparison, *draw(study)) for study in studies(evidence)]
+        shown = [each for each in drawn if any(axes.has_data() for axes in each.figure.axes)]
+        if not shown:
+            shown = sorted(drawn, key=lambda each: len(each.comparison.runs))[-1:]
+        for comparison, figure, paragraphs in shown:
+            caption(figure, [_opening(paragraphs[0])])
             figure.set_label("\n\n".join([*paragraphs, evidence.protocol(comparison)]))
-            name = f"_{records(comparison)[0].data}_{evidence.name(comparison)}"
+            name = f"_{records_of(comparison)[0].data}_{evidence.name(comparison)}"
             yield re.sub(r"\W", "_", name), figure
 
     return figures
+
+
+class _Drawn(NamedTuple):
+    comparison: MethodComparison
+    figure: Figure
+    paragraphs: Sequence[str]
+
+
+def _opening(paragraph: str) -> str:
+    """The fewest whole sentences that make more than 70 characters, or else all of it."""
+    match = re.match(r".{70,}?\.(?=\s|$)", paragraph)
+    return match[0] if match else paragraph
 
 
 def grid(rows: int, columns: int, panel: tuple[float, float] = PANEL) -> tuple[Figure, np.ndarray]:
@@ -50,12 +66,12 @@ def not_run(axes: Axes, title: str) -> None:
 
 
 def shared_legend(figure: Figure, columns: int = 6) -> None:
-    """Above the panels, with each label that any of them has, in place of their own legends."""
+    """Replace the panels' legends by one above them, with each label that any of them has."""
     entries: dict[str, Artist] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-        if own := axes.get_legend():
-            own.remove()
+        if legend := axes.get_legend():
+            legend.remove()
     if entries:
         figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)

@@ -12,18 +12,10 @@ from matplotlib.ticker import PercentFormatter
 from sklearn.decomposition import PCA
 
 from analysis.paper.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
-from analysis.paper.evidence import (
-    Evidence,
-    RunRecord,
-    by_seed,
-    data_title,
-    label,
-    plain_row,
-    records,
-    row_label,
-    targets_with,
-)
+from analysis.paper.evidence import Evidence, by_seed, plain_row, records_of, targets_with
+from analysis.paper.labels import data_title, label, row_label
 from analysis.paper.probes import FOLDS, NEIGHBOURS, Embedding, Probes
+from analysis.paper.records import RunRecord
 from analysis.paper.study import Study
 from analysis.paper.tables import OPEN_DATA, SPLIT_CREDIT, numbered_split
 from edm_theory.common.theme import BLUE, GREEN, INK, ORANGE, PALETTE, RED, caption, short
@@ -32,7 +24,7 @@ from edm_theory.radius.estimate import STYLE_SYNTHETIC, corners
 from edm_theory.report.tsne import COLUMNS
 from edm_train.base.randomness import stream
 from edm_train.data.openset import CLASS_ORDER
-from edm_train.studies.results.comparison import MethodComparison, Row
+from edm_train.studies.results.comparison import MethodComparison, Row, shared_seeds
 from edm_train.studies.results.means import mean_over_seeds
 from edm_train.studies.results.wording import seeds_in_words
 from edm_train.styles import StyleSampler, draw_styles, extrapolation_weights
@@ -41,6 +33,7 @@ Pairs = dict[str, list[tuple[Probes, Probes]]]
 """By method, for each seed: without and with EDM."""
 
 BARS = (("without EDM", "#BBBBBB", ""), ("with EDM", BLUE, "//"))
+BAR_WIDTH = 0.38
 FIGURE_1_CAPTION = (
     "A linear probe names the domain from the frozen features of images that were not trained on "
     f"({FOLDS}-fold cross-validation, the same classes in each domain). Lower means that less "
@@ -57,7 +50,8 @@ def figure_1(study: Study) -> tuple[Figure, list[str]]:
     figure, panels = grid(len(targets), 2, (4.6, 3.2))
     sources = comparison.protocol["source_count"]
     for target, (left, right) in zip(targets, panels, strict=True):
-        found, name = probe_pairs(comparison, target), short(target)
+        found = probe_pairs(comparison, target)
+        name = short(target)
         plot_probes(left, f"Among the sources (target {name})", found, "source_identity", sources)
         plot_probes(
             right, f"With {name} too (oracle)", found, "domain_identity_oracle", sources + 1
@@ -69,9 +63,12 @@ def figure_1(study: Study) -> tuple[Figure, list[str]]:
 def probe_pairs(comparison: MethodComparison, target: str) -> Pairs:
     found: Pairs = {}
     for method in dict.fromkeys(row.settings["method"] for row in comparison.rows):
-        plain, edm = (by_seed(plain_row(comparison, method, a), target) for a in ("none", "edm"))
-        for seed in sorted(plain.keys() & edm.keys()):
-            if (before := plain[seed].probes) and (after := edm[seed].probes):
+        plain = by_seed(plain_row(comparison, method, "none"), target)
+        edm = by_seed(plain_row(comparison, method, "edm"), target)
+        for seed in shared_seeds([plain, edm]):
+            before = plain[seed].probes
+            after = edm[seed].probes
+            if before and after:
                 found.setdefault(label(method), []).append((before, after))
     return found
 
@@ -79,12 +76,14 @@ def probe_pairs(comparison: MethodComparison, target: str) -> Pairs:
 def plot_probes(axes: Axes, title: str, found: Pairs, measure: str, domains: int) -> None:
     if not found:
         return not_run(axes, title)
-    for place, seeds in enumerate(found.values()):
-        for side, (name, color, hatch) in enumerate(BARS):
-            values = [getattr(pair[side], measure) for pair in seeds]
-            x, mean = place + 0.38 * (side - 0.5), np.mean(values)
-            margin = 1.96 * np.sqrt(mean * (1 - mean) / (domains * seeds[0][side].images))
-            axes.bar(x, mean, 0.38, yerr=margin, color=color, hatch=hatch, label=name)
+    for place, pairs in enumerate(found.values()):
+        for bar, (name, color, hatch) in enumerate(BARS):
+            values = [getattr(pair[bar], measure) for pair in pairs]
+            x = place + BAR_WIDTH * (bar - 0.5)
+            mean = np.mean(values)
+            images = domains * pairs[0][bar].images
+            margin = 1.96 * np.sqrt(mean * (1 - mean) / images)  # Wald's 95% binomial interval.
+            axes.bar(x, mean, BAR_WIDTH, yerr=margin, color=color, hatch=hatch, label=name)
             axes.plot([x + 0.08] * len(values), values, ".", color=INK)
             axes.text(x, max(mean + margin, *values) + 0.02, f"{100 * mean:.0f}", ha="center")
     axes.axhline(1 / domains, color=INK, linestyle="--", linewidth=1, label="chance")
@@ -112,7 +111,7 @@ def figure_2(study: Study) -> tuple[Figure, list[str]]:
     targets = targets_with(comparison, "styles")
     columns = min(len(targets), 2)
     figure, panels = grid(math.ceil(len(targets) / columns), columns, (5.6, 4.4))
-    styles = {run.targets[0]: run.styles for run in records(comparison) if run.styles}
+    styles = {run.targets[0]: run.styles for run in records_of(comparison) if run.styles}
     for target, axes in zip_longest(targets, panels.flat):
         if target is None:
             axes.remove()
@@ -132,7 +131,8 @@ def supported_domains(sources: np.ndarray, rng: np.random.Generator) -> np.ndarr
 
 
 def plot_hulls(axes: Axes, styles: dict[str, list[float]], name: str) -> None:
-    target, rng = np.array(styles[name]), stream(0, "figure 2")
+    target = np.array(styles[name])
+    rng = stream(0, "figure 2")
     sources = np.array([style for domain, style in styles.items() if domain != name])
     supported = np.vstack([supported_domains(sources, rng) for _ in range(STYLE_SYNTHETIC)])
     synthetic = draw_styles(EDM.draw, sources, STYLE_SYNTHETIC, rng)
@@ -151,7 +151,8 @@ def plot_hulls(axes: Axes, styles: dict[str, list[float]], name: str) -> None:
     axes.plot(*project(sources).T, "s", color=INK, label="source")
     name_points(axes, [domain for domain in styles if domain != name], project(sources))
 
-    radii, drawn = [], []
+    radii = []
+    projected_radii = []
     for points, dashes, text in (
         (sources, "-", "r from the sources"),
         (np.vstack([sources, synthetic]), ":", "r with EDM"),
@@ -160,12 +161,12 @@ def plot_hulls(axes: Axes, styles: dict[str, list[float]], name: str) -> None:
         ends = project([target, hull.weights @ points])
         axes.plot(*ends.T, dashes, color=RED, label=text)
         radii.append(hull.distance)
-        drawn.append(math.dist(*ends))
+        projected_radii.append(math.dist(*ends))
     axes.plot(*project([target]).T, "*", markersize=14, color=RED, label="target")
     axes.set_title(f"{short(name)}: r = {radii[0]:.3f}, with EDM {radii[1]:.3f}")
     kept = f"{plane.explained_variance_ratio_.sum():.1%} of the variance"
     if radii[0] > 0:
-        kept += f" and {drawn[0] / radii[0]:.0%} of r"
+        kept += f" and {projected_radii[0] / radii[0]:.0%} of r"
     axes.set_xlabel(f"Component 1\nThe plane keeps {kept}")
     axes.set_ylabel("Component 2")
     axes.margins(0.1, 0.25)
@@ -176,11 +177,20 @@ def name_points(axes: Axes, names: list[str], points: np.ndarray) -> None:
     """Neighbours get different heights, so that their names stay apart."""
     line = {"arrowstyle": "-", "color": INK, "linewidth": 0.7}
     for order, index in enumerate(points[:, 0].argsort()):
-        text, point, above = short(names[index]), points[index], (0, 32 + 14 * (order % 2))
-        axes.annotate(text, point, above, textcoords="offset points", ha="center", arrowprops=line)
+        height = 46 if order % 2 else 32
+        axes.annotate(
+            short(names[index]),
+            points[index],
+            (0, height),
+            textcoords="offset points",
+            ha="center",
+            arrowprops=line,
+        )
 
 
-PANELS = [(m, augment) for augment in ("none", "edm") for m in ("erm", "dann", "mixup", "sagm")]
+PANELS = [
+    (method, augment) for augment in ("none", "edm") for method in ("erm", "dann", "mixup", "sagm")
+]
 FIGURE_3_CAPTION = (
     "Every panel shows the same images, none of them trained on. t-SNE keeps neighbours but not "
     "distances, so the two numbers are measured on the full features. Class tightness is the "
@@ -194,23 +204,18 @@ FIGURE_3_CAPTION = (
 def figure_3(study: Study) -> tuple[Figure, list[str]]:
     """Fig. 3: t-SNE of the features, for the paper's rows and then for whatever else was run."""
     comparison = study.comparison
-    rows = {row_label(row): row for row in comparison.rows}
-    names = dict.fromkeys([*(label(*panel) for panel in PANELS), *rows])
+    # The figure shows the one target and seed at which the most rows have an embedding.
     options = {
-        (target, seed): {
-            name: run
-            for name in names
-            if is_drawable(run := by_seed(rows.get(name), target).get(seed))
-        }
+        (target, seed): embedded_runs(comparison, target, seed)
         for target in comparison.targets
         for seed in comparison.seeds
     }
     target, seed = max(options, key=lambda key: len(options[key]))
     runs = options[target, seed]
     count = max(len(runs), 1)
-    figure, panels = grid(-(-count // COLUMNS), min(count, COLUMNS), (3.0, 3.4))
+    figure, panels = grid(math.ceil(count / COLUMNS), min(count, COLUMNS), (3.0, 3.4))
     for axes, (name, run) in zip(panels.flat, runs.items(), strict=False):
-        assert run and run.embedding
+        assert run.embedding
         plot_embedding_panel(axes, short(name), run.embedding, run.probes)
         if not figure.legends:
             run.embedding.add_legend(figure, 11 if count >= COLUMNS else 6)
@@ -221,8 +226,16 @@ def figure_3(study: Study) -> tuple[Figure, list[str]]:
     return figure, [f"Target {short(target)}, seed {seed}. {FIGURE_3_CAPTION}"]
 
 
-def is_drawable(run: RunRecord | None) -> bool:
-    return bool(run and run.embedding)
+def embedded_runs(comparison: MethodComparison, target: str, seed: int) -> dict[str, RunRecord]:
+    """By the row's label, with the paper's rows first."""
+    rows = {row_label(row): row for row in comparison.rows}
+    in_paper = [label(method, augment) for method, augment in PANELS]
+    runs = {}
+    for name in dict.fromkeys([*in_paper, *rows]):
+        run = by_seed(rows.get(name), target).get(seed)
+        if run and run.embedding:
+            runs[name] = run
+    return runs
 
 
 def plot_embedding_panel(
@@ -230,8 +243,10 @@ def plot_embedding_panel(
 ) -> None:
     embedding.draw(axes, title)
     if probes:
-        numbers = probes.class_tightness_oracle, probes.domain_mixing_oracle
-        axes.set_xlabel("class tightness {:.3f}, mixing {:.2f}".format(*numbers))
+        tightness = probes.class_tightness_oracle
+        axes.set_xlabel(
+            f"class tightness {tightness:.3f}, mixing {probes.domain_mixing_oracle:.2f}"
+        )
 
 
 ROLE_LOOKS = {"Target, known": (GREEN, "o"), "Target, unknown": (RED, "X")}
@@ -247,7 +262,8 @@ def figure_4(evidence: Evidence) -> Figures:
 
 
 def plot_classes(axes: Axes, data: str) -> None:
-    split, names = numbered_split(data), CLASS_ORDER[data]
+    split = numbered_split(data)
+    names = CLASS_ORDER[data]
     many = len(names) > 10
     for row, (role, numbers) in enumerate(split.items()):
         color, marker = ROLE_LOOKS.get(role, (BLUE, "s"))
@@ -255,7 +271,9 @@ def plot_classes(axes: Axes, data: str) -> None:
     ticks = [
         f"{name} {number}" if many else f"{number} {name}" for number, name in enumerate(names)
     ]
-    axes.set_xticks(range(len(names)), ticks, rotation=90 * many, fontsize=8 if many else 10)
+    axes.set_xticks(
+        range(len(names)), ticks, rotation=90 if many else 0, fontsize=8 if many else 10
+    )
     axes.set_yticks(range(len(split)), list(split))
     axes.set(title=data_title(data), xlim=(-0.7, len(names) - 0.3), ylim=(len(split) - 0.4, -0.6))
 
@@ -290,32 +308,46 @@ def figure_5(study: Study) -> tuple[Figure, list[str]]:
 
 
 def share_scale(panels: list[Axes]) -> None:
-    """A point is as tall in every panel, so that a small change does not look like a large one."""
+    """Give every panel the same span, so that a small change does not look like a large one."""
     limits = [axes.get_ylim() for axes in panels]
-    for axes, own in zip(panels, limits, strict=True):
-        half = max(high - low for low, high in limits) / 2
-        axes.set_ylim(fmean(own) - half, fmean(own) + half)
+    span = max((high - low for low, high in limits), default=0)
+    for axes, ends in zip(panels, limits, strict=True):
+        middle = fmean(ends)
+        axes.set_ylim(middle - span / 2, middle + span / 2)
 
 
 def accuracies(row: Row | None, target: str) -> dict[int, float]:
-    runs = by_seed(row, target).items()
-    return {seed: 100 * r.target_accuracy for seed, r in runs if r.target_accuracy is not None}
+    """In percent, by seed."""
+    return {
+        seed: 100 * run.target_accuracy
+        for seed, run in by_seed(row, target).items()
+        if run.target_accuracy is not None
+    }
 
 
 def plot_eta(
     axes: Axes, target: str, rows: list[Row], base: Row | None, color: str, marker: str
 ) -> None:
-    along = {row.settings["eta"]: own for row in rows if (own := accuracies(row, target))}
-    seeds = sorted(set.intersection(*map(set, along.values()))) if len(along) > 1 else []
-    means = [
-        m for eta in sorted(along) if (m := mean_over_seeds(along[eta][seed] for seed in seeds))
-    ]
-    if not means:
+    by_eta = {}
+    for row in rows:
+        if scores := accuracies(row, target):
+            by_eta[row.settings["eta"]] = scores
+    if len(by_eta) < 2:
         return
+    seeds = shared_seeds(by_eta.values())
+    if not seeds:
+        return
+    etas = sorted(by_eta)
+    means = []
+    errors = []
+    for eta in etas:
+        accuracy = mean_over_seeds(by_eta[eta][seed] for seed in seeds)
+        assert accuracy
+        means.append(accuracy.mean)
+        errors.append(accuracy.standard_error or 0)
     method = rows[0].settings["method"]
     name = f"{label(method, 'edm')}, {seeds_in_words(seeds)}"
-    y, errors = [m.mean for m in means], [m.standard_error or 0 for m in means]
-    axes.errorbar(sorted(along), y, errors, color=color, marker=marker, label=name)
+    axes.errorbar(etas, means, errors, color=color, marker=marker, label=name)
     plain = accuracies(base, target)
     if plain.keys() >= set(seeds):
         level = fmean(plain[seed] for seed in seeds)

@@ -1,7 +1,8 @@
 """What a network's features keep of class and domain, measured on images it never trained on.
 
 Every sample holds as many images of a class from one domain as from another, so that class
-shares cannot give a domain away. That takes the target's labels: whatever includes it is oracle.
+shares cannot give a domain away. Balancing the target takes its labels, so each measure that
+includes the target is marked as an oracle.
 """
 
 from collections.abc import Sequence
@@ -19,9 +20,11 @@ from edm_theory.report.tsne import FEWEST_OF_A_CLASS, IMAGES, Embedding, balance
 from edm_train.data.image_table import SOURCE_USES
 from edm_train.features.subject import Subject
 
-PROBED_IMAGES, EMBEDDED_IMAGES = 1_200, IMAGES
-FOLDS = FEWEST_OF_A_CLASS
-NEIGHBOURS = 10
+PROBED_IMAGES = 1_200  # Set by hand.
+EMBEDDED_IMAGES = IMAGES
+FOLDS = FEWEST_OF_A_CLASS  # So every fold has an image of each class in each domain.
+NEIGHBOURS = 10  # Set by hand.
+INVERSE_PENALTY = 0.1  # The probe's C, in scikit-learn's terms. Set by hand.
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class Probes:
 def probe(subject: Subject) -> Probes:
     rows = balanced_sample(subject, PROBED_IMAGES)
     features = subject.require("features")[rows]
-    labels, domains = subject.label[rows], subject.domain[rows]
+    labels = subject.label[rows]
+    domains = subject.domain[rows]
     source = subject.has_use(*SOURCE_USES)[rows]
     return Probes(
         images=len(rows) // len(set(domains)),
@@ -56,10 +60,11 @@ def embed(subject: Subject) -> Embedding:
 
 def domain_identity(features: np.ndarray, labels: np.ndarray, domains: Sequence[str]) -> float:
     """The cross-validated accuracy of a logistic regression from features to domain."""
-    cells = [f"{label} {domain}" for label, domain in zip(labels, domains, strict=True)]
-    folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(features, cells)
-    model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1_000))
-    return float(np.mean(cross_val_predict(model, features, domains, cv=folds) == domains))
+    strata = [f"{label} {domain}" for label, domain in zip(labels, domains, strict=True)]
+    folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(features, strata)
+    model = make_pipeline(StandardScaler(), LogisticRegression(C=INVERSE_PENALTY, max_iter=1_000))
+    predicted = cross_val_predict(model, features, domains, cv=folds)
+    return float(np.mean(predicted == domains))
 
 
 def domain_mixing(features: np.ndarray, labels: np.ndarray, domains: np.ndarray) -> float:
@@ -67,11 +72,13 @@ def domain_mixing(features: np.ndarray, labels: np.ndarray, domains: np.ndarray)
     of all its classmates that are. 1 is fully mixed, and 0 is fully apart."""
     ratios = []
     for label in np.unique(labels):
-        points, own = features[labels == label], domains[labels == label]
+        points = features[labels == label]
+        class_domains = domains[labels == label]
         distances = cdist(points, points)
         np.fill_diagonal(distances, np.inf)
-        foreign = np.take_along_axis(own != own[:, None], distances.argsort(axis=1), axis=1)[:, :-1]
+        nearest_first = distances.argsort(axis=1)[:, :-1]  # The last is the image itself.
+        is_foreign = class_domains[nearest_first] != class_domains[:, None]
         # With more neighbours than its own domain offers, no image could score 0.
-        count = min(NEIGHBOURS, (~foreign).sum(axis=1).min())
-        ratios.append(foreign[:, :count].mean(axis=1) / foreign.mean(axis=1))
+        count = min(NEIGHBOURS, (~is_foreign).sum(axis=1).min())
+        ratios.append(is_foreign[:, :count].mean(axis=1) / is_foreign.mean(axis=1))
     return float(np.concatenate(ratios).mean())

@@ -7,23 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from analysis.paper.drawing import for_each_protocol, grid, not_run, shared_legend
-from analysis.paper.evidence import (
-    RecordedForecast,
-    by_seed,
-    label,
-    plain_row,
-    records,
-    targets_with,
-)
-from analysis.paper.study import (
-    CORRELATIONS,
-    Study,
-    accuracy,
-    centred,
-    feature_r,
-    in_words,
-    style_r,
-)
+from analysis.paper.evidence import by_seed, plain_row, records_of, targets_with
+from analysis.paper.inference import centred
+from analysis.paper.labels import label
+from analysis.paper.records import RecordedForecast
+from analysis.paper.study import CORRELATIONS, Study, accuracy, feature_r, in_words, style_r
 from edm_theory.common.theme import GREY, INK, LOOKS, PALETTE, count_axis, looks, short
 from edm_theory.forecast.estimate import FORECASTS
 from edm_theory.radius.estimate import Curve, Radius, title
@@ -41,7 +29,7 @@ GAINS_CAPTION = (
 @for_each_protocol
 def paired_gains(study: Study) -> tuple[Figure, list[str]]:
     """EDM and edm-wide against each control, seed by seed."""
-    columns = study.block.targets
+    columns = study.columns.targets
     names = [f"{title(augment)} − {title(control)}" for augment, control in study.contrasts]
     figure, panels = grid(1, len(columns), (2.5, 1.1 + 0.3 * len(names)))
     for column, axes in zip(columns, panels.flat, strict=True):
@@ -57,10 +45,10 @@ def paired_gains(study: Study) -> tuple[Figure, list[str]]:
 
 
 def plot_gains(axes: Axes, study: Study, column: str) -> None:
-    for place, pair in enumerate(study.contrasts):
-        points = [100 * gain for gain in study.differences(*pair, accuracy, column)]
+    for place, (augment, control) in enumerate(study.contrasts):
+        points = [100 * gain for gain in study.differences(augment, control, accuracy, column)]
         if gain := mean_over_seeds(points):
-            look = LOOKS[pair[0]]
+            look = LOOKS[augment]
             margin = None if gain.high is None else gain.high - gain.mean
             axes.errorbar(gain.mean, place, xerr=margin, color=look.color, marker=look.marker)
             axes.plot(points, [place + 0.28] * len(points), "|", color=GREY, markeredgewidth=1.2)
@@ -101,18 +89,23 @@ def radius_against_n(study: Study) -> tuple[Figure, list[str]]:
             else:
                 not_run(axes, f"{short(target)}: {what}")
         radii.pop("none", None)
-        plot_own(right, f"{short(target)}: trained with each", radii)
+        plot_against_control(right, f"{short(target)}: trained with each", radii)
     shared_legend(figure)
     return figure, [RADIUS_CAPTION]
 
 
-def plot_own(axes: Axes, title: str, radii: dict[str, Radius]) -> None:
+def plot_against_control(axes: Axes, title: str, radii: dict[str, Radius]) -> None:
+    """`radii` holds, by augmentation, the radius of the network that was trained with it."""
     if not radii:
         return not_run(axes, title)
     curves = {}
     for name, radius in radii.items():
-        lists = vars(radius.against_control[name].difference).values()
-        curves[name] = Curve(*([r / (radius.floor or 1) for r in values] for values in lists))
+        difference = radius.against_control[name].difference
+        floor = radius.floor or 1
+        in_floors = {
+            field: [value / floor for value in values] for field, values in vars(difference).items()
+        }
+        curves[name] = Curve(**in_floors)
     plot_curves(axes, radius.n, curves)
     axes.axhline(0, color=INK, linewidth=1)
     count_axis(axes, radius.n, DOMAINS)
@@ -131,7 +124,8 @@ R_AND_ACCURACY_CAPTION = (
 @for_each_protocol
 def radius_against_accuracy(study: Study) -> tuple[Figure, list[str]]:
     """Within a target, does a shorter r go with a higher accuracy?"""
-    targets = [t for t in study.targets if study.points(style_r, accuracy, t)] or study.targets
+    measured = [target for target in study.targets if study.points(style_r, accuracy, target)]
+    targets = measured or study.targets
     figure, panels = grid(len(SPACES), len(targets), (3.3, 3.1))
     for (space, r_of, xlabel), row in zip(SPACES, panels, strict=True):
         for target, axes in zip(targets, row, strict=True):
@@ -144,10 +138,10 @@ def plot_r_and_accuracy(
     axes: Axes, name: str, study: Study, target: str, r_of: Measure, xlabel: str
 ) -> None:
     styles = looks(AUGMENT_ORDER)
-    for seed in study.points(r_of, accuracy, target):
-        if len(seed) < 2:
+    for points in study.points(r_of, accuracy, target):  # Those of one seed at a time.
+        if len(points) < 2:
             continue
-        for augment, (x, y) in zip(seed, centred(list(seed.values())), strict=True):
+        for augment, (x, y) in zip(points, centred(list(points.values())), strict=True):
             look = styles[augment]
             axes.plot(x, 100 * y, look.marker, color=look.color, label=label("erm", augment))
     if not axes.has_data():
@@ -174,7 +168,7 @@ def bound_against_n(study: Study) -> tuple[Figure, list[str]]:
     comparison = study.comparison
     targets = targets_with(comparison, "bound")
     figure, panels = grid(len(targets), 2, (5.0, 3.4))
-    bounds = {run.targets[0]: run.bound for run in records(comparison) if run.bound}
+    bounds = {run.targets[0]: run.bound for run in records_of(comparison) if run.bound}
     for target, row in zip(targets, panels, strict=True):
         versions = list(bounds.get(target, {}).items())
         for (name, terms), axes in zip(versions, row, strict=False):
@@ -197,7 +191,7 @@ def forecast_against_error(study: Study) -> tuple[Figure, list[str]]:
     comparison = study.comparison
     figure, panels = grid(1, len(FORECASTS), (3.1, 3.4))
     by_target: dict[str, list[RecordedForecast]] = {}
-    for run in records(comparison):
+    for run in records_of(comparison):
         if run.forecast and run.forecast.true_error_oracle is not None:
             by_target.setdefault(run.targets[0], []).append(run.forecast)
     for key, axes in zip(FORECASTS, panels.flat, strict=True):
@@ -209,12 +203,16 @@ def forecast_against_error(study: Study) -> tuple[Figure, list[str]]:
 def plot_forecast(axes: Axes, key: str, by_target: dict[str, list[RecordedForecast]]) -> None:
     if not by_target:
         return not_run(axes, FORECASTS[key])
-    misses, top = [], 0.0
-    for (target, own), color, marker in zip(by_target.items(), cycle(PALETTE), cycle("os^DvP")):
-        true, told = 100 * np.array([(f.true_error_oracle, f.estimates[key]) for f in own]).T
-        axes.plot(true, told, marker, color=color, alpha=0.8, label=short(target))
-        misses += list(np.abs(told - true))
-        top = max(top, *true, *(100 * max(f.estimates.values()) for f in own))
+    misses = []
+    top = 0.0  # The largest error under any forecast, so that the panels share their scale.
+    for target, color, marker in zip(by_target, cycle(PALETTE), cycle("os^DvP")):
+        forecasts = by_target[target]
+        actual = 100 * np.array([forecast.true_error_oracle for forecast in forecasts])
+        predicted = 100 * np.array([forecast.estimates[key] for forecast in forecasts])
+        axes.plot(actual, predicted, marker, color=color, alpha=0.8, label=short(target))
+        misses += list(np.abs(predicted - actual))
+        highest = max(max(forecast.estimates.values()) for forecast in forecasts)
+        top = max(top, actual.max(), 100 * highest)
     axes.axline((0, 0), slope=1, color=INK, linestyle="--", linewidth=1)
     axes.set(xlim=(0, top + 5), ylim=(0, top + 5))
     axes.set(xlabel="True error, % (oracle)", ylabel="Forecast, %")

@@ -3,19 +3,11 @@
 from functools import partial
 from operator import attrgetter
 
-from analysis.paper.evidence import Evidence, RunRecord, label
-from analysis.paper.study import (
-    CORRELATIONS,
-    POWER,
-    Study,
-    accuracy,
-    against,
-    feature_r,
-    paired_deviation,
-    seeds_needed,
-    studies,
-    style_r,
-)
+from analysis.paper.evidence import Evidence
+from analysis.paper.inference import POWER, paired_deviation, seeds_needed
+from analysis.paper.labels import label
+from analysis.paper.records import RunRecord
+from analysis.paper.study import CORRELATIONS, Study, accuracy, against, feature_r, studies, style_r
 from edm_theory.forecast.estimate import FORECASTS
 from edm_train.base.tables import Entry, Table
 from edm_train.studies.results.comparison import Measure
@@ -36,18 +28,28 @@ ON_SOURCES = (
 
 def controls(evidence: Evidence) -> list[Table]:
     """Is EDM more than a larger batch, or a random change of colour?"""
-    on_sources = partial(contrasts, measure=attrgetter("val_accuracy"))
-    parts = (
-        ("Controls. Target accuracy", contrasts, [GAINS], "Method"),
-        ("Target accuracy of each augmentation", accuracies, [MEANS], "Method"),
-        ("Seeds that a difference takes", seeds, [SEEDS], "Quantity"),
-        ("Controls. Source validation accuracy", on_sources, [GAINS, ON_SOURCES], "Method"),
-    )
-    return [
-        study.sheet(title, partial(cells, study), [*notes, *study.caveats], corner=corner)
-        for study in studies(evidence)
-        for title, cells, notes, corner in parts
-    ]
+    tables = []
+    for study in studies(evidence):
+        caveats = study.caveats
+        on_sources = partial(contrasts, study, measure=attrgetter("val_accuracy"))
+        tables += [
+            study.sheet("Controls. Target accuracy", partial(contrasts, study), [GAINS, *caveats]),
+            study.sheet(
+                "Target accuracy of each augmentation",
+                partial(accuracies, study),
+                [MEANS, *caveats],
+            ),
+            study.sheet(
+                "Seeds that a difference takes",
+                partial(seeds, study),
+                [SEEDS, *caveats],
+                corner="Quantity",
+            ),
+            study.sheet(
+                "Controls. Source validation accuracy", on_sources, [GAINS, ON_SOURCES, *caveats]
+            ),
+        ]
+    return tables
 
 
 def contrasts(study: Study, column: str, measure: Measure = accuracy) -> dict[str, Entry | str]:
@@ -71,9 +73,12 @@ def seeds(study: Study, column: str) -> dict[str, Entry | str]:
     deviation = paired_deviation([study.per_seed(name, accuracy, column) for name in study.rows])
     if deviation is None:
         return dict.fromkeys(names, NOT_RUN)
-    values = [round(100 * deviation, 2), *(seeds_needed(deviation, x) for x in EFFECTS.values())]
-    texts = [f"{values[0]:.2f}", *map(str, values[1:])]
-    return {n: Entry(text, {"": v}) for n, text, v in zip(names, texts, values, strict=True)}
+    points = round(100 * deviation, 2)
+    entries = [Entry(f"{points:.2f}", {"": points})]
+    for effect in EFFECTS.values():
+        count = seeds_needed(deviation, effect)
+        entries.append(Entry(str(count), {"": count}))
+    return dict(zip(names, entries, strict=True))
 
 
 R_IN = {"Style space": style_r, "Feature space": feature_r}
@@ -107,7 +112,7 @@ def radius_within_target(evidence: Evidence) -> list[Table]:
             ),
             study.sheet(
                 "Change in feature-space r",
-                partial(changes, study),
+                partial(contrasts, study, measure=feature_r),
                 [CHANGES, WHICH_R, *study.caveats],
             ),
         )
@@ -116,13 +121,6 @@ def radius_within_target(evidence: Evidence) -> list[Table]:
 
 def r_correlations(study: Study, target: str) -> dict[str, Entry | str]:
     return {space: study.correlation_entry(r, accuracy, target) for space, r in R_IN.items()}
-
-
-def changes(study: Study, column: str) -> dict[str, Entry | str]:
-    return {
-        against(*pair): gain_entry(mean_over_seeds(study.differences(*pair, feature_r, column)))
-        for pair in study.contrasts
-    }
 
 
 VALIDATION = "validation"
@@ -180,8 +178,9 @@ def true_error(run: RunRecord) -> float | None:
 
 
 def miss(key: str, run: RunRecord) -> float | None:
-    told, true = guess(key, run), true_error(run)
-    return None if told is None or true is None else told - true
+    predicted = guess(key, run)
+    actual = true_error(run)
+    return None if predicted is None or actual is None else predicted - actual
 
 
 TABLES = {

@@ -2,18 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import chain, groupby
+from itertools import groupby
 
-from analysis.paper.columns import AVERAGE, UNPUBLISHED, Column, ColumnGroup, published_note, sheet
-from analysis.paper.evidence import CITATION, Evidence, Timing, data_title, label, records
+from analysis.paper.columns import (
+    AVERAGE,
+    UNPUBLISHED,
+    Column,
+    ColumnGroup,
+    published_column,
+    published_note,
+    sheet,
+)
+from analysis.paper.evidence import Evidence, records_of
+from analysis.paper.labels import CITATION, data_title, label
+from analysis.paper.records import Timing
 from edm_train.base.tables import Entry, Table
 from edm_train.data.openset import CLASS_ORDER, CLASS_SPLITS
-from edm_train.studies.results.comparison import spell
 from edm_train.studies.results.means import NOT_RUN
 from edm_train.studies.results.wording import GAINS, MEANS, METRICS
-from edm_train.studies.settings import data_name, departures
+from edm_train.studies.settings import data_name, departures, spell
 
 # The paper's H-score tunes its threshold on the target, so it stands beside our oracle alone.
 PUBLISHED_AS = {"target_accuracy": "accuracy", "h_score_oracle": "h_score"}
@@ -21,24 +29,30 @@ UNPAIRED = "A published gain is the difference of two published cells, which nee
 
 
 def score_sheets(
-    name: str, block: ColumnGroup, metric: str, gains: bool = False
+    name: str, group: ColumnGroup, metric: str, gains: bool = False
 ) -> Iterator[Table]:
     """One sheet of the published figures, and one for each of our protocols."""
-    title = f"{METRICS[metric]}: {data_title(block.data)}, {block.setting} set ({name})"
-    title = f"Gain over the base method. {title}" if gains else title
-    published = block.published_gain if gains else block.published
-    columns = [published(PUBLISHED_AS.get(metric, ""), target) for target in block.targets]
-    yield sheet(f"Published. {title}", columns, [published_note([block]), *[UNPAIRED] * gains])
-    for own in block.comparisons:
-        measured = block.gains if gains else block.scores
-        columns = [measured(own, metric, target) for target in block.targets]
-        notes = [block.note(own), GAINS if gains else MEANS]
-        yield sheet(f"Ours ({block.evidence.name(own)}). {title}", columns, notes)
+    title = f"{METRICS[metric]}: {data_title(group.data)}, {group.setting} set ({name})"
+    published_notes = [published_note([group])]
+    if gains:
+        title = f"Gain over the base method. {title}"
+        published_notes.append(UNPAIRED)
+    published = group.published_gain if gains else group.published
+    columns = [published(PUBLISHED_AS.get(metric, ""), target) for target in group.targets]
+    yield sheet(f"Published. {title}", columns, published_notes)
+    measured = group.gains if gains else group.scores
+    for comparison in group.comparisons:
+        columns = [measured(comparison, metric, target) for target in group.targets]
+        notes = [group.note(comparison), GAINS if gains else MEANS]
+        yield sheet(f"Ours ({group.evidence.name(comparison)}). {title}", columns, notes)
 
 
-def scores_and_gains(name: str, block: ColumnGroup, *metrics: str) -> list[Table]:
-    parts = (score_sheets(name, block, m, gains) for m in metrics for gains in (False, True))
-    return [own for own in chain.from_iterable(parts) if own.rows]
+def scores_and_gains(name: str, group: ColumnGroup, *metrics: str) -> list[Table]:
+    tables: list[Table] = []
+    for metric in metrics:
+        tables += score_sheets(name, group, metric)
+        tables += score_sheets(name, group, metric, gains=True)
+    return [table for table in tables if table.rows]
 
 
 APPENDIX = {
@@ -55,21 +69,21 @@ APPENDIX = {
 
 def table_1(evidence: Evidence) -> list[Table]:
     """Closed-set accuracy on the three benchmarks. Tables 5 to 7 have each target."""
-    blocks = [
+    groups = [
         ColumnGroup(evidence, data, "closed") for data in ("pacs", "office_home", "domainnet")
     ]
-    columns = [
-        column
-        for block in blocks
-        for column in (
-            block.published("accuracy", AVERAGE, f"Published, {data_title(block.data)}"),
-            *block.measured("target_accuracy", AVERAGE, data_title(block.data)),
-        )
-    ]
-    notes = [*(note for block in blocks for note in block.notes()), MEANS, published_note(blocks)]
-    averages = sheet("Target accuracy, averaged over targets (the paper's Table 1)", columns, notes)
-    by_target = (score_sheets("the paper's Table 1", own, "target_accuracy") for own in blocks[:2])
-    return [averages, *chain.from_iterable(by_target)]
+    columns = []
+    notes = []
+    for group in groups:
+        title = data_title(group.data)
+        columns.append(group.published("accuracy", AVERAGE, f"Published, {title}"))
+        columns += group.measured("target_accuracy", AVERAGE, title)
+        notes += group.notes()
+    notes += [MEANS, published_note(groups)]
+    tables = [sheet("Target accuracy, averaged over targets (the paper's Table 1)", columns, notes)]
+    for group in groups[:2]:  # DomainNet's targets are in Table 7 alone.
+        tables += score_sheets("the paper's Table 1", group, "target_accuracy")
+    return tables
 
 
 def appendix_table(number: int, evidence: Evidence) -> list[Table]:
@@ -91,17 +105,17 @@ def table_2(evidence: Evidence) -> list[Table]:
     return [summary(ColumnGroup(evidence, data, "open")) for data in ("pacs", "office_home")]
 
 
-def summary(block: ColumnGroup) -> Table:
+def summary(group: ColumnGroup) -> Table:
     columns = [
-        block.published("accuracy", AVERAGE, "Published accuracy"),
-        block.published("h_score", AVERAGE, "Published oracle H-score"),
-        *block.measured("target_accuracy", AVERAGE, "accuracy"),
-        *block.measured("h_score", AVERAGE, "H-score"),
-        *block.measured("h_score_oracle", AVERAGE, "oracle H-score"),
-        *block.measured("auroc", AVERAGE, "AUROC"),
+        group.published("accuracy", AVERAGE, "Published accuracy"),
+        group.published("h_score", AVERAGE, "Published oracle H-score"),
+        *group.measured("target_accuracy", AVERAGE, "accuracy"),
+        *group.measured("h_score", AVERAGE, "H-score"),
+        *group.measured("h_score_oracle", AVERAGE, "oracle H-score"),
+        *group.measured("auroc", AVERAGE, "AUROC"),
     ]
-    title = f"{data_title(block.data)}, open set, averaged over targets (the paper's Table 2)"
-    return sheet(title, columns, [*block.notes(), MEANS, READING, published_note([block])])
+    title = f"{data_title(group.data)}, open set, averaged over targets (the paper's Table 2)"
+    return sheet(title, columns, [*group.notes(), MEANS, READING, published_note([group])])
 
 
 OPEN_DATA = ("pacs", "office_home")
@@ -132,9 +146,13 @@ def numbered_split(data: str) -> dict[str, list[int]]:
 
 
 def ranges(numbers: Sequence[int]) -> str:
-    stretches = groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
-    runs = ([number for _, number in stretch] for _, stretch in stretches)
-    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    """As in 0–8, 15, 32–42."""
+    parts = []
+    # Along consecutive numbers, a number minus its position stays the same.
+    for _, pairs in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in pairs)
+        parts.append(f"{first}–{rest[-1]}" if rest else str(first))
+    return ", ".join(parts)
 
 
 TIMING_NOTES = (
@@ -148,61 +166,75 @@ TIMING_NOTES = (
 
 def table_4(evidence: Evidence) -> list[Table]:
     """Table 4: time per step. Ours come from `analysis.timing`, never from a run's own clock."""
-    published = ColumnGroup(evidence, "pacs", "closed").published(
-        "ms_per_step", AVERAGE, "Published ms"
-    )
-    times = {
-        name: c.numbers[""] or 0 for name, c in published.cells.items() if isinstance(c, Entry)
-    }
-    cells = {name: Entry(f"{ms:.2f}", {"": ms}) for name, ms in times.items()}
-    columns = [replace(published, cells={**cells}), ratios("Published ratio", times, UNPUBLISHED)]
-    setups: dict[str, dict[str, Timing]] = defaultdict(dict)
+    published = ColumnGroup(evidence, "pacs", "closed").published_values("ms_per_step", AVERAGE)
+    columns = [
+        published_column("Published ms", published),
+        ratios("Published ratio", published, UNPUBLISHED),
+    ]
+    by_setup: dict[str, dict[tuple[str, str], Timing]] = defaultdict(dict)
     for timing in evidence.timings:
-        setups[setup(timing)][label(timing.config["method"], timing.config["augment"])] = timing
+        by_setup[setup(timing)][timing.config["method"], timing.config["augment"]] = timing
     notes = []
-    for number, (words, own) in enumerate(setups.items(), 1):
-        tag = f" ({number})" * (len(setups) > 1)
-        ours = {name: entry(t.step_ms, t, 0) for name, t in own.items()}
-        plain = {name: entry(t.baseline_step_ms, t, 1) for name, t in own.items()}
-        columns += [
-            Column(f"Ours{tag} ms", {**ours}),
-            ratios(f"Ours{tag} ratio", {name: t.step_ms for name, t in own.items()}),
-            Column(f"Baseline{tag} ms", {**plain}),
-        ]
-        notes.append(f"Ours{tag}: {words}.")
-    columns += [Column("Ours ms", {})] * (not setups)
+    for number, (description, timings) in enumerate(by_setup.items(), 1):
+        tag = f" ({number})" if len(by_setup) > 1 else ""
+        columns += timing_columns(timings, tag)
+        notes.append(f"Ours{tag}: {description}.")
     return [sheet("Time per training step (the paper's Table 4)", columns, [*notes, *TIMING_NOTES])]
+
+
+def timing_columns(timings: Mapping[tuple[str, str], Timing], tag: str) -> list[Column]:
+    """`timings` are by method and augmentation."""
+    ours: dict[str, Entry | str] = {}
+    baseline: dict[str, Entry | str] = {}
+    for (method, augment), timing in timings.items():
+        our_rounds, baseline_rounds = zip(*timing.rounds_ms, strict=True)
+        ours[label(method, augment)] = time_entry(timing.step_ms, our_rounds)
+        baseline[label(method, augment)] = time_entry(timing.baseline_step_ms, baseline_rounds)
+    return [
+        Column(f"Ours{tag} ms", ours),
+        ratios(f"Ours{tag} ratio", {key: timing.step_ms for key, timing in timings.items()}),
+        Column(f"Baseline{tag} ms", baseline),
+    ]
 
 
 def setup(timing: Timing) -> str:
     config = timing.config
-    unusual = {k: v for k, v in departures(config).items() if k not in ("method", "augment")}
+    unusual = {
+        name: value
+        for name, value in departures(config).items()
+        if name not in ("method", "augment")
+    }
+    if "target" in unusual:
+        unusual["target"] = "+".join(unusual["target"])
     facts = [
         f"{data_name(config)}, preset {config['preset']}, {config['backbone']}",
         f"weights {config['weights']}, {config['batch_size']} images per source",
         f"{config['image_size']} px, seed {config['seed']}",
-        *spell({k: "+".join(v) if k == "target" else v for k, v in unusual.items()}),
+        *spell(unusual),
         f"{len(timing.rounds_ms)} rounds on {timing.hardware}, torch {timing.torch_version}",
     ]
     return ", ".join(facts)
 
 
-def entry(median: float, timing: Timing, side: int) -> Entry:
-    fastest, slowest = (pick(pair[side] for pair in timing.rounds_ms) for pick in (min, max))
+def time_entry(median: float, rounds: Sequence[float]) -> Entry:
+    fastest = min(rounds)
+    slowest = max(rounds)
     numbers = {"": median, " fastest": fastest, " slowest": slowest}
     text = f"{median:.1f} ({fastest:.1f}–{slowest:.1f})"
     return Entry(text, {name: round(ms, 2) for name, ms in numbers.items()})
 
 
-def ratios(title: str, times: Mapping[str, float], absent: str = NOT_RUN) -> Column:
+def ratios(title: str, times: Mapping[tuple[str, str], float], absent: str = NOT_RUN) -> Column:
+    """Each time, by method and augmentation, over that of the method alone."""
     cells: dict[str, Entry | str] = {}
-    for name, ms in times.items():
-        if base := times.get(name.partition(" + ")[0]):
-            cells[name] = Entry(f"{ms / base:.2f}×", {"": round(ms / base, 3)})
+    for (method, augment), ms in times.items():
+        if base_ms := times.get((method, "none")):
+            ratio = ms / base_ms
+            cells[label(method, augment)] = Entry(f"{ratio:.2f}×", {"": round(ratio, 3)})
     return Column(title, cells, absent)
 
 
-OWN_METRICS = {
+METRICS_OF_SETTING = {
     "closed": ["target_accuracy"],
     "open": ["target_accuracy", "h_score", "h_score_oracle"],
 }
@@ -210,15 +242,14 @@ OWN_METRICS = {
 
 def other_data(evidence: Evidence) -> list[Table]:
     """Scores and gains on data that the paper has no table for, such as your own."""
-    firsts = (records(comparison)[0] for comparison in evidence.comparisons)
+    firsts = (records_of(comparison)[0] for comparison in evidence.comparisons)
     found = {(record.data, record.config["setting"]) for record in firsts}
     found -= set(zip(evidence.published["dataset"], evidence.published["setting"], strict=True))
-    blocks = (ColumnGroup(evidence, data, setting) for data, setting in sorted(found))
-    return [
-        sheet
-        for block in blocks
-        for sheet in scores_and_gains("not in the paper", block, *OWN_METRICS[block.setting])
-    ]
+    tables = []
+    for data, setting in sorted(found):
+        group = ColumnGroup(evidence, data, setting)
+        tables += scores_and_gains("not in the paper", group, *METRICS_OF_SETTING[setting])
+    return tables
 
 
 TABLES: dict[str, Callable[[Evidence], list[Table]]] = {

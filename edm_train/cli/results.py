@@ -39,19 +39,19 @@ def command(
         json: Print everything as JSON, with scores as fractions.
     """
     from edm_train.base.tables import print_tables, write_tables
-    from edm_train.studies.results.comparison import RULES, SOURCE_VALIDATION
-    from edm_train.studies.results.report import report, sheets_of
-    from edm_train.studies.settings import Roles
+    from edm_train.studies.results.report import report
+    from edm_train.studies.results.show import tables_of
+    from edm_train.studies.roles import Roles
+    from edm_train.studies.settings import standard_name
 
     check_destination(out, "results.md", "results.csv", "results.tex")
-    rules = {word: word.lower().replace("_", "-") for word in select}
-    rules = {word: rule for word, rule in rules.items() if rule in RULES}
-    rule, *others = {*rules.values()} or [SOURCE_VALIDATION]
-    if others:
-        raise InputError(f"--select takes one rule at a time, not {' and '.join(rules)}.")
-    roles = Roles(_names([word for word in select if word not in rules]), _names(rows))
+    rule, selected = _rule_and_settings(select)
+    roles = Roles(
+        select=[standard_name(name) for name in selected],
+        rows=[standard_name(name) for name in rows],
+    )
     found = report(folder, roles, metric, baseline, rule)
-    tables = sheets_of(found)
+    tables = tables_of(found)
     if out:
         write_tables(tables, out / "results")
         note(f"Wrote results.md, results.csv and results.tex in {out}")
@@ -61,7 +61,18 @@ def command(
         print_tables(tables)
 
 
-def _names(given: Sequence[str]) -> list[str]:
-    """Accept either hyphens or underscores: methods are named with one, settings the other."""
-    parts = (name.rpartition(".") for name in given)
-    return [method.replace("_", "-") + dot + name.replace("-", "_") for method, dot, name in parts]
+def _rule_and_settings(select: Sequence[str]) -> tuple[str, list[str]]:
+    """`--select` takes the names of settings, and at most one rule among them."""
+    from edm_train.studies.results.rules import RULES, SOURCE_VALIDATION
+
+    rules = {}  # By the word as it was typed.
+    settings = []
+    for word in select:
+        name = word.lower().replace("_", "-")
+        if name in RULES:
+            rules[word] = name
+        else:
+            settings.append(word)
+    if len(set(rules.values())) > 1:
+        raise InputError(f"--select takes one rule at a time, not {' and '.join(rules)}.")
+    return next(iter(rules.values()), SOURCE_VALIDATION), settings

@@ -47,7 +47,10 @@ def command(
 
     if slurm and (devices or jobs):
         raise InputError("--devices and --jobs are for this machine. With --slurm, use [slurm].")
-    sweep = read_sweep_file(file, parse_overrides(settings) | ({"data": data} if data else {}))
+    overrides = parse_overrides(settings)
+    if data:
+        overrides["data"] = data
+    sweep = read_sweep_file(file, overrides)
     if slurm:
         import_extra("submitit", "slurm")
         from edm_train.studies.sweeps import slurm as cluster
@@ -87,22 +90,18 @@ def _tally(states: Sequence[str]) -> str:
 
 
 def _print_runs(runs: Sequence["PlannedRun"], states: Sequence[str], out: Path) -> None:
-    from edm_train.studies.results.comparison import spell, varying
-    from edm_train.studies.settings import dotted
+    from edm_train.studies.settings import dotted, spell, varying
 
     given = [
         run.config.model_dump(mode="json", exclude_unset=True, exclude={"method_settings"})
         | dotted(run.config.method, run.config.method_settings)
         for run in runs
     ]
-    shown = set(varying(given)) - {"data", "target", "method", "augment", "seed", "searched"}
-    rows = (
-        (
-            run.folder.relative_to(out),
-            state,
-            " ".join(spell({k: own[k] for k in own if k in shown})),
-        )
-        for run, state, own in zip(runs, states, given, strict=True)
-    )
+    in_folder_name = {"data", "target", "method", "augment", "seed"}
+    shown = set(varying(given)) - in_folder_name - {"searched"}
+    rows = []
+    for run, state, settings in zip(runs, states, given, strict=True):
+        varied = {name: value for name, value in settings.items() if name in shown}
+        rows.append((run.folder.relative_to(out), state, " ".join(spell(varied))))
     print_table(["run", "state", "other settings that vary"], rows)
     say(_tally(states))

@@ -2,7 +2,8 @@ import itertools
 
 import pytest
 
-from analysis.paper.evidence import RunRecord, load_evidence
+from analysis.paper.evidence import load_evidence
+from analysis.paper.records import RunRecord
 from edm_train import Config
 from edm_train.base.files import write_json
 from edm_train.data.benchmarks import PACS

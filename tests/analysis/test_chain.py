@@ -14,7 +14,8 @@ from analysis.paper import (
     study_tables,
 )
 from analysis.paper import tables as paper_tables
-from analysis.paper.evidence import label, load_evidence
+from analysis.paper.evidence import load_evidence
+from analysis.paper.labels import label
 from edm_train.methods import find_method
 from edm_train.studies.sweeps.sweep_file import expand, read_sweep_file
 
@@ -55,7 +56,7 @@ def test_from_a_sweep_on_digits_to_every_table_and_figure(edm_train, tmp_path, c
     slow = ["radius", "bound", "forecast", "probes", "embedding"]
     record.main([str(runs), "--out", str(tmp_path / "quick"), "--without", *slow])
     quick = [json.loads(path.read_text()) for path in tmp_path.glob("quick/**/*.json")]
-    assert [(list(own["left_out"]), "styles" in own) for own in quick] == [(slow, True)] * 2
+    assert [(list(kept["left_out"]), "styles" in kept) for kept in quick] == [(slow, True)] * 2
 
 
 def test_the_committed_tables_are_those_of_the_committed_records(tmp_path):

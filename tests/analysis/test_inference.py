@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.paper.study import correlation_within, paired_deviation, seeds_needed
+from analysis.paper.inference import correlation_within, paired_deviation, seeds_needed
 
 
 @pytest.mark.parametrize(("effect", "seeds"), [(0.2, 199), (0.5, 34), (1, 10), (2, 5), (50, 2)])

@@ -8,7 +8,9 @@ from edm_train.base.errors import UnavailableError
 
 def subject(tmp_path, domain_shift, counts=((30, 30), (30, 30), (30, 30))):
     """Two far-apart classes in domains a, b and the target t, with `counts` images of each."""
-    cells = [(d, c) for d, own in enumerate(counts) for c, n in enumerate(own) for _ in range(n)]
+    cells = [
+        (d, c) for d, sizes in enumerate(counts) for c, n in enumerate(sizes) for _ in range(n)
+    ]
     domain, label = np.array(cells).T
     features = np.random.default_rng(0).normal(size=(len(cells), 4))
     features[:, 0] += 200 * label

@@ -2,7 +2,7 @@
 
 import pytest
 
-from analysis.paper.evidence import RecordedForecast
+from analysis.paper.records import RecordedForecast
 from analysis.paper.study_figures import paired_gains, radius_against_accuracy
 from analysis.paper.study_tables import TABLES
 from edm_theory.radius.estimate import Curve, Radius

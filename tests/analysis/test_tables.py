@@ -1,7 +1,7 @@
 import pytest
 
 from analysis.__main__ import main
-from analysis.paper.evidence import Timing
+from analysis.paper.records import Timing
 from analysis.paper.study_tables import controls
 from analysis.paper.tables import TABLES
 from edm_train import Config
@@ -15,7 +15,7 @@ def sheet(evidence):
 
     def find(*words, table=5):
         sheets = TABLES[f"table_{table}"](evidence())
-        return next((own for own in sheets if all(word in own.title for word in words)), None)
+        return next((each for each in sheets if all(word in each.title for word in words)), None)
 
     return find
 
@@ -67,9 +67,9 @@ def test_protocols_of_one_preset_and_size_are_numbered(add, sheet, cells):
 
 def test_averaging_that_every_run_has_is_protocol_and_names_no_row(add, sheet, cells):
     add(0.5), add(0.6, method="dann"), add(0.7, image_size=96, average="ema")
-    own = sheet("small 96 px")
-    assert cells(own) == {("ERM", "Method"): "ERM", ("ERM", "sketch"): "70.00 (1)"}
-    assert ["96 px" in note for note in own.notes if "--average ema" in note] == [True]
+    ours = sheet("small 96 px")
+    assert cells(ours) == {("ERM", "Method"): "ERM", ("ERM", "sketch"): "70.00 (1)"}
+    assert ["96 px" in note for note in ours.notes if "--average ema" in note] == [True]
 
 
 def test_settings_that_all_of_a_methods_runs_share_are_stated(add, sheet, cells):
@@ -77,20 +77,20 @@ def test_settings_that_all_of_a_methods_runs_share_are_stated(add, sheet, cells)
         add(0.5, target, method="coral", method_settings={"batch_norm": "pooled"})
         add(0.6, target, method="dann", method_settings={"alpha": 0.1, "domain_loss": "entropy"})
         add(0.7, target, method="mixup", method_settings={"pairs": "every-image"})
-    own = sheet("Ours")
+    ours = sheet("Ours")
     rows = "CORAL", "DANN, dann.domain_loss=entropy", "Mixup"
-    found = [cells(own)[row, "sketch"] for row in rows]
+    found = [cells(ours)[row, "sketch"] for row in rows]
     assert found == ["50.00 (1)", "60.00 (1)", "70.00 (1)"]
     stated = "defaults: coral.batch_norm=pooled, dann.alpha=0.1, dann.domain_loss=entropy, mixup."
-    assert stated in own.notes[0]
+    assert stated in ours.notes[0]
 
 
 def test_two_batch_norms_of_one_method_are_two_rows(add, sheet, cells):
     add(0.4, method="coral"), add(0.5, method="coral", method_settings={"batch_norm": "pooled"})
-    own = sheet("Ours")
+    ours = sheet("Ours")
     rows = "CORAL", "CORAL, coral.batch_norm=pooled"
-    assert [cells(own)[row, "sketch"] for row in rows] == ["40.00 (1)", "50.00 (1)"]
-    assert "defaults" not in own.notes[0]
+    assert [cells(ours)[row, "sketch"] for row in rows] == ["40.00 (1)", "50.00 (1)"]
+    assert "defaults" not in ours.notes[0]
 
 
 @pytest.mark.parametrize(("other", "is_said"), [("A CPU", False), ("B CPU", True)])

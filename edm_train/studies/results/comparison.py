@@ -1,125 +1,32 @@
-"""Runs, sorted into comparisons: one for each protocol, with a row for each method.
+"""Runs, sorted into comparisons: one for each protocol, with a row for each method."""
 
-A selection rule (Gulrajani and Lopez-Paz 2021) gives each run a score to be compared on, and the
-result to report if it wins.
-"""
-
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 from edm_train.base.errors import warn
-from edm_train.base.words import some
-from edm_train.run.result import CurvePoint, Result, TargetAccuracy
+from edm_train.run.result import Result
 from edm_train.studies.results.means import SeedMean, mean_over_seeds
-from edm_train.studies.settings import PER_TRIAL, Roles, SettingValues, departures, settings_of
-
-SOURCE_VALIDATION, LEAVE_ONE_OUT, ORACLE = "source-validation", "leave-one-domain-out", "oracle"
-
-
-@dataclass(frozen=True)
-class ScoredRun:
-    score: float
-    run: Result
-
-
-def by_source_validation(runs: Sequence[Result]) -> list[ScoredRun]:
-    """Training has chosen each run's checkpoint in this way already."""
-    return [ScoredRun(run.val_accuracy, run) for run in without_folds(runs, trials_only=True)]
-
-
-def by_leaving_one_out(runs: Sequence[Result]) -> list[ScoredRun]:
-    """A source is scored by the fold that held out both it and the target, and that alone."""
-    folds = {_fold_key(run): run for run in runs if len(run.targets) == 2}
-    candidates = []
-    for run in (run for run in runs if len(run.targets) == 1):
-        own = {source: folds.get(_fold_key(run, source)) for source in run.sources}
-        curves = [_accuracies(fold, source) if fold else {} for source, fold in own.items()]
-        scored = [
-            ScoredRun(fmean(curve[point.step] for curve in curves), _at(run, point, "whole"))
-            for point in _curve(run)
-            if all(point.step in curve for curve in curves)
-        ]
-        if scored:
-            candidates.append(max(scored, key=lambda candidate: candidate.score))
-    return candidates
-
-
-def by_oracle(runs: Sequence[Result]) -> list[ScoredRun]:
-    """One look at the target for each run: at its last checkpoint, with no early stopping."""
-    lasts = ((run, _curve(run)[-1]) for run in without_folds(runs, trials_only=True))
-    return [
-        ScoredRun(fmean(own.validation for own in last.targets.values()), _at(run, last, "test"))
-        for run, last in lasts
-        if last.targets
-    ]
-
-
-RULES: dict[str, Callable[[Sequence[Result]], list[ScoredRun]]] = {
-    SOURCE_VALIDATION: by_source_validation,
-    LEAVE_ONE_OUT: by_leaving_one_out,
-    ORACLE: by_oracle,
-}
-
-
-def without_folds(runs: Sequence[Result], trials_only: bool = False) -> list[Result]:
-    """Leaves out the runs on two targets that serve to validate a run on one."""
-    if not any(len(run.targets) == 2 for run in runs):
-        return list(runs)
-    served = (run for run in runs if len(run.targets) == 1)
-    served = (run for run in served if run.config.get("trial") is not None or not trials_only)
-    families = {_family(run) for run in served}
-    return [run for run in runs if len(run.targets) != 2 or _family(run) not in families]
-
-
-def _family(run: Result) -> str:
-    """What runs share if they differ only in which domains they hold out."""
-    settings = settings_of(run) | dict.fromkeys(("sources", "source_count", "source_order"))
-    domains = sorted((*run.sources, *run.targets))
-    return json.dumps([settings, run.config["seed"], domains], sort_keys=True)
-
-
-def _fold_key(run: Result, *also_held_out: str) -> tuple[str, frozenset[str]]:
-    return _family(run), frozenset((*run.targets, *also_held_out))
-
-
-def _curve(run: Result) -> list[CurvePoint]:
-    """Only a trial has one. Any other run offers its selected checkpoint, on the whole target."""
-    scores = {n: own.accuracy for n, own in run.target_scores.items() if own.accuracy is not None}
-    whole = {name: TargetAccuracy(score, score, score) for name, score in scores.items()}
-    return run.target_curve or [CurvePoint(run.config["steps"], run.val_accuracy, whole)]
-
-
-def _accuracies(run: Result, target: str) -> dict[int, float]:
-    return {p.step: p.targets[target].whole for p in _curve(run) if target in p.targets}
-
-
-def _at(run: Result, point: CurvePoint, part: str) -> Result:
-    if not run.target_curve:
-        return run
-    scores = [getattr(own, part) for own in point.targets.values()]
-    return replace(
-        run,
-        selected_step=point.step,
-        val_accuracy=point.val_accuracy,
-        target_accuracy=fmean(scores) if scores else None,
-        # These were measured on another checkpoint.
-        h_score=None,
-        h_score_oracle=None,
-        unknown_accuracy=None,
-        auroc=None,
-    )
-
+from edm_train.studies.results.rules import RULES, SOURCE_VALIDATION, ScoredRun
+from edm_train.studies.roles import Role, Roles
+from edm_train.studies.settings import (
+    PER_TRIAL,
+    SettingValues,
+    as_key,
+    departures,
+    settings_of,
+    spell,
+    varying,
+)
 
 Measure = Callable[[Any], float | None]
 """A number from a run, or None where the run lacks it."""
 
 NO_TARGET = "no target"
 AUGMENT_ORDER = ("none", "double", "jitter", "inter", "edm", "edm-wide")
-MOST_SPELLED = 12
+"""The order of a method's rows. Any other augmentation comes after these."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +38,7 @@ class Cell:
     chosen: SettingValues
     candidates: list[SettingValues]
     compared_on: list[int]
-    """The seeds that every candidate has. If there are none, each was judged on its own."""
+    """The seeds that every candidate has. If none are shared, each was judged on all it has."""
     trials: dict[int, "Cell"] = field(default_factory=dict)
     """Each trial's own choice. `chosen` then holds only what they agree on."""
 
@@ -146,18 +53,24 @@ class Row:
 
     @property
     def name(self) -> str:
-        method, augment = self.settings["method"], self.settings["augment"]
-        both = method if augment == "none" else f"{method}+{augment}"
-        return " ".join([both, *spell(self.variant)])
+        name = self.settings["method"]
+        if self.settings["augment"] != "none":
+            name += f"+{self.settings['augment']}"
+        return " ".join([name, *spell(self.variant)])
+
+    def runs_on(self, target: str) -> dict[int, Result]:
+        """By seed."""
+        return self.cells[target].runs if target in self.cells else {}
 
     def per_seed(self, measure: Measure, targets: Sequence[str]) -> dict[int, float]:
         """The unweighted mean over `targets`, for each seed that has all of them."""
-        runs = [self.cells[target].runs if target in self.cells else {} for target in targets]
+        by_target = [self.runs_on(target) for target in targets]
         means = {}
-        for seed in sorted(set.intersection(*map(set, runs))):
-            values = [value for own in runs if (value := measure(own[seed])) is not None]
-            if len(values) == len(targets):
-                means[seed] = fmean(values)
+        for seed in shared_seeds(by_target):
+            values = [measure(runs[seed]) for runs in by_target]
+            measured = [value for value in values if value is not None]
+            if len(measured) == len(targets):
+                means[seed] = fmean(measured)
         return means
 
     def mean(self, measure: Measure, targets: Sequence[str]) -> SeedMean | None:
@@ -165,7 +78,8 @@ class Row:
 
     def differences(self, other: "Row", measure: Measure, targets: Sequence[str]) -> list[float]:
         """Paired by seed, since runs with one seed share their batches and initial weights."""
-        ours, theirs = self.per_seed(measure, targets), other.per_seed(measure, targets)
+        ours = self.per_seed(measure, targets)
+        theirs = other.per_seed(measure, targets)
         return [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
 
     def gain_over(self, other: "Row", measure: Measure, targets: Sequence[str]) -> SeedMean | None:
@@ -174,6 +88,8 @@ class Row:
 
 @dataclass(frozen=True)
 class MethodComparison:
+    """The runs of one protocol, as they will stand in one table."""
+
     protocol: SettingValues
     rows: list[Row]
     rule: str = SOURCE_VALIDATION
@@ -183,8 +99,13 @@ class MethodComparison:
         return self.protocol.get("split_seed") == PER_TRIAL
 
     @property
+    def cells(self) -> list[Cell]:
+        return [cell for row in self.rows for cell in row.cells.values()]
+
+    @property
     def runs(self) -> list[Result]:
-        return [run for row in self.rows for c in row.cells.values() for run in c.runs.values()]
+        """Only those that were selected."""
+        return [run for cell in self.cells for run in cell.runs.values()]
 
     @property
     def targets(self) -> list[str]:
@@ -196,13 +117,30 @@ class MethodComparison:
 
     def base_of(self, row: Row) -> Row | None:
         """The most similar row with the same method and no augmentation."""
-        plain = {"method": row.settings["method"], "augment": "none"}
-        bases = [other for other in self.rows if plain.items() <= other.settings.items()]
+        method = row.settings["method"]
+        bases = [
+            other
+            for other in self.rows
+            if other.settings["method"] == method and other.settings["augment"] == "none"
+        ]
         if row in bases or not bases:
             return None
-        return min(
-            bases, key=lambda b: sum(row.settings.get(k) != v for k, v in b.settings.items())
-        )
+
+        def settings_that_differ(base: Row) -> int:
+            return sum(row.settings.get(name) != value for name, value in base.settings.items())
+
+        return min(bases, key=settings_that_differ)
+
+    def missing_seeds(self) -> dict[str, dict[str, list[int]]]:
+        """For each row and target, the seeds that it lacks and some other cell has."""
+        missing: dict[str, dict[str, list[int]]] = defaultdict(dict)
+        seeds = self.seeds
+        targets = self.targets
+        for row in self.rows:
+            for target in targets:
+                if absent := [seed for seed in seeds if seed not in row.runs_on(target)]:
+                    missing[row.name][target] = absent
+        return dict(missing)
 
 
 def compare(
@@ -211,15 +149,16 @@ def compare(
     rule: str = SOURCE_VALIDATION,
 ) -> list[MethodComparison]:
     """Settings are chosen by the scores that `rule` gives. Only the oracle's read the target."""
+    scored = RULES[rule](_distinct(results))
     comparisons = []
-    for protocol, runs in _grouped(RULES[rule](_distinct(results)), roles, "protocol"):
-        groups = _grouped(runs, roles, "row")
-        every = [settings for settings, _ in groups]
+    for protocol, protocol_runs in _group_by_role(scored, roles, "protocol"):
+        groups = _group_by_role(protocol_runs, roles, "row")
+        varied = varying([settings for settings, _ in groups])
         rows = [
-            Row(settings, _variant(settings, every, own[0].run), _cells(own, roles))
-            for settings, own in groups
+            Row(settings, _variant(settings, varied, runs[0].run), _cells(runs, roles))
+            for settings, runs in groups
         ]
-        comparisons.append(MethodComparison(protocol, sorted(rows, key=_place), rule))
+        comparisons.append(MethodComparison(protocol, sorted(rows, key=_row_order), rule))
     return comparisons
 
 
@@ -227,89 +166,95 @@ def target_of(result: Result) -> str:
     return "+".join(sorted(result.targets)) or NO_TARGET
 
 
-def varying(alternatives: Sequence[SettingValues]) -> list[str]:
-    """The settings that have several values among `alternatives`."""
-    values = defaultdict(set)
-    for settings in alternatives:
-        for name, value in settings.items():
-            values[name].add(_key(value))
-    return [name for name in values if len(values[name]) > 1]
-
-
-def spell(settings: SettingValues) -> list[str]:
-    def brief(value: Any) -> Any:
-        is_long = isinstance(value, list | tuple) and len(value) > MOST_SPELLED
-        return f"[{some([*map(str, value)], 3)}]" if is_long else value
-
-    return [f"{name}={brief(value)}" for name, value in settings.items()]
+def shared_seeds(by_seed: Iterable[Iterable[int]]) -> list[int]:
+    """The seeds that are in every one of these, which may be dictionaries keyed by seed."""
+    return sorted(set.intersection(*map(set, by_seed)))
 
 
 def _cells(runs: Sequence[ScoredRun], roles: Roles) -> dict[str, Cell]:
     # Each target selects for itself, since the other targets' runs validate on its images.
-    select = _select if runs[0].run.config.get("trial") is None else _select_in_each_trial
-    return {target: select(own, roles) for target, own in _by(target_of, runs).items()}
+    are_trials = runs[0].run.config.get("trial") is not None
+    select = _select_in_each_trial if are_trials else _select
+    return {target: select(group, roles) for target, group in _group_by(target_of, runs).items()}
 
 
 def _select(runs: Sequence[ScoredRun], roles: Roles) -> Cell:
-    groups = _grouped(runs, roles, "candidate")
-    by_seed = [{each.run.config["seed"]: each for each in own} for _, own in groups]
-    shared = sorted(set.intersection(*map(set, by_seed)))
-    scores = [fmean(own[seed].score for seed in shared or own) for own in by_seed]
+    """The candidate with the best mean score, over the seeds that all the candidates have."""
+    groups = _group_by_role(runs, roles, "candidate")
+    candidates = [settings for settings, _ in groups]
+    by_candidate = [{each.run.config["seed"]: each for each in group} for _, group in groups]
+    shared = shared_seeds(by_candidate)
+    scores = []
+    for by_seed in by_candidate:
+        seeds = shared or list(by_seed)
+        scores.append(fmean(by_seed[seed].score for seed in seeds))
     best = scores.index(max(scores))
-    winners = {seed: each.run for seed, each in by_seed[best].items()}
-    return Cell(winners, groups[best][0], [settings for settings, _ in groups], shared)
+    winners = {seed: each.run for seed, each in by_candidate[best].items()}
+    return Cell(winners, candidates[best], candidates, compared_on=shared)
 
 
 def _select_in_each_trial(runs: Sequence[ScoredRun], roles: Roles) -> Cell:
-    """The spread over trials then includes the luck of the search."""
-    by_trial = _by(lambda run: run.config["trial"], runs)
-    trials = {trial: _select(own, roles) for trial, own in by_trial.items()}
+    """Each trial picks its winner, so the spread over trials includes the luck of the search."""
+    by_trial = _group_by(lambda run: run.config["trial"], runs)
+    trials = {trial: _select(group, roles) for trial, group in by_trial.items()}
     chosen = [cell.chosen for cell in trials.values()]
-    agreed = {name: value for name, value in chosen[0].items() if name not in varying(chosen)}
-    candidates = [settings for cell in trials.values() for settings in cell.candidates]
-    return Cell({t: cell.runs[t] for t, cell in trials.items()}, agreed, candidates, [], trials)
+    disputed = varying(chosen)
+    return Cell(
+        runs={trial: cell.runs[trial] for trial, cell in trials.items()},  # Its number is its seed.
+        chosen={name: value for name, value in chosen[0].items() if name not in disputed},
+        candidates=[settings for cell in trials.values() for settings in cell.candidates],
+        compared_on=[],
+        trials=trials,
+    )
 
 
-def _by(key: Callable[[Result], Any], runs: Iterable[ScoredRun]) -> dict[Any, list[ScoredRun]]:
+def _variant(settings: SettingValues, varied: Sequence[str], example: Result) -> SettingValues:
+    """The settings to show in a row's name, after its method and augmentation.
+
+    They are those that depart from the preset, and those that vary and make rows only because the
+    user asked, such as `lr`.
+    """
+    asked_for = {name for name in varied if Roles().of(name, settings.get(name, "")) != "row"}
+    notable = {*asked_for, *departures(example.config)} - {"method", "augment"}
+    return {name: value for name, value in settings.items() if name in notable}
+
+
+def _row_order(row: Row) -> tuple[bool, str, int, str]:
+    """ERM comes first, and then the other methods in alphabetical order."""
+    method = row.settings["method"]
+    augment = row.settings["augment"]
+    place = AUGMENT_ORDER.index(augment) if augment in AUGMENT_ORDER else len(AUGMENT_ORDER)
+    return method != "erm", method, place, row.name
+
+
+def _group_by(
+    key: Callable[[Result], Any], runs: Iterable[ScoredRun]
+) -> dict[Any, list[ScoredRun]]:
     groups = defaultdict(list)
     for each in runs:
         groups[key(each.run)].append(each)
     return dict(sorted(groups.items()))
 
 
-def _variant(
-    settings: SettingValues, every: Sequence[SettingValues], example: Result
-) -> SettingValues:
-    asked_for = {n for n in varying(every) if Roles().of(n, settings.get(n, "")) != "row"}
-    notable = {*asked_for, *departures(example.config)} - {"method", "augment"}
-    return {name: value for name, value in settings.items() if name in notable}
-
-
-def _place(row: Row) -> tuple[bool, str, int, str]:
-    method, augment = row.settings["method"], row.settings["augment"]
-    return method != "erm", method, (*AUGMENT_ORDER, augment).index(augment), row.name
-
-
-def _grouped(
-    runs: Iterable[ScoredRun], roles: Roles, role: Any
+def _group_by_role(
+    runs: Iterable[ScoredRun], roles: Roles, role: Role
 ) -> list[tuple[SettingValues, list[ScoredRun]]]:
-    groups: dict[str, tuple[SettingValues, list[ScoredRun]]] = {}
-    for each in runs:
-        settings = roles.part(settings_of(each.run), role)
-        groups.setdefault(_key(settings), (settings, []))[1].append(each)
-    return [groups[key] for key in sorted(groups)]
+    """The runs that agree in every setting with this role, with those settings."""
+
+    def part(run: Result) -> SettingValues:
+        return roles.part(settings_of(run), role)
+
+    groups = _group_by(lambda run: as_key(part(run)), runs)
+    return [(part(group[0].run), group) for group in groups.values()]
 
 
 def _distinct(results: Iterable[Result]) -> list[Result]:
     """A copied or repeated run is no new seed: counting it would shrink the standard error."""
     results = list(results)
-    firsts: dict[str, Result] = {}
+    distinct: dict[str, Result] = {}
     for run in results:
-        firsts.setdefault(_key([settings_of(run), target_of(run), run.config["seed"]]), run)
-    if repeats := len(results) - len(firsts):
+        identity = as_key([settings_of(run), target_of(run), run.config["seed"]])
+        distinct.setdefault(identity, run)
+    if repeats := len(results) - len(distinct):
         warn(f"Left out {repeats} of the runs, which repeat the settings and seed of another.")
-    return list(firsts.values())
-
-
-def _key(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
+    return list(distinct.values())

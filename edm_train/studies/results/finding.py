@@ -25,7 +25,8 @@ def finished_runs(folder: Path) -> list[Path]:
 
 def unfinished_runs(folder: Path) -> dict[Path, str]:
     """Each run that was planned or started but has no result, with what became of it."""
-    runs = {path.parent for name in ("config.json", ERROR) for path in _find(folder, name)}
+    started = _find(folder, "config.json") + _find(folder, ERROR)
+    runs = {path.parent for path in started}
     for plan in _find(folder, f"*{PLAN_SUFFIX}"):
         runs |= {plan.parent / name for name in read_json(plan, FORMAT_VERSION)["runs"]}
     return {run: _status(run) for run in sorted(runs) if not (run / "result.json").exists()}
@@ -41,7 +42,7 @@ def read_results(folder: Path) -> list[Result]:
 
 
 def read_record(path: Path, kind: type[T]) -> T:
-    """What was kept of a run, in any format."""
+    """Read a run's record as a `kind`, with its settings converted to the current format."""
     stored = read_json(path, FORMAT_VERSION)
     try:
         return TypeAdapter(kind).validate_python(stored | {"config": formats.settings(stored)})

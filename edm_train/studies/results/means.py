@@ -9,6 +9,7 @@ from edm_train.base.intervals import t_bounds
 from edm_train.base.tables import Entry
 
 ROUNDING = 1e-12
+"""Values closer than this differ only by floating-point rounding, and count as equal."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,10 @@ class SeedMean:
 
 def mean_over_seeds(per_seed: Iterable[float]) -> SeedMean | None:
     values = list(per_seed)
-    if len(values) < 2:
-        return SeedMean(values[0], 1) if values else None
+    if not values:
+        return None
+    if len(values) == 1:
+        return SeedMean(values[0], seeds=1)
     mean, low, high = map(float, t_bounds(values))
     error = float(sem(values))
     if max(values) - min(values) < ROUNDING:
@@ -53,7 +56,8 @@ def gain_entry(value: SeedMean | None, digits: int = 2) -> Entry | str:
     if value is None:
         return NOT_RUN
     numbers = _in_percent({"": value.mean, " low": value.low, " high": value.high})
-    mean, *ends = (signed(number, digits) for number in numbers.values() if number is not None)
+    shown = [signed(number, digits) for number in numbers.values() if number is not None]
+    mean, *ends = shown
     interval = f" [{', '.join(ends)}]" if ends else ""
     return Entry(f"{mean}{interval} ({value.seeds})", numbers | {" seeds": value.seeds})
 
@@ -63,4 +67,6 @@ def signed(number: float, digits: int = 2) -> str:
 
 
 def _in_percent(numbers: dict[str, float | None]) -> dict[str, float | None]:
-    return {k: None if v is None else round(100 * v, 6) for k, v in numbers.items()}
+    return {
+        name: None if value is None else round(100 * value, 6) for name, value in numbers.items()
+    }

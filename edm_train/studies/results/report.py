@@ -1,32 +1,24 @@
-"""What `results` reports on a folder of runs, as numbers and as tables."""
+"""What `results` finds in a folder of runs. `--json` prints it, and `show.py` makes it tables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
 from edm_train.base.errors import InputError, unknown, warn
-from edm_train.base.tables import Entry, Table
 from edm_train.studies.results import wording
-from edm_train.studies.results.comparison import (
-    LEAVE_ONE_OUT,
-    NO_TARGET,
-    ORACLE,
-    SOURCE_VALIDATION,
-    MethodComparison,
-    Row,
-    compare,
-    spell,
-    varying,
-)
+from edm_train.studies.results.comparison import NO_TARGET, MethodComparison, Row, compare
 from edm_train.studies.results.finding import read_results, unfinished_runs
-from edm_train.studies.results.means import SeedMean, gain_entry, mean_entry
-from edm_train.studies.results.wording import VALIDATION, column_heading, coverage_notes, omissions
-from edm_train.studies.settings import Roles, SettingValues, departures
+from edm_train.studies.results.means import SeedMean
+from edm_train.studies.results.rules import LEAVE_ONE_OUT, ORACLE, SOURCE_VALIDATION
+from edm_train.studies.roles import Roles
+from edm_train.studies.settings import SettingValues, departures, varying
 
 ByColumn = dict[str, SeedMean | None]
+Columns = Mapping[str, Sequence[str]]
+"""By a column's name, the targets that it averages."""
+
 AVERAGE = "average"
-NOT_SCORED = "no score"
 NEEDS = {
     LEAVE_ONE_OUT: 'It needs a run for every two domains too: target = ["each", "pairs"].',
     ORACLE: "It needs a labelled target.",
@@ -35,6 +27,8 @@ NEEDS = {
 
 @dataclass(frozen=True)
 class Choice:
+    """How one cell's settings were selected. The fields are explained in `comparison.Cell`."""
+
     chosen: SettingValues
     candidates: list[SettingValues]
     compared_on: list[int]
@@ -82,7 +76,8 @@ def report(
     baseline: str | None = None,
     rule: str = SOURCE_VALIDATION,
 ) -> ResultsReport:
-    results, unfinished = read_results(folder), unfinished_runs(folder)
+    results = read_results(folder)
+    unfinished = unfinished_runs(folder)
     if not (results or unfinished):
         raise InputError(f"There are no runs under {folder}. Give the folder of a sweep.")
     for metric in set(metrics) - wording.METRICS.keys():
@@ -95,148 +90,133 @@ def report(
     names = [row.name for comparison in comparisons for row in comparison.rows]
     if baseline and names and baseline not in names:
         raise unknown("row", baseline, names)
-    tables = [_summary(own, comparisons, metrics, baseline) for own in comparisons]
     return ResultsReport(
-        tables, {str(run.relative_to(folder)): why for run, why in unfinished.items()}
+        tables=[_summary(comparison, comparisons, metrics, baseline) for comparison in comparisons],
+        unfinished={str(run.relative_to(folder)): why for run, why in unfinished.items()},
     )
 
 
 def _summary(
     comparison: MethodComparison,
-    every: list[MethodComparison],
-    metrics: Sequence[str],
+    all_comparisons: list[MethodComparison],
+    asked_metrics: Sequence[str],
     baseline: str | None,
 ) -> ProtocolSummary:
-    targets, runs = comparison.targets, comparison.runs
-    columns = {target: [target] for target in targets}
-    if len(targets) > 1:
-        columns[f"{AVERAGE} of all" if AVERAGE in targets else AVERAGE] = targets
-    scored = [m for m in wording.METRICS if any(getattr(run, m, None) is not None for run in runs)]
-    # Source validation is the last metric, and stands in when no target has labels.
-    shown = [m for m in metrics if m in scored] or scored[:-1] or scored
-    if absent := [metric for metric in metrics if metric not in scored]:
+    runs = comparison.runs
+    scored = [
+        metric
+        for metric in wording.METRICS
+        if any(getattr(run, metric, None) is not None for run in runs)
+    ]
+    if absent := [metric for metric in asked_metrics if metric not in scored]:
         warn(f"{wording.heading(comparison)} has no {' or '.join(absent)}.")
-    measures = {metric: attrgetter(metric) for metric in shown}
-    cells = [cell for row in comparison.rows for cell in row.cells.values()]
-    notable = set(varying([settings for cell in cells for settings in cell.candidates]))
-    notable = notable.union(*(departures(run.config) for run in runs))
+    metrics = _metrics_to_show(asked_metrics, scored)
+    columns = _columns(comparison.targets)
+    notable = _notable_settings(comparison)
 
-    def brief(settings: SettingValues) -> SettingValues:
-        return {name: value for name, value in settings.items() if name in notable}
-
-    lines = []
+    rows = []
     for row in comparison.rows:
         base = _baseline(comparison, row, baseline)
-        means, gains = {}, {}
-        for metric, measure in measures.items():
-            means[metric] = {name: row.mean(measure, over) for name, over in columns.items()}
-            if base:
-                gains[metric] = {n: row.gain_over(base, measure, o) for n, o in columns.items()}
-        selection = {
-            target: Choice(
-                brief(cell.chosen),
-                list(map(brief, cell.candidates)),
-                cell.compared_on,
-                comparison.rule,
-                {trial: brief(own.chosen) for trial, own in cell.trials.items()},
+        rows.append(
+            RowSummary(
+                name=row.name,
+                settings=row.settings,
+                means={metric: _means(row, metric, columns) for metric in metrics},
+                baseline=base.name if base else None,
+                gains={metric: _gains(row, base, metric, columns) for metric in metrics}
+                if base
+                else {},
+                selection=_choices(row, notable, comparison.rule),
             )
-            for target, cell in row.cells.items()
-            if any(brief(own.chosen) for own in (cell, *cell.trials.values()))
-        }
-        base_name = base.name if base else None
-        lines.append(RowSummary(row.name, row.settings, means, base_name, gains, selection))
-    title = wording.heading(comparison)
-    alike = [other for other in every if wording.heading(other) == title]
-    if len(alike) > 1:
-        title += f", protocol {alike.index(comparison) + 1} of {len(alike)}"
-    notes = [wording.protocol_note(comparison, every), wording.selection_note(comparison)]
-    notes += wording.hardware_notes(comparison)
-    if scored == [VALIDATION] and targets != [NO_TARGET]:
+        )
+
+    notes = [
+        wording.protocol_note(comparison, all_comparisons),
+        wording.selection_note(comparison),
+        *wording.hardware_notes(comparison),
+    ]
+    if scored == [wording.VALIDATION] and comparison.targets != [NO_TARGET]:
         notes.append(wording.UNSCORED)
-    partial = {
-        metric: {
-            n: gaps for n, over in columns.items() if (gaps := omissions(comparison, metric, over))
-        }
-        for metric in shown
-    }
-    missing = wording.gaps(comparison)
-    return ProtocolSummary(title, comparison.protocol, notes, lines, missing, partial, targets)
+    return ProtocolSummary(
+        title=wording.distinct_heading(comparison, all_comparisons),
+        protocol=comparison.protocol,
+        notes=notes,
+        rows=rows,
+        missing=comparison.missing_seeds(),
+        partial={metric: _left_out(comparison, metric, columns) for metric in metrics},
+        targets=comparison.targets,
+    )
+
+
+def _metrics_to_show(asked: Sequence[str], scored: list[str]) -> list[str]:
+    """Those asked for, or else the targets' scores, or else source validation in their place."""
+    if available := [metric for metric in asked if metric in scored]:
+        return available
+    on_targets = [metric for metric in scored if metric != wording.VALIDATION]
+    return on_targets or scored
+
+
+def _columns(targets: list[str]) -> Columns:
+    columns = {target: [target] for target in targets}
+    if len(targets) > 1:
+        # A domain may itself be called "average".
+        name = f"{AVERAGE} of all" if AVERAGE in targets else AVERAGE
+        columns[name] = targets
+    return columns
+
+
+def _means(row: Row, metric: str, columns: Columns) -> ByColumn:
+    return {name: row.mean(attrgetter(metric), targets) for name, targets in columns.items()}
+
+
+def _gains(row: Row, base: Row, metric: str, columns: Columns) -> ByColumn:
+    measure = attrgetter(metric)
+    return {name: row.gain_over(base, measure, targets) for name, targets in columns.items()}
+
+
+def _left_out(comparison: MethodComparison, metric: str, columns: Columns) -> dict[str, list[str]]:
+    left_out = {}
+    for name, targets in columns.items():
+        if omissions := wording.omissions(comparison, metric, targets):
+            left_out[name] = omissions
+    return left_out
+
+
+def _notable_settings(comparison: MethodComparison) -> set[str]:
+    """Those that differ between candidates, or that depart from the preset."""
+    candidates = [settings for cell in comparison.cells for settings in cell.candidates]
+    notable = set(varying(candidates))
+    for run in comparison.runs:
+        notable.update(departures(run.config))
+    return notable
+
+
+def _choices(row: Row, notable: set[str], rule: str) -> dict[str, Choice]:
+    """By target. One whose chosen settings include nothing notable is left out."""
+
+    def only_notable(settings: SettingValues) -> SettingValues:
+        return {name: value for name, value in settings.items() if name in notable}
+
+    choices = {}
+    for target, cell in row.cells.items():
+        choice = Choice(
+            chosen=only_notable(cell.chosen),
+            candidates=[only_notable(settings) for settings in cell.candidates],
+            compared_on=cell.compared_on,
+            rule=rule,
+            by_trial={number: only_notable(trial.chosen) for number, trial in cell.trials.items()},
+        )
+        if choice.chosen or any(choice.by_trial.values()):
+            choices[target] = choice
+    return choices
 
 
 def _baseline(comparison: MethodComparison, row: Row, named: str | None) -> Row | None:
-    """Unless one is named: the row's own method without augmentation, or else plain ERM."""
-    base = None if named else comparison.base_of(row)
-    others = [other for other in comparison.rows if other.name == (named or "erm")]
-    return base or next((other for other in others if other is not row), None)
-
-
-def sheets_of(report: ResultsReport) -> list[Table]:
-    sheets = [sheet for table in report.tables for sheet in _tables(table)]
-    if report.unfinished:
-        sheets.append(Table("Unfinished runs", ["run", "state"], list(report.unfinished.items())))
-    return sheets
-
-
-def _tables(table: ProtocolSummary) -> Iterator[Table]:
-    for metric in table.rows[0].means:
-        yield from _score_tables(table, metric)
-    chosen = [
-        [row.name, target, " ".join(spell(settings)), _how_chosen(choice, trial)]
-        for row in table.rows
-        for target, choice in row.selection.items()
-        for trial, settings in _winners(choice)
-    ]
-    if chosen:
-        yield Table(f"Settings: {table.title}", ["method", "target", "settings", "chosen"], chosen)
-    missing = [
-        [name, "; ".join(f"{t}: {wording.seeds_in_words(seeds)}" for t, seeds in absent.items())]
-        for name, absent in table.missing.items()
-    ]
-    if missing:
-        yield Table(f"Missing runs: {table.title}", ["method", "lacks"], missing)
-
-
-def _score_tables(table: ProtocolSummary, metric: str) -> Iterator[Table]:
-    """The means, and the paired differences if any row has a baseline."""
-    title, left_out = f"{wording.METRICS[metric]}: {table.title}", table.partial.get(metric, {})
-    columns = table.rows[0].means[metric]
-    shown = [name for name in columns if any(row.means[metric][name] for row in table.rows)]
-    head = [
-        column_heading(name, metric, name not in table.targets, name in left_out and name in shown)
-        for name in columns
-    ]
-    notes = [*coverage_notes(left_out, shown)]
-
-    def cells(
-        values: ByColumn, entry: Callable[[SeedMean | None], Entry | str]
-    ) -> list[Entry | str]:
-        return [
-            entry(v) if n in shown or n not in left_out else NOT_SCORED for n, v in values.items()
-        ]
-
-    means = [[row.name, *cells(row.means[metric], mean_entry)] for row in table.rows]
-    yield Table(title, ["method", *head], means, [*notes, *table.notes, wording.MEANS])
-    paired = [(row.name, row.baseline, row.gains[metric]) for row in table.rows if row.baseline]
-    if paired:
-        rows = [[name, base, *cells(gains, gain_entry)] for name, base, gains in paired]
-        every = [gain for *_, gains in paired for gain in gains.values() if gain]
-        equal = any(gain.seeds > 1 and gain.low is None for gain in every)
-        notes.append(wording.GAINS)
-        if equal:
-            notes.append(wording.EQUAL_GAINS)
-        yield Table(f"Paired differences. {title}", ["method", "against", *head], rows, notes)
-
-
-def _winners(choice: Choice) -> Sequence[tuple[int | None, SettingValues]]:
-    return [*choice.by_trial.items()] if choice.by_trial else [(None, choice.chosen)]
-
-
-def _how_chosen(choice: Choice, trial: int | None) -> str:
-    by = wording.SELECTED_BY[choice.rule]
-    if trial is not None:
-        return f"in trial {trial}, by {by} accuracy"
-    if len(choice.candidates) == 1:
-        return "the only candidate"
-    seeds = choice.compared_on
-    on = wording.seeds_in_words(seeds) if seeds else "different seeds"
-    return f"best of {len(choice.candidates)} by {by}, on {on}"
+    """The row that is named. If none is: the same method without augmentation, or else ERM."""
+    if not named:
+        if base := comparison.base_of(row):
+            return base
+        named = "erm"
+    return next(
+        (other for other in comparison.rows if other.name == named and other is not row), None
+    )

@@ -1,29 +1,21 @@
 """A comparison's protocol, selection and gaps, in words."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from edm_train.base.words import some
 from edm_train.run.result import Result
-from edm_train.studies.results.comparison import (
-    LEAVE_ONE_OUT,
-    NO_TARGET,
-    ORACLE,
-    SOURCE_VALIDATION,
-    MethodComparison,
-    spell,
-    target_of,
-    varying,
-)
-from edm_train.studies.settings import data_name, departures
+from edm_train.studies.results.comparison import NO_TARGET, MethodComparison, target_of
+from edm_train.studies.results.rules import LEAVE_ONE_OUT, ORACLE, SOURCE_VALIDATION
+from edm_train.studies.settings import data_name, departures, spell, varying
 
+VALIDATION = "val_accuracy"
 METRICS = {
     "target_accuracy": "Target accuracy",
     "h_score": "H-score at a threshold fixed on source validation",
     "unknown_accuracy": "Accuracy on unknown images: the share rejected at the fixed threshold",
     "auroc": "AUROC of known against unknown classes",
     "h_score_oracle": "Oracle H-score, with its threshold tuned on target labels",
-    "val_accuracy": "Source validation accuracy",
+    VALIDATION: "Source validation accuracy",
 }
 MEANS = (
     "Percent: mean ± standard error (seeds). An average counts the seeds that have every target."
@@ -50,26 +42,43 @@ IN_WORDS = {
     "batch_size": "{} images per source",
     "split": "{} split",
 }
+"""The settings that every protocol's note states, and how."""
 
 
 def heading(comparison: MethodComparison) -> str:
-    config = comparison.runs[0].config
-    name = data_name(config) + (" (a sample)" if config.get("max_images") else "")
-    marks = {
-        "not blind: chosen with the target's images": config.get("target_informed"),
-        "not blind: trained on target labels": comparison.runs[0].target_labels,
-        "selected by leaving one domain out": comparison.rule == LEAVE_ONE_OUT,
-        "oracle: selected on target labels": comparison.rule == ORACLE,
-    }
-    shown = "".join(f" ({mark})" for mark, applies in marks.items() if applies)
-    return f"{name}, {config['setting']} set, preset {config['preset']}{shown}"
+    first = comparison.runs[0]
+    config = first.config
+    text = data_name(config)
+    if config.get("max_images"):
+        text += " (a sample)"
+    text += f", {config['setting']} set, preset {config['preset']}"
+    if config.get("target_informed"):
+        text += " (not blind: chosen with the target's images)"
+    if first.target_labels:
+        text += " (not blind: trained on target labels)"
+    if comparison.rule == LEAVE_ONE_OUT:
+        text += " (selected by leaving one domain out)"
+    if comparison.rule == ORACLE:
+        text += " (oracle: selected on target labels)"
+    return text
+
+
+def distinct_heading(comparison: MethodComparison, among: Sequence[MethodComparison]) -> str:
+    """Protocols that would have the same heading are numbered."""
+    text = heading(comparison)
+    alike = [other for other in among if heading(other) == text]
+    if len(alike) > 1:
+        text += f", protocol {alike.index(comparison) + 1} of {len(alike)}"
+    return text
 
 
 def protocol_note(comparison: MethodComparison, others: Sequence[MethodComparison] = ()) -> str:
     """The main facts, what departs from the preset, and what sets it apart from `others`."""
-    protocol, config = comparison.protocol, comparison.runs[0].config
+    protocol = comparison.protocol
+    config = comparison.runs[0].config
     alike = [other.protocol for other in others if heading(other) == heading(comparison)]
-    unusual = {*departures(config), *varying(alike)} - {*IN_WORDS, "data", "max_images"}
+    always_stated = {*IN_WORDS, "data", "max_images"}
+    unusual = {*departures(config), *varying(alike)} - always_stated
     facts = [
         f"{data_name(config)} ({protocol['data']})",
         f"{config['setting']} set",
@@ -85,11 +94,11 @@ def protocol_note(comparison: MethodComparison, others: Sequence[MethodCompariso
 
 
 def selection_note(comparison: MethodComparison) -> str:
-    cells = [cell for row in comparison.rows for cell in row.cells.values()]
-    selected = sorted({name for cell in cells for name in varying(cell.candidates)})
+    selected = sorted({name for cell in comparison.cells for name in varying(cell.candidates)})
     in_rows = varying([row.settings for row in comparison.rows])
-    has_curves = comparison.rule == LEAVE_ONE_OUT and comparison.has_trials
-    if comparison.rule == SOURCE_VALIDATION or has_curves:
+    # Only trials record every checkpoint's accuracy, which leaving one out needs to choose one.
+    folds_choose_checkpoint = comparison.rule == LEAVE_ONE_OUT and comparison.has_trials
+    if comparison.rule == SOURCE_VALIDATION or folds_choose_checkpoint:
         selected.insert(0, "each run's checkpoint")
     note = (
         f"Varied as rows: {', '.join(in_rows) or 'nothing'}. Selected by "
@@ -101,7 +110,8 @@ def selection_note(comparison: MethodComparison) -> str:
 
 
 def hardware_notes(comparison: MethodComparison) -> list[str]:
-    if len(kinds := sorted({run.hardware for run in comparison.runs})) < 2:
+    kinds = sorted({run.hardware for run in comparison.runs})
+    if len(kinds) < 2:
         return []
     return [
         f"These runs mix processors or thread counts: {some(kinds, 3, '; ')}. Rounding alone can "
@@ -109,27 +119,12 @@ def hardware_notes(comparison: MethodComparison) -> list[str]:
     ]
 
 
-def gaps(comparison: MethodComparison) -> dict[str, dict[str, list[int]]]:
-    """For each row and target, the seeds that it lacks and some other cell has."""
-    missing: dict[str, dict[str, list[int]]] = defaultdict(dict)
-    seeds, targets = comparison.seeds, comparison.targets
-    for row in comparison.rows:
-        for target in targets:
-            present = row.cells[target].runs if target in row.cells else {}
-            if absent := [seed for seed in seeds if seed not in present]:
-                missing[row.name][target] = absent
-    return dict(missing)
-
-
 def seeds_in_words(seeds: Iterable[int]) -> str:
     numbers = list(map(str, seeds))
     return " ".join(["seeds" if len(numbers) > 1 else "seed", *numbers])
 
 
-VALIDATION = "val_accuracy"
-
-
-def unscored(run: Result, metric: str) -> list[str]:
+def _unscored_targets(run: Result, metric: str) -> list[str]:
     """The run's targets that take no part in this metric."""
     if getattr(run, metric, None) is None:
         return list(run.targets)
@@ -141,13 +136,17 @@ def unscored(run: Result, metric: str) -> list[str]:
 def omissions(comparison: MethodComparison, metric: str, targets: Sequence[str]) -> list[str]:
     """What a mean over `targets` leaves out. Several targets stand for the whole data set."""
     runs = [run for run in comparison.runs if target_of(run) in targets]
-    gaps = {}
+    phrases = []
     if metric != VALIDATION:
-        gaps["not scored"] = {name for run in runs for name in unscored(run, metric)}
+        unscored = {name for run in runs for name in _unscored_targets(run, metric)}
+        if unscored:
+            phrases.append(f"{', '.join(sorted(unscored))} (not scored)")
     if len(targets) > 1:
         held_out = {name for run in runs for name in run.targets}
-        gaps["never held out"] = {name for run in runs for name in run.sources} - held_out
-    return [f"{', '.join(sorted(names))} ({why})" for why, names in gaps.items() if names]
+        never_held_out = {name for run in runs for name in run.sources} - held_out
+        if never_held_out:
+            phrases.append(f"{', '.join(sorted(never_held_out))} (never held out)")
+    return phrases
 
 
 def column_heading(column: str, metric: str, is_average: bool, is_partial: bool) -> str:

@@ -8,6 +8,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -24,6 +25,13 @@ log = logging.getLogger(__name__)
 LOG = "log.txt"
 
 
+@dataclass(frozen=True)
+class _Worker:
+    process: BaseProcess
+    run: PlannedRun
+    device: str
+
+
 def run_locally(runs: Sequence[PlannedRun], devices: Sequence[str], jobs: int | None) -> None:
     """Keep `jobs` runs going, spread over `devices`. A failure stops no other run."""
     if jobs is not None and jobs < 1:
@@ -33,30 +41,31 @@ def run_locally(runs: Sequence[PlannedRun], devices: Sequence[str], jobs: int | 
         resolve_device(device)
     jobs = min(jobs or len(devices), len(runs))
     threads = max(torch.get_num_threads() // jobs, 1)
-    free = deque(devices[slot % len(devices)] for slot in range(jobs))
+    free_devices = deque(devices[slot % len(devices)] for slot in range(jobs))
     waiting = deque(enumerate(runs, 1))
-    busy: dict[int, tuple[BaseProcess, PlannedRun, str]] = {}
+    busy: dict[Any, _Worker] = {}  # By the process's sentinel, which is ready when it ends.
     try:
         with _sigterm_interrupts():
             while waiting or busy:
-                while waiting and free:
+                while waiting and free_devices:
                     number, run = waiting.popleft()
                     if run.state() in ("finished", "running"):  # Another sweep came first.
                         continue
-                    device = free.popleft()
+                    device = free_devices.popleft()
                     log.info(f"[{number}/{len(runs)}] Training {run.folder} on {device}")
                     process = _start(run, device, threads)
-                    busy[process.sentinel] = process, run, device
-                for sentinel in wait(list(busy)) if busy else ():
-                    process, run, device = busy.pop(sentinel)  # type: ignore[arg-type]
-                    process.join()
-                    _report(run, process.exitcode)
-                    free.append(device)
+                    busy[process.sentinel] = _Worker(process, run, device)
+                ended = wait(list(busy)) if busy else []
+                for sentinel in ended:
+                    worker = busy.pop(sentinel)
+                    worker.process.join()
+                    _report_failure(worker.run, worker.process.exitcode)
+                    free_devices.append(worker.device)
     finally:
-        for process, _, _ in busy.values():
-            process.terminate()  # The trainer saves its state first.
-        for process, _, _ in busy.values():
-            process.join()
+        for worker in busy.values():
+            worker.process.terminate()  # The trainer saves its state first.
+        for worker in busy.values():
+            worker.process.join()
 
 
 def _devices_for(runs: Sequence[PlannedRun]) -> list[str]:
@@ -88,7 +97,8 @@ def _work(run: PlannedRun, threads: int) -> None:
         train(run)
 
 
-def _report(run: PlannedRun, exit_code: int | None) -> None:
+def _report_failure(run: PlannedRun, exit_code: int | None) -> None:
+    """Warn if the run failed. A process that was killed left no reason, so one is written here."""
     if run.state() in ("finished", "running"):
         return
     if run.state() != "failed":

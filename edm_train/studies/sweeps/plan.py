@@ -40,15 +40,16 @@ from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes
 from edm_train.training.trainer import fit
 
-EACH, PAIRS = "each", "pairs"
-"""As targets: hold out every domain in turn, and every two."""
+HELD_OUT_AT_ONCE = {"each": 1, "pairs": 2}
+"""The two words that stand for many targets: every domain in turn, and every two."""
 
 JOB_ID = "slurm-job.txt"
 TO_DO = ("new", "interrupted", "failed")
 
-State = Literal["finished", "running", "queued", "failed", "interrupted", "new"]
+RunState = Literal["finished", "running", "queued", "failed", "interrupted", "new"]
 CatalogOf = Callable[[str, ReadOptions], Catalog]
-Begun = Callable[[Path], list[dict[str, Any]]]
+BegunRuns = Callable[[Path], list[dict[str, Any]]]
+"""From a study's folder, the stored `config.json` of each run that has begun in it."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class PlannedRun:
         """The folder of all runs with this data, setting and preset."""
         return self.folder.parents[1]
 
-    def state(self) -> State:
+    def state(self) -> RunState:
         files = RunFolder(self.folder)
         if files.result.exists():
             return "finished"
@@ -74,10 +75,13 @@ class PlannedRun:
 
 def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
     """Every distinct run, in order. What can be refused without training is refused here."""
-    catalog_of, begun = functools.cache(open_catalog), functools.cache(_begun_in)
-    runs: dict[Path, PlannedRun] = {}
+    catalog_of = functools.cache(open_catalog)
+    begun_in = functools.cache(_begun_in)
     configs = [config for grid in grids for config in _configs(grid, catalog_of)]
-    for given in _continuing(configs, catalog_of, out, begun):
+    if _began_with_frozen_default(configs, catalog_of, out, begun_in):
+        configs = [_with_frozen_default(config) for config in configs]
+    runs: dict[Path, PlannedRun] = {}
+    for given in configs:
         catalog = catalog_of(given.data, given.read_options)
         run, task = _planned(given, catalog, out)
         config = run.config
@@ -91,7 +95,7 @@ def plan_runs(grids: Sequence[Grid], out: Path) -> list[PlannedRun]:
             )
         elif first.config.precision != config.precision:
             raise InputError("To compare precisions, give `precision` float32 and bfloat16.")
-    return [_in_its_studys_precision(run, begun) for run in runs.values()]
+    return [_with_precision_of_study(run, begun_in) for run in runs.values()]
 
 
 def _planned(given: Config, catalog: Catalog, out: Path) -> tuple[PlannedRun, Task]:
@@ -99,55 +103,73 @@ def _planned(given: Config, catalog: Catalog, out: Path) -> tuple[PlannedRun, Ta
     return PlannedRun(config, out / _folder_name(config, task)), task
 
 
-def _continuing(
-    configs: list[Config], catalog_of: CatalogOf, out: Path, begun: Begun
-) -> list[Config]:
-    """A sweep that began when the default preset was `frozen` goes on with that."""
-
-    def former(config: Config) -> Config:
-        is_default = config.preset == "auto" and "preset" not in config.model_fields_set
-        return config.replace(preset="frozen") if is_default else config
-
-    for config in configs:
-        if (before := former(config)) is not config:
-            run, _ = _planned(before, catalog_of(config.data, config.read_options), out)
-            versions = [stored["format_version"] for stored in begun(run.study)]
-            if any(map(formats.defaulted_to_frozen, versions)):
-                return [*map(former, configs)]
-    return configs
+def _began_with_frozen_default(
+    configs: list[Config], catalog_of: CatalogOf, out: Path, begun_in: BegunRuns
+) -> bool:
+    """Whether the sweep has runs from when the default preset was `frozen`, and must keep it."""
+    for config in filter(_names_no_preset, configs):
+        catalog = catalog_of(config.data, config.read_options)
+        run, _ = _planned(_with_frozen_default(config), catalog, out)
+        for stored in begun_in(run.study):
+            if formats.defaulted_to_frozen(stored["format_version"]):
+                return True
+    return False
 
 
-def _in_its_studys_precision(run: PlannedRun, begun: Begun) -> PlannedRun:
-    """`auto` follows the runs that have begun, or else a table would split by processor."""
+def _names_no_preset(config: Config) -> bool:
+    return config.preset == "auto" and "preset" not in config.model_fields_set
+
+
+def _with_frozen_default(config: Config) -> Config:
+    return config.replace(preset="frozen") if _names_no_preset(config) else config
+
+
+def _with_precision_of_study(run: PlannedRun, begun_in: BegunRuns) -> PlannedRun:
+    """A new run with precision `auto` takes that of the runs that have begun, if they agree.
+
+    Otherwise each processor would choose for itself, and the runs would not share a table.
+    """
     config = run.config
     if config.precision != "auto" or RunFolder(run.folder).has_started():
         return run
-    alike = [one for one in begun(run.study) if one["config"].get("frozen", False) == config.frozen]
+    alike = [
+        stored
+        for stored in begun_in(run.study)
+        if stored["config"].get("frozen", False) == config.frozen
+    ]
     if config.frozen:
-        used = {stored["architecture"].get("precision", "float32") for stored in alike}
+        precisions = {stored["architecture"].get("precision", "float32") for stored in alike}
     else:
-        used = set(map(formats.training_precision, alike))
-    return replace(run, config=config.replace(precision=used.pop())) if len(used) == 1 else run
+        precisions = {formats.training_precision(stored) for stored in alike}
+    if len(precisions) != 1:
+        return run
+    return replace(run, config=config.replace(precision=precisions.pop()))
 
 
 def _begun_in(study: Path) -> list[dict[str, Any]]:
-    """The `config.json` of each run."""
     return [read_json(path, FORMAT_VERSION) for path in study.glob("*/*/config.json")]
 
 
-def states_of(runs: Sequence[PlannedRun]) -> list[State]:
+def states_of(runs: Sequence[PlannedRun]) -> list[RunState]:
     """A run whose Slurm job is still waiting or running is queued, and must not start again."""
     states = {run.folder: run.state() for run in runs}
-    submitted = [run for run, state in states.items() if state in TO_DO and (run / JOB_ID).exists()]
+    submitted = [
+        folder for folder, state in states.items() if state in TO_DO and (folder / JOB_ID).exists()
+    ]
     if submitted and shutil.which("squeue"):
-        words = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
-        answer = subprocess.run(words, capture_output=True, text=True, check=False)
-        if answer.returncode:
-            raise RunError(f"Cannot tell which runs are queued, as squeue failed: {answer.stderr}")
-        for run in submitted:
-            if (run / JOB_ID).read_text().strip() in answer.stdout.split():
-                states[run] = "queued"
+        queued = _queued_job_ids()
+        for folder in submitted:
+            if (folder / JOB_ID).read_text().strip() in queued:
+                states[folder] = "queued"
     return list(states.values())
+
+
+def _queued_job_ids() -> list[str]:
+    command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    if answer.returncode:
+        raise RunError(f"Cannot tell which runs are queued, as squeue failed: {answer.stderr}")
+    return answer.stdout.split()
 
 
 def write_plan(runs: Sequence[PlannedRun], out: Path, name: str) -> None:
@@ -158,22 +180,27 @@ def write_plan(runs: Sequence[PlannedRun], out: Path, name: str) -> None:
 
 def _configs(grid: Grid, catalog_of: CatalogOf) -> Iterator[Config]:
     for data in choices(grid, "data"):
-        named = (field.name for field in fields(ReadOptions) if field.name in grid)
-        first = Config(data=data, **{name: choices(grid, name)[0] for name in named})
+        # The data is opened only to list its domains, so the first value of each option will do.
+        given = [field.name for field in fields(ReadOptions) if field.name in grid]
+        first = Config(data=data, **{name: choices(grid, name)[0] for name in given})
         domains = catalog_of(first.data, first.read_options).domains
-        targets = {"target": [*_targets(grid, domains)]} if "target" in grid else {}
-        yield from expand(grid | {"data": data} | targets)
+        on_this_data = grid | {"data": data}
+        if "target" in grid:
+            on_this_data["target"] = list(_targets(grid, domains))
+        yield from expand(on_this_data)
 
 
 def _targets(grid: Grid, domains: Sequence[str]) -> Iterator[Any]:
+    """With "each" and "pairs" written out, unless the data has a domain of that name."""
     for target in choices(grid, "target"):
-        if target in domains or target not in (EACH, PAIRS):
-            yield target
+        if isinstance(target, str) and target in HELD_OUT_AT_ONCE and target not in domains:
+            yield from map(list, itertools.combinations(domains, HELD_OUT_AT_ONCE[target]))
         else:
-            yield from map(list, itertools.combinations(domains, 1 if target == EACH else 2))
+            yield target
 
 
 def _without_unused(config: Config) -> Config:
+    """Runs that differ only in settings that they never read then become one run."""
     unused = unused_settings(config.model_dump())
     used = Config(**config.model_dump(exclude_unset=True, exclude=unused))
     return used.replace(searched=[name for name in config.searched if name not in unused])
@@ -182,6 +209,7 @@ def _without_unused(config: Config) -> Config:
 def _folder_name(config: Config, task: Task) -> Path:
     """Only what departs from the defaults is hashed, so a new setting renames no folder."""
     recorded = config.model_dump(mode="json")
+    # A class split is identified by its content, and not by the path of its file.
     class_split = config.class_split and to_json(task.class_split)
     identity = departures(recorded) | {"class_split": class_split}
     identity.pop("precision", None)
@@ -199,7 +227,11 @@ def _folder_name(config: Config, task: Task) -> Path:
 
 
 def _precision_in_name(config: Config) -> dict[str, str]:
-    """As when a frozen run's default was float32, so that stored sweeps keep their folders."""
+    """The precision, if it is to be hashed into the folder's name.
+
+    A frozen run's default used to be float32, and is now `auto`. The two hash alike, so that
+    stored sweeps keep their folders.
+    """
     preset = PRESETS[config.preset]
     default = "float32" if preset.get("frozen") else preset.get("precision", "auto")
     precision = "float32" if config.frozen and config.precision == "auto" else config.precision

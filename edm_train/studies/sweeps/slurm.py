@@ -15,7 +15,7 @@ from edm_train.studies.results.finding import ERROR
 from edm_train.studies.sweeps.plan import JOB_ID, PlannedRun, train
 
 LARGEST_ARRAY = 1_000  # Slurm's default MaxArraySize is 1,001.
-REQUEUES_AT_TIME_LIMIT = 20
+REQUEUES_AT_TIME_LIMIT = 20  # Set by hand. With the default time, a run gets about 80 hours.
 DEFAULTS = {"job_name": "edm", "time": 240, "stderr_to_stdout": True}
 
 
@@ -40,7 +40,7 @@ class RequeuingJob(submitit.helpers.Checkpointable):
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Requeueing sends another.
             if warned and callable(requeue):
                 requeue(warning, None)
-            # Pre-empted, in which case Slurm requeues the job itself, or cancelled.
+            # With no warning, it was cancelled, or else pre-empted and Slurm will requeue it.
             raise SystemExit(128 + signal.SIGTERM) from None
 
 
@@ -49,7 +49,8 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
     for name in parameters.keys() - valid:
         raise unknown("[slurm] setting", name, sorted(valid))
     for name in ("time", "array_parallelism"):  # Submitit does arithmetic with these.
-        if not isinstance(value := parameters.get(name, 0), int):
+        value = parameters.get(name, 0)
+        if not isinstance(value, int):
             unit = "minutes" if name == "time" else "jobs"
             raise InputError(f"In [slurm], {name} is {value!r}. Give {unit}, as in: {name} = 60.")
     if not isinstance(parameters.get("additional_parameters", {}), dict):
@@ -67,7 +68,10 @@ def submit(runs: Sequence[PlannedRun], logs: Path, parameters: Mapping[str, Any]
     executor.update_parameters(**{**DEFAULTS, **parameters, "additional_parameters": extra})
     arrays = []
     for start in range(0, len(runs), LARGEST_ARRAY):
-        batch = [PlannedRun(r.config, r.folder.resolve()) for r in runs[start:][:LARGEST_ARRAY]]
+        batch = [
+            PlannedRun(run.config, run.folder.resolve())
+            for run in runs[start : start + LARGEST_ARRAY]
+        ]
         try:
             jobs = executor.map_array(RequeuingJob(), batch)
         except FailedJobError as error:
@@ -75,5 +79,6 @@ def submit(runs: Sequence[PlannedRun], logs: Path, parameters: Mapping[str, Any]
         for run, job in zip(batch, jobs, strict=True):
             (run.folder / ERROR).unlink(missing_ok=True)
             write_text(run.folder / JOB_ID, f"{job.job_id}\n")
-        arrays.append(jobs[0].job_id.partition("_")[0])
+        array_id, _, _ = jobs[0].job_id.partition("_")  # A task's id is ARRAY_INDEX.
+        arrays.append(array_id)
     return arrays

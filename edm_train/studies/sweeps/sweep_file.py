@@ -1,7 +1,6 @@
 """Reading a sweep file: `fit`'s settings, each one value, a list or a distribution."""
 
 import itertools
-import math
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,74 +9,22 @@ from typing import Any
 
 from edm_train.base.errors import InputError, unknown
 from edm_train.base.plugins import load_plugin
-from edm_train.base.randomness import stream
 from edm_train.config.schema import read_table
 from edm_train.config.settings import Config, configure
 from edm_train.methods import METHODS, find_method
-from edm_train.studies.settings import UNSELECTABLE
-
-KINDS = ("uniform", "loguniform", "int_uniform", "int_loguniform", "choice")
-DIGITS = 4
-"""Few enough to read, and to keep a run's name from depending on a machine's last bit."""
-
-
-@dataclass(frozen=True)
-class Distribution:
-    kind: str
-    values: list[Any]
-    """The two ends, or the choices."""
-    default: Any = None
-    """If there is one, it is the first draw."""
-
-    def draw(self, name: str, trial: int, number: int) -> Any:
-        """It depends on nothing else, so methods try the same values and a search can grow."""
-        if number == 0 and self.default is not None:
-            return self.default
-        # NumPy promises raw bits never to change, and runs are named by their values.
-        share = (stream(trial, "search", name, number).bit_generator.random_raw() >> 11) / 2**53
-        if self.kind == "choice":
-            return self.values[int(share * len(self.values))]
-        is_whole = self.kind.startswith("int_")
-        low, high = self.values[0], self.values[1] + is_whole
-        value = low * (high / low) ** share if "log" in self.kind else low + (high - low) * share
-        return math.floor(value) if is_whole else min(max(float(f"{value:.{DIGITS}g}"), low), high)
-
-
-def read_distribution(name: str, table: Mapping[str, Any]) -> Distribution:
-    """From a table such as {loguniform = [1e-5, 1e-3], default = 5e-5}."""
-    given = {key.replace("-", "_"): value for key, value in table.items()}
-    default = given.pop("default", None)
-    for kind in given.keys() - KINDS:
-        raise unknown(f"distribution for {name}", kind, KINDS)
-    if len(given) != 1:
-        raise InputError(f"Give {name} one distribution, as in {{loguniform = [1e-5, 1e-3]}}.")
-    ((kind, values),) = given.items()
-    if kind == "choice":
-        if not (isinstance(values, list) and values):
-            raise InputError(f"In {name}, choice takes a list of one value or more.")
-    elif not _is_range(values, (int,) if kind.startswith("int_") else (int, float)):
-        numbers = "whole numbers" if kind.startswith("int_") else "numbers"
-        raise InputError(f"In {name}, {kind} takes two {numbers}, the lower first, not {values}.")
-    elif "log" in kind and values[0] <= 0:
-        raise InputError(
-            f"In {name}, {kind} takes positive values themselves, not their exponents."
-        )
-    return Distribution(kind, values, default)
-
-
-def _is_range(values: Any, types: tuple[type, ...]) -> bool:
-    is_pair = isinstance(values, list) and len(values) == 2
-    are_numbers = is_pair and all(type(end) in types and math.isfinite(end) for end in values)
-    return are_numbers and values[0] < values[1]
-
+from edm_train.studies.roles import UNSELECTABLE
+from edm_train.studies.settings import standard_name
+from edm_train.studies.sweeps.distributions import KINDS, Distribution, read_distribution
 
 Grid = dict[str, Any]
-"""Settings by name. A method's own have a dot, as in `dann.alpha`."""
+"""Settings by name. A method's settings have a dot, as in `dann.alpha`."""
 
 # A plain list is one value of these, so it takes a list of lists to vary them.
 LIST_VALUED = ("decay_at", "source_order", "sources", "pixel_range", "log")
-# Whatever else varies goes between these, so the runs of a comparison follow one another.
-OUTERMOST, INNERMOST = ("trial", "seed", "target"), ("method", "augment")
+# A sweep is a nest of loops, with every other setting between these. The runs that are compared
+# with each other then follow one another.
+OUTERMOST = ("trial", "seed", "target")
+INNERMOST = ("method", "augment")
 DRAWS = "draws"
 """How many times the settings that are distributions are drawn."""
 
@@ -91,7 +38,8 @@ class SweepFile:
 def read_sweep_file(path: Path, overrides: Grid) -> SweepFile:
     """Each `[[grid]]` overrides the top of the file, and `overrides` overrides them all."""
     shared = read_table(path)
-    slurm, grids = shared.pop("slurm", {}), shared.pop("grid", {})
+    slurm = shared.pop("slurm", {})
+    grids = shared.pop("grid", {})
     grids = grids if isinstance(grids, list) else [grids]
     if not (grids and all(isinstance(table, dict) for table in (slurm, *grids))):
         raise InputError(f"In {path}, write grid and slurm as headings: [[grid]] and [slurm].")
@@ -111,15 +59,21 @@ def parse_overrides(assignments: Sequence[str]) -> Grid:
         name, _, text = assignment.partition("=")
         if not text:
             raise InputError(f"--set takes NAME=VALUE, as in steps=100, but got '{assignment}'.")
-        try:
-            overrides[name] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            is_list = text.startswith("[") and text.endswith("]")
-            overrides[name] = [item.strip() for item in text[1:-1].split(",")] if is_list else text
+        overrides[name] = _parse_value(text)
     return overrides
 
 
+def _parse_value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        if text.startswith("[") and text.endswith("]"):
+            return [item.strip() for item in text[1:-1].split(",")]
+        return text
+
+
 def choices(grid: Grid, name: str) -> list[Any]:
+    """The values that a setting takes in turn."""
     value = grid[name]
     if not isinstance(value, list):
         return [value]
@@ -133,22 +87,33 @@ def choices(grid: Grid, name: str) -> list[Any]:
 def expand(grid: Grid) -> Iterator[Config]:
     """Every combination, with seeds changing slowest and augmentations fastest."""
     others = [name for name in grid if "." not in name and name not in OUTERMOST + INNERMOST]
-    order = [name for name in (*OUTERMOST, *others, "method") if name in grid]
+    outer_names = [name for name in (*OUTERMOST, *others, "method") if name in grid]
+    # The number of each draw is looped over like any other setting.
     grid = grid | {DRAWS: list(range(grid.get(DRAWS, 1)))}
-    for shared in _combinations(grid, order):
-        method = str(shared.get("method", "erm")).lower()
-        own = [name for name in grid if name.startswith(f"{method}.")]
-        for inner in _combinations(grid, [*own, "augment"] if "augment" in grid else own):
-            values = _drawn(shared | inner)
-            table = {name.partition(".")[2]: values.pop(name) for name in own}
-            yield configure(values, {method: table})
+    for outer in _combinations(grid, outer_names):
+        method = str(outer.get("method", "erm")).lower()
+        of_method = [name for name in grid if name.startswith(f"{method}.")]
+        inner_names = [*of_method, "augment"] if "augment" in grid else of_method
+        for inner in _combinations(grid, inner_names):
+            values = _drawn(outer | inner)
+            method_settings = {name.partition(".")[2]: values.pop(name) for name in of_method}
+            yield configure(values, {method: method_settings})
 
 
-def _drawn(settings: Grid) -> Grid:
-    number, trial = settings.pop(DRAWS, 0), Config(data="any", trial=settings.get("trial")).trial
-    random = {name: own for name, own in settings.items() if isinstance(own, Distribution)}
-    drawn = {name: own.draw(name, trial or 0, number) for name, own in random.items()}
-    return settings | drawn | ({"searched": sorted(drawn)} if drawn else {})
+def _drawn(combination: Grid) -> Grid:
+    """With a value drawn from each distribution, and their names listed in `searched`."""
+    settings = dict(combination)
+    number = settings.pop(DRAWS, 0)
+    # Going through `Config` refuses a bad trial before it seeds a draw.
+    trial = Config(data="any", trial=settings.get("trial")).trial or 0
+    drawn = {
+        name: value.draw(name, trial, number)
+        for name, value in settings.items()
+        if isinstance(value, Distribution)
+    }
+    if drawn:
+        settings |= drawn | {"searched": sorted(drawn)}
+    return settings
 
 
 def _combinations(grid: Grid, names: Sequence[str]) -> Iterator[Grid]:
@@ -157,6 +122,7 @@ def _combinations(grid: Grid, names: Sequence[str]) -> Iterator[Grid]:
 
 
 def _flat(table: Mapping[str, Any]) -> Grid:
+    """A method's table becomes dotted names, and each name gets its one spelling."""
     pairs = []
     for name, value in table.items():
         if isinstance(value, dict) and not _is_distribution(name, value):
@@ -166,7 +132,7 @@ def _flat(table: Mapping[str, Any]) -> Grid:
     flat: Grid = {}
     for name, value in pairs:
         method, dot, setting = name.rpartition(".")
-        name = method.lower().replace("_", "-") + dot + setting.replace("-", "_")
+        name = standard_name(method.lower() + dot + setting)
         if name in flat:
             raise InputError(f"The setting {name} is given twice. Keep one, with a list of values.")
         flat[name] = read_distribution(name, value) if isinstance(value, dict) else value
@@ -174,14 +140,15 @@ def _flat(table: Mapping[str, Any]) -> Grid:
 
 
 def _is_distribution(name: str, table: Mapping[str, Any]) -> bool:
-    """Otherwise the table holds a method's settings."""
+    """A table in a sweep file is either a distribution or a method's settings."""
     is_setting = name.replace("-", "_") in Config.model_fields.keys() - {"method_settings"}
     return is_setting or "." in name or not table.keys().isdisjoint(KINDS)
 
 
 def _check_names(grids: Sequence[Grid]) -> None:
     for grid in grids:
-        for plugin in filter(None, choices({"plugin": None} | grid, "plugin")):
+        plugins = choices(grid, "plugin") if "plugin" in grid else []
+        for plugin in filter(None, plugins):  # They may register methods that the grid names.
             load_plugin(Path(str(plugin)))
         for name in grid:
             method, dot, _ = name.partition(".")
@@ -202,15 +169,19 @@ def _check_search(grids: Sequence[Grid]) -> None:
                 raise InputError(f"{name} cannot be drawn at random. Give it a list of values.")
             if isinstance(value, Distribution) and DRAWS not in grid:
                 raise InputError(f"{name} is drawn at random. Say how often, as in: draws = 20.")
-        if type(draws := grid.get(DRAWS, 1)) is not int or draws < 1:
+        draws = grid.get(DRAWS, 1)
+        if type(draws) is not int or draws < 1:
             raise InputError(f"draws is {draws!r}. Give a whole number, as in: draws = 20.")
 
 
 def _require_methods_of_settings(grids: Sequence[Grid]) -> None:
-    listed = (name for grid in grids for name in choices({"method": "erm"} | grid, "method"))
-    methods = {find_method(str(name).lower()).name for name in listed}
-    for name in (name for grid in grids for name in grid if "." in name):
-        if (method := name.partition(".")[0]) not in methods:
+    methods: set[str] = set()
+    for grid in grids:
+        listed = choices(grid, "method") if "method" in grid else ["erm"]
+        methods.update(find_method(str(name).lower()).name for name in listed)
+    for name in itertools.chain.from_iterable(grids):
+        method, dot, _ = name.partition(".")
+        if dot and method not in methods:
             raise InputError(
                 f"{name} is set, but no run uses {method}. Add that method, or remove the setting."
             )

@@ -21,9 +21,9 @@ def test_pairs_are_adjacent_and_seeds_change_slowest(planned, tmp_path):
 def test_a_methods_setting_multiplies_only_that_method(planned):
     runs = planned("method = ['erm', 'DANN', 'epi-fcr']\ndann.alpha = [0.1, 0.5]\n"
                    "[epi_fcr]\nwarmup-steps = 2")  # fmt: skip
-    own = [settings for (settings,) in values(runs, "method_settings")]
-    assert [s.get("alpha") for s in own] == [None, 0.1, 0.5, None]
-    assert own[3]["warmup_steps"] == 2
+    tables = [settings for (settings,) in values(runs, "method_settings")]
+    assert [s.get("alpha") for s in tables] == [None, 0.1, 0.5, None]
+    assert tables[3]["warmup_steps"] == 2
 
 
 def test_a_setting_that_a_run_never_reads_does_not_repeat_it(planned):

@@ -12,7 +12,7 @@ from edm_train.run.result import CurvePoint, TargetAccuracy
 from edm_train.studies.results.comparison import compare
 from edm_train.studies.results.report import report
 from edm_train.studies.results.wording import heading
-from edm_train.studies.settings import Roles
+from edm_train.studies.roles import Roles
 from edm_train.studies.sweeps.sweep_file import expand, read_sweep_file
 
 DOMAINS = "dawn", "dusk", "night"
@@ -85,7 +85,7 @@ def test_trials_select_before_they_are_averaged(trial, tmp_path, edm_train):
 
 def test_runs_that_saw_the_target_get_a_table_of_their_own(trial):
     informed = replace(trial, config=trial.config | {"augment": "edges", "target_informed": True})
-    assert ["not blind" in heading(own) for own in compare([trial, informed])] == [False, True]
+    assert ["not blind" in heading(each) for each in compare([trial, informed])] == [False, True]
 
 
 def test_a_search_draws_the_same_values_for_every_method_and_can_grow(planned):

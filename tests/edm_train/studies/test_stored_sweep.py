@@ -44,7 +44,8 @@ def test_a_study_that_named_no_preset_goes_on_with_frozen(edm_train):
     Path("plain.toml").write_text('data = "data"\ntarget = "night"\nseed = [0, 1]')
     fresh = edm_train("sweep", "plain.toml", "--dry-run", "--json")["runs"]
     assert all("data-closed-auto" in run["folder"] for run in fresh)
-    shutil.copytree(FIXTURES / "format-3/frozen", run := Path("runs/data-closed-frozen/night/old"))
+    run = Path("runs/data-closed-frozen/night/old")
+    shutil.copytree(FIXTURES / "format-3/frozen", run)
     (run / "result.json").unlink()
     grids = read_sweep_file(Path("plain.toml"), {}).grids
     settings = {(run.config.preset, run.config.precision) for run in plan_runs(grids, Path("runs"))}
