@@ -13,7 +13,7 @@ from analysis import PAPER_FIGS
 from analysis.paper.probes import embed, probe
 from analysis.paper.records import RunRecord, short_digest, without_paths
 from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
-from edm_theory.bound.theorem import Terms
+from edm_theory.bound.show import Terms
 from edm_theory.radius.estimate import STYLE_CURVES
 from edm_train.augment import AUGMENTATIONS, Restyling
 from edm_train.base.console import note, say

@@ -9,15 +9,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edm_theory.bound.estimate import Bound, bound
-    from edm_theory.bound.guarantees import Certificates, certificates, new_domain
-    from edm_theory.bound.lipschitz import Lipschitz, lipschitz
+    from edm_theory.bound.estimate import bound, certificates, lipschitz, new_domain
+    from edm_theory.bound.show import Bound, Certificates, Lipschitz
     from edm_theory.distances.estimate import Distances, distances
     from edm_theory.forecast.estimate import Forecast, forecast
     from edm_theory.forecast.rehearsals import rehearse
     from edm_theory.radius.estimate import Radius, StylePlane, radius, style_plane
-    from edm_theory.report.page import write_report
-    from edm_theory.report.tsne import tsne
+    from edm_theory.report.tsne.estimate import tsne
+    from edm_theory.report.write import write_report
     from edm_theory.site.certificate import Certificate, certify
     from edm_theory.site.monitor import Monitor, monitor
     from edm_theory.site.picking import label
@@ -29,24 +28,24 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that an estimate on a features file needs no torch.
 _MODULES = {
-    "Bound": "edm_theory.bound.estimate",
+    "Bound": "edm_theory.bound.show",
     "bound": "edm_theory.bound.estimate",
-    "Certificates": "edm_theory.bound.guarantees",
-    "certificates": "edm_theory.bound.guarantees",
-    "new_domain": "edm_theory.bound.guarantees",
+    "Certificates": "edm_theory.bound.show",
+    "certificates": "edm_theory.bound.estimate",
+    "new_domain": "edm_theory.bound.estimate",
     "Distances": "edm_theory.distances.estimate",
     "distances": "edm_theory.distances.estimate",
     "Forecast": "edm_theory.forecast.estimate",
     "forecast": "edm_theory.forecast.estimate",
-    "Lipschitz": "edm_theory.bound.lipschitz",
-    "lipschitz": "edm_theory.bound.lipschitz",
+    "Lipschitz": "edm_theory.bound.show",
+    "lipschitz": "edm_theory.bound.estimate",
     "Radius": "edm_theory.radius.estimate",
     "StylePlane": "edm_theory.radius.estimate",
     "radius": "edm_theory.radius.estimate",
     "style_plane": "edm_theory.radius.estimate",
     "rehearse": "edm_theory.forecast.rehearsals",
-    "write_report": "edm_theory.report.page",
-    "tsne": "edm_theory.report.tsne",
+    "write_report": "edm_theory.report.write",
+    "tsne": "edm_theory.report.tsne.estimate",
     "Certificate": "edm_theory.site.certificate",
     "certify": "edm_theory.site.certificate",
     "Monitor": "edm_theory.site.monitor",

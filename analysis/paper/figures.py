@@ -21,7 +21,7 @@ from analysis.paper.tables import OPEN_DATA, SPLIT_CREDIT, numbered_split
 from edm_theory.common.theme import BLUE, GREEN, INK, ORANGE, PALETTE, RED, caption, short
 from edm_theory.maths.radius import convex_hull
 from edm_theory.radius.estimate import STYLE_SYNTHETIC, corners
-from edm_theory.report.tsne import COLUMNS
+from edm_theory.report.tsne.show import COLUMNS
 from edm_train.base.randomness import stream
 from edm_train.data.openset import CLASS_ORDER
 from edm_train.studies.results.comparison import MethodComparison, Row, shared_seeds

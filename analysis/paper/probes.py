@@ -16,7 +16,10 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from edm_theory.report.tsne import FEWEST_OF_A_CLASS, IMAGES, Embedding, balanced_sample, tsne
+from edm_theory.report.options import IMAGES
+from edm_theory.report.tsne.coordinates import FEWEST_OF_A_CLASS, balanced_sample
+from edm_theory.report.tsne.estimate import tsne
+from edm_theory.report.tsne.show import Embedding
 from edm_train.data.image_table import SOURCE_USES
 from edm_train.features.subject import Subject
 

@@ -1,37 +1,29 @@
-"""Bounds that hold with probability 1 − δ: in synthetic styles, and in one more real domain.
-
-Their fields are errors, as in the literature. Their sentences and tables give accuracies.
-"""
-
-from __future__ import annotations
+"""Bounds that hold with probability 1 − δ: in synthetic styles, and in one more real domain."""
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import bdtr, logsumexp, rel_entr
 
+from edm_theory.bound.options import CertificateOptions, GuaranteeOptions
+from edm_theory.common.parts import attempt
 from edm_theory.site.sample import predictions
-from edm_train.base.display import PERCENT, Result, with_formats
 from edm_train.base.errors import InputError, UnavailableError, warn
-from edm_train.base.words import counted, some
-from edm_train.features.opening import as_subject
 from edm_train.features.subject import Subject
 
-if TYPE_CHECKING:
-    from edm_train.features.views import Curve
-    from edm_train.run.model import Model
-
-WORST = 5
+WORST_DOMAINS = 5
+"""How many of the held-out domains a result names. Set by hand, to keep its table short."""
 STAKES = 1 - np.geomspace(0.001, 0.95, 24)
-"""Most are near 1, which suits the low errors that are worth certifying."""
+"""The betting bound averages over these. Most are near 1, which suits the low errors that are worth
+certifying."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Certificate:
+class StyleCertificate:
+    """An upper bound on the error of source images in synthetic styles."""
+
     measured: float
     bound: float
     images: int
@@ -42,70 +34,38 @@ class Certificate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TailCertificate(Certificate):
+class TailCertificate(StyleCertificate):
     styles: int
     epsilon: float
     """The share of styles that the bound may miss."""
 
 
-@dataclass(frozen=True, repr=False)
-class Certificates(Result):
-    """They assume that the held-out images are independent draws from the sources, and that the
-    styles were drawn without seeing them."""
+@dataclass(frozen=True)
+class StyleBounds:
+    """Both certificates assume that the held-out images are independent draws from the sources,
+    and that the styles were drawn without seeing them."""
 
-    environment: Certificate
+    environment: StyleCertificate
+    """On the mean error over all styles."""
     tail: TailCertificate | None
+    """On the error in each style, for all but a share `epsilon` of them."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Why there is no tail certificate, if there is none."""
 
-    def __str__(self) -> str:
-        return (
-            "This says nothing of the target: on source images in synthetic styles, accuracy is "
-            f"at least {1 - self.environment.bound:.1%}, with probability "
-            f"{1 - self.environment.delta:g}."
-        )
 
-    def table(self) -> pd.DataFrame:
-        claims: dict[str, Certificate] = {"Mean over all styles": self.environment}
-        if tail := self.tail:
-            claims[f"{100 * (1 - tail.epsilon):.4g}% of styles (worst of {tail.styles})"] = tail
-        frame = pd.DataFrame(
-            [
-                (name, 1 - c.measured, 1 - c.bound, c.images, c.compared)
-                for name, c in claims.items()
-            ],
-            columns=["Holds for", "Accuracy", "At least", "Images", "Checkpoints compared"],
-        )
-        return with_formats(frame, {"Accuracy": PERCENT, "At least": PERCENT})
-
-
-def certificates(
-    subject: Model | Subject,
-    *,
-    curve: Curve = "edm",
-    delta: float = 0.05,
-    epsilon: float = 0.1,
-    compared: int | None = None,
-    eta: float | None = None,
-    seed: int | None = None,
-) -> Certificates:
-    """Bounds on the error of source images in `curve`'s styles. Neither bounds a target's error.
-
-    `compared` counts the checkpoints compared on the held-out images, if more than the run's own.
-    """
-    styles, subject = styles_needed(delta, epsilon), as_subject(subject)
-    if compared is not None and compared < subject.compared:
+def style_bounds(subject: Subject, options: CertificateOptions) -> StyleBounds:
+    delta, epsilon = options.delta, options.epsilon
+    if options.compared is not None and options.compared < subject.compared:
         warn(f"The run itself compared {subject.compared} checkpoints, so that count is used.")
-    compared = max(compared or 1, subject.compared)
-    trials = subject.origin.views.trials(
-        curve, subject.origin.design.updated(eta=eta, seed=seed), styles
-    )
+    compared = max(options.compared or 1, subject.compared)
+    design = subject.origin.design.updated(eta=options.eta, seed=options.seed)
+    trials = subject.origin.views.trials(options.curve, design, styles_needed(delta, epsilon))
     environment = environment_certificate(trials.environment_wrong, delta, compared)
-    try:
-        tail = tail_certificate(trials.tail_wrong, delta, epsilon, compared)
-    except UnavailableError as error:
-        return Certificates(environment, None, {"tail_certificate": str(error)})
-    return Certificates(environment, tail)
+    left_out: dict[str, str] = {}
+    tail = attempt(
+        left_out, "tail_certificate", tail_certificate, trials.tail_wrong, delta, epsilon, compared
+    )
+    return StyleBounds(environment, tail, left_out)
 
 
 def invert_kl(measured: float, budget: float) -> float:
@@ -122,24 +82,21 @@ def invert_kl(measured: float, budget: float) -> float:
 
 def environment_certificate(
     wrong: np.ndarray, delta: float = 0.05, compared: int = 1
-) -> Certificate:
-    """Bound the mean error, from whether each of n images was misread in its own fresh style.
+) -> StyleCertificate:
+    """Bound the mean error, from whether each of n images was misread in a fresh style.
 
     The bound inverts the binary KL at ln(C/δ)/n.
     """
     check_trial(wrong)
     measured = float(wrong.mean())
     bound = invert_kl(measured, math.log(compared / delta) / len(wrong))
-    return Certificate(
+    return StyleCertificate(
         measured=measured, bound=bound, images=len(wrong), compared=compared, delta=delta
     )
 
 
 def styles_needed(delta: float, epsilon: float) -> int:
     """K = ⌈ln(δ/2)/ln(1−ε)⌉ styles miss the worst share ε with probability at most δ/2."""
-    for name, value in ("delta", delta), ("epsilon", epsilon):
-        if not 0 < value < 1:
-            raise InputError(f"`{name}` must lie strictly between 0 and 1, not {value}.")
     return math.ceil(math.log(delta / 2) / math.log1p(-epsilon))
 
 
@@ -152,7 +109,8 @@ def tail_certificate(
     """
     check_trial(wrong)
     styles, images = wrong.shape
-    if styles < (needed := styles_needed(delta, epsilon)):
+    needed = styles_needed(delta, epsilon)
+    if styles < needed:
         raise UnavailableError(
             f"δ = {delta} and ε = {epsilon} need {needed} styles, but {styles} were scored. "
             "Raise either, or start from the checkpoint."
@@ -174,8 +132,11 @@ def check_trial(wrong: np.ndarray) -> None:
         raise InputError("A certificate needs at least one image, each marked right or wrong.")
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class NewDomain(Result):
+@dataclass(frozen=True, kw_only=True)
+class NewDomainBounds:
+    """They assume that the held-out domains and the new one are independent draws from one
+    population, and that nothing was selected on them."""
+
     domains: int
     measured: float
     """The mean of the held-out domains' errors."""
@@ -184,77 +145,46 @@ class NewDomain(Result):
     tail_bound: float | None
     """On the error that all but a share `epsilon` of fresh domains show, on as many images."""
     domains_needed: int
-    """For `tail_bound`."""
+    """How many held-out domains `tail_bound` takes."""
     delta: float
     epsilon: float
     worst: dict[str, float]
+    """The largest errors, by domain."""
     gaps: int = 0
     """The images with no label that the model knows. Each counts as a mistake."""
     unlabelled: list[str] = field(default_factory=list)
     """The targets with no label at all, which take no part."""
     kind: str = "certified"
-    assumption: str = (
-        "The held-out domains and the new one are independent draws from one population, and "
-        "nothing was selected on them."
-    )
-
-    def __str__(self) -> str:
-        share = f"{100 * (1 - self.epsilon):.4g}%"
-        tail = (
-            f"A bound for {share} of new domains needs {self.domains_needed} held-out ones: "
-            f"{self.domains_needed - self.domains} more."
-            if self.tail_bound is None
-            else f"{share} of new domains will show at least {1 - self.tail_bound:.1%}."
-        )
-        return (
-            f"In a new domain like the {self.domains:,} held-out ones, the expected accuracy is at "
-            f"least {1 - self.bound:.1%} ({self.kind}, with probability {1 - self.delta:.4g}); "
-            f"they average {1 - self.measured:.1%}. {tail}"
-        )
-
-    def table(self) -> pd.DataFrame:
-        accuracies = [(name, 1 - error) for name, error in self.worst.items()]
-        frame = pd.DataFrame(accuracies, columns=["Worst held-out domains", "Accuracy"])
-        frame.attrs["notes"] = notes = [f"Assumed: {self.assumption}"]
-        if self.gaps:
-            notes.append(f"Counted as wrong: {counted(self.gaps, 'image')} with no known label.")
-        if self.unlabelled:
-            notes.append(f"Left out, since they have no label at all: {some(self.unlabelled)}.")
-        return with_formats(frame, {"Accuracy": PERCENT})
 
 
-def new_domain(subject: Model | Subject, *, delta: float = 0.05, epsilon: float = 0.1) -> NewDomain:
-    """Bounds on the error in a fresh domain, from the errors in the labelled targets.
-
-    An image without a label counts as a mistake, since the ones that people skip are the hard ones.
-    """
-    styles_needed(delta, epsilon)
-    subject = as_subject(subject)
-    if subject.has_use("taught").any() or (
-        subject.origin.model and subject.origin.model.config.target_informed
-    ):
+def new_domain_bounds(subject: Subject, options: GuaranteeOptions) -> NewDomainBounds:
+    model = subject.origin.model
+    if subject.has_use("taught").any() or (model and model.config.target_informed):
         raise UnavailableError("The run learnt from its targets, so they are not new to it.")
-    rows = {name: subject.rows(name) for name in subject.targets}
+    targets = {name: subject.rows(name) for name in subject.targets}
     is_labelled = (subject.label >= 0) | subject.unknown
-    labelled = {name: own for name, own in rows.items() if is_labelled[own].any()}
+    labelled = {name: rows for name, rows in targets.items() if is_labelled[rows].any()}
     if len(labelled) < 2:
         raise UnavailableError(
             "It needs many labelled domains that were held out, as by `holdout_domains=30`."
         )
+    # An image without a label counts as wrong, since the ones that people skip are the hard ones.
     wrong = predictions(subject, subject.require("logits")) != subject.label
-    errors = {name: float(wrong[own].mean()) for name, own in labelled.items()}
-    values = np.array([*errors.values()])
-    return NewDomain(
-        domains=len(values),
-        measured=float(values.mean()),
-        bound=betting_bound(values, delta),
-        tail_bound=tolerance_bound(values, delta, epsilon),
+    error_by_domain = {name: float(wrong[rows].mean()) for name, rows in labelled.items()}
+    errors = np.array(list(error_by_domain.values()))
+    worst_first = sorted(error_by_domain.items(), key=lambda item: -item[1])
+    delta, epsilon = options.delta, options.epsilon
+    return NewDomainBounds(
+        domains=len(errors),
+        measured=float(errors.mean()),
+        bound=betting_bound(errors, delta),
+        tail_bound=tolerance_bound(errors, delta, epsilon),
         domains_needed=math.ceil(math.log(delta) / math.log1p(-epsilon)),
         delta=delta,
         epsilon=epsilon,
-        worst=dict(sorted(errors.items(), key=lambda item: -item[1])[:WORST]),
-        gaps=sum(int((subject.label[own] < 0).sum()) for own in labelled.values()),
-        unlabelled=[name for name in rows if name not in labelled],
+        worst=dict(worst_first[:WORST_DOMAINS]),
+        gaps=sum(int((subject.label[rows] < 0).sum()) for rows in labelled.values()),
+        unlabelled=[name for name in targets if name not in labelled],
     )
 
 
@@ -266,8 +196,10 @@ def betting_bound(errors: np.ndarray, delta: float) -> float:
     """
 
     def surplus(mean: float) -> float:
+        """Positive where the wealth exceeds 1/δ, which rejects this mean."""
         factors = 1 - STAKES[:, None] * (1 - (1 - errors) / (1 - mean))
-        return float(logsumexp(np.log(factors).sum(axis=1), b=1 / len(STAKES)) + math.log(delta))
+        log_wealth = logsumexp(np.log(factors).sum(axis=1), b=1 / len(STAKES))
+        return float(log_wealth + math.log(delta))
 
     almost_one = 1 - 1e-9
     return brentq(surplus, 0, almost_one) if surplus(almost_one) > 0 else 1.0
@@ -275,5 +207,6 @@ def betting_bound(errors: np.ndarray, delta: float) -> float:
 
 def tolerance_bound(errors: np.ndarray, delta: float, epsilon: float) -> float | None:
     """The k-th largest error, for the largest k with P[Binomial(n, ε) < k] ≤ δ (Wilks 1941)."""
-    rank = int((bdtr(np.arange(len(errors)), len(errors), epsilon) <= delta).sum())
+    binomial_cdf = bdtr(np.arange(len(errors)), len(errors), epsilon)
+    rank = int((binomial_cdf <= delta).sum())
     return float(np.sort(errors)[-rank]) if rank else None

@@ -15,12 +15,14 @@ from edm_train.base.errors import InputError, UnavailableError
 from edm_train.networks.classifier import Classifier, Ensemble
 
 POWER_ITERATIONS = 6
+"""Set by hand. Any number gives a lower bound, and more only tighten it."""
 
-UNCHANGED = {
+NON_EXPANDING = {
     *(nn.ReLU, nn.ReLU6, nn.Tanh, nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout2d),
     *(torch.relu, functional.relu, functional.dropout, torch.flatten),
     *("relu", "flatten", "contiguous"),
 }
+"""Operations whose constant is at most 1, as layers, functions and methods of a tensor."""
 SUMS = {operator.add, operator.iadd, torch.add}
 BATCH_NORMS = {nn.BatchNorm1d, nn.BatchNorm2d}
 
@@ -38,9 +40,10 @@ class UncoveredLayerError(UnavailableError):
 def log10_network_bound(network: nn.Module, example: Tensor, classes: int) -> float:
     if isinstance(network, Ensemble):
         # Each output's gradient is an average of (e_c − p)ᵀJ over members, and ‖e_c − p‖ ≤ √2.
-        each = (log10_network_bound(member, example, classes) for member in network.members)
-        return max(each) + math.log10(2 * classes) / 2
-    if isinstance(network, Classifier):  # Its own forward pass holds autocast, beyond tracing.
+        bounds = (log10_network_bound(member, example, classes) for member in network.members)
+        return max(bounds) + math.log10(2 * classes) / 2
+    if isinstance(network, Classifier):
+        # Its forward pass uses autocast, which torch.fx cannot trace, so chain its parts instead.
         network = nn.Sequential(network.backbone, network.neck or nn.Identity(), network.head)
         network.training = False
     return log10_upper_bound(network, example)
@@ -60,7 +63,7 @@ def log10_upper_bound(network: nn.Module, example: Tensor) -> float:
     product = LayerProduct(graph)
     with torch.no_grad():
         product.run(example)
-    return product.latest / math.log(10)
+    return product.log_output / math.log(10)
 
 
 class LayerProduct(fx.Interpreter):
@@ -69,17 +72,20 @@ class LayerProduct(fx.Interpreter):
     def __init__(self, graph: fx.GraphModule) -> None:
         super().__init__(graph)
         self.log_constant: dict[fx.Node, float] = {}
-        self.latest = 0.0
+        self.log_output = 0.0
         self.extra_traceback = False
 
     def run_node(self, n: fx.Node) -> Any:
-        self.latest = self.log_constant[n] = self.bound(n)
+        self.log_constant[n] = self.bound(n)
+        if n.op == "output":
+            self.log_output = self.log_constant[n]
         return super().run_node(n)
 
     def layer(self, node: fx.Node) -> Any:
         return self.fetch_attr(str(node.target)) if node.op == "call_module" else None
 
     def bound(self, node: fx.Node) -> float:
+        """The logarithm of a bound on the constant from the network's input to this node."""
         if node.op == "placeholder":
             return 0.0
         layer = self.layer(node)
@@ -94,7 +100,7 @@ class LayerProduct(fx.Interpreter):
         if len(inputs) != 1:
             raise uncovered
         source = inputs[0]
-        if node.op == "output" or kind in UNCHANGED:
+        if node.op == "output" or kind in NON_EXPANDING:
             return self.log_constant[source]
         shape = getattr(self.env[source], "shape", ())
         if kind in BATCH_NORMS and layer.running_var is not None:
@@ -102,13 +108,16 @@ class LayerProduct(fx.Interpreter):
             before = self.layer(source)
             # BatchNorm scales axis 1, which is a linear layer's output only in a matrix.
             if type(before) is nn.Conv2d or (type(before) is nn.Linear and len(shape) == 2):
-                return self.log_constant[source.all_input_nodes[0]] + log(linear_norm(before, gain))
+                # Fold the gain into the layer before, which is tighter than a factor for each.
+                its_input = source.all_input_nodes[0]
+                return self.log_constant[its_input] + log(linear_norm(before, gain))
             factor = float(gain.abs().max())
         elif kind is nn.Linear or (kind is nn.Conv2d and layer.padding_mode == "zeros"):
             factor = linear_norm(layer)
         elif kind is nn.MaxPool2d and layer.dilation in (1, (1, 1)):
-            windows_per_pixel = np.ceil(np.divide(layer.kernel_size, layer.stride)) * np.ones(2)
-            factor = math.sqrt(windows_per_pixel.prod())
+            # One pixel can be the maximum of every window that holds it.
+            windows_per_axis = np.ceil(np.divide(layer.kernel_size, layer.stride))
+            factor = math.sqrt(np.broadcast_to(windows_per_axis, 2).prod())
         elif kind is nn.AdaptiveAvgPool2d and layer.output_size in (1, (1, 1)):
             factor = 1 / math.sqrt(math.prod(shape[-2:]))
         else:
@@ -129,8 +138,9 @@ def linear_norm(layer: nn.Linear | nn.Conv2d, gain: Tensor | None = None) -> flo
     matrix = layer.weight.flatten(1).double().cpu()
     if gain is not None:
         matrix = gain.double().cpu()[:, None] * matrix
-    squared = float(torch.linalg.eigvalsh(matrix @ matrix.T)[-1])
-    return math.sqrt(max(squared, 0) * layer.weight.shape[2:].numel())
+    squared_spectral_norm = float(torch.linalg.eigvalsh(matrix @ matrix.T)[-1])
+    kernel_area = layer.weight.shape[2:].numel()  # 1 for a linear layer.
+    return math.sqrt(max(squared_spectral_norm, 0) * kernel_area)
 
 
 def jacobian_norms(network: Callable[[Tensor], Tensor], inputs: Tensor) -> np.ndarray:

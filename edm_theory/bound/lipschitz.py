@@ -4,41 +4,29 @@ A head's weight is classes × d, or members × classes × d for an ensemble whos
 side and whose probabilities are the members' mean.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING
+import math
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy.spatial.distance import pdist
 
+from edm_theory.bound.options import LipschitzOptions
 from edm_theory.common.parts import attempt
 from edm_theory.forecast.rehearsals import rehearse
 from edm_train.base.console import track
-from edm_train.base.display import Result
-from edm_train.base.errors import InputError, UnavailableError
+from edm_train.base.errors import UnavailableError
 from edm_train.base.randomness import stream
-from edm_train.features.opening import as_subject
 from edm_train.features.subject import Subject
+from edm_train.features.views import Design
 
-if TYPE_CHECKING:
-    from edm_train.run.model import Model
-
-JACOBIAN_IMAGES, ALL_JACOBIAN_IMAGES, JACOBIAN_BATCH = 32, 320, 16
-MOST_DOMAINS = 8
+# A Jacobian's norm costs some fifteen passes through the network. These limits were set by hand.
+JACOBIAN_IMAGES = 32
+"""The most images of one domain."""
+ALL_JACOBIAN_IMAGES = 320
+"""The most images of all domains together, although each domain gets at least one."""
+JACOBIAN_BATCH = 16
+"""Images in one pass."""
 NEEDS_NETWORK = "This needs the network itself, as from `ckpt`, not only arrays."
-QUANTITIES = {
-    "measured": ("Error in the energy distance (measured L)", "estimate"),
-    "head_spectral_norm": ("Head: spectral norm", "exact"),
-    "head_row_distance": ("Head: largest distance between class rows", "exact"),
-    "loss_in_features": ("Loss in the features (Theorem 1's L)", "upper bound"),
-    "loss_in_weights": ("Loss in the head's weights (G)", "upper bound on the sample"),
-    "loss_in_style": ("Mean loss in the style, over EDM's styles", "lower bound"),
-    "network_log10": ("Logits in the pixels: log10 of the layer product", "upper bound"),
-    "jacobian": ("Logits in the pixels: Jacobian", "lower bound"),
-}
 
 
 @dataclass(frozen=True)
@@ -50,8 +38,8 @@ class Jacobian:
     images: int
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Lipschitz(Result):
+@dataclass(frozen=True, kw_only=True)
+class LipschitzConstants:
     """The loss is 1 − p(true class)."""
 
     measured: float | None
@@ -63,85 +51,45 @@ class Lipschitz(Result):
     loss_in_weights: float
     """Theorem 1's G, as proved."""
     network_log10: float | None
+    """log10 of an upper bound for the logits in the pixels: the product over the layers."""
     jacobian: dict[str, Jacobian] | None
     loss_in_style: float | None
+    """The steepest slope of the mean loss between two of EDM's styles: a lower bound."""
     left_out: dict[str, str]
     """Why each value that is missing could not be computed."""
-    kinds: dict[str, str] = field(default_factory=lambda: {k: v[1] for k, v in QUANTITIES.items()})
-
-    def __str__(self) -> str:
-        worst = (
-            "At worst, moving an image's features by one unit changes the probability of its class "
-            f"by {self.loss_in_features:.3g} (an upper bound)."
-        )
-        if self.measured is None:
-            return worst
-        return (
-            f"On a source that the head has not seen, each unit of energy distance costs "
-            f"{100 * self.measured:.2g} points of accuracy: the measured L is {self.measured:.2g} "
-            f"(an estimate).\n{worst}"
-        )
-
-    def table(self) -> pd.DataFrame:
-        rows = [
-            (name, value, kind)
-            for key, (name, kind) in QUANTITIES.items()
-            if isinstance(value := getattr(self, key), float)
-        ]
-        frame = pd.DataFrame(rows, columns=["Quantity", "Value", "Kind"])
-        notes = [f"Left out: {QUANTITIES[key][0]}. {why}" for key, why in self.left_out.items()]
-        frame.attrs = {"formats": {"Value": "{:.4g}"}, "notes": notes}
-        return frame
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        tables = {"Lipschitz constants, for the loss 1 − p(true class)": self.table()}
-        if self.jacobian:
-            rows = [(name, j.largest, j.median, j.images) for name, j in self.jacobian.items()]
-            frame = pd.DataFrame(rows, columns=["Steepest domains", "Largest", "Median", "Images"])
-            title = "Logits in the pixels: norms of the Jacobian, each a lower bound"
-            tables[title] = frame.nlargest(MOST_DOMAINS, "Largest")
-        return tables
 
 
-def lipschitz(
-    subject: Model | Subject,
-    *,
-    target: str | Path | None = None,
-    images: int | None = None,
-    seed: int | None = None,
-) -> Lipschitz:
-    """The measured L, exact values for the head, and bounds for the rest.
-
-    `images` is how many of each domain the Jacobian is measured at.
-    """
-    if images is not None and images < 1:
-        raise InputError(f"`images` must be at least 1, not {images}.")
-    subject, left_out = as_subject(subject, target), dict[str, str]()
-    weight, design = subject.linear_head().weight, subject.origin.design.updated(seed=seed)
-
-    def measured() -> float:
-        if (slope := rehearse(subject).slope) is None:
-            raise UnavailableError("It is measured by leaving a source out, so it needs two.")
-        return slope
-
-    def loss_in_style() -> float:
-        trials = subject.origin.views.trials("edm", design)
-        return steepest_slope(trials.tail_styles, trials.tail_loss)
-
-    return Lipschitz(
-        measured=attempt(left_out, "measured", measured),
+def lipschitz_constants(subject: Subject, options: LipschitzOptions) -> LipschitzConstants:
+    weight = subject.linear_head().weight
+    design = subject.origin.design.updated(seed=options.seed)
+    left_out: dict[str, str] = {}
+    return LipschitzConstants(
+        measured=attempt(left_out, "measured", measured_slope, subject),
         head_spectral_norm=float(np.linalg.norm(members(weight), ord=2, axis=(1, 2)).max()),
         head_row_distance=float(row_distances(weight).max()),
         loss_in_features=loss_constant(weight),
         loss_in_weights=weight_constant(subject.require("features")),
         network_log10=attempt(left_out, "network_log10", network_bound, subject),
-        jacobian=attempt(left_out, "jacobian", jacobians, subject, images, design.seed),
-        loss_in_style=attempt(left_out, "loss_in_style", loss_in_style),
+        jacobian=attempt(left_out, "jacobian", jacobians, subject, options.images, design.seed),
+        loss_in_style=attempt(left_out, "loss_in_style", slope_in_style, subject, design),
         left_out=left_out,
     )
 
 
+def measured_slope(subject: Subject) -> float:
+    slope = rehearse(subject).slope
+    if slope is None:
+        raise UnavailableError("It is measured by leaving a source out, so it needs two.")
+    return slope
+
+
+def slope_in_style(subject: Subject, design: Design) -> float:
+    trials = subject.origin.views.trials("edm", design)
+    return steepest_slope(trials.tail_styles, trials.tail_loss)
+
+
 def members(weight: np.ndarray) -> np.ndarray:
+    """The weight as members × classes × d. A plain head is one member."""
     return np.asarray(weight, dtype=np.float64).reshape(-1, *weight.shape[-2:])
 
 
@@ -168,8 +116,10 @@ def weight_constant(features: np.ndarray) -> float:
 
 def steepest_slope(points: np.ndarray, values: np.ndarray) -> float:
     """max |f(a) − f(b)| / ‖a − b‖ over pairs of distinct points: a lower bound on f's constant."""
-    run, rise = pdist(points), pdist(values[:, None])
-    return float((rise[run > 0] / run[run > 0]).max(initial=0.0))
+    run = pdist(points)
+    rise = pdist(values[:, None])
+    are_distinct = run > 0
+    return float((rise[are_distinct] / run[are_distinct]).max(initial=0.0))
 
 
 def network_bound(subject: Subject) -> float:
@@ -181,24 +131,29 @@ def network_bound(subject: Subject) -> float:
     return log10_network_bound(subject.origin.network, example, len(subject.classes))
 
 
-def jacobians(subject: Subject, count: int | None, seed: int) -> dict[str, Jacobian]:
-    if (network := subject.origin.network) is None or (images := subject.origin.pictures) is None:
+def jacobians(subject: Subject, images: int | None, seed: int) -> dict[str, Jacobian]:
+    """By domain, each on a sample of `images` of its held-out images."""
+    network = subject.origin.network
+    pictures = subject.origin.pictures
+    if network is None or pictures is None:
         raise UnavailableError(NEEDS_NETWORK)
     from edm_theory.bound.layers import POWER_ITERATIONS, jacobian_norms
 
     domains = [name for name in subject.sources + subject.targets if len(subject.held_out(name))]
-    # Each image costs some fifteen passes, so many domains and slow models get fewer.
-    share = 1 if subject.origin.views.slow else ALL_JACOBIAN_IMAGES // len(domains)
-    count = count or min(max(share, 1), JACOBIAN_IMAGES)
+    if images is None:
+        share = 1 if subject.origin.views.slow else ALL_JACOBIAN_IMAGES // len(domains)
+        images = min(max(share, 1), JACOBIAN_IMAGES)
 
-    def on(domain: str) -> Jacobian:
-        rows = stream(seed, "jacobian", domain).permutation(subject.held_out(domain))[:count]
+    def measure(domain: str) -> Jacobian:
+        rows = stream(seed, "jacobian", domain).permutation(subject.held_out(domain))[:images]
 
         def compute() -> np.ndarray:
-            batches = np.array_split(rows, -(-len(rows) // JACOBIAN_BATCH))
-            return np.concatenate([jacobian_norms(network, images.tensor(at)) for at in batches])
+            batches = np.array_split(rows, math.ceil(len(rows) / JACOBIAN_BATCH))
+            return np.concatenate(
+                [jacobian_norms(network, pictures.tensor(batch)) for batch in batches]
+            )
 
-        norms = images.remember(rows, compute, "jacobian", POWER_ITERATIONS)
+        norms = pictures.remember(rows, compute, "jacobian", POWER_ITERATIONS)
         return Jacobian(float(norms.max()), float(np.median(norms)), len(rows))
 
-    return {domain: on(domain) for domain in track(domains, "Jacobians", len(domains))}
+    return {domain: measure(domain) for domain in track(domains, "Jacobians", len(domains))}

@@ -13,30 +13,27 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from edm_train.base.errors import UnavailableError
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Version = Literal["printed", "proved"]
 
 MOST_DOMAINS = 10**12
+"""Where the search for enough domains gives up: far more than anyone could collect."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inputs:
+class TheoremInputs:
     version: Version
     risks: list[float]
     """Each domain's mean of 1 − p(true class)."""
     sizes: list[int]
-    """M_n"""
+    """M_n, each domain's training images."""
     distances: list[float]
-    """W1(Q, P_n)"""
+    """W1(Q, P_n), from the target to each domain."""
     r: float
     constant: float
     """As printed, L; as proved, G."""
@@ -55,20 +52,23 @@ class Inputs:
 
     def terms(self, domains: int) -> tuple[float, float, float]:
         """The empirical, environment and task terms, had there been `domains` such domains."""
-        union = (2 if self.version == "proved" else 1) * domains / self.delta
+        c = 2 if self.version == "proved" else 1
+        union_factor = c * domains / self.delta
 
-        def deviation(count: int, distance: float, events: float) -> float:
-            return np.sqrt((self.lipschitz(count) * distance + np.log(events)) / (2 * (count - 1)))
+        def deviation(count: int, distance: float, log_argument: float) -> float:
+            numerator = self.lipschitz(count) * distance + np.log(log_argument)
+            return np.sqrt(numerator / (2 * (count - 1)))
 
+        environment = deviation(domains, self.r, union_factor)
         tasks = [
-            deviation(m, d, union * m) for m, d in zip(self.sizes, self.distances, strict=True)
+            deviation(size, distance, union_factor * size)
+            for size, distance in zip(self.sizes, self.distances, strict=True)
         ]
-        environment = deviation(domains, self.r, union)
         return float(np.mean(self.risks)), float(environment), float(np.mean(tasks))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class TheoremTerms:
     n: int
     empirical: float
     environment: float
@@ -82,57 +82,17 @@ class Terms:
     """L₀"""
     task_constants: list[float]
     """L_n"""
-    inputs: Inputs
+    inputs: TheoremInputs
     kind: str = "proxy"
-    what_if: list[Terms] = field(default_factory=list)
+    what_if: list[TheoremTerms] = field(default_factory=list)
     """Against N, counting synthetic domains as if they were independent real ones."""
 
-    def vacuity(self) -> str:
-        if not self.vacuous:
-            return f"totals {self.total:.2f}, under 1, but as a proxy and not a guarantee."
-        remedy = "No number of such domains would bring it under 1."
-        if self.domains_needed:
-            remedy = f"It would take {self.domains_needed:,} such real domains to bring it under 1."
-        return f"is vacuous: it totals {self.total:.2f}, for a loss that cannot exceed 1. {remedy}"
 
-    def against_n(self) -> pd.DataFrame:
-        rows = [
-            (own.n, own.inputs.r, own.empirical, own.environment, own.task, own.total)
-            for own in self.what_if or [self]
-        ]
-        frame = pd.DataFrame(rows, columns=["N", "r", "Empirical", "Environment", "Task", "Total"])
-        frame.attrs["notes"] = ["Synthetic domains are not independent draws, as real ones are."]
-        return frame
-
-    def draw(self, axes: Axes, title: str) -> None:
-        """The terms stacked: solid for the real sources, pale for the what-if."""
-        from edm_theory.common.theme import BACKING, BLUE, ORANGE, RED, SKY
-
-        along, bottom = self.against_n(), np.zeros(len(self.what_if or [self]))
-        for term, color in ("Empirical", ORANGE), ("Task", SKY), ("Environment", BLUE):
-            hatch = "//" if term == "Task" else ""
-            bars = axes.bar(
-                along.index, along[term], 0.8, bottom, fc=color, hatch=hatch, label=term
-            )
-            for bar in bars[1:]:
-                bar.set_alpha(0.55)
-            bottom += along[term].to_numpy()
-        axes.bar_label(bars, [f"{x:.2f}" for x in bottom], padding=2, fontsize=9, bbox=BACKING)
-        axes.axhline(1, color=RED, linestyle="--", label="vacuous from here")
-        axes.set_xticks(along.index, along["N"])
-        axes.set(title=f"{title} ({self.kind})", ylabel="Bound on the loss")
-        axes.set_xlabel("N (pale: if synthetic domains were real)" if len(along) > 1 else "N")
-        axes.margins(x=0.03 if len(along) > 1 else 1.5)
-        axes.set_ylim(0, 1.45 * max(bottom.max(), 1))
-        axes.grid(axis="x", visible=False)
-        axes.legend(loc="upper right", ncols=2)
-
-
-def theorem_1(inputs: Inputs) -> Terms:
+def theorem_1(inputs: TheoremInputs) -> TheoremTerms:
     count = len(inputs.sizes)
     empirical, environment, task = inputs.terms(count)
     total = empirical + environment + task
-    return Terms(
+    return TheoremTerms(
         n=count,
         empirical=empirical,
         environment=environment,
@@ -147,13 +107,19 @@ def theorem_1(inputs: Inputs) -> Terms:
     )
 
 
-def domains_needed(inputs: Inputs) -> int | None:
+def domains_needed(inputs: TheoremInputs) -> int | None:
     def total(domains: int) -> float:
         return sum(inputs.terms(domains))
 
-    # The total falls with N until the task term's ln N takes over, so find the bottom first.
+    def has_stopped_falling(domains: int) -> bool:
+        # The step grows with N, because for a huge N a step of 1 is lost in rounding.
+        step = 1 + domains // 1000
+        return total(domains + step) >= total(domains)
+
+    # The total falls with N until the task term's ln N takes over. Bisect for that lowest point,
+    # and then bisect the falling part for the first total under 1.
     candidates = range(2, MOST_DOMAINS)
-    bottom = bisect_left(candidates, True, key=lambda n: total(n + 1 + n // 1000) >= total(n))
+    bottom = bisect_left(candidates, True, key=has_stopped_falling)
     falling = candidates[: bottom + 1]
     first = bisect_left(falling, True, key=lambda n: total(n) < 1)
     return falling[first] if first < len(falling) else None

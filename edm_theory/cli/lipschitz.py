@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from edm_theory.bound.options import LipschitzOptions
 from edm_theory.cli.flags import Source, present, write
 from edm_train.base.destination import check_destination
 from edm_train.cli.dispatch import run
@@ -10,25 +11,21 @@ from edm_train.cli.dispatch import run
 
 def command(
     source: Source,
-    images: int | None = None,
-    seed: int | None = None,
+    options: LipschitzOptions,
     out: Path | None = None,
     json: bool = False,
 ) -> None:
     """How fast the model's error rises with distance, beside bounds on its Lipschitz constants.
 
     Args:
-        images: Images per domain at which the Jacobian is measured. By default 32; fewer beyond
-            ten domains, and one for a frozen encoder on a CPU.
-        seed: Seeds the choice of images and styles, 0 by default.
         out: A folder for lipschitz.json.
         json: Print the result as JSON.
     """
-    from edm_theory.bound.lipschitz import lipschitz
+    from edm_theory.bound.estimate import lipschitz
 
     check_destination(out, "lipschitz.json")
     subject = source.open()
-    result = lipschitz(subject, images=images, seed=seed)
+    result = lipschitz(subject, **dict(options))
     present(result, json, subject.caveats)
     write(result, out, "lipschitz", subject.caveats)
 

@@ -74,7 +74,7 @@ def test_too_few_stored_styles_cost_only_the_tail_certificate(edm_theory, featur
 def test_a_file_that_lost_training_rows_is_refused(features_file, npz, refusal):
     arrays = dict(np.load(features_file))
     lost = np.flatnonzero(arrays["split"] == "train")[:30]
-    for name in [name for name, own in arrays.items() if own.shape[:1] == arrays["role"].shape]:
+    for name in [name for name, array in arrays.items() if array.shape[:1] == arrays["role"].shape]:
         arrays[name] = np.delete(arrays[name], lost, axis=0)
     assert "'fold_sources', 'fold_synthetic'" in refusal("bound", "--features", npz(**arrays))
 

@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from edm_theory.api import Subject
+from edm_theory.api import Subject, certificates, new_domain
 from edm_theory.bound.guarantees import (
     betting_bound,
     environment_certificate,
     invert_kl,
-    new_domain,
     styles_needed,
     tail_certificate,
     tolerance_bound,
@@ -35,7 +34,7 @@ def test_the_budgets_are_as_stated():
 
 
 def test_the_environment_certificate_covers_the_best_of_many_checkpoints():
-    """Each of 50 checkpoints errs on a style with a chance of mean 0.3; the luckiest is kept."""
+    """Each of 50 checkpoints has a mean error of 0.3 over styles, and the luckiest is kept."""
     rng = np.random.default_rng(0)
     sound, blind_to_selection = [], []
     for _ in range(TRIALS):
@@ -60,10 +59,11 @@ def test_the_tail_certificate_covers_nine_styles_in_ten():
     assert fails_too_often(too_few_styles)
 
 
+@pytest.mark.parametrize("guarantee", [certificates, new_domain])
 @pytest.mark.parametrize("delta", [0, 1, -0.1, 5, np.nan])
-def test_delta_outside_the_unit_interval_is_refused(delta):
+def test_delta_outside_the_unit_interval_is_refused(guarantee, delta):
     with pytest.raises(InputError, match="`delta` must lie strictly between 0 and 1"):
-        styles_needed(delta, 0.1)
+        guarantee(held_out(np.zeros((3, 2), bool)), delta=delta)
 
 
 def test_a_trial_that_cannot_support_the_claim_is_refused():
@@ -97,9 +97,11 @@ def held_out(wrong, blank=False, **changes):
 def test_the_guarantee_for_a_new_domain_holds(draw, mean, ninth_decile):
     rng = np.random.default_rng(0)
     samples = [draw(rng) for _ in range(TRIALS)]
-    bounds = np.array([betting_bound(own, DELTA) for own in samples])
+    bounds = np.array([betting_bound(errors, DELTA) for errors in samples])
     assert not fails_too_often(bounds < mean) and bounds.mean() < mean + 0.15
-    assert not fails_too_often(tolerance_bound(own, DELTA, 0.1) < ninth_decile for own in samples)
+    assert not fails_too_often(
+        tolerance_bound(errors, DELTA, 0.1) < ninth_decile for errors in samples
+    )
 
 
 def test_the_guarantee_holds_when_people_skip_the_hard_images():

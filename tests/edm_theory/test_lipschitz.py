@@ -5,10 +5,9 @@ from torch import nn
 from torchvision.models import ResNet
 from torchvision.models.resnet import BasicBlock
 
-from edm_theory.api import from_features, lipschitz
+from edm_theory.api import from_features, lipschitz, rehearse
 from edm_theory.bound.layers import UncoveredLayerError, jacobian_norms, log10_upper_bound
 from edm_theory.bound.lipschitz import loss_constant, steepest_slope, weight_constant
-from edm_theory.forecast.rehearsals import rehearse
 
 IMAGES = torch.randn(3, 1, 8, 8, generator=torch.Generator().manual_seed(0))
 

@@ -84,14 +84,16 @@ def test_nothing_is_called_certified_without_labels_of_the_target(hostile):
     assert "certified" not in (page.text + drawn).lower()
 
 
-def test_the_answer_comes_before_the_theory(features_file, tmp_path):
+def test_the_answer_comes_before_the_theory(features_file, tmp_path, monkeypatch):
     def stop(answer):
         raise KeyboardInterrupt(answer)
 
+    monkeypatch.setattr(
+        "edm_theory.report.write.add_theory", lambda *_: pytest.fail("The theory came first.")
+    )
     subject = from_features(features_file)
     with pytest.raises(KeyboardInterrupt, match=re.escape(forecast(subject).headline())):
-        # The theory would refuse these repeats.
-        write_report(subject, tmp_path / "report.html", repeats=1, announce=stop)
+        write_report(subject, tmp_path / "report.html", announce=stop)
 
 
 def test_one_verdict_one_validation_figure_and_steps_that_run(
@@ -105,20 +107,20 @@ def test_one_verdict_one_validation_figure_and_steps_that_run(
     for error in found["forecast"]["validation_error"], found["bound"]["estimate"]["source_error"]:
         assert 1 - error == pytest.approx(subject.origin.model.val_accuracy)
     assert "image/png" not in (run / "report.html").read_text()
+    assert "check" in [step["code"] for step in found["next_steps"]]
     for step in found["next_steps"]:
         edm_theory(*shlex.split(step["command"])[1:])
     assert len((tmp_path / "check.csv").read_text().splitlines()) == 61
 
 
 def test_a_slow_network_makes_no_new_pass_but_the_cache_is_used(hostile, tmp_path, monkeypatch):
-    monkeypatch.setattr("edm_theory.report.page.CHEAP_SECONDS", 0)
+    monkeypatch.setattr("edm_theory.report.findings.CHEAP_SECONDS", 0)
     subject = from_checkpoint(hostile.path.parent / "run")
     report = partial(write_report, subject, tmp_path / "report.html", max_synthetic=1, repeats=2)
     (cached,), (fresh,) = report().analyses, report(seed=7).analyses
     assert cached.radius.verdict == hostile.analyses[0].radius.verdict and cached.certificates
-    assert (fresh.radius, fresh.ranking, fresh.certificates, fresh.lipschitz.jacobian) == (
-        None,
-    ) * 4
+    for part in fresh.radius, fresh.ranking, fresh.certificates, fresh.lipschitz.jacobian:
+        assert part is None
     assert fresh.bound.as_printed.vacuous and "radius" in fresh.left_out
 
 
@@ -126,10 +128,9 @@ def test_many_targets_get_an_overview_and_the_worst_gets_the_rest(edm_theory, si
     printed = edm_theory("report", "--features", sites(16, 30))
     assert "like the 30 held-out ones" in printed and len(printed.splitlines()) < 35
     report = write_report([from_features(sites(16, 30)) for _ in "ab"], tmp_path / "two.html")
-    worst = [own for own in report.analyses if own.in_full]
-    assert [own.forecast.high for own in worst] == [
-        max(a.forecast.high for a in report.analyses)
-    ] * 2
+    worst = [analysis for analysis in report.analyses if analysis.in_full]
+    highest = max(analysis.forecast.high for analysis in report.analyses)
+    assert [analysis.forecast.high for analysis in worst] == [highest] * 2
     assert worst[0].new_domain.delta == 0.025
 
 
@@ -158,9 +159,9 @@ def test_a_browser_loads_it_without_a_request_or_an_error(hostile, tmp_path):
     check_names_are_text(document)
 
     faulty = tmp_path / "faulty.html"
-    with socket.socket() as own:
-        own.bind(("127.0.0.1", 0))
-        address = f"http://127.0.0.1:{own.getsockname()[1]}/x.png"
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/x.png"
         faulty.write_text(f"<img src='{address}'><script>missing()</script>")
         _, messages, requests = load(faulty)
     assert messages and requests == [address]
@@ -178,15 +179,29 @@ def test_several_models_share_one_page_and_one_count_of_checkpoints(
     assert "side by side" in text and "has no linear head" in text
 
 
+@pytest.mark.parametrize(("command", "key"), [("report", "answers"), ("tsne", "embeddings")])
+def test_a_model_flag_given_twice_adds_up(edm_theory, hostile, tmp_path, command, key):
+    first = hostile.path.parent / "run"
+    second = shutil.copytree(first, tmp_path / "second")
+    few = ("--max-synthetic", 1, "--repeats", 2) if command == "report" else ()
+    flags = "--ckpt", first, "--out", tmp_path, f"--ckpt={second}", *few, "--json"
+    names = list(edm_theory(command, *flags)[key])
+    assert len(names) == 2 and str(first) in names[0] and str(second) in names[1]
+
+
+@pytest.mark.parametrize("command", ["bound", "lipschitz"])
+@pytest.mark.parametrize("flag", ["--ckpt", "--features"])
+def test_a_command_for_one_model_refuses_a_second(refusal, command, flag):
+    assert f"takes one model, but {flag} is given twice" in refusal(command, flag, "a", flag, "b")
+
+
 def test_an_open_set_ensemble_gets_every_part(tmp_path):
     small = {"preset": "demo", "steps": 4, "eval_every": 4, "image_size": 8, "device": "cpu"}
     model = fit("digits", target="faded", method="daml", setting="open", out=tmp_path, **small)
-    constants, theorem = (
-        lipschitz(model, images=2),
-        bound(model, max_synthetic=0, repeats=2, images=8),
-    )
+    constants = lipschitz(model, images=2)
+    theorem = bound(model, max_synthetic=0, repeats=2, images=8)
     assert theorem.as_proved.vacuous and constants.left_out == theorem.left_out == {}
-    assert max(own.largest for own in constants.jacobian.values()) < 10**constants.network_log10
+    assert max(norms.largest for norms in constants.jacobian.values()) < 10**constants.network_log10
     assert write_report(model, tmp_path / "r.html", max_synthetic=1, repeats=2).analyses[0].forecast
 
 

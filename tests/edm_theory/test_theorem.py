@@ -3,10 +3,10 @@ from math import log, sqrt
 
 import pytest
 
-from edm_theory.bound.theorem import Inputs, theorem_1
+from edm_theory.bound.theorem import TheoremInputs, theorem_1
 from edm_train.base.errors import InputError
 
-PRINTED = Inputs(
+PRINTED = TheoremInputs(
     version="printed",
     risks=[0.1, 0.2, 0.3],
     sizes=[101, 101, 101],

@@ -1,0 +1,1 @@
+"""t-SNE of a model's features, on images that it was not trained on."""
