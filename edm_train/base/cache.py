@@ -37,11 +37,13 @@ Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
 
 KEPT_BYTES = 32_000_000_000
-"""Of features, and of images, unless $EDM_CACHE_GB says otherwise."""
+"""Of features, and as many of images, unless $EDM_CACHE_GB says otherwise. Set by hand."""
 SHARES = {"images": 1, "networks": 1 / 8}
 """Of those bytes. Every fine-tuned run adds a network, and converting one again takes seconds."""
 KEPT_DAYS = 30
+"""An entry that has not been used for longer is removed. Set by hand."""
 ROWS_PER_PIECE = 32
+"""How many rows are computed and stored together, unless the caller says. Set by hand."""
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS pieces (id INTEGER PRIMARY KEY, key TEXT, images BLOB, array BLOB);
 CREATE INDEX IF NOT EXISTS by_key ON pieces (key);
@@ -76,7 +78,8 @@ def cached(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
     with _database() as database:
         for (array,) in database.execute("SELECT array FROM pieces WHERE key = ?", [key]):
             return np.load(io.BytesIO(array))
-    _store(key, b"", computed := compute())
+    computed = compute()
+    _store(key, b"", computed)
     return computed
 
 
@@ -91,14 +94,16 @@ def cached_rows(
 ) -> np.ndarray:
     """A row of `width` numbers for each image, found by its row of `digests` (n×16 bytes).
 
-    `load` gets the places of a few images that are not stored, while `compute` works on the places
-    before them and what was loaded for those. Its rows are stored at once, so an interruption loses
-    little, and processes that want the same images share the work.
+    Images that are not stored yet are handled in pieces. For the places of a piece's images in
+    `digests`, the rows are `compute(places, load(places))`, and a thread loads the next piece
+    meanwhile. Each piece is stored at once, so an interruption loses little, and processes that
+    want the same images share the work.
     """
     names = _names(digests)
     missing = {name: place for place, name in enumerate(names)}
-    places = [missing[name] for name in names]
-    table, newest = np.zeros((len(names), width), np.float32), 0
+    places = [missing[name] for name in names]  # Identical images share the last one's place.
+    table = np.zeros((len(names), width), np.float32)
+    last_read = 0
 
     def take(images: bytes, array: np.ndarray) -> None:
         for name, row in zip(np.frombuffer(images, "V16").tolist(), array, strict=True):
@@ -106,12 +111,14 @@ def cached_rows(
                 table[missing.pop(name)] = row
 
     def take_stored() -> None:
-        nonlocal newest
+        """Read the pieces that any process has stored since the last call."""
+        nonlocal last_read
         with _database() as database:
             query = "SELECT id, images FROM pieces WHERE key = ? AND id > ? ORDER BY id"
-            for newest, images in database.execute(query, [key, newest]):  # noqa: B020
+            for piece_id, images in database.execute(query, [key, last_read]):
+                last_read = piece_id
                 if not missing.keys().isdisjoint(np.frombuffer(images, "V16").tolist()):
-                    with database.blobopen("pieces", "array", newest, readonly=True) as array:
+                    with database.blobopen("pieces", "array", piece_id, readonly=True) as array:
                         take(images, np.load(io.BytesIO(array.read())))
 
     def absent_places(start: int) -> np.ndarray:
@@ -128,7 +135,8 @@ def cached_rows(
             before = len(missing)
             if any(names[place] in missing for place in piece):
                 images = b"".join(names[place] for place in piece)
-                take(images, array := compute(piece, loaded))
+                array = compute(piece, loaded)
+                take(images, array)
                 _store(key, images, array)
                 take_stored()
             advance(before - len(missing))
@@ -186,15 +194,18 @@ def _database() -> Iterator[sqlite3.Connection]:
 
 def _store(key: str, images: bytes, array: np.ndarray) -> None:
     """Append a piece, and drop the oldest while there are too many."""
-    np.save(file := io.BytesIO(), array)
+    file = io.BytesIO()
+    np.save(file, array)
     limit = _kept_bytes()
     size = """SELECT (page_count - freelist_count) * page_size
         FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
     oldest = "DELETE FROM pieces WHERE id = (SELECT min(id) FROM pieces)"
     with _database() as database:
         database.execute("INSERT INTO pieces VALUES (NULL,?,?,?)", [key, images, file.getvalue()])
-        while database.execute(size).fetchone()[0] > limit and database.execute(oldest).rowcount:
-            pass
+        while database.execute(size).fetchone()[0] > limit:
+            deleted = database.execute(oldest).rowcount
+            if not deleted:
+                break
 
 
 def _kept_bytes() -> float:

@@ -30,7 +30,9 @@ stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 FIRST_LINE_SECONDS = 1.0
+"""Work that ends sooner writes no progress to a log file. Set by hand."""
 LINE_SECONDS = 10.0
+"""Between two lines of progress in a log file. Set by hand."""
 
 under_way: list[Task] = []
 """What `progress` is showing now, for a page that shows it too."""
@@ -75,7 +77,8 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
         *columns, TimeRemainingColumn(), console=stderr, transient=True, redirect_stdout=False
     )
     task = bar.add_task(label, total=total, completed=done)
-    state, is_live = bar.tasks[0], stderr.is_terminal or stderr.is_jupyter
+    state = bar.tasks[0]
+    is_live = stderr.is_terminal or stderr.is_jupyter
     next_line = time.monotonic() + FIRST_LINE_SECONDS
 
     def advance(amount: int) -> None:

@@ -15,7 +15,8 @@ from edm_train.base.errors import InputError, warn
 from edm_train.base.precision import Precision
 
 _BACKEND_SETTINGS = threading.RLock()
-"""They belong to the whole process, so one thread must not restore them under another."""
+"""torch's precision settings belong to the whole process. Without this lock, one thread could
+restore them while another still relies on them."""
 
 
 def resolve_device(name: str = "auto") -> torch.device:
@@ -64,8 +65,8 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the device multiplies bfloat16 natively, and so faster than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    # The second is false where the user, or a virtual machine, holds oneDNN to older instructions.
     is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    # Even then, the user or a virtual machine may hold oneDNN to older instructions.
     return is_native and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 

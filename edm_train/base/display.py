@@ -40,7 +40,8 @@ def with_formats(frame: DataFrame, formats: Mapping[str, str]) -> DataFrame:
 
 def as_text(frame: DataFrame) -> DataFrame:
     """Every cell as people read it. A missing value is a dash."""
-    formats, text = frame.attrs.get("formats", {}), frame.astype(object)
+    formats = frame.attrs.get("formats", {})
+    text = frame.astype(object)
     for name, column in frame.items():
         pattern = formats.get(name, "{:.3g}" if column.dtype.kind == "f" else "{}")
         text[name] = text[name].map(pattern.format, na_action="ignore").where(column.notna(), "–")

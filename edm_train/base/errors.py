@@ -72,7 +72,8 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     message = f"Unknown {kind} '{name}'."
     if nearest:
         message += f" Did you mean {' or '.join(by_lower_case[key] for key in nearest)}?"
-    if 0 < len(by_lower_case) <= (12 if nearest else 70):
+    most_listed = 12 if nearest else 70  # A long list helps only if nothing could be suggested.
+    if 0 < len(by_lower_case) <= most_listed:
         message += f" Choose from: {', '.join(by_lower_case.values())}."
     return InputError(message)
 

@@ -4,7 +4,8 @@ import ctypes
 import platform
 
 # Parameter numbers from glibc's malloc.h.
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 LARGEST_KEPT = 32 * 2**20
 """Larger blocks leave holes that nothing else fits, which cost gigabytes at 224 px."""
 

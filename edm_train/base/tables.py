@@ -35,7 +35,7 @@ class Entry:
 
     text: str
     numbers: dict[str, float | None]
-    """What the CSV file gets, by the ending of the column's name. The value itself has none."""
+    """For the CSV file. Each key is appended to the column's name, and the main value's is ""."""
     rank: int | None = None
     """1 for the best of its column, which is bold, and 2 for the second, which is underlined."""
 
@@ -55,8 +55,11 @@ class Table:
         """People see the frame's formats, and a spreadsheet gets its numbers."""
         rows = []
         for texts, values in zip(as_text(frame).values, frame.astype(object).values, strict=True):
-            cells = zip(texts, values, strict=True)
-            rows.append([t if isinstance(v, str) else Entry(t, {"": v}) for t, v in cells])
+            row = [
+                text if isinstance(value, str) else Entry(text, {"": value})
+                for text, value in zip(texts, values, strict=True)
+            ]
+            rows.append(row)
         return cls(title, [*map(str, frame.columns)], rows, notes)
 
 

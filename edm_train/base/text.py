@@ -12,6 +12,7 @@ import chardet
 from edm_train.base.errors import InputError, warn
 
 MAX_TEXT_BYTES = 500_000_000
+"""A text file is read whole, so this limits the memory that it takes. Set by hand."""
 UNICODE = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 EAST_ASIAN = "cp932", "cp949", "cp950", "gb18030"
 # Offered every code page, the detector takes a few Western names for Icelandic or Baltic ones.

@@ -33,9 +33,10 @@ def tagged_name(name: str) -> str:
         raise InputError(f"{path} is a file. Give its folder as `backbone`, or it as `weights`.")
     if not path.is_dir() and name.startswith(("/", ".", "~", FOLDER)):
         raise InputError(f"There is no backbone folder {path}.")
-    repo, prefix = (str(path.resolve()), FOLDER) if path.is_dir() else (name, HUB)
+    repo = str(path.resolve()) if path.is_dir() else name
+    prefix = FOLDER if path.is_dir() else HUB
     config = hub.read_config(repo)
-    if "model_type" in config:
+    if "model_type" in config:  # A transformers model, whose name takes no prefix.
         return repo
     _require_timm_config(prefix + repo)
     return prefix + repo

@@ -17,6 +17,8 @@ from edm_train.networks.head import Head
 from edm_train.networks.kernels import in_bfloat16
 
 INITIAL_HEAD_SCALE = 0.01
+"""A head on a frozen encoder starts near zero, since training never removes initial noise from
+directions in which no source varies. The value was set by hand."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,6 @@ class Classifier(nn.Module):
             self.neck = nn.Sequential(linear, nn.BatchNorm1d(width, affine=False))
         self.head = nn.Linear(width, architecture.num_classes)
         if architecture.encoder:
-            # Training never removes initial noise from directions in which no source varies.
             for parameter in self.head.parameters():
                 parameter.data.mul_(INITIAL_HEAD_SCALE)
 
@@ -95,16 +96,21 @@ def _backbone(architecture: Architecture, weights: str) -> tuple[nn.Module, int]
     if architecture.encoder:
         backbone: nn.Module = FrozenEncoder(architecture.encoder)
     else:
-        name, size = architecture.backbone, architecture.image_size
-        config, mean_patch = architecture.backbone_config, architecture.mean_patch
-        backbone = create_backbone(name, size, weights, None, config, mean_patch)
+        backbone = create_backbone(
+            architecture.backbone,
+            architecture.image_size,
+            weights,
+            config=architecture.backbone_config,
+            mean_patch=architecture.mean_patch,
+        )
     width = feature_width(backbone)
     if architecture.normalised:
         norm = nn.RMSNorm(width, eps=1e-12, elementwise_affine=False)
         backbone = nn.Sequential(OrderedDict(encoder=backbone, norm=norm))
     if architecture.adapter:
-        backbone.add_module("adapter", adapter := nn.Linear(width, width, bias=False))
+        adapter = nn.Linear(width, width, bias=False)
         nn.init.eye_(adapter.weight)
+        backbone.add_module("adapter", adapter)
     return backbone, width
 
 
@@ -123,9 +129,9 @@ class Ensemble(nn.Module):
         return torch.cat([member.features(images) for member in self.members], dim=1)
 
     def logits(self, features: Tensor) -> Tensor:
-        shares = zip(self.members, features.chunk(self.architecture.members, dim=1), strict=True)
-        votes = torch.stack([member.logits(share).log_softmax(1) for member, share in shares])
-        return (votes.logsumexp(0) - math.log(len(votes))) / self.temperature
+        pairs = zip(self.members, features.chunk(self.architecture.members, dim=1), strict=True)
+        log_p = torch.stack([member.logits(chunk).log_softmax(1) for member, chunk in pairs])
+        return (log_p.logsumexp(0) - math.log(len(log_p))) / self.temperature
 
     def forward(self, images: Tensor) -> Tensor:
         return self.logits(self.features(images))
@@ -135,7 +141,8 @@ class Ensemble(nn.Module):
 
     def as_head(self, penalty: float) -> Head:
         heads = [member.as_head(penalty) for member in self.members]
-        weight, bias = np.stack([h.weight for h in heads]), np.stack([h.bias for h in heads])
+        weight = np.stack([head.weight for head in heads])
+        bias = np.stack([head.bias for head in heads])
         return Head(weight, bias, penalty, self.temperature)
 
 

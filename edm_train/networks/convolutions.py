@@ -1,5 +1,6 @@
 """Faster ways for a CPU to run a 3×3 convolution. Each equals the plain one up to rounding."""
 
+import math
 from collections import defaultdict
 from itertools import product
 from typing import Any
@@ -11,31 +12,39 @@ from torch.nn.functional import linear, pad
 from edm_train.networks.kernels import CPU
 
 LARGEST_SMALL_SIDE = 2
-# With fewer channels, the overhead outweighs the saving.
-LEAST_SMALL_CHANNELS, LEAST_TILED_CHANNELS = 256, 64
+"""On an output no larger than this, most of the kernel falls on padding, so `_by_taps` pays."""
+LEAST_SMALL_CHANNELS = 256
+"""With fewer channels, the overhead of `_by_taps` outweighs its saving."""
+LEAST_TILED_CHANNELS = 64
+"""The same for `_by_tiles`."""
 TILES_PAY = CPU == "AVX2"
 """Measured on a Zen 3. With AVX-512, the library's convolutions can outrun its matrix products."""
 TILES_PER_CHANNEL = 4
 """Transforming this many at a time keeps them in cache, yet outweighs reading the weights."""
 
-# Winograd's F(4, 3) at the points 0, ±1, ±2 and ∞ (Lavin and Gray 2016), along both axes.
-TO_TILE, TO_KERNEL, FROM_TILE = (
-    torch.kron(*[torch.tensor(rows, dtype=torch.float64) / divisor] * 2)
-    for rows, divisor in (
-        (
-            [
-                [4, 0, -5, 0, 1, 0],
-                [0, -4, -4, 1, 1, 0],
-                [0, 4, -4, -1, 1, 0],
-                [0, -2, -1, 2, 1, 0],
-                [0, 2, -1, -2, 1, 0],
-                [0, 4, 0, -5, 0, 1],
-            ],
-            1,
-        ),
-        ([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], 24),
-        ([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]], 1),
-    )
+
+def _along_both_axes(rows: list[list[int]], divisor: int = 1) -> Tensor:
+    """The matrix that applies `rows / divisor` to both axes of a flattened square."""
+    matrix = torch.tensor(rows, dtype=torch.float64) / divisor
+    return torch.kron(matrix, matrix)
+
+
+# Winograd's F(4, 3) at the points 0, ±1, ±2 and ∞ (Lavin and Gray 2016).
+TO_TILE = _along_both_axes(
+    [
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+        [0, 2, -1, -2, 1, 0],
+        [0, 4, 0, -5, 0, 1],
+    ]
+)
+TO_KERNEL = _along_both_axes(
+    [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], divisor=24
+)
+FROM_TILE = _along_both_axes(
+    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 )
 
 
@@ -53,19 +62,23 @@ class FastConv(nn.Conv2d):
         """Most of the gain is in the backward pass, and bfloat16 is too coarse for the tiles."""
         count, channels, height, width = maps.shape
         is_training = torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
-        fills_tiles = height * width > 8 * -(-height // 4) * -(-width // 4)
+        tiled_area = 16 * math.ceil(height / 4) * math.ceil(width / 4)
+        fills_tiles = height * width > tiled_area / 2
         is_large = count * height * width >= channels >= LEAST_TILED_CHANNELS
         return TILES_PAY and is_training and self.stride[0] == 1 and fills_tiles and is_large
 
     def _by_tiles(self, maps: Tensor) -> Tensor:
         """Winograd's way: each 4×4 tile of the output takes 36 products, instead of 144."""
         count, channels, height, width = maps.shape
-        down, across, outputs = -(-height // 4), -(-width // 4), self.out_channels
-        to_tile, to_kernel, from_tile = (own.to(maps) for own in (TO_TILE, TO_KERNEL, FROM_TILE))
-        kernels = to_kernel @ self.weight.permute(2, 3, 0, 1).reshape(9, -1)
-        kernels, parts = kernels.view(36, outputs, channels).mT, []
-        images = -(-TILES_PER_CHANNEL * channels // (down * across))
-        for some in maps.permute(0, 2, 3, 1).split(images):
+        down, across = math.ceil(height / 4), math.ceil(width / 4)  # In tiles.
+        outputs = self.out_channels
+        to_tile = TO_TILE.to(maps)
+        from_tile = FROM_TILE.to(maps)
+        kernels = TO_KERNEL.to(maps) @ self.weight.permute(2, 3, 0, 1).reshape(9, -1)
+        kernels = kernels.view(36, outputs, channels).mT
+        images_at_once = math.ceil(TILES_PER_CHANNEL * channels / (down * across))
+        parts = []
+        for some in maps.permute(0, 2, 3, 1).split(images_at_once):
             padded = pad(some, (0, 0, 1, 4 * across + 1 - width, 1, 4 * down + 1 - height))
             # Unfolding the pixels' numbers, and not the pixels, gives a much faster gradient.
             places = torch.arange(padded.shape[:3].numel()).view(padded.shape[:3])
@@ -84,12 +97,14 @@ class FastConv(nn.Conv2d):
         """
         stride = self.stride[0]
         output_side = (maps.shape[2] - 1) // stride + 1
-        cells, taps = _by_position(maps), _by_position(self.weight)
+        cells = _by_position(maps)
+        taps = _by_position(self.weight)
         outputs = list(product(range(output_side), range(output_side)))
         terms = defaultdict(list)
         for (down, across), tap in taps.items():
             sources = {(i, j): (i * stride + down - 1, j * stride + across - 1) for i, j in outputs}
-            if inside := {output: cells[at] for output, at in sources.items() if at in cells}:
+            inside = {output: cells[at] for output, at in sources.items() if at in cells}
+            if inside:
                 products = linear(torch.stack(list(inside.values())), tap)
                 for output, term in zip(inside, products.unbind(), strict=True):
                     terms[output].append(term)

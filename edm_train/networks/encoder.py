@@ -39,7 +39,8 @@ class FrozenEncoder(nn.Module):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self.encoder, self.num_features = encoder, encoder.width
+        self.encoder = encoder
+        self.num_features = encoder.width
 
     def forward(self, inputs: Tensor) -> Tensor:
         """`inputs` are images, or rows that the encoder has already made of images."""
@@ -49,7 +50,9 @@ class FrozenEncoder(nn.Module):
 def find_encoder(backbone: str, weights: str, image_size: int, mean_patch: bool = True) -> Encoder:
     """The current revision of an encoder. It is built only the first time, to learn its width."""
     revision, files = weights_file(backbone, weights)
-    unbuilt = Encoder(backbone, weights, image_size, revision, "", 0, mean_patch)
+    unbuilt = Encoder(
+        backbone, weights, image_size, revision, digest="", width=0, mean_patch=mean_patch
+    )
     found = _digest_of(files) if files else weights_digest(_build(unbuilt))
     key = digest("width", backbone, found, mean_patch)
     width = cached(key, lambda: np.array(feature_width(_build(unbuilt))))
@@ -60,7 +63,8 @@ def find_encoder(backbone: str, weights: str, image_size: int, mean_patch: bool 
 def _load(encoder: Encoder, device: torch.device) -> nn.Module:
     _, files = weights_file(encoder.backbone, encoder.weights, encoder.revision)
     module = _build(encoder)
-    if (found := _digest_of(files) if files else weights_digest(module)) != encoder.digest:
+    found = _digest_of(files) if files else weights_digest(module)
+    if found != encoder.digest:
         raise InputError(
             f"The weights of {encoder.backbone} in {files[0] if files else 'this torch'} are not "
             f"those that the head was trained on: their digest is {found[:16]}, not "

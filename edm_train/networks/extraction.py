@@ -36,6 +36,7 @@ Alteration = Callable[[Tensor, np.ndarray], Tensor]
 _conversions: dict[str, runtime.Converted] = {}
 _tables: WeakKeyDictionary[ImageStore, dict[str, tuple[np.ndarray, np.ndarray]]]
 _tables = WeakKeyDictionary()
+"""For each store and cache key: a row of features for every image, and which rows are filled."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +80,8 @@ class Extractor:
 
     @classmethod
     def of(cls, network: Network, is_final: bool = True) -> Self:
-        device, architecture = next(network.parameters()).device, network.architecture
+        device = next(network.parameters()).device
+        architecture = network.architecture
         return cls(architecture, device, network, is_final or architecture.encoder is not None)
 
     @cached_property
@@ -119,12 +121,14 @@ class Extractor:
 
     def table(self, store: ImageStore, rows: np.ndarray) -> np.ndarray:
         """One row for each image of the store, of which at least `rows` are filled in."""
-        tables, key = _tables.setdefault(store, {}), self.key(store.preprocessing)
+        tables = _tables.setdefault(store, {})
+        key = self.key(store.preprocessing)
         if key not in tables:
             count = len(store.catalog)
             tables[key] = np.zeros((count, self.width), np.float32), np.zeros(count, bool)
         table, is_filled = tables[key]
-        if len(missing := np.unique(rows[~is_filled[rows]])):
+        missing = np.unique(rows[~is_filled[rows]])
+        if len(missing):
             table[missing] = self.cached(Images.of(store, missing))
             is_filled[missing] = True
         return table
@@ -144,7 +148,8 @@ class Extractor:
                 raise InputError(f"{name} gives NaN or infinite features. Check its weights.")
             return features
 
-        key, label = self.key(images.preprocessing, variant), "Extracting features"
+        key = self.key(images.preprocessing, variant)
+        label = "Extracting features"
         return cached_rows(
             key, images.digests, self.width, images.views, compute, label, self._piece_size
         )
@@ -197,14 +202,16 @@ class Extractor:
         return runtime.in_torch(self.network.features)
 
     def _converted(self) -> runtime.Converted:
-        architecture, key = self.architecture, self._identity
+        architecture = self.architecture
+        key = self._identity
         if key not in _conversions:
             build: Callable[[], nn.Module]
             if architecture.encoder:
                 build = partial(architecture.encoder.module, self.device)
             else:
                 assert self.network is not None
-                weights = {name: own.clone() for name, own in self.network.state_dict().items()}
+                state = self.network.state_dict()
+                weights = {name: tensor.clone() for name, tensor in state.items()}
                 build = partial(Features, architecture, weights)
             stored_as = key if self.is_final else None
             _conversions[key] = runtime.Converted(build, architecture.image_size, stored_as)

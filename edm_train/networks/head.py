@@ -1,5 +1,6 @@
 """A linear head on features: logistic regression, its penalty and its temperature. No torch."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,8 +12,12 @@ from scipy.special import log_softmax, logsumexp, softmax
 from threadpoolctl import ThreadpoolController
 
 USUAL_PENALTY = 1.0
+"""The same as scikit-learn's default, C = 1."""
 WEAKER_PENALTIES = 0.1, 0.01, 1e-3, 1e-4
-SEARCH_ROWS, SEARCH_ROWS_PER_CLASS = 1_500, 10
+SEARCH_ROWS = 1_500
+"""Choosing the penalty takes many fits, so it uses a sample of about this size. Set by hand."""
+SEARCH_ROWS_PER_CLASS = 10
+"""With many classes, the sample grows to this many for each. Set by hand."""
 BIAS_STEP = 0.3
 """Centred rows of unit length vary about this much along their first axis. Scaling the bias alike
 halves the solver's iterations, and leaves the solution as it is."""
@@ -31,9 +36,9 @@ class Head:
     def logits(self, features: np.ndarray) -> np.ndarray:
         if self.weight.ndim == 2:
             return features @ self.weight.T + self.bias
-        shares = features.reshape(len(features), len(self.weight), -1).swapaxes(0, 1)
-        votes = log_softmax(shares @ self.weight.swapaxes(1, 2) + self.bias[:, None], axis=2)
-        return logsumexp(votes, axis=0, b=1 / len(votes)) / self.temperature
+        by_member = features.reshape(len(features), len(self.weight), -1).swapaxes(0, 1)
+        log_p = log_softmax(by_member @ self.weight.swapaxes(1, 2) + self.bias[:, None], axis=2)
+        return logsumexp(log_p, axis=0, b=1 / len(log_p)) / self.temperature
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         return softmax(self.logits(features), axis=1)
@@ -58,7 +63,8 @@ def fit_head(
     Penalising the bias too gives a class with no image a finite, low logit. `start` saves time.
     """
     weights = np.ones(len(labels), np.float32) if weights is None else weights.astype(np.float32)
-    total, rows = float(weights.sum()), np.arange(len(labels))
+    total = float(weights.sum())
+    rows = np.arange(len(labels))
     features = np.asarray(features, np.float32)
     centre = weights @ features / total
     centred = features - centre
@@ -66,17 +72,20 @@ def fit_head(
     steps = np.append(np.ones(features.shape[1]), BIAS_STEP)
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        both = flat.reshape(classes, -1) * steps
-        logits = (both[:, :-1] / scale).astype(np.float32) @ centred.T
-        logits += both[:, -1:].astype(np.float32)
+        """The loss and its gradient. Each class has a row of weights, and then its bias."""
+        parameters = flat.reshape(classes, -1) * steps
+        logits = (parameters[:, :-1] / scale).astype(np.float32) @ centred.T
+        logits += parameters[:, -1:].astype(np.float32)
         logits -= logits.max(axis=0)
         residual = np.exp(logits.clip(min=-50))  # Denormal numbers are slow.
         sums = residual.sum(axis=0)
         loss = (weights * (np.log(sums) - logits[labels, rows])).sum(dtype=float)
+        # In place, this becomes weight × (probability − one-hot label): the logits' gradient.
         residual *= weights / sums
         residual[labels, rows] -= weights
-        gradient = np.column_stack([residual @ centred / scale, residual.sum(1)]) + penalty * both
-        return loss + penalty / 2 * (both**2).sum(), (gradient * steps).ravel()
+        of_loss = np.column_stack([residual @ centred / scale, residual.sum(1)])
+        gradient = of_loss + penalty * parameters
+        return loss + penalty / 2 * (parameters**2).sum(), (gradient * steps).ravel()
 
     first = np.zeros((classes, len(steps)))
     if start:
@@ -84,16 +93,17 @@ def fit_head(
     with _scipys_own_blas().limit(limits=1):
         options = {"ftol": 1e-5}
         found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
-    both = found.x.reshape(classes, -1) * steps
-    weight = both[:, :-1] / scale
-    bias = both[:, -1] - weight @ centre
+    solution = found.x.reshape(classes, -1) * steps
+    weight = solution[:, :-1] / scale
+    bias = solution[:, -1] - weight @ centre
     return Head(weight.astype(np.float32), bias.astype(np.float32), penalty)
 
 
 @cache
 def _scipys_own_blas() -> ThreadpoolController:
     """SciPy's wheel has its own threads. Idle, they spin on the cores that NumPy needs."""
-    pools, scipys_folder = ThreadpoolController(), str(Path(scipy.__file__).parent.resolve())
+    pools = ThreadpoolController()
+    scipys_folder = str(Path(scipy.__file__).parent.resolve())
     files = [library.filepath for library in pools.lib_controllers]
     return pools.select(filepath=[file for file in files if file.startswith(scipys_folder)])
 
@@ -113,7 +123,8 @@ def held_out_logits(
     weights = np.ones(len(labels)) if weights is None else weights
     logits = np.full((len(labels), classes), np.nan, np.float32)
     for fold in np.unique(folds[folds >= 0]):
-        if (kept := folds != fold).any():
+        kept = folds != fold
+        if kept.any():
             head = fit_head(features[kept], labels[kept], classes, weights[kept], penalty)
             logits[~kept] = head.logits(features[~kept])
     return logits
@@ -124,25 +135,30 @@ def choose_penalty(
 ) -> float:
     """The usual penalty, or a weaker one that gets clearly more of the left-out folds right.
 
-    Clearly is by two standard errors: a weaker penalty fits what the sources have in common by
-    chance, which even a left-out source shows only in part. Penalties are tried in falling powers
-    of ten, while the cross-entropy falls and the error does not rise. Many rows are sampled.
+    "Clearly" means by two standard errors. The bar is high because a weaker penalty also fits what
+    the sources share by chance, and a left-out source reveals only part of that harm. Penalties are
+    tried in falling powers of ten, while the cross-entropy falls and the error does not rise.
     """
-    stride = -(-len(labels) // max(SEARCH_ROWS, SEARCH_ROWS_PER_CLASS * classes))
+    stride = math.ceil(len(labels) / max(SEARCH_ROWS, SEARCH_ROWS_PER_CLASS * classes))
     rows = class_folds(labels, stride) == 0
     features, labels, folds = features[rows], labels[rows], folds[rows]
     weights = stride * weights[rows]
 
     def trial(penalty: float) -> tuple[np.ndarray, float]:
+        """Each row's weight if it is right when left out, or else 0; and the cross-entropy."""
         logits = held_out_logits(features, labels, classes, folds, weights, penalty)
         return weights * (logits.argmax(axis=1) == labels), cross_entropy(logits, labels, weights)
 
-    chosen, (chosen_right, last_loss) = USUAL_PENALTY, trial(USUAL_PENALTY)
+    chosen = USUAL_PENALTY
+    chosen_right, last_loss = trial(chosen)
     for penalty in WEAKER_PENALTIES:
         right, loss = trial(penalty)
-        gain, standard_error = (right - chosen_right).sum(), np.linalg.norm(right - chosen_right)
+        # As in McNemar's test, only the rows on which the two heads differ count.
+        gain = (right - chosen_right).sum()
+        standard_error = np.linalg.norm(right - chosen_right)
         if gain > 2 * standard_error:
-            chosen, chosen_right = penalty, right
+            chosen = penalty
+            chosen_right = right
         elif gain < -standard_error or not loss < last_loss:
             break
         last_loss = loss
@@ -179,7 +195,8 @@ def fit_temperature(
     if not spread > 0:
         return 1.0
     weights = np.ones(count) if weights is None else weights
-    doubt = 1 / (weights.sum() ** 2 / (weights**2).sum() + 2)
+    effective_count = weights.sum() ** 2 / (weights**2).sum()  # Kish's effective sample size.
+    doubt = 1 / (effective_count + 2)
     targets = np.full(logits.shape, doubt / (classes - 1))
     targets[np.arange(count), labels] = 1 - doubt
 

@@ -31,6 +31,7 @@ class RoundedFloat32(TorchFunctionMode):
 
 
 def in_bfloat16(module: nn.Module, images: Tensor, enabled: bool) -> Tensor:
+    """`module(images)` under autocast, if `enabled`."""
     device = images.device.type
     emulated = enabled and device == "cpu" and SLOW_ON_THIS_CPU
     with (

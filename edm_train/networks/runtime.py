@@ -59,7 +59,8 @@ class Converted:
 
     def __init__(self, build: Callable[[], nn.Module], image_size: int, key: str | None) -> None:
         """The conversion is cached under `key`, if there is one. It then needs no `build`."""
-        self._build, self._key = build, key
+        self._build = build
+        self._key = key
         self._probe = _smooth_noise(image_size)
         self._forwards: dict[tuple[Precision, int], Forward] = {}
         self._graph: Any = None
@@ -142,7 +143,8 @@ class Converted:
                 request.start_async(batch.numpy(), share_inputs=True)
             for request in requests:
                 request.wait()
-            return torch.cat([torch.from_numpy(own.get_output_tensor().data) for own in requests])
+            outputs = [request.get_output_tensor().data for request in requests]
+            return torch.cat([torch.from_numpy(output) for output in outputs])
 
         try:
             compiled = _core().compile_model(self._graph, "CPU", options)

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from edm_train.base.errors import InputError, unknown
 from edm_train.networks import hub
 
-HUB, FOLDER = "hf-hub:", "local-dir:"
+# timm's prefixes for a model that is not named through its registry.
+HUB = "hf-hub:"
+FOLDER = "local-dir:"
 
 
 class WithMeanPatch(nn.Module):
@@ -18,7 +20,8 @@ class WithMeanPatch(nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model, self.num_features = model, 2 * model.num_features
+        self.model = model
+        self.num_features = 2 * model.num_features
 
     def forward(self, images: Tensor) -> Tensor:
         tokens = self.model.forward_features(images)
@@ -49,8 +52,10 @@ def current_name(name: str) -> str:
         raise InputError(f"timm has removed {model}. Give another `backbone`.")
     if successor != model:
         return current_name(f"{successor.partition('.')[0]}.{tag}" if dot else successor)
-    if dot and name not in (tagged := timm.models.get_arch_pretrained_cfgs(model)):
-        raise unknown("backbone", name, tagged)
+    if dot:
+        tagged_names = timm.models.get_arch_pretrained_cfgs(model)
+        if name not in tagged_names:
+            raise unknown("backbone", name, tagged_names)
     tag = _pretrained_config(name).get("tag") or ""
     return f"{model}.{tag}" if tag else name
 

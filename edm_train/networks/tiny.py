@@ -5,7 +5,7 @@ from torch import Tensor, nn
 WIDTHS = 16, 32, 64
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
@@ -32,7 +32,7 @@ class Tiny(nn.Sequential):
         self.conv1 = nn.Conv2d(3, WIDTHS[0], 5, stride=2, padding=2, bias=False)
         self.bn1 = nn.BatchNorm2d(WIDTHS[0])
         self.act1 = nn.ReLU(inplace=True)
-        self.layer1 = nn.Sequential(Block(WIDTHS[0], WIDTHS[0], stride=1))
-        self.layer2 = nn.Sequential(Block(WIDTHS[0], WIDTHS[1], stride=2))
-        self.layer3 = nn.Sequential(Block(WIDTHS[1], WIDTHS[2], stride=2))
+        self.layer1 = nn.Sequential(ResidualBlock(WIDTHS[0], WIDTHS[0], stride=1))
+        self.layer2 = nn.Sequential(ResidualBlock(WIDTHS[0], WIDTHS[1], stride=2))
+        self.layer3 = nn.Sequential(ResidualBlock(WIDTHS[1], WIDTHS[2], stride=2))
         self.global_pool = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -47,7 +47,8 @@ class TransformersBackbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         images = images.flip(1) if self.takes_bgr else images
         output = self.model(pixel_values=images, return_dict=True, **self.options)
-        hidden, pooled = output.get("last_hidden_state"), output.get("pooler_output")
+        hidden = output.get("last_hidden_state")
+        pooled = output.get("pooler_output")
         if pooled is None and hidden.ndim == 4:
             pooled = hidden.mean((2, 3))
         elif pooled is None:
@@ -77,7 +78,8 @@ def expected_input(name: str) -> tuple[tuple[float, ...], tuple[float, ...], boo
         settings = _processor_with_defaults(name, path.parent)
     mean, std = np.zeros(3), np.ones(3)
     if settings.get("do_normalize", True) and settings.get("image_mean") is not None:
-        mean, std = mean + settings["image_mean"], std * settings["image_std"]
+        mean = mean + settings["image_mean"]
+        std = std * settings["image_std"]
     if settings.get("include_top"):  # EfficientNet's processor divides twice.
         std = std * settings["image_std"]
     if settings.get("rescale_offset"):
@@ -202,7 +204,8 @@ def _processor_with_defaults(name: str, folder: Path) -> dict[str, Any]:
 def _quiet() -> Iterator[None]:
     from transformers import logging
 
-    verbosity, shows_progress = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    shows_progress = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

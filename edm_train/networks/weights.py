@@ -24,7 +24,11 @@ State = dict[str, Tensor]
 def load_weights(backbone: nn.Module, path: Path, name: str) -> None:
     """Load every tensor of `backbone` from `path`, which may hold a classifier and more besides."""
     stored = _read_state(path)
-    wanted = {k: v for k, v in backbone.state_dict().items() if "num_batches_tracked" not in k}
+    wanted = {
+        key: tensor
+        for key, tensor in backbone.state_dict().items()
+        if "num_batches_tracked" not in key
+    }
     found = dict(_states_like(backbone, stored))
     problems = {prefix: _mismatch(backbone, wanted, state) for prefix, state in found.items()}
     fitting = sorted((prefix for prefix in found if not problems[prefix]), key=_preference)
@@ -36,7 +40,12 @@ def load_weights(backbone: nn.Module, path: Path, name: str) -> None:
             "the folder of a saved timm or transformers model."
         )
     chosen = found[fitting[0]]
-    if others := [p for p in fitting if not all(found[p][k].equal(chosen[k]) for k in wanted)]:
+    others = [
+        prefix
+        for prefix in fitting
+        if not all(found[prefix][key].equal(chosen[key]) for key in wanted)
+    ]
+    if others:
         warn(
             f"{path} holds several sets of weights for {name}. Those under '{fitting[0][:-1]}' are "
             f"used, not '{others[0][:-1]}'; to use another, save it as a file of its own."
@@ -51,9 +60,12 @@ def _states_like(backbone: nn.Module, stored: State) -> Iterator[tuple[str, Stat
     stages = [stage for stage, _ in backbone.named_children()]
     first = next(iter(backbone.state_dict()))
     # nn.Sequential(*model.children()) is a usual way to drop a classifier, and numbers the stages.
-    for names in ({}, {str(place): stage for place, stage in enumerate(stages)}):
-        own = _renamed(first, {stage: place for place, stage in names.items()})
-        for prefix in (k.removesuffix(own) for k in stored if f".{k}".endswith(f".{own}")):
+    numbered = {str(place): stage for place, stage in enumerate(stages)}
+    for names in ({}, numbered):
+        first_as_stored = _renamed(first, {stage: place for place, stage in names.items()})
+        matches = [key for key in stored if f".{key}".endswith(f".{first_as_stored}")]
+        for match in matches:
+            prefix = match.removesuffix(first_as_stored)
             under = (key for key in stored if key.startswith(prefix))
             state = {_renamed(key.removeprefix(prefix), names): stored[key] for key in under}
             if isinstance(backbone, VisionTransformer):
@@ -84,9 +96,9 @@ def _mismatch(backbone: nn.Module, wanted: State, state: State) -> str | None:
     classifier = getattr(backbone, "pretrained_cfg", {}).get("classifier") or ()
     heads = ["head", *([classifier] if isinstance(classifier, str) else classifier)]
     stages = {key.partition(".")[0] for key in wanted} - {key.partition(".")[0] for key in heads}
-    own = backbone.state_dict().keys() | dict(backbone.named_buffers()).keys()
+    known = backbone.state_dict().keys() | dict(backbone.named_buffers()).keys()
     for key in state:
-        if key.partition(".")[0] in stages and key not in own and not key.endswith("mask_token"):
+        if key.partition(".")[0] in stages and key not in known and not key.endswith("mask_token"):
             return f"it has more tensors, such as {key}"
     return None
 

@@ -33,7 +33,7 @@ TILED = [((4, 64, 4, 4), 64, 1), ((2, 70, 7, 10), 65, 1), ((5, 64, 33, 40), 64, 
 
 @pytest.mark.parametrize(("shape", "outputs", "stride"), SMALL + TILED)
 def test_each_way_convolves_as_the_library_does(monkeypatch, shape, outputs, stride):
-    plain, fast = (own.double() for own in pair(shape[1], outputs, stride))
+    plain, fast = (layer.double() for layer in pair(shape[1], outputs, stride))
     maps = torch.randn(shape, dtype=torch.float64, requires_grad=True)
     expected = derivatives(plain, maps)
     monkeypatch.delattr(nn.Conv2d, "_conv_forward")
