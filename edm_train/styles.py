@@ -17,11 +17,17 @@ from edm_train.base.errors import InputError, unknown
 Mode = Literal["edm", "inter", "edm-wide", "jitter"]
 
 # Chosen after seeing PACS's styles, and frozen so that they cannot be tuned to a target.
-WIDE_MEAN_ETA, WIDE_STD_ETA = 0.5, 0.9
+WIDE_MEAN_ETA = 0.5
+WIDE_STD_ETA = 0.9
+
 JITTER_REFERENCE_DRAWS = 2048
+"""How many of EDM's draws `jitter` takes its mean and spread from. Set by hand."""
 CONTRAST_DRAWS = 64
+"""How many draws `contrast_kept` averages. Set by hand."""
 SMALLEST_VARIANCE = 1e-8
+"""Restyling divides by the deviation, which a constant channel would make zero."""
 SMALLEST_INVERTIBLE_TAIL = 1e-200
+"""A thinner tail of the Beta law is near underflow, so it is sampled by rejection instead."""
 
 
 @dataclass(frozen=True)
@@ -132,9 +138,9 @@ def extrapolation_weights(
 ) -> np.ndarray:
     """Row n holds supported domain n's weights: 1/λ_n on source n, −λ_i/λ_n on the rest (Eq. 7)."""
     shares = dominant_dirichlet(count, alpha, eta, rng)
-    own = shares.diagonal()
-    weights = -shares / own[:, None]
-    np.fill_diagonal(weights, 1 / own)
+    dominant = shares.diagonal()
+    weights = -shares / dominant[:, None]
+    np.fill_diagonal(weights, 1 / dominant)
     return weights
 
 
@@ -166,8 +172,8 @@ def _truncated_beta(
     accepted = np.empty(0)
     while len(accepted) < size:
         t = limit * (1 - rng.random(size)) ** (1 / (a - tilt))
-        log_chance = (b - 1) * np.log((1 - t) / (1 - limit)) + tilt * np.log(t / limit)
-        accepted = np.append(accepted, t[rng.random(size) < np.exp(log_chance)])
+        log_acceptance = (b - 1) * np.log((1 - t) / (1 - limit)) + tilt * np.log(t / limit)
+        accepted = np.append(accepted, t[rng.random(size) < np.exp(log_acceptance)])
     return accepted[:size]
 
 

@@ -20,7 +20,10 @@ from edm_train.data.images.preprocessing import Preprocessing
 from edm_train.data.run_data import Sources
 from edm_train.styles import pooled_style
 
-STYLE_IMAGES, STYLE_BATCH = 512, 64
+STYLE_IMAGES = 512
+"""A domain's style is measured on at most this many evenly spaced images. Set by hand."""
+STYLE_BATCH = 64
+"""How many of those are in memory at a time. Set by hand."""
 
 
 @dataclass(eq=False)
@@ -89,7 +92,8 @@ class Augmentation:
     name: ClassVar[str]
     min_sources: ClassVar[int] = 1
     settings: ClassVar[tuple[str, ...]] = ()
-    """The settings that it reads. Runs that differ only in another augmentation's count as one."""
+    """The settings that it reads. Its runs count as the same if they differ only in settings that
+    belong to other augmentations."""
     adds_domain: ClassVar[bool] = True
     recrops: ClassVar[bool] = False
     """In training, it is given the batch's images with fresh crops and colours."""
@@ -150,7 +154,9 @@ class Augmentation:
     ) -> Tensor:
         """Each normalised image in a domain of its own, which its generator alone decides."""
         each = zip(images.split(1), domains.split(1), rngs, strict=True)
-        return torch.cat([self.apply(image, own, self.new_domain(rng)) for image, own, rng in each])
+        return torch.cat(
+            [self.apply(image, source, self.new_domain(rng)) for image, source, rng in each]
+        )
 
     def in_training(self, images: Tensor, domains: Tensor, rng: np.random.Generator) -> Tensor:
         """The synthetic copy of one training batch."""

@@ -10,10 +10,13 @@ from torch import Tensor
 
 from edm_train.config import Config
 
+# As in torchvision's RandomResizedCrop.
 ASPECT_LIMIT = 4 / 3
 CROP_TRIES = 10
+
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 BLENDS = 3
+"""The colour changes other than the hue."""
 
 
 def draw_boxes(shapes: np.ndarray, least_area: float, rng: np.random.Generator) -> np.ndarray:
@@ -66,10 +69,10 @@ def apply_changes(images: Tensor, changes: Tensor) -> Tensor:
     for slot in range(2 * BLENDS):
         if slot == BLENDS:
             images = _turn_hue(images, hue)
-        own, of_mean, of_greys = weights[3 * slot : 3 * slot + 3]
+        of_image, of_mean, of_greys = weights[3 * slot : 3 * slot + 3]
         greys = _greys(images)
         backdrop = torch.addcmul(of_mean * greys.mean((2, 3), keepdim=True), greys, of_greys)
-        images = torch.addcmul(backdrop, images, own).clamp_(0, 1)
+        images = torch.addcmul(backdrop, images, of_image).clamp_(0, 1)
     images = images.lerp_(_greys(images), gray)
     return images.lerp_(images.flip(3), flip)
 

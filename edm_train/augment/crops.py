@@ -18,9 +18,16 @@ T = TypeVar("T")
 
 RESIDENT_SHARE = 0.4
 """The most of a GPU's free memory that images may take."""
-CHEAP_REDUCTION, LARGEST_REDUCTION = 2, 4
-"""In a batch, each crop costs as much as the largest. These limit its side, over the input's."""
+
+# In a batch, each crop costs as much as the largest, so large ones are left to the host. A crop's
+# reduction is its side divided by the input's. These limits were set by hand.
+CHEAP_REDUCTION = 2
+"""Up to this, a crop is always made in the batch."""
+LARGEST_REDUCTION = 4
+"""Beyond this, it never is."""
 RARE_SHARE = 0.01
+"""Between the two, this share of the pictures, the largest, is left to the host."""
+
 UPLOAD_IMAGES = 256
 
 

@@ -18,6 +18,7 @@ from edm_train.styles import (
 )
 
 CACHED_VALUES = 2_000_000
+"""About as many pixel values as stay in a CPU's cache. Set by hand."""
 
 
 class EDM(nn.Module):
@@ -94,8 +95,8 @@ class EDM(nn.Module):
             new_mean, new_std = draw_on_device(
                 self.sampler, *sources, self._next_rng(images.device)
             )
-        own_mean, own_std = means.index_select(0, domains), stds.index_select(0, domains)
-        return restyle(images, own_mean, own_std, new_mean, new_std)
+        old_mean, old_std = means.index_select(0, domains), stds.index_select(0, domains)
+        return restyle(images, old_mean, old_std, new_mean, new_std)
 
     def _source_styles(self, images: Tensor, domains: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Smoothed means and deviations (Eq. 5), and which domains have any."""
@@ -169,7 +170,8 @@ def measure(images: Tensor, domains: Tensor, num_domains: int) -> tuple[Tensor, 
     lines = images[..., None, None].flatten(2, max(images.ndim - 2, 2)).flatten(3)
     # A CPU takes a few images at a time, so that the second sum finds them in its cache.
     size = max(CACHED_VALUES // lines.shape[1:].numel(), 1) if images.is_cpu else len(images)
-    # Sums of squares cancel badly, so only single lines of them are left to float32.
+    # A variance from sums of squares loses digits. So float32 sums the squares of only one line of
+    # pixels at a time, and the lines are added up in float64.
     pieces = [
         (piece.sum((2, 3), dtype=dtype), torch.linalg.vector_norm(piece, dim=3, dtype=dtype))
         for piece in lines.split(size)

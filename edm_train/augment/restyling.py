@@ -15,8 +15,11 @@ from edm_train.config import Config
 from edm_train.styles import Style, draw_styles, pooled_style
 
 LEAST_CONTRAST = 0.5
+"""The user is warned if synthetic images keep less of the real contrast. Set by hand."""
 FEW_DOMAINS = 4
+"""The `domains_per_batch` that this warning suggests. Set by hand."""
 AIMED_IMAGES = 8
+"""How many of the target's images each aimed style is pooled from. Set by hand."""
 
 
 class Restyling(Augmentation):
@@ -32,8 +35,8 @@ class Restyling(Augmentation):
     def apply(self, images: Tensor, domains: Tensor, new: SyntheticDomain) -> Tensor:
         styles = torch.from_numpy(np.vstack([self.sources.styles, new.parameters]))
         styles = upload(styles.to(images.dtype), images.device)
-        own = styles[domains.to(images.device)]
-        return restyle(images, *own.chunk(2, dim=1), *styles[-1].chunk(2))
+        source_styles = styles[domains.to(images.device)]
+        return restyle(images, *source_styles.chunk(2, dim=1), *styles[-1].chunk(2))
 
 
 @register

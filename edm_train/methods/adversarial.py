@@ -18,6 +18,7 @@ from edm_train.methods.layers import BatchNorm, intercepted, map_shapes, passes
 from edm_train.networks.classifier import Classifier
 
 HIDDEN = 256
+"""The width of the discriminator's hidden layers."""
 
 
 @register
@@ -82,6 +83,7 @@ def _hidden_layer(inputs: int) -> list[nn.Module]:
 
 
 LARGEST_SLOPE = 0.1
+"""The gradient that perturbs an image is clipped to this, in each pixel."""
 
 
 @register
@@ -135,6 +137,7 @@ class CrossGrad(Method):
 
 
 STEM = "act1"
+"""The layer whose maps the adversary reads."""
 
 
 @register

@@ -115,7 +115,7 @@ class Method(nn.Module):
     step: Step
 
     def __init_subclass__(cls) -> None:
-        # These are claims about one loss, so a subclass must make them anew.
+        # A subclass may change the loss, so it inherits neither of these and must set them itself.
         cls.distributable = vars(cls).get("distributable", False)
         cls.compilable = vars(cls).get("compilable", False)
 
@@ -177,7 +177,7 @@ class Method(nn.Module):
     def domain_losses(self, batch: Batch, features: list[Tensor] | None = None) -> list[Tensor]:
         """Each domain's cross-entropy, from its `domain_features` if they are at hand."""
         pairs = zip(features or self.domain_features(batch), batch.groups(), strict=True)
-        return [cross_entropy(self.network.logits(own), group.labels) for own, group in pairs]
+        return [cross_entropy(self.network.logits(rows), group.labels) for rows, group in pairs]
 
     def _check_batch_size(self) -> None:
         size = self.context.config.batch_size

@@ -67,7 +67,7 @@ class ERMEnsemble(EnsembleMethod):
     def backward(self, batch: Batch) -> Tensor:
         losses = []
         for index, member in enumerate(self.network.members):
-            own = self.step.draw_batch() if index else batch
-            losses.append(cross_entropy(self.logits(own, member), own.labels))
+            member_batch = self.step.draw_batch() if index else batch
+            losses.append(cross_entropy(self.logits(member_batch, member), member_batch.labels))
             losses[-1].backward()
         return torch.stack(losses).mean()

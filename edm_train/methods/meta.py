@@ -44,13 +44,13 @@ class MLDG(Method):
     def backward(self, batch: Batch) -> Tensor:
         ring = self.step.rng.permutation(len(batch.sizes))
         losses = []
-        for own, other in zip(ring, np.roll(ring, -1), strict=True):
-            loss = self.loss_on(batch, own)
+        for meta_train, meta_test in zip(ring, np.roll(ring, -1), strict=True):
+            loss = self.loss_on(batch, meta_train)
             gradients = gradients_of(loss, self.network)
             add_gradients(self.network, gradients, 1 / len(ring))
             trial_step = shifted(self.network, gradients, -self.settings.inner_lr)
             with trial_step, statistics_unchanged(self.network):
-                meta_loss = self.settings.beta * self.loss_on(batch, other)
+                meta_loss = self.settings.beta * self.loss_on(batch, meta_test)
                 (meta_loss / len(ring)).backward()
             losses.append(loss + meta_loss)
         return torch.stack(losses).mean()
@@ -62,6 +62,7 @@ class MLDG(Method):
 
 
 HIDDEN = 100
+"""The width of the critic's hidden layer."""
 
 
 @register
@@ -187,9 +188,9 @@ class EpiFCR(Method):
         self.warmup_steps = context.steps_or_share(settings.warmup_steps, 500 / 3_030)
 
     def backward(self, batch: Batch) -> Tensor:
-        own_data = self.step.draw_batch().real.groups()
-        for specialist, own in zip(self.specialists, own_data, strict=True):
-            cross_entropy(specialist(own.images), own.labels).backward()
+        source_groups = self.step.draw_batch().real.groups()
+        for specialist, group in zip(self.specialists, source_groups, strict=True):
+            cross_entropy(specialist(group.images), group.labels).backward()
         features = self.domain_features(batch)
         loss = torch.stack(self.domain_losses(batch, features)).sum()
         warming_up = self.step.index < self.warmup_steps
@@ -201,12 +202,12 @@ class EpiFCR(Method):
         rng, groups = self.step.rng, batch.groups()
         domain = rng.integers(len(groups))
         partner = self.specialists[rng.choice([n for n in range(batch.num_sources) if n != domain])]
-        own = groups[domain]
+        episode = groups[domain]
         with torch.no_grad(), statistics_unchanged(partner):
-            foreign_features = partner.features(own.images)
+            foreign_features = partner.features(episode.images)
         foreign_head = partner.head.weight.detach(), partner.head.bias.detach()
-        feature_loss = cross_entropy(linear(features[domain], *foreign_head), own.labels)
-        classifier_loss = cross_entropy(self.network.logits(foreign_features), own.labels)
+        feature_loss = cross_entropy(linear(features[domain], *foreign_head), episode.labels)
+        classifier_loss = cross_entropy(self.network.logits(foreign_features), episode.labels)
         pairs = zip(features, groups, strict=True)
         random_losses = [cross_entropy(self.random_head(x), group.labels) for x, group in pairs]
         return (
@@ -217,7 +218,8 @@ class EpiFCR(Method):
 
 
 # Dirichlet concentrations of the domains that a blend leans to, and of the rest.
-MAJOR, MINOR = 0.6, 0.2
+MAJOR = 0.6
+MINOR = 0.2
 
 
 @dataclass(frozen=True)
@@ -277,7 +279,7 @@ class DAML(EnsembleMethod):
         views = self.views(batch)
         losses = [
             view.loss(view.source)
-            + self.settings.mix_weight * self.mix_loss(view, own=MAJOR, others=MINOR)
+            + self.settings.mix_weight * self.mix_loss(view, alpha_source=MAJOR, alpha_others=MINOR)
             + self.settings.distill_weight * self.distill_loss(view, views)
             for view in views
         ]
@@ -288,7 +290,7 @@ class DAML(EnsembleMethod):
         for view in self.views(batch):
             others = [n for n in range(batch.num_sources) if n != view.source]
             losses += [self.settings.meta_weight * view.loss(other) for other in others]
-            mix_loss = self.mix_loss(view, own=MINOR, others=MAJOR)
+            mix_loss = self.mix_loss(view, alpha_source=MINOR, alpha_others=MAJOR)
             losses.append(self.settings.meta_mix_weight * mix_loss)
         return torch.stack(losses).sum()
 
@@ -299,18 +301,19 @@ class DAML(EnsembleMethod):
             for source, (member, part) in enumerate(pairs)
         ]
 
-    def mix_loss(self, view: View, own: float, others: float) -> Tensor:
-        features, labels = self.mix(view, own, others)
+    def mix_loss(self, view: View, alpha_source: float, alpha_others: float) -> Tensor:
+        features, labels = self.mix(view, alpha_source, alpha_others)
         return cross_entropy(view.member.logits(features), labels)
 
-    def mix(self, view: View, own: float, others: float) -> tuple[Tensor, Tensor]:
+    def mix(self, view: View, alpha_source: float, alpha_others: float) -> tuple[Tensor, Tensor]:
         """Blends of one random image's features from every domain, and their blended labels."""
         features, labels = [], []
         for unshuffled, group in zip(view.features, view.batch.groups(), strict=True):
             rows = upload(self.step.rng.permutation(len(group)), unshuffled.device)
             features.append(unshuffled[rows])
             labels.append(soft_labels(group, self.context.num_classes)[rows])
-        concentration = np.where(np.arange(len(features)) == view.source, own, others)
+        is_its_source = np.arange(len(features)) == view.source
+        concentration = np.where(is_its_source, alpha_source, alpha_others)
         shares = self.draw_shares(concentration, features[0])
         return (shares * torch.stack(features)).sum(0), (shares * torch.stack(labels)).sum(0)
 

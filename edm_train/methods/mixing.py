@@ -48,10 +48,10 @@ def soft_labels(batch: Batch, num_classes: int) -> Tensor:
     return (batch.labels[:, None] == classes).to(batch.images.dtype)
 
 
-def blend(own: Tensor, other: Tensor, own_share: np.ndarray) -> Tensor:
-    """λ·own + (1−λ)·other, with one λ for each row."""
-    share = upload(own_share, own.device).to(own.dtype)
-    return torch.lerp(other, own, share.reshape(-1, *[1] * (own.ndim - 1)))
+def blend(first: Tensor, second: Tensor, first_share: np.ndarray) -> Tensor:
+    """λ·first + (1−λ)·second, with one λ for each row."""
+    share = upload(first_share, first.device).to(first.dtype)
+    return torch.lerp(second, first, share.reshape(-1, *[1] * (first.ndim - 1)))
 
 
 BatchNormByRound = Annotated[
@@ -98,8 +98,9 @@ class Mixup(Method):
         share = rng.beta(self.settings.alpha, self.settings.alpha)
         domains = rng.integers(len(pool.sizes), size=pool.sizes[0])
         others = self.other_domains(pool, domains)
-        own, other = random_rows(pool, domains, rng), random_rows(pool, others, rng)
-        return self.blend(pool, own, other, share)
+        rows = random_rows(pool, domains, rng)
+        partners = random_rows(pool, others, rng)
+        return self.blend(pool, rows, partners, share)
 
     def mix_rows(self, pool: Batch, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """One round, in which each of `rows` is the larger part of one blend."""
@@ -113,13 +114,19 @@ class Mixup(Method):
         count = len(pool.sizes)
         return (domains + self.step.rng.integers(1, count, size=len(domains))) % count
 
-    def blend(self, pool: Batch, own: Tensor, other: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    def blend(
+        self, pool: Batch, rows: Tensor, partners: Tensor, share: float
+    ) -> tuple[Tensor, Tensor]:
         images, labels = pool.images, soft_labels(pool, self.context.num_classes)
-        return images[other].lerp(images[own], share), labels[other].lerp(labels[own], share)
+        blended_images = images[partners].lerp(images[rows], share)
+        blended_labels = labels[partners].lerp(labels[rows], share)
+        return blended_images, blended_labels
 
 
 WARMUP_EPOCHS = 10
+"""The reference warms up over this many epochs, so ours rises in as many stairs."""
 LEAST_ALPHA = 0.1
+"""Where α starts in the warm-up, since Beta(0, 0) does not exist."""
 
 
 @register
@@ -187,9 +194,9 @@ class CuMix(Method):
         deranged = rng.permutation(domains)
         while (deranged == domains).any():
             deranged = rng.permutation(domains)
-        own = domains.repeat(batch.sizes)
+        row_domains = domains.repeat(batch.sizes)
         crosses = rng.random(len(batch)) < self.progress - 1
-        return random_rows(batch, np.where(crosses, deranged[own], own), rng)
+        return random_rows(batch, np.where(crosses, deranged[row_domains], row_domains), rng)
 
 
 BatchNormInOnePass = Annotated[
@@ -198,13 +205,13 @@ BatchNormInOnePass = Annotated[
 ]
 
 
-def mix_styles(maps: Tensor, partners: np.ndarray, own_share: np.ndarray) -> Tensor:
+def mix_styles(maps: Tensor, partners: np.ndarray, kept_share: np.ndarray) -> Tensor:
     """Give each image a blend of its own and its partner's channel means and deviations."""
     exact = maps.detach().to(torch.promote_types(maps.dtype, torch.float32))
     variance, mean = torch.var_mean(exact, dim=(2, 3))
     std = (variance + 1e-6).sqrt()
     rows = upload(partners, maps.device)
-    new_mean, new_std = blend(mean, mean[rows], own_share), blend(std, std[rows], own_share)
+    new_mean, new_std = blend(mean, mean[rows], kept_share), blend(std, std[rows], kept_share)
     return restyle(maps, mean, std, new_mean, new_std)
 
 

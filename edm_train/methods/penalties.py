@@ -171,6 +171,7 @@ class VREx(Method):
 
 
 HALF_WIDTH = 128
+"""Of the features. The teacher's are as wide as the half that learns from them."""
 
 
 def fourier_phase(batch: Batch) -> Batch:
@@ -228,7 +229,7 @@ class DIFEX(Method):
         with torch.no_grad():
             taught = self.teacher.features(fourier_phase(batch).images).split(batch.sizes)
         features = self.domain_features(batch)
-        first, second = zip(*[own.chunk(2, dim=1) for own in features], strict=True)
+        first, second = zip(*[of_domain.chunk(2, dim=1) for of_domain in features], strict=True)
         by_domain = (
             torch.stack(self.domain_losses(batch, features))
             + self.settings.distill_weight * torch.stack(list(map(mse_loss, first, taught)))

@@ -6,10 +6,10 @@ from torch import Tensor
 
 
 def draw_by_rejection(
-    count: int, own: int, alpha: float, eta: float, rng: np.random.Generator
+    count: int, dominant: int, alpha: float, eta: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Dirichlet(α), drawn again until component `own` exceeds η."""
-    while (shares := rng.dirichlet([alpha] * count))[own] <= eta:
+    """Dirichlet(α), drawn again until component `dominant` exceeds η."""
+    while (shares := rng.dirichlet([alpha] * count))[dominant] <= eta:
         pass
     return shares
 
@@ -26,9 +26,9 @@ class LiteralEDM:
         """`mix` is Eq. 3's λ. Row n of `shares` is Eq. 6's λ for source n; None gives Inter."""
         sources = range(self.num_domains)
         for n in sources:
-            own = images[domains == n]
-            mean = own.mean((0, 2, 3), keepdim=True)  # Eq. 4
-            std = ((own - mean) ** 2).mean((0, 2, 3), keepdim=True).sqrt()
+            of_domain = images[domains == n]
+            mean = of_domain.mean((0, 2, 3), keepdim=True)  # Eq. 4
+            std = ((of_domain - mean) ** 2).mean((0, 2, 3), keepdim=True).sqrt()
             for history, value in ((self.means, mean), (self.stds, std)):  # Eq. 5
                 history[n] = self.momentum * history.get(n, value) + (1 - self.momentum) * value
 

@@ -72,6 +72,6 @@ def test_affine_shifts_by_a_share_of_the_side_and_adds_no_black_corner(build):
 def test_fourier_takes_a_source_image_s_amplitudes_and_keeps_the_phases(build):
     fourier = build("fourier")
     other, _ = fourier.draw(stream(0))
-    mixed, own = (torch.fft.fft2(x) for x in (fourier.transform(IMAGES, (other, 1.0)), IMAGES))
-    expected = torch.fft.fft2(IMAGES[3]).abs() * own / own.abs()
+    mixed, plain = (torch.fft.fft2(x) for x in (fourier.transform(IMAGES, (other, 1.0)), IMAGES))
+    expected = torch.fft.fft2(IMAGES[3]).abs() * plain / plain.abs()
     torch.testing.assert_close(mixed, expected, atol=0.02, rtol=0)

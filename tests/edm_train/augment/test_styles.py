@@ -27,9 +27,9 @@ def same_law(first, second):
 def test_the_exact_draw_has_the_law_of_rejection_sampling(count, alpha, eta):
     rng = np.random.default_rng(0)
     exact = np.array([dominant_dirichlet(count, alpha, eta, rng) for _ in range(1500)])
-    for own in (0, count - 1):
-        plain = np.array([draw_by_rejection(count, own, alpha, eta, rng) for _ in range(1500)])
-        assert all(same_law(exact[:, own, i], plain[:, i]) for i in range(count))
+    for dominant in (0, count - 1):
+        plain = np.array([draw_by_rejection(count, dominant, alpha, eta, rng) for _ in range(1500)])
+        assert all(same_law(exact[:, dominant, i], plain[:, i]) for i in range(count))
     assert abs(np.corrcoef(exact[:, 0, 0], exact[:, 1, 1])[0, 1]) < 0.08
 
 

@@ -117,8 +117,8 @@ def test_epi_fcr_terms_each_train_one_half_of_the_main_network(weight, reached):
 def test_epi_fcr_specialists_train_on_a_separate_batch_of_their_own_source():
     method = build("epi-fcr", True)
     take_step(method, make_batch(True))
-    for specialist, own in zip(method.specialists, make_batch(seed=1).groups(), strict=True):
-        assert_close(left_on(specialist), gradient(plain_loss(specialist, own), specialist))
+    for specialist, group in zip(method.specialists, make_batch(seed=1).groups(), strict=True):
+        assert_close(left_on(specialist), gradient(plain_loss(specialist, group), specialist))
 
 
 def test_epi_fcr_pairs_a_domain_with_every_specialist_but_its_own():
@@ -156,8 +156,10 @@ def test_daml_mixes_in_classes_that_a_network_s_source_lacks(synthetic, monkeypa
     take_step(method, batch)
     assert len(blended) == 6
     for number, labels in enumerate(blended):
-        own, others = (0.6, 0.2) if number < 3 else (0.2, 0.6)
-        expected = torch.tensor([own if n == number % 3 else others for n in range(3 + synthetic)])
+        of_source, others = (0.6, 0.2) if number < 3 else (0.2, 0.6)
+        expected = torch.tensor(
+            [of_source if n == number % 3 else others for n in range(3 + synthetic)]
+        )
         shares = labels.mean(0)[: 3 + synthetic]
         assert shares.min() > 0.02
         assert_close(shares.float(), expected / expected.sum(), atol=0.17, rtol=0)
@@ -168,10 +170,12 @@ def test_daml_distillation_gives_teachers_no_gradient():
     method, batch = build("daml", **DAML_OFF | {"distill_weight": 0.5}), make_batch()
     student, teacher, twin = method.network.members
     twin.load_state_dict(teacher.state_dict())  # Every blend of the two is now the same.
-    own = batch.groups()[0]
-    taught = (teacher(own.images).detach() / 2).softmax(1)
-    divergence = (taught * (taught.log() - (student(own.images) / 2).log_softmax(1))).sum(1).mean()
-    expected = gradient(plain_loss(student, own) + 2 * divergence, student)
+    group = batch.groups()[0]
+    taught = (teacher(group.images).detach() / 2).softmax(1)
+    divergence = (
+        (taught * (taught.log() - (student(group.images) / 2).log_softmax(1))).sum(1).mean()
+    )
+    expected = gradient(plain_loss(student, group) + 2 * divergence, student)
     take_step(method, batch)
     # This network also teaches the other two, which would show here if that gave it a gradient.
     assert_close(left_on(student), expected)

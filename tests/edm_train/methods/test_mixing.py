@@ -49,8 +49,8 @@ def ingredients(mixtures, samples):
     return best // len(samples), best % len(samples)
 
 
-def mixed_loss(logits, labels, own, other):
-    return 0.3 * cross_entropy(logits, labels[own]) + 0.7 * cross_entropy(logits, labels[other])
+def mixed_loss(logits, labels, first, other):
+    return 0.3 * cross_entropy(logits, labels[first]) + 0.7 * cross_entropy(logits, labels[other])
 
 
 def test_synthetic_parts_use_every_synthetic_image_once():
@@ -70,10 +70,10 @@ def test_mixup_blends_images_and_losses_of_different_domains(synthetic):
     loss = take_step(method, batch)
     rounds, losses, used = list(seen), [], set()
     for images in rounds:
-        own, other = ingredients(images, batch.images)
-        assert (batch.domains[own] != batch.domains[other]).all()
-        losses.append(mixed_loss(method.network(images), batch.labels, own, other))
-        used |= set(batch.domains[torch.cat([own, other])].tolist())
+        first, other = ingredients(images, batch.images)
+        assert (batch.domains[first] != batch.domains[other]).all()
+        losses.append(mixed_loss(method.network(images), batch.labels, first, other))
+        used |= set(batch.domains[torch.cat([first, other])].tolist())
     assert [len(images) for images in rounds] == [4, 4, 4]
     assert used == set(range(3 + synthetic))
     assert_close(loss, sum(losses) / 3)
@@ -113,8 +113,8 @@ def test_cumix_follows_its_curriculum(steps, epoch, concentration, crossing):
 
     clean, from_mixed_images, mixed_features = seen
     pairs = ingredients(images[1], batch.images), ingredients(mixed_features, clean)
-    for own, other in pairs:
-        assert set((batch.domains[own] != batch.domains[other]).tolist()) == crossing
+    for first, other in pairs:
+        assert set((batch.domains[first] != batch.domains[other]).tolist()) == crossing
     assert method.step.rng.concentrations == pytest.approx(4 * [concentration])
     head = method.network.head
     assert_close(
@@ -134,8 +134,8 @@ def test_mixstyle_blends_each_image_s_statistics_with_a_partner_s():
     before, after = outputs[0], inputs[0]
     assert not torch.allclose(before, after)
     for statistic in torch.mean, torch.std:
-        own = statistic(before, (2, 3))
-        expected = 0.3 * own + 0.7 * own[method.step.rng.shuffle_drawn]
+        original = statistic(before, (2, 3))
+        expected = 0.3 * original + 0.7 * original[method.step.rng.shuffle_drawn]
         assert_close(statistic(after, (2, 3)), expected, atol=1e-3, rtol=0)
 
 
