@@ -18,7 +18,7 @@ from edm_train.config.schema import Settings
 
 R = TypeVar("R")
 
-FLAGS = {name: name for name in (*("compared", "curves", "estimator", "full", "json", "space"),)}
+FLAGS = {"json": "json"}
 """The flag for each keyword that a result's sentences may name. Each `Options` adds its own."""
 
 

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
-from edm_theory.common.options import FLAGS as FLAGS
-
 if TYPE_CHECKING:
     from pandas import DataFrame
 
