@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis import PAPER_FIGS
 from edm_theory.api import radius
-from edm_theory.radius.estimate import title
+from edm_theory.radius.wording import title
 from edm_train import Config, fit
 from edm_train.base.files import read_json, write_json
 from edm_train.base.tables import Entry, Table, print_tables, write_tables

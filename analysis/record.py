@@ -14,7 +14,7 @@ from analysis.paper.probes import embed, probe
 from analysis.paper.records import RunRecord, short_digest, without_paths
 from edm_theory.api import Radius, Subject, bound, forecast, from_checkpoint, radius
 from edm_theory.bound.show import Terms
-from edm_theory.radius.estimate import STYLE_CURVES
+from edm_theory.radius.style import STYLE_CURVES
 from edm_train.augment import AUGMENTATIONS, Restyling
 from edm_train.base.console import note, say
 from edm_train.base.destination import check_destination

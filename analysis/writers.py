@@ -13,8 +13,9 @@ from analysis.paper.drawing import shared_legend
 from edm_theory.api import bound, from_checkpoint, radius
 from edm_theory.common.results import record
 from edm_theory.common.theme import caption, count_axis, panels, save, theme
-from edm_theory.radius.estimate import Curve, title
 from edm_theory.radius.figures import plot_curves
+from edm_theory.radius.results import Curve
+from edm_theory.radius.wording import title
 from edm_train import Config, fit
 from edm_train.base.devices import describe, resolve_device
 from edm_train.base.files import read_json, write_json

@@ -20,7 +20,8 @@ from analysis.paper.study import Study
 from analysis.paper.tables import OPEN_DATA, SPLIT_CREDIT, numbered_split
 from edm_theory.common.theme import BLUE, GREEN, INK, ORANGE, PALETTE, RED, caption, short
 from edm_theory.maths.radius import convex_hull
-from edm_theory.radius.estimate import STYLE_SYNTHETIC, corners
+from edm_theory.radius.estimate import STYLE_SYNTHETIC
+from edm_theory.radius.style import corners
 from edm_theory.report.tsne.show import COLUMNS
 from edm_train.base.randomness import stream
 from edm_train.data.openset import CLASS_ORDER

@@ -1,6 +1,6 @@
 """Methods, rows and data sets, named as the paper names them."""
 
-from edm_theory.radius.estimate import title
+from edm_theory.radius.wording import title
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.studies.results.comparison import Row
 from edm_train.studies.settings import spell

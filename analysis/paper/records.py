@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from analysis.paper.probes import Embedding, Probes
+from edm_theory.api import Radius
 from edm_theory.bound.show import Terms
-from edm_theory.radius.estimate import Radius
 from edm_train.config.formats import FORMAT_VERSION
 from edm_train.run.result import Result
 from edm_train.studies.settings import file_name

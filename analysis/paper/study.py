@@ -9,7 +9,7 @@ from analysis.paper.evidence import Evidence, by_seed, plain_row, records_of
 from analysis.paper.inference import Correlation, correlation_within
 from analysis.paper.labels import data_title, label
 from analysis.paper.records import RunRecord
-from edm_theory.radius.estimate import CONTROL
+from edm_theory.radius.results import CONTROL
 from edm_train.base.tables import Entry, Table
 from edm_train.studies.results.comparison import AUGMENT_ORDER, Measure, MethodComparison, Row
 from edm_train.studies.results.means import NOT_RUN, SeedMean, mean_over_seeds, signed

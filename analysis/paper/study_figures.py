@@ -12,10 +12,12 @@ from analysis.paper.inference import centred
 from analysis.paper.labels import label
 from analysis.paper.records import RecordedForecast
 from analysis.paper.study import CORRELATIONS, Study, accuracy, feature_r, in_words, style_r
+from edm_theory.api import Radius
 from edm_theory.common.theme import GREY, INK, LOOKS, PALETTE, count_axis, looks, short
 from edm_theory.forecast.estimate import FORECASTS
-from edm_theory.radius.estimate import Curve, Radius, title
 from edm_theory.radius.figures import DOMAINS, MEANINGS, plot_curves, plot_radius
+from edm_theory.radius.results import Curve
+from edm_theory.radius.wording import title
 from edm_train.studies.results.comparison import AUGMENT_ORDER, Measure
 from edm_train.studies.results.means import mean_over_seeds
 

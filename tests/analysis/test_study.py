@@ -5,7 +5,8 @@ import pytest
 from analysis.paper.records import RecordedForecast
 from analysis.paper.study_figures import paired_gains, radius_against_accuracy
 from analysis.paper.study_tables import TABLES
-from edm_theory.radius.estimate import Curve, Radius
+from edm_theory.api import Radius
+from edm_theory.radius.results import Curve
 
 
 def radius(space="features", floor=None, style=None, **values):
