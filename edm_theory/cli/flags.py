@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from edm_train.features.subject import Subject
 
 log = logging.getLogger(__name__)
-
-NOTHING_GIVEN = "Say what to analyse: --ckpt RUN, or --features F.npz."
 
 
 @tyro.conf.configure(tyro.conf.arg(name="input"))  # The title of these flags in --help.
@@ -55,7 +53,7 @@ class Source:
         if self.features and (self.ckpt or self.data):
             raise InputError("--features stands in for both --ckpt and --data. Give it alone.")
         if not (self.features or self.ckpt or self.data):
-            raise InputError(NOTHING_GIVEN)
+            raise InputError("Say what to analyse: --ckpt RUN, or --features F.npz.")
         if image_size is not None and (self.ckpt or self.features):
             raise InputError("The model fixes the image size. Drop --image-size.")
         if self.plugin:
@@ -75,15 +73,6 @@ class Source:
             )
         size: dict[str, Any] = {} if image_size is None else {"image_size": image_size}
         return from_data(str(self.data), **domains, **size)
-
-
-def open_all(ckpt: Sequence[Path], features: Sequence[Path], source: Source) -> list[Subject]:
-    """For a command that takes several models."""
-    models = [replace(source, ckpt=path) for path in ckpt]
-    models += [replace(source, features=path, data=None) for path in features]
-    if not models:
-        raise InputError(NOTHING_GIVEN)
-    return [model.open() for model in models]
 
 
 def command_line(program: str, source: Source, *words: object) -> str:

@@ -6,7 +6,7 @@ import io
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, get_origin, get_type_hints
+from typing import Any, get_type_hints
 
 import tyro
 
@@ -28,7 +28,7 @@ REPEATABLE = (
     "--class-shares",
 )
 MODEL_FLAGS = ("--ckpt", "--features")
-"""Repeatable in the commands that take several models, and refused twice in the others."""
+"""Refused if given twice. A command that takes several models gathers them before `run`."""
 
 
 @contextmanager
@@ -91,9 +91,6 @@ def run(command: Callable[..., None], prog: str, argv: Sequence[str] | None = No
 
     with exit_statuses(flags):
         words = sys.argv[1:] if argv is None else argv
-        takes_several_models = get_origin(types.get("ckpt")) is tuple
-        if takes_several_models:
-            words = gathered(words, MODEL_FLAGS)
         given = [word.partition("=")[0] for word in words]
         if twice := [flag for flag in MODEL_FLAGS if given.count(flag) > 1]:
             raise InputError(f"{prog} takes one model, but {twice[0]} is given twice.")
