@@ -19,7 +19,7 @@ from edm_theory.bound.show import Bound, Certificates, Lipschitz, NewDomain, Ter
 from edm_theory.common.options import keywords
 from edm_theory.common.parts import attempt
 from edm_theory.forecast.rehearsals import rehearse
-from edm_theory.radius.estimate import Draws
+from edm_theory.radius.draws import Draws
 from edm_train.features.opening import as_subject
 from edm_train.features.subject import Subject
 

@@ -9,7 +9,7 @@ from edm_theory.bound.theorem import TheoremInputs, TheoremTerms, Version, theor
 from edm_theory.maths.heads import losses, mean_loss
 from edm_theory.maths.radius import Reach, doublings
 from edm_theory.maths.transport import w1
-from edm_theory.radius.estimate import Draws
+from edm_theory.radius.draws import Draws
 
 
 @dataclass(frozen=True)

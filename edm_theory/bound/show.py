@@ -20,7 +20,7 @@ from edm_theory.bound.guarantees import (
 from edm_theory.bound.lipschitz import LipschitzConstants
 from edm_theory.bound.theorem import TheoremTerms
 from edm_theory.forecast.rehearsals import Rehearsals
-from edm_theory.radius.estimate import title
+from edm_theory.radius.wording import title
 from edm_train.base.display import PERCENT, Result, with_formats
 from edm_train.base.words import counted, some
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from edm_theory.common.options import keywords
 from edm_theory.distances.options import DistancesOptions
-from edm_theory.distances.show import MOST_PAIRED as MOST_PAIRED
 from edm_theory.distances.show import Distances, explain_too_few_domains
 from edm_theory.distances.survey import Survey
 from edm_train.base.errors import UnavailableError, warn

@@ -16,8 +16,6 @@ from edm_theory.radius.draws import Draws, labelled_rows, named_curves
 from edm_theory.radius.features import energy_radius, w1_radius
 from edm_theory.radius.options import Curves, RadiusOptions
 from edm_theory.radius.real import RealSources
-from edm_theory.radius.results import CONTROL as CONTROL
-from edm_theory.radius.results import Curve as Curve
 from edm_theory.radius.show import (
     Radius,
     StylePlane,
@@ -27,9 +25,6 @@ from edm_theory.radius.show import (
     style_verdict,
 )
 from edm_theory.radius.style import STYLE_CURVES, plane_points, sampling_radius, style_radius
-from edm_theory.radius.style import corners as corners
-from edm_theory.radius.wording import SPACES as SPACES
-from edm_theory.radius.wording import title as title
 from edm_train.base.errors import UnavailableError
 from edm_train.features.opening import as_subject
 from edm_train.features.subject import Subject

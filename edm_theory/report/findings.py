@@ -10,9 +10,11 @@ from typing import Any, Literal
 from edm_theory.bound.estimate import bound, lipschitz, new_domain
 from edm_theory.bound.show import Bound, Certificates, Lipschitz, NewDomain
 from edm_theory.common.parts import attempt
-from edm_theory.distances.estimate import MOST_PAIRED, Distances, distances
+from edm_theory.distances.estimate import Distances, distances
+from edm_theory.distances.show import MOST_PAIRED
 from edm_theory.forecast.estimate import Forecast, forecast
-from edm_theory.radius.estimate import SPACES, Radius, StylePlane, radius, style_plane
+from edm_theory.radius.estimate import Radius, StylePlane, radius, style_plane
+from edm_theory.radius.wording import SPACES
 from edm_theory.report.options import ReportOptions
 from edm_train.features.subject import Subject
 
