@@ -10,21 +10,30 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageFilter
 
-from edm_theory.site.monitor import compare
+from edm_theory.site.monitor.estimate import compare
 from edm_train.base.console import print_frame, track
 from edm_train.base.display import PERCENT, with_formats
 from edm_train.base.tables import Table, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.images.store import read_image
 from edm_train.data.layouts.discover import open_catalog
-from edm_train.run import baseline as reference
+from edm_train.run import baseline
+from edm_train.run.baseline import Measures
 from edm_train.run.logits import read_images
+from edm_train.run.model import Model
 from edm_train.run.referral import Referral
 from edm_train.training.trainer import fit
 
-BATCH, STRANGERS, FEWEST_IN_REFERENCE = 100, 20, 100
+BATCH = 100
+STRANGERS = BATCH // 5
+"""How many images of a mixed batch come from other domains."""
+FEWEST_IN_REFERENCE = 100
+"""Images too few to give a batch and this many more are not studied."""
 REFERRED_SHARE = 0.3
-STEADY_TRIALS, DRIFTED_TRIALS = 200, 50
+STEADY_TRIALS = 200
+DRIFTED_TRIALS = 50
+UNCHANGED = "unchanged"
+MIXED = "a fifth from elsewhere"
 CAST = np.array([1.05, 1, 0.95])
 CHANGES = {
     "blur": lambda image: image.filter(ImageFilter.GaussianBlur(min(image.size) / 100)),
@@ -45,37 +54,54 @@ def alarms(data: Path, target: str) -> Iterator[dict[str, Any]]:
     """With the target as the reference, as after `certify`, and with several sources, as before."""
     with tempfile.TemporaryDirectory() as folder:
         model = fit(data, folder, target=target, preset="frozen")
-    catalog, rng = open_catalog(data), np.random.default_rng(0)
+    catalog = open_catalog(data)
+    rng = np.random.default_rng(0)
     batches = read_images(model, catalog, {}, "Measuring")
-    measures = reference.joined([reference.measure(model, images) for images in batches])
+    measures = baseline.joined([baseline.measure(model, images) for images in batches])
     is_target = catalog.domain == catalog.find_domain(target)
-    pools = {target: is_target} | (
-        {" + ".join(model.sources): ~is_target} if model.sources[1:] else {}
-    )
-    for name, is_own in pools.items():
-        if is_own.sum() < BATCH + FEWEST_IN_REFERENCE:
+    pools = {target: is_target}
+    if len(model.sources) > 1:
+        pools[" + ".join(model.sources)] = ~is_target
+    for name, in_pool in pools.items():
+        if in_pool.sum() < BATCH + FEWEST_IN_REFERENCE:
             continue
-        own, others = measures[is_own], measures[~is_own]
-        kinds = {"unchanged": own, "a fifth from elsewhere": own}
-        pictures = [read_image(catalog, row) for row in np.flatnonzero(is_own).tolist()]
-        for kind, change in CHANGES.items():
-            seen = reference.looks(
-                np.stack([model.preprocessing.view(change(p)) for p in pictures])
-            )
-            kinds[kind] = replace(own, colour=seen[:, :6], sharpness=seen[:, 6])
-        referral = Referral(np.quantile(own.confidence, REFERRED_SHARE), 0, 0, name, "")
-        found: dict[str, list[bool]] = {kind: [] for kind in kinds}
-        trials = ["unchanged"] * STEADY_TRIALS + [*kinds][1:] * DRIFTED_TRIALS
-        for kind in track(trials, name, len(trials)):
-            drawn, rest = np.split(rng.permutation(len(own)), [BATCH])
-            batch = kinds[kind][drawn]
-            if kind == "a fifth from elsewhere":
-                strangers = others[rng.choice(len(others), STRANGERS, replace=False)]
-                batch = reference.joined([batch[STRANGERS:], strangers])
-            checks = compare(own[rest[: reference.KEPT_IMAGES]], batch, model.classes, referral)
-            counted = ("colour", "sharpness") if kind in CHANGES else checks
-            found[kind].append(any(checks[aspect].moved for aspect in counted))
-        yield {"data": data.stem, "images": name} | {k: np.mean(v) for k, v in found.items()}
+        pictures = [read_image(catalog, row) for row in np.flatnonzero(in_pool).tolist()]
+        rates = alarm_rates(model, name, measures[in_pool], pictures, measures[~in_pool], rng)
+        yield {"data": data.stem, "images": name} | rates
+
+
+def alarm_rates(
+    model: Model,
+    name: str,
+    pool: Measures,
+    pictures: list[Image.Image],
+    elsewhere: Measures,
+    rng: np.random.Generator,
+) -> dict[str, float]:
+    """By kind of batch. Each trial splits `pool`, which measures `pictures`, anew."""
+    versions = {UNCHANGED: pool, MIXED: pool}
+    for kind, change in CHANGES.items():
+        views = np.stack([model.preprocessing.view(change(picture)) for picture in pictures])
+        looks = baseline.looks(views)
+        versions[kind] = replace(pool, colour=looks[:, :6], sharpness=looks[:, 6])
+    threshold = np.quantile(pool.confidence, REFERRED_SHARE)
+    referral = Referral(threshold, accuracy=0, accepted_share=0, site=name, date="")
+
+    raised: dict[str, list[bool]] = {kind: [] for kind in versions}
+    trials = [UNCHANGED] * STEADY_TRIALS + [MIXED, *CHANGES] * DRIFTED_TRIALS
+    for kind in track(trials, name, len(trials)):
+        drawn, rest = np.split(rng.permutation(len(pool)), [BATCH])
+        batch = versions[kind][drawn]
+        if kind == MIXED:
+            strangers = elsewhere[rng.choice(len(elsewhere), STRANGERS, replace=False)]
+            batch = baseline.joined([batch[STRANGERS:], strangers])
+        tests = compare(pool[rest[: baseline.KEPT_IMAGES]], batch, model.classes, referral)
+        if kind in CHANGES:
+            # The changed pictures did not go through the network, so only these two were measured.
+            raised[kind].append(tests["colour"].moved or tests["sharpness"].moved)
+        else:
+            raised[kind].append(any(test.moved for test in tests.values()))
+    return {kind: float(np.mean(outcomes)) for kind, outcomes in raised.items()}
 
 
 def command(data: list[Path], /, out: Path = Path("paper_figs/monitoring")) -> None:
@@ -85,9 +111,13 @@ def command(data: list[Path], /, out: Path = Path("paper_figs/monitoring")) -> N
         data: Data sets whose domains are sites.
         out: The folder for the table.
     """
-    rows = [row for own in data for site in open_catalog(own).domains for row in alarms(own, site)]
+    rows: list[dict[str, Any]] = []
+    for path in data:
+        for site in open_catalog(path).domains:
+            rows += alarms(path, site)
     frame = pd.DataFrame(rows)
-    print_frame(frame := with_formats(frame, dict.fromkeys(frame.columns[2:], PERCENT)))
+    frame = with_formats(frame, dict.fromkeys(frame.columns[2:], PERCENT))
+    print_frame(frame)
     write_tables([Table.of("Batches on which monitor reports drift", frame, NOTES)], out / "alarms")
 
 

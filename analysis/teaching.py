@@ -1,6 +1,6 @@
 """`python -m analysis.teaching`: accuracy on a new site against the number of its labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from analysis import PAPER_FIGS
 from edm_theory.api import from_checkpoint
 from edm_theory.common.theme import caption, looks, panels, save, theme
-from edm_theory.site.picking import Lesson, most_instructive
+from edm_theory.site.picking import most_instructive
+from edm_theory.site.preview import HeadPreview
 from edm_train import fit
 from edm_train.base.display import with_formats
 from edm_train.base.files import read_json, write_json
@@ -22,8 +23,13 @@ from edm_train.data.layouts.discover import open_catalog
 from edm_train.features.subject import Subject
 
 FORMAT_VERSION = 1
-ROUND, ROUNDS, SEEDS = 20, 3, 10
-OURS, AT_RANDOM, PLAIN = "Picked", "Random", "Plain regression"
+ROUND = 20
+"""Labels in a round, as `label --for training` picks by default."""
+ROUNDS = 3
+SEEDS = 10
+OURS = "Picked"
+AT_RANDOM = "Random"
+PLAIN = "Plain regression"
 NOTE = (
     f"Accuracy on a random third of each target that was never asked about, over {SEEDS} seeds, "
     f"with --preset auto. {OURS}: rounds of {ROUND} from `label --for training`. {AT_RANDOM}: "
@@ -32,31 +38,42 @@ NOTE = (
 
 
 def trial(subject: Subject, seed: int) -> Iterator[dict[str, Any]]:
-    """The target's own labels play the labeller."""
-    features, truth = subject.require("features"), subject.label
+    """The scores of each method after each round. The target's labels play the labeller."""
+    features = subject.require("features")
+    truth = subject.label
     rows = stream(seed, "teaching").permutation(subject.labelled(subject.pick_target()))
     test, pool = np.split(rows, [len(rows) // 3])
+
+    def logits_after(labelled: np.ndarray) -> np.ndarray:
+        return HeadPreview(subject, {row: truth[row] for row in labelled}).head().logits(features)
+
+    def cell(method: str, count: int, predicted: np.ndarray) -> dict[str, Any]:
+        is_right = pd.Series(predicted == truth[test])
+        recalls = is_right.groupby(truth[test]).mean()
+        return {
+            "seed": seed,
+            "labels": count,
+            "method": method,
+            "accuracy": round(is_right.mean(), 4),
+            "balanced": round(recalls.mean(), 4),
+        }
+
     logits = subject.require("logits")
+    for method in OURS, AT_RANDOM, PLAIN:
+        yield cell(method, 0, logits[test].argmax(axis=1))
 
-    def learnt(labelled: np.ndarray) -> np.ndarray:
-        return Lesson(subject, {row: truth[row] for row in labelled}).head().logits(features)
+    picked = pool[:0]
+    for count in range(ROUND, ROUND * ROUNDS + 1, ROUND):
+        left = pool[~np.isin(pool, picked)]
+        best = most_instructive(features[left], logits[left], truth[picked], ROUND, seed)
+        picked = np.append(picked, left[best])
+        logits = logits_after(picked)
+        yield cell(OURS, count, logits[test].argmax(axis=1))
 
-    picked, blind = pool[:0], logits[test].argmax(axis=1)
-    for count in range(0, ROUND * ROUNDS + 1, ROUND):
-        answers = dict.fromkeys([OURS, AT_RANDOM, PLAIN], blind)
-        if count:
-            left, random = pool[~np.isin(pool, picked)], pool[:count]
-            best = most_instructive(features[left], logits[left], truth[picked], ROUND, seed)
-            logits = learnt(picked := np.append(picked, left[best]))
-            plain = LogisticRegression(max_iter=1000).fit(features[random], truth[random])
-            answers[OURS] = logits[test].argmax(axis=1)
-            answers[AT_RANDOM] = learnt(random)[test].argmax(axis=1)
-            answers[PLAIN] = plain.predict(features[test])
-        for method, given in answers.items():
-            is_right = pd.Series(given == truth[test])
-            scores = {"accuracy": is_right, "balanced": is_right.groupby(truth[test]).mean()}
-            found = {name: round(own.mean(), 4) for name, own in scores.items()}
-            yield {"seed": seed, "labels": count, "method": method} | found
+        random = pool[:count]
+        yield cell(AT_RANDOM, count, logits_after(random)[test].argmax(axis=1))
+        plain = LogisticRegression(max_iter=1000).fit(features[random], truth[random])
+        yield cell(PLAIN, count, plain.predict(features[test]))
 
 
 def study(data: Path, runs: Path) -> pd.DataFrame:
@@ -68,25 +85,28 @@ def study(data: Path, runs: Path) -> pd.DataFrame:
     return pd.DataFrame(cells)
 
 
-def table(cells: pd.DataFrame, by: list[str], score: str, title: str) -> Table:
+def table(
+    cells: pd.DataFrame, by: list[str], score: str, title: str, notes: Sequence[str] = ()
+) -> Table:
     means = 100 * cells.pivot_table(score, by, ["method", "labels"], sort=False)
     frame = means[OURS].add_suffix(" labels")
     for method in AT_RANDOM, PLAIN:
         frame[f"{method}, {ROUND * ROUNDS}"] = means[method, ROUND * ROUNDS]
     frame = with_formats(frame.reset_index(), dict.fromkeys(frame.columns, "{:.1f}"))
-    return Table.of(title, frame, [NOTE] * (by == ["data"] and score == "accuracy"))
+    return Table.of(title, frame, list(notes))
 
 
 @theme()
 def draw(cells: pd.DataFrame, path: Path) -> None:
     figure, row = panels(cells["data"].nunique())
-    for (name, own), axes in zip(cells.groupby("data", sort=False), row, strict=True):
-        by_seed = 100 * own.pivot_table("accuracy", ["method", "labels"], "seed")
+    for (name, group), axes in zip(cells.groupby("data", sort=False), row, strict=True):
+        by_seed = 100 * group.pivot_table("accuracy", ["method", "labels"], "seed")
         for method, look in looks([OURS, AT_RANDOM, PLAIN]).items():
-            mean, reach = by_seed.loc[method].mean(axis=1), 2 * by_seed.loc[method].sem(axis=1)
+            mean = by_seed.loc[method].mean(axis=1)
+            band = 2 * by_seed.loc[method].sem(axis=1)
             axes.plot(mean, label=method, **vars(look))
-            axes.fill_between(mean.index, mean - reach, mean + reach, color=look.color, alpha=0.15)
-        axes.set(title=name, xlabel="Labels", ylabel="Accuracy, %", xticks=own.labels.unique())
+            axes.fill_between(mean.index, mean - band, mean + band, color=look.color, alpha=0.15)
+        axes.set(title=name, xlabel="Labels", ylabel="Accuracy, %", xticks=group.labels.unique())
     row[0].legend()
     caption(figure, [f"{NOTE} Bands: two standard errors."])
     save(figure, path)
@@ -111,10 +131,10 @@ def command(
         )
     files = sorted((out / "records").glob("*.json"), key=lambda path: path.stem.lower())
     cells = pd.concat(
-        pd.DataFrame(read_json(own, FORMAT_VERSION)).assign(data=own.stem) for own in files
+        pd.DataFrame(read_json(file, FORMAT_VERSION)).assign(data=file.stem) for file in files
     )
     tables = [
-        table(cells, ["data"], "accuracy", "Accuracy against labels"),
+        table(cells, ["data"], "accuracy", "Accuracy against labels", [NOTE]),
         table(cells, ["data"], "balanced", "Mean accuracy of the classes"),
         table(cells, ["data", "target"], "accuracy", "Accuracy on each target"),
     ]

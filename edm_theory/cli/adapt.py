@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import IO
 from urllib.parse import urlsplit
 
 from edm_theory.cli.flags import Source, command_line
@@ -49,23 +50,35 @@ def command(
         lock = FileLock(job.folder / ".lock").acquire(blocking=False)
     except Timeout as error:
         raise InputError(f"Another `edm-theory adapt` is using {out}. Use its link.") from error
-    # Other users can read a browser's command line, so the link goes through a private file.
-    private = NamedTemporaryFile("w", prefix="edm-", suffix=".html")  # noqa: SIM115
-    with lock, private, serving(job, port) as link, suppress(KeyboardInterrupt):
+    redirect = NamedTemporaryFile("w", prefix="edm-", suffix=".html")  # noqa: SIM115
+    with lock, redirect, serving(job, port) as link, suppress(KeyboardInterrupt):
         print(f"Label at {link}", flush=True)
-        used = urlsplit(link).port
-        note(f"From another machine, first run there: ssh -L {used}:127.0.0.1:{used} THIS-MACHINE")
+        used_port = urlsplit(link).port
+        tunnel = f"ssh -L {used_port}:127.0.0.1:{used_port} THIS-MACHINE"
+        note(f"From another machine, first run there: {tunnel}")
         note("Every answer is saved at once. Ctrl-C stops, and the same command resumes.")
-        if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}):
-            print(f'<meta http-equiv="refresh" content="0; url={link}">', file=private, flush=True)
-            address = Path(private.name).as_uri()
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        if browser and _has_display():
+            _open_privately(link, redirect)
         while True:
             job.work()
     say(f"Stopped. Your labels are in {job.folder}.")
     if job.shown.get("issued"):
         say("Next, classify new images:")
         say(command_line("edm-train predict", Source(ckpt=out), "FOLDER", "--out", "classes.csv"))
+
+
+def _has_display() -> bool:
+    return sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
+
+
+def _open_privately(link: str, redirect: IO[str]) -> None:
+    """Open the link through a file that only this user can read.
+
+    The link holds the token, and other users can read a browser's command line.
+    """
+    print(f'<meta http-equiv="refresh" content="0; url={link}">', file=redirect, flush=True)
+    address = Path(redirect.name).as_uri()
+    threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,45 +1,44 @@
 """`edm-theory certify`."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edm_theory.cli.flags import Source, command_line, present
+from edm_theory.site.options import CertifyOptions, as_files
 from edm_train.base.console import say
 from edm_train.cli.dispatch import run
 
+if TYPE_CHECKING:
+    from edm_theory.site.certificate import Certificate
 
-def command(
-    source: Source,
-    labels: tuple[Path, ...] = (),
-    accuracy: float | None = None,
-    out: Path | None = None,
-    json: bool = False,
-) -> None:
+
+def command(source: Source, options: CertifyOptions, json: bool = False) -> None:
     """Certify a model on a site from a random sample of labels, and choose what to refer.
 
     Args:
-        labels: The files from `edm-theory label`, filled in.
-        accuracy: How often accepted images must be right, such as 0.9. The threshold of confidence
-            that achieves it is kept with the run, for `predict` and `export`.
-        out: The statement to sign, ending in .html, or a folder for it. By default, the run's.
         json: Print the result as JSON.
     """
     from edm_theory.site.certificate import certify
 
     subject = source.open(on_demand=True)
-    result = certify(subject, labels, accuracy=accuracy, out=out)
+    result = certify(subject, **dict(options))
     present(result, json, subject.caveats)
-    if json:
-        return
-    say(f"\nWrote the statement to sign: {result.statement}")
-    count = result.gaps or result.more_labels
-    if count and result.labels - result.gaps + count <= result.images:
+    if not json:
+        say(f"\nWrote the statement to sign: {result.statement}")
+        _say_next_step(source, options, result)
+
+
+def _say_next_step(source: Source, options: CertifyOptions, result: "Certificate") -> None:
+    wanted = result.gaps or result.more_labels
+    answered = result.labels - result.gaps
+    if wanted and answered + wanted <= result.images:
         what = "the images that the sample lacks" if result.gaps else "more of the sample"
         say(f"Next, label {what}, and certify with both files:")
-        done = ["--labels", *labels] if labels else []
-        more = "--count", count, "--out", f"check-{len(labels) + 1}.csv"
+        files = as_files(options.labels)
+        done = ["--labels", *files] if files else []
+        more = ["--count", wanted, "--out", f"check-{len(files) + 1}.csv"]
         say(command_line("edm-theory label", source, *done, *more))
-    elif accuracy and result.threshold is None:
+    elif result.referral_outcome in ("needs_more_labels", "needs_teaching"):
         say("Next, teach it more, or else ask for less:")
         say(command_line("edm-theory label", source, "--for", "training", "--out", "teach.csv"))
     elif source.ckpt:

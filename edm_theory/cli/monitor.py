@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edm_theory.cli.flags import Source, command_line, present, write
+from edm_theory.site.options import MonitorOptions
 from edm_train.base.console import say
 from edm_train.base.destination import check_destination
 from edm_train.cli.dispatch import run
 
 DRIFT_STATUS = 3
+"""1 and 2 already mean failed work and bad input."""
 
 
 def command(
     ckpt: Path,
     target: str,
+    options: MonitorOptions,
     out: Path | None = None,
-    pixel_range: tuple[float, float] | None = None,
-    device: str = "auto",
     json: bool = False,
 ) -> None:
     """Have new images drifted from the certified site, or from the sources? If so, exit with 3.
@@ -26,14 +27,12 @@ def command(
         ckpt: A run folder. It keeps each batch's result, for the trend.
         target: A folder of new images. It needs no labels.
         out: A folder for monitor.json and monitor.png.
-        pixel_range: The values of black and white in 16-bit or float files, if not the run's.
-        device: auto, cpu, cuda or cuda:INDEX.
         json: Print the result as JSON.
     """
     check_destination(out, "monitor.json", "monitor.png")
     from edm_theory.site.monitor import monitor
 
-    result = monitor(ckpt, target, device, pixel_range)
+    result = monitor(ckpt, target, **dict(options))
     present(result, json)
     write(result, out, "monitor")
     if not result.drift:

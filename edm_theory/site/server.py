@@ -50,25 +50,30 @@ def application(job: Job, token: str) -> Starlette:
         return HTMLResponse((PAGE / "index.html").read_text("utf-8").replace("TOKEN", token))
 
     def image(request: Request) -> Response:
-        kept = {"Cache-Control": "private, max-age=3600"}
-        return Response(job.image(request.path_params["id"]), 200, kept, "image/jpeg")
+        headers = {"Cache-Control": "private, max-age=3600"}
+        return Response(job.image(request.path_params["id"]), 200, headers, "image/jpeg")
 
     def download(request: Request) -> Response:
-        if (name := request.path_params["name"]) not in job.shown.get("downloads", ()):
+        name = request.path_params["name"]
+        if name not in job.shown.get("downloads", ()):
             raise InputError("That file has not been written.")
         return FileResponse(job.out / name, filename=name)
 
     def refuse(request: Request, error: Exception) -> Response:
         return _json({"error": str(error)}, 409 if isinstance(error, InputError) else 400)
 
+    queries = job.state, job.site
     actions = job.answer, job.undo, job.fix, job.preview, job.issue
     return Starlette(
         routes=[
             Route("/", index),
             Route("/image/{id}", image),
             Route("/download/{name}", download),
-            *(Route(f"/{own.__name__}", _endpoint(own)) for own in (job.state, job.site)),
-            *(Route(f"/{own.__name__}", _endpoint(own), methods=["POST"]) for own in actions),
+            *(Route(f"/{query.__name__}", _endpoint(query)) for query in queries),
+            *(
+                Route(f"/{action.__name__}", _endpoint(action), methods=["POST"])
+                for action in actions
+            ),
             Mount("/page", StaticFiles(directory=PAGE)),
         ],
         middleware=[

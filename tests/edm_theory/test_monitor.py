@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +7,11 @@ import pytest
 from PIL import Image, ImageFilter
 
 from edm_theory.__main__ import main
-from edm_theory.api import from_checkpoint
-from edm_theory.site.monitor import compare, monitor, remember_site
+from edm_theory.api import from_checkpoint, monitor
+from edm_theory.site.monitor import reading
+from edm_theory.site.monitor.estimate import compare
+from edm_theory.site.monitor.show import described
+from edm_theory.site.monitor.storage import remember_site
 from edm_train import InputError, fit
 from edm_train.run.baseline import Measures, joined
 from edm_train.run.referral import Referral
@@ -53,12 +55,13 @@ def test_a_sure_change_that_is_too_small_to_matter_raises_no_alarm():
     batch = CHANGES["colour"](joined([usual] * 20), 0.2)
     checks = compare(usual, batch, ("a", "b", "c"), None)
     assert checks["colour"].p_value <= 0.001 and not any(c.moved for c in checks.values())
+    assert checks["colour"].outcome == "too_small"
 
 
 def test_a_change_that_rounds_to_nothing_has_no_minus_sign():
     usual = draw(np.random.default_rng(0), 50)
     checks = compare(usual, CHANGES["sharpness"](usual, 0.001), ("a", "b", "c"), None)
-    assert checks["sharpness"].change == "+0%"
+    assert described("sharpness", checks["sharpness"]).change == "+0%"
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +91,7 @@ def test_before_certification_the_sources_are_the_reference(site, capsys):
     result = json.loads(out)
     assert (status, result["drift"], result["reference_images"]) == (3, True, 144)
     assert result["checks"]["colour"]["moved"]
+    assert result["checks"]["colour"]["outcome"] == "moved"
 
 
 def test_a_certified_site_is_the_reference_and_each_batch_counts_once(site, tmp_path, capsys):
@@ -112,6 +116,12 @@ def test_a_stray_image_is_the_most_unusual_and_duplicates_count_once(site, tmp_p
     assert result.unusual[0] == str(batch / "stray.png")
 
 
+def test_a_batch_with_no_readable_image_is_refused(site, tmp_path):
+    (tmp_path / "broken.png").write_bytes(b"damaged")
+    with pytest.raises(InputError, match="can give only 0"):
+        monitor(site / "certified", tmp_path, "cpu")
+
+
 def test_a_run_without_a_reference_uses_its_data_if_it_is_there(site, quick, tmp_path):
     model = fit(quick.replace(frozen=True), tmp_path / "older")
     expected = monitor(model, "night").checks["colour"]
@@ -126,9 +136,8 @@ def test_a_run_without_a_reference_uses_its_data_if_it_is_there(site, quick, tmp
 
 
 def test_of_a_large_batch_only_a_random_sample_is_opened(site, tmp_path, monkeypatch):
-    module = sys.modules[monitor.__module__]
-    monkeypatch.setattr(module, "MOST_TESTED", 12)
-    monkeypatch.setattr(module, "LEAST_OPENED_AT_ONCE", 1)
+    monkeypatch.setattr(reading, "MOST_TESTED", 12)
+    monkeypatch.setattr(reading, "LEAST_OPENED_AT_ONCE", 1)
     batch = shutil.copytree(site / "later", tmp_path / "batch")
     for file in sorted(batch.iterdir())[::3]:
         file.write_bytes(b"damaged")

@@ -75,7 +75,7 @@ def test_no_answer_is_lost_or_counted_twice(first, tmp_path):
         return client.post("/answer?token=secret", json=body).status_code
 
     assert [send(one, 1), send(one, 1), send(one, 2), send(two, 9)] == [200, 200, 409, 409]
-    job.folder.rename(aside := tmp_path / "aside")
+    aside = job.folder.rename(tmp_path / "aside")
     job.folder.touch()  # Nothing can be written now, as on a full disk.
     assert (send(two, 2), job.state()["count"], job.state()["next"][0]) == (409, 1, two)
     job.folder.unlink()
@@ -96,6 +96,33 @@ def test_without_teaching_the_model_itself_is_checked(first, tmp_path):
             Job(first, out, target="elsewhere")
 
 
+def answer_rightly(job, count):
+    for _ in range(count):
+        image = job.state()["next"][0]
+        job.answer(job.phase, image["id"], class_of(image["name"]))
+        while not job.tasks.empty():
+            job.work()
+
+
+def test_a_job_teaches_checks_and_previews_without_a_browser(first, tmp_path):
+    job, _ = opened(first, tmp_path)
+    answer_rightly(job, 21)
+    last = job.state()["last"]["id"]
+    assert [job.undo("teach", last)["count"] for _ in range(2)] == [20, 20]
+    state = job.state()
+    assert state["next"][0]["id"] == last and state["settled"] is not None
+    assert [count for count, _ in state["curve"]] == [0, 10, 20]
+
+    job.fix()
+    while not job.tasks.empty():
+        job.work()
+    assert len(load_checkpoint(tmp_path).task.target_labels) == 20
+    assert job.state()["range"] is None
+    answer_rightly(job, 10)
+    shown = job.state()["range"]
+    assert shown["labels"] == 10 and shown["text"] in job.preview(0.5)["headline"]
+
+
 @contextmanager
 def server(first, out):
     """Yields the link, and then kills the server."""
@@ -110,7 +137,8 @@ def server(first, out):
 
 @pytest.fixture
 def page():
-    if not (chromium := shutil.which("chromium")):
+    chromium = shutil.which("chromium")
+    if not chromium:
         pytest.skip("needs Chromium")
     expect.set_options(timeout=180_000)
     with sync_playwright() as playwright:
@@ -145,7 +173,9 @@ def test_among_many_classes_a_typed_name_is_never_taken_for_a_shortcut(first, tm
 
 
 def test_from_the_first_label_to_the_downloads(first, tmp_path, page):
-    out, requests, errors = tmp_path / "site", [], []
+    out = tmp_path / "site"
+    requests = []
+    errors = []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
     with server(first, out) as link:

@@ -8,14 +8,19 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from edm_theory.site.certificate import certify
-from edm_theory.site.picking import label, most_instructive
+from edm_theory.api import Subject, certify, label
+from edm_theory.maths.betting import evidence
+from edm_theory.site.picking import most_instructive
 from edm_theory.site.sample import checked
-from edm_train.base.errors import InputError
-from edm_train.features.subject import Subject
+from edm_train import InputError
 
 CLASSES = "cat", "dog", "rare <b>$x$"
-TRIALS, MOST_MISSES = 12, 2
+TRIALS = 40
+MOST_MISSES = 2
+"""5% of TRIALS. A range that covered 80% of the time would pass under 1% of the time."""
+LABELLERS = 40_000
+"""The share of them that is misled then has a standard error of about 0.1 points."""
+MOST_LABELS = 2_000
 
 
 def make_site(images=500, seed=0, noise=1.0):
@@ -47,7 +52,7 @@ def fill(tmp_path):
 
     def write(rows, answers):
         path = tmp_path / f"check{next(numbers)}.csv"
-        words = [own if isinstance(own, str) else CLASSES[own] for own in answers]
+        words = [answer if isinstance(answer, str) else CLASSES[answer] for answer in answers]
         with path.open("w", newline="") as file:
             lines = zip((f"site/{row}.png" for row in rows), words, strict=True)
             csv.writer(file).writerows([("path", "label"), *lines])
@@ -61,26 +66,90 @@ def covers(sample, accuracy):
     return sample.low <= 1 - accuracy <= sample.high
 
 
-@pytest.mark.parametrize("skip", ["", "cannot tell", "delete the row"])
-def test_skipping_the_hard_images_does_not_flatter(fill, skip):
+def share_ever_misled(sample, accuracy):
+    """Of simulated labellers who look at the range after every label, how many see it miss.
+
+    At a fixed number of labels a confidence sequence misses far less often than it may, so that
+    even a 90% range would look like a 95% one. Only stopping at the worst moment tells them apart.
+
+    Solving for millions of ranges would take hours. But each end of a range is where the evidence
+    reaches some level, so we read those levels off `sample`, and see who ever exceeds them.
+    """
+    count = len(sample.rows)
+    wrong = sample.wrong.sum()
+    too_many_right = least_refuting(accuracy, evidence(count - wrong, count, 1 - sample.high))
+    too_many_wrong = least_refuting(1 - accuracy, evidence(wrong, count, sample.low))
+
+    rng = np.random.default_rng(0)
+    right = np.zeros(LABELLERS, int)
+    is_misled = np.zeros(LABELLERS, bool)
+    for labels in range(1, MOST_LABELS + 1):
+        right += rng.random(LABELLERS) < accuracy
+        is_misled |= right >= too_many_right[labels]
+        is_misled |= labels - right >= too_many_wrong[labels]
+    return is_misled.mean()
+
+
+def least_refuting(rate, level):
+    """By the number of labels: the fewest hits whose evidence against `rate` reaches `level`."""
+    least = {}
+    hits = 0
+    for labels in range(1, MOST_LABELS + 1):
+        while hits <= labels and evidence(hits, labels, rate) < level:
+            hits += 1
+        least[labels] = hits
+    return least
+
+
+@pytest.fixture
+def half_right(fill):
+    """A subject, and a file with its random sample of 100, of which it gets every other right."""
+    subject, _, _ = make_site()
+    rows = rows_of(label(subject, 100))
+    return subject, fill(rows, (subject.logits[rows].argmax(axis=1) + np.arange(100) % 2) % 3)
+
+
+@pytest.mark.parametrize("accuracy", [0.6, 0.9])
+def test_the_range_holds_at_95_percent_wherever_the_labeller_stops(half_right, accuracy):
+    subject, file = half_right
+    misled = share_ever_misled(checked(subject, "site", file), accuracy)
+    assert misled <= 0.05
+    # Over half of that allowance is used, so a range that missed twice as often would fail.
+    assert misled > 0.025
+
+
+def test_it_holds_for_the_samples_model_and_ten_others_together(half_right):
+    subject, file = half_right
+    other = replace(subject, logits=2 * subject.logits)
+    misled_here = share_ever_misled(checked(subject, "site", file), 0.8)
+    misled_by_other = share_ever_misled(checked(other, "site", file), 0.8)
+    assert misled_here + 10 * misled_by_other <= 0.05
+
+
+@pytest.mark.parametrize(
+    "skip, code",
+    [("", "blank_label"), ("cannot tell", "cannot_tell"), ("delete the row", "missing_row")],
+)
+def test_skipping_the_hard_images_does_not_flatter(fill, skip, code):
     misses = 0
     for seed in range(TRIALS):
         subject, truth, accuracy = make_site(seed=seed, noise=1.5)
         rows = rows_of(label(subject, 100))
         is_easy = subject.logits[rows].argmax(axis=1) == truth[rows]
-        answers = [own if easy else skip for own, easy in zip(truth[rows], is_easy, strict=True)]
+        answers = [truth[row] if easy else skip for row, easy in zip(rows, is_easy, strict=True)]
         kept = (rows[is_easy], truth[rows[is_easy]]) if "delete" in skip else (rows, answers)
         sample = checked(subject, "site", fill(*kept))
         misses += not covers(sample, accuracy)
         assert sample.error == pytest.approx(1 - is_easy.mean(), abs=0.04)
         assert f"{rows[~is_easy][0]}.png" in sample.cautions[0]
+        assert sample.coded_cautions[0].code == code
     assert misses <= MOST_MISSES
 
 
 def test_stopping_early_is_no_gap_and_the_rows_may_be_sorted(fill):
     subject, truth, _ = make_site()
     rows = rows_of(label(subject, 50, seed=7))
-    answers = np.array([*(CLASSES[own] for own in truth[rows[:20]]), *[""] * 30])
+    answers = np.array([*(CLASSES[index] for index in truth[rows[:20]]), *[""] * 30])
     sample = checked(subject, "site", fill(np.sort(rows), answers[rows.argsort()]))
     assert (sample.rows.tolist(), sample.cautions) == (rows[:20].tolist(), [])
 
@@ -108,7 +177,8 @@ def test_the_best_of_several_models_on_one_file_is_still_covered(fill):
     for seed in range(10):
         subject, truth, _ = make_site(300, seed)
         rows = rows_of(label(subject, 40))
-        file, rng = fill(rows, truth[rows]), np.random.default_rng(seed)
+        file = fill(rows, truth[rows])
+        rng = np.random.default_rng(seed)
         rivals = [subject.logits + 2 * rng.normal(size=(300, 3)) for _ in range(10)]
         best = max(rivals, key=lambda logits: np.sum(logits[rows].argmax(axis=1) == truth[rows]))
         sample = checked(replace(subject, logits=best), "site", file)
@@ -156,10 +226,8 @@ def test_moving_a_samples_mistakes_into_training_voids_the_rest(fill):
 def test_a_sample_goes_on_in_the_order_that_it_began_in(fill, seed, scale):
     subject, truth, _ = make_site()
     rows = rows_of(label(subject, 60, seed=seed))
-    files, later = (
-        [fill(rows[:30], truth[rows[:30]])],
-        replace(subject, logits=scale * subject.logits),
-    )
+    files = [fill(rows[:30], truth[rows[:30]])]
+    later = replace(subject, logits=scale * subject.logits)
     assert rows_of(label(later, 30, labels=files)).tolist() == rows[30:].tolist()
     assert checked(later, "site", [*files, fill(rows[30:], truth[rows[30:]])]).certified
 
@@ -168,9 +236,11 @@ def test_images_that_came_after_the_sample_are_asked_for_first(fill, tmp_path):
     subject, truth, _ = make_site()
     earlier = replace(subject, use=np.where(np.arange(500) < 400, "test", "copy"))
     rows = rows_of(label(earlier, 60))
-    found = certify(subject, file := fill(rows, truth[rows]), out=tmp_path)
+    file = fill(rows, truth[rows])
+    found = certify(subject, file, out=tmp_path)
     assert found.gaps == found.labels - 60 > 0 and f"{1 - found.error:.0%})" not in found.headline()
     added = rows_of(label(subject, found.gaps, labels=file))
+    assert found.caution_codes == ["missing_row"]
     whole = certify(subject, [file, fill(added, truth[added])], out=tmp_path)
     assert added.min() >= 400 and (whole.gaps, whole.labels) == (0, found.labels)
 
@@ -178,7 +248,8 @@ def test_images_that_came_after_the_sample_are_asked_for_first(fill, tmp_path):
 def test_a_copy_of_a_labelled_file_changes_nothing(fill):
     subject, truth, _ = make_site()
     rows = rows_of(label(subject, 40))
-    before = checked(subject, "site", file := fill(rows, truth[rows]))
+    file = fill(rows, truth[rows])
+    before = checked(subject, "site", file)
     subject.digest[min({*range(500)} - {*rows})] = subject.digest[rows.max()]
     after = checked(subject, "site", file)
     assert after.certified and (after.low, after.high) == (before.low, before.high)
@@ -199,7 +270,8 @@ def test_the_files_for_teaching_may_be_given_with_the_sample(fill):
     offered = rows_of(label(subject, 20, purpose="training"))
     lesson = fill(offered, ["?", "none", "", *truth[offered[3:]]])
     use = np.where(np.isin(np.arange(500), offered[3:]), "taught", "test")
-    rows = rows_of(label(taught := replace(subject, use=use), 40))
+    taught = replace(subject, use=use)
+    rows = rows_of(label(taught, 40))
     check = fill(rows, ["none", *truth[rows[1:]]])
     alone, both = (checked(taught, "site", files) for files in (check, [lesson, check]))
     assert both.certified and (both.low, both.high) == (alone.low, alone.high)
@@ -209,7 +281,8 @@ def test_a_second_file_goes_on_from_the_first_and_equal_files_count_once(fill):
     subject, truth, _ = make_site(200)
     subject.digest[100:] = subject.digest[:100]
     first = rows_of(label(subject, 30))
-    more = rows_of(label(subject, 200, labels=(file := fill(first, truth[first]))))
+    file = fill(first, truth[first])
+    more = rows_of(label(subject, 200, labels=file))
     sample = checked(subject, "site", [file, fill(more, truth[more])])
     assert sample.certified and sorted(sample.rows) == [*range(100)]
 
@@ -217,7 +290,8 @@ def test_a_second_file_goes_on_from_the_first_and_equal_files_count_once(fill):
 def test_a_features_file_is_certified_by_a_file_or_by_its_own_labels(edm_theory, npz, tmp_path):
     subject, truth, accuracy = make_site(300)
     arrays = {"logits": subject.logits, "domain": np.repeat(["a", "b"], [50, 250])}
-    given, table = np.append(truth[:50], [-1] * 250), tmp_path / "check.csv"
+    given = np.append(truth[:50], [-1] * 250)
+    table = tmp_path / "check.csv"
     source = "--features", npz(**arrays, label=given), "--target", "b"
     edm_theory("label", *source, "--count", 80, "--out", table)
     rows = [int(line[4:-1]) for line in table.read_text().splitlines()[1:]]
@@ -231,20 +305,23 @@ def test_a_features_file_is_certified_by_a_file_or_by_its_own_labels(edm_theory,
 
 def test_every_number_of_a_certificate_against_the_truth(fill, tmp_path):
     subject, truth, _ = make_site(5000)
-    rows, predicted = rows_of(label(subject, 400)), subject.logits.argmax(axis=1)
+    rows = rows_of(label(subject, 400))
+    predicted = subject.logits.argmax(axis=1)
     found = certify(subject, fill(rows, truth[rows]), accuracy=0.9, out=tmp_path)
     accepted = softmax(subject.logits, axis=1).max(axis=1) >= found.threshold
     assert 0.4 < found.accepted_share == accepted.mean()
     assert np.mean((predicted == truth)[accepted]) >= found.accepted_low == 0.9
-    for index, (name, own) in enumerate(found.classes.items()):
-        assert own.recall.low <= np.mean(predicted[truth == index] == index) <= own.recall.high
+    for index, (name, check) in enumerate(found.classes.items()):
+        assert check.recall.low <= np.mean(predicted[truth == index] == index) <= check.recall.high
         assert (
-            own.precision.low <= np.mean(truth[predicted == index] == index) <= own.precision.high
+            check.precision.low
+            <= np.mean(truth[predicted == index] == index)
+            <= check.precision.high
         )
-        assert own.referred_share == pytest.approx(1 - accepted[predicted == index].mean())
+        assert check.referred_share == pytest.approx(1 - accepted[predicted == index].mean())
         counts = np.bincount(predicted[rows][truth[rows] == index], minlength=3)
         assert [found.confusion[name].get(other, 0) for other in CLASSES] == counts.tolist()
-        assert (own.more_labels > 0) == (counts.sum() < 10)
+        assert (check.more_labels > 0) == (counts.sum() < 10)
     page = found.statement.read_text()
     assert "rare &lt;b&gt;$x$" in page and "<b>" not in page
 
@@ -258,10 +335,23 @@ def test_too_few_labels_say_what_they_support_and_how_many_more_would_do(fill, t
 
     found = certified(40, 0.95)
     assert (found.threshold, found.accepted_share, found.accepted_low) == (None, None, None)
+    assert found.referral_outcome == "needs_more_labels"
     assert certified(40, found.supported_accuracy).accepted_share == found.supported_share
     assert certified(40 + found.more_labels, 0.95).accepted_share == 1
     with pytest.raises(InputError, match="fraction"):
         certified(40, 90)
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        (("label", "--count", 0), "Give a --count of 1 or more."),
+        (("label", "--seed", 100), "Give a --seed from 0 to 99."),
+        (("certify", "--accuracy", 90), "Give --accuracy as a fraction under 1"),
+    ],
+)
+def test_an_option_out_of_range_is_refused_under_its_flag(refusal, flags, message):
+    assert message in refusal(*flags, "--features", "unread.npz")
 
 
 def test_images_called_unknown_are_said_to_be_referred_even_with_no_threshold(fill, tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edm_theory.site.picking import Lesson
+from edm_theory.site.preview import HeadPreview
 from edm_theory.site.sample import checked
 from edm_train import fit, from_checkpoint, load_checkpoint
 from edm_train.__main__ import main as edm_train
@@ -51,7 +51,8 @@ def test_the_whole_loop(edm_theory, refusal, first):
     assert "random sample" in refusal("certify", *first, "--labels", "teach.csv")
     edm_train(next_command(printed))
     subject = from_checkpoint("first-2")
-    solved, foreseen = subject.head.weight.ravel(), Lesson(subject, {}).head().weight.ravel()
+    solved = subject.head.weight.ravel()
+    foreseen = HeadPreview(subject, {}).head().weight.ravel()
     assert np.corrcoef(solved, foreseen)[0, 1] > 0.999
     assert "random sample" in refusal("certify", "--ckpt", "first-2", "--labels", "teach.csv")
 
@@ -77,19 +78,22 @@ def test_the_whole_loop(edm_theory, refusal, first):
 
 
 def test_a_file_that_version_0_1_drew_is_still_a_random_sample(tmp_path):
-    (site := tmp_path / "site").mkdir()
+    site = tmp_path / "site"
+    site.mkdir()
     for index in range(60):
         pixels = bytes((index * 7 + at * at * (index + 3)) % 256 for at in range(48))
         (site / f"{index}.ppm").write_bytes(b"P6 4 4 255 " + pixels)
-    run, data = FIXTURES / "format-2/finished", FIXTURES / "format-1/data"
-    subject = from_checkpoint(run, data=data, target=site)
+    subject = from_checkpoint(
+        FIXTURES / "format-2/finished", data=FIXTURES / "format-1/data", target=site
+    )
     sample = checked(subject, "site", FIXTURES / "labels-1/to-label.csv")
     assert (sample.certified, len(sample.rows)) == (True, 15)
 
 
 def test_labelling_and_certifying_pass_no_source_image(edm_theory, first, monkeypatch):
     monkeypatch.setenv("EDM_CACHE", str(Path("empty cache").resolve()))
-    sizes, encode = [], Extractor.__call__
+    sizes = []
+    encode = Extractor.__call__
 
     def counting(self, images):
         sizes.append(len(images))

@@ -11,7 +11,8 @@ from edm_theory.site.job import Job
 from edm_train import predict
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
-RUN, DATA = Path("site-3/certified"), "site-3/data"
+RUN = Path("site-3/certified")
+DATA = "site-3/data"
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,282 @@
+"""A model's error on the labelled images of a site, and whether its range is guaranteed."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from edm_theory.maths.betting import interval
+from edm_theory.site.options import LabelFiles
+from edm_theory.site.sample.order import REPEAT_KEY, is_reserved
+from edm_theory.site.sample.recognition import Draw, recognise
+from edm_train.base.errors import InputError, warn
+from edm_train.base.precision import Precision
+from edm_train.base.words import counted
+from edm_train.data.image_table import SOURCE_USES
+from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, read_labels
+from edm_train.features.subject import Subject
+
+DELTA = 0.05
+"""The probability that a range misses the truth. A sample may be used for several models, so this
+is split between them by the union bound: 0.045 + 10 × 0.0005. The split was set by hand."""
+OTHER_MODELS = 10
+THIS_MODEL_DELTA = 0.045
+"""For the model that the sample was drawn for."""
+OTHER_MODEL_DELTA = 0.005 / OTHER_MODELS
+"""For each other model that is checked on it."""
+
+SampleCautionCode = Literal[
+    "not_random",
+    "drawn_for_another_model",
+    "beyond_reserved_third",
+    "blank_label",
+    "missing_row",
+    "cannot_tell",
+    "none_of_these",
+    "precisions_disagree",
+    "no_bfloat16",
+]
+
+
+@dataclass(frozen=True)
+class SampleCaution:
+    code: SampleCautionCode
+    count: int = 0
+    """How many images it is about, if it is about some."""
+    images: tuple[tuple[str, str | None], ...] = ()
+    """For images without a class: each one's name, and the file and line that list it, if any."""
+
+
+@dataclass(frozen=True)
+class SampleNumbers:
+    """Labelled images of one target, and the model's error on images like them."""
+
+    rows: np.ndarray
+    answers: np.ndarray
+    """Per row: a class, BLANK, CANNOT_TELL or NONE_OF_THESE."""
+    wrong: np.ndarray
+    """Per row. An image is right only if the model gives the labeller's answer in every
+    precision."""
+    logits: dict[Precision | None, np.ndarray]
+    """What `predict` and an exported model may give for the rows."""
+    error: float
+    low: float
+    high: float
+    """Bounds on the error."""
+    certified: bool
+    """Whether the images are known to be a random sample, without which the range says nothing."""
+    delta: float
+    """The range misses the truth with at most this probability."""
+    class_shares: np.ndarray
+    coded_cautions: list[SampleCaution]
+    following: np.ndarray | None
+    """The rows to label next, led by any gaps. None if these labels cannot be continued."""
+
+
+@dataclass(frozen=True)
+class _SiteAnswers:
+    """All that is known of a target's labels. Each array has an entry for each of its rows."""
+
+    answers: np.ndarray
+    is_listed: np.ndarray
+    """Whether a file lists the row. Without files, the data set's own labels are the list."""
+    is_prelabelled: np.ndarray
+    """Whether the data set itself labels the row."""
+    lines: dict[int, str]
+    """By row of the subject: the file and line that list it."""
+    lists_trained_images: bool
+
+    @property
+    def is_answered(self) -> np.ndarray:
+        return self.is_listed & (self.answers != BLANK)
+
+
+def names_of(subject: Subject) -> np.ndarray:
+    """What a file of labels calls each row."""
+    if subject.path is not None:
+        return subject.path
+    return np.array([f"row {row}" for row in range(len(subject.domain))])
+
+
+def class_names(subject: Subject) -> Sequence[str]:
+    return subject.classes or [str(index) for index in range(subject.require("logits").shape[1])]
+
+
+def predictions(subject: Subject, logits: np.ndarray) -> np.ndarray:
+    """As `predict` answers: where an open-set model says "unknown", NONE_OF_THESE."""
+    answers = logits.argmax(axis=1)
+    if subject.origin.model is not None:
+        answers[subject.origin.model.selection.rejection.rejects(logits)] = NONE_OF_THESE
+    return answers
+
+
+def prelabelled_answers(subject: Subject, rows: np.ndarray) -> np.ndarray:
+    """The labels that came with a partly labelled target, and BLANK for its other rows.
+
+    A fully labelled target is a benchmark. Only the oracle may read its labels, so all are BLANK.
+    """
+    answers = np.where(subject.unknown[rows], NONE_OF_THESE, subject.label[rows])
+    return answers if BLANK in answers else np.full(len(rows), BLANK)
+
+
+def score_labels(subject: Subject, target: str, labels: LabelFiles | None) -> SampleNumbers | None:
+    """Score the model on the sample that the labels belong to. None if no image has an answer.
+
+    Labels that are no random sample are scored as they are, and the result is not `certified`.
+    """
+    site_rows = subject.rows(target)
+    site = _read_answers(subject, target, labels)
+    if not site.is_answered.any():
+        return None
+
+    following = None
+    if found := _find_sample(subject, target, site):
+        draw, size = found
+        in_order = draw.keys.argsort()
+        places = in_order[:size]
+        delta = THIS_MODEL_DELTA if draw.is_for_this_model else OTHER_MODEL_DELTA
+        if draw.first_taught_key == math.inf:
+            needs_label = (site.answers == BLANK) & (draw.keys != REPEAT_KEY)
+            following = site_rows[in_order[needs_label[in_order]]]
+    else:
+        draw = None
+        places = np.flatnonzero(site.is_listed | site.is_prelabelled)
+        delta = DELTA
+    rows = site_rows[places]
+    answers = site.answers[places]
+
+    logits = subject.logits_by_precision(rows)
+    is_right_in = np.array([predictions(subject, each) == answers for each in logits.values()])
+    is_wrong = is_right_in.sum(axis=0) < len(logits)
+    is_disputed = is_wrong & is_right_in.any(axis=0)
+    # An undecided image counts as wrong for the lower bound of the accuracy, and as right for the
+    # upper bound.
+    is_undecided = np.isin(answers, (BLANK, CANNOT_TELL)) | is_disputed
+    undecided = int(is_undecided.sum())
+    mistakes = int(is_wrong.sum())
+    least_accuracy, most_accuracy = interval(
+        right=len(rows) - mistakes, wrong=mistakes - undecided, unanswered=undecided, delta=delta
+    )
+    class_counts = np.bincount(answers[answers >= 0], minlength=len(class_names(subject)))
+    return SampleNumbers(
+        rows=rows,
+        answers=answers,
+        wrong=is_wrong,
+        logits=logits,
+        error=mistakes / len(rows),
+        low=1 - most_accuracy,
+        high=1 - least_accuracy,
+        delta=delta,
+        certified=draw is not None,
+        class_shares=class_counts / len(rows),
+        coded_cautions=[
+            *_draw_cautions(subject, rows, draw),
+            *_answer_cautions(subject, rows[is_wrong], answers[is_wrong], site.lines),
+            *_precision_cautions(subject, int(is_disputed.sum())),
+        ],
+        following=following,
+    )
+
+
+def _find_sample(subject: Subject, target: str, site: _SiteAnswers) -> tuple[Draw, int] | None:
+    """The draw that the answers belong to, and how many of its first images are the sample."""
+    is_answered = site.is_answered
+    draw = recognise(subject, target, site.is_listed, site.is_prelabelled)
+    if draw is None and site.lists_trained_images:
+        # The files for teaching were given too. Their rows without a class were never trained on,
+        # so they are still listed here and hide the sample. Try again with classes only.
+        is_answered = site.is_listed & (site.answers >= 0)
+        if is_answered.any():
+            draw = recognise(subject, target, is_answered, site.is_prelabelled)
+    if draw is None:
+        return None
+
+    # Blanks after the last answer are where the labeller stopped. Those before it are gaps.
+    last_key = draw.keys[is_answered].max()
+    # Training on part of another model's sample may have taken just its mistakes away.
+    may_be_trained_on = site.lists_trained_images or last_key >= draw.first_taught_key
+    if may_be_trained_on and not draw.is_for_this_model:
+        return None
+    return draw, int(np.sum(draw.keys <= last_key))
+
+
+def _read_answers(subject: Subject, target: str, files: LabelFiles | None) -> _SiteAnswers:
+    """The files' answers for the target's unseen images, and the data set's labels elsewhere."""
+    rows = subject.rows(target)
+    prelabelled = prelabelled_answers(subject, rows)
+    is_prelabelled = prelabelled != BLANK
+    if not files:
+        return _SiteAnswers(
+            answers=prelabelled,
+            is_listed=is_prelabelled,
+            is_prelabelled=is_prelabelled,
+            lines={},
+            lists_trained_images=False,
+        )
+
+    names = names_of(subject)
+    labels = read_labels(files, names.tolist(), class_names(subject))
+    if sources := [row for row in labels.answers if subject.use[row] in SOURCE_USES]:
+        raise InputError(
+            f"{labels.where[sources[0]]}: {names[sources[0]]} is a source image, and none of "
+            f"{target}. Remove that row."
+        )
+    unseen = [row for row in labels.answers if subject.use[row] == "test"]
+    given = {row: labels.answers[row] for row in unseen if subject.domain[row] == target}
+    if elsewhere := len(unseen) - len(given):
+        warn(f"Left out {counted(elsewhere, 'label')} of images that are not of {target}.")
+    if trained_on := len(labels.answers) - len(unseen):
+        warn(f"Left out {counted(trained_on, 'label')} of images that the model was trained on.")
+
+    from_files = np.array([given.get(row, BLANK) for row in rows.tolist()])
+    return _SiteAnswers(
+        answers=np.where(from_files == BLANK, prelabelled, from_files),
+        is_listed=np.isin(rows, list(given)),
+        is_prelabelled=is_prelabelled,
+        lines=labels.where,
+        lists_trained_images=trained_on > 0,
+    )
+
+
+def _draw_cautions(
+    subject: Subject, rows: np.ndarray, draw: Draw | None
+) -> Iterator[SampleCaution]:
+    if draw is None:
+        yield SampleCaution("not_random")
+        return
+    if not draw.is_for_this_model:
+        yield SampleCaution("drawn_for_another_model")
+    if "taught" in subject.use:
+        unreserved = int(np.sum(~is_reserved(subject, rows)))
+        if unreserved:
+            yield SampleCaution("beyond_reserved_third", unreserved)
+
+
+def _answer_cautions(
+    subject: Subject, rows: np.ndarray, answers: np.ndarray, lines: dict[int, str]
+) -> Iterator[SampleCaution]:
+    """Of `rows`, which count as mistakes, those that the labeller gave no class."""
+    names = names_of(subject)
+    is_blank = answers == BLANK
+    is_listed = np.isin(rows, list(lines))
+    cases: dict[SampleCautionCode, np.ndarray] = {
+        "blank_label": is_blank & is_listed,
+        "missing_row": is_blank & ~is_listed,
+        "cannot_tell": answers == CANNOT_TELL,
+        "none_of_these": answers == NONE_OF_THESE,
+    }
+    for code, applies in cases.items():
+        images = tuple((Path(names[row]).name, lines.get(row)) for row in rows[applies].tolist())
+        if images:
+            yield SampleCaution(code, len(images), images)
+
+
+def _precision_cautions(subject: Subject, disputed: int) -> Iterator[SampleCaution]:
+    if disputed:
+        yield SampleCaution("precisions_disagree", disputed)
+    model = subject.origin.model
+    if model and model.architecture.precision != model.extractor.precision:
+        yield SampleCaution("no_bfloat16")

@@ -1,0 +1,101 @@
+"""The random order in which a model is checked on a site's images.
+
+Nothing is stored. Each image has an *identity*, which is 64 bits of the hash of its file. A
+numbered *order* and a seed turn each identity into a *key*, and the images are sorted by key. The
+model's weights decide the order's number. So moving or renaming files changes nothing, and adding
+images leaves the others in the same sequence.
+
+Users' files of labels are recognised by computing these keys again. Any change to the arithmetic
+would stop those files from certifying.
+"""
+
+import hashlib
+
+import numpy as np
+
+from edm_train.base.randomness import stream
+from edm_train.features.subject import Subject
+
+ORDERS = range(1024)
+"""Even orders are for models that were never taught, and odd ones for taught models. There are few
+enough to try them all on a file that was drawn for some other model."""
+REPEAT_IDENTITY = 0
+"""Stands in for the identity of a file that is an exact copy of another."""
+
+# The top two bits of a key sort the images into three blocks. The other 62 shuffle each block.
+#
+#   00...  every image, or for a taught model only the reserved third
+#   01...  for a taught model, the images outside the reserved third
+#   10...  exact copies, which are never sampled
+BLOCK_BITS = 2
+FIRST_UNRESERVED_KEY = 1 << 62
+REPEAT_KEY = 1 << 63
+
+
+def random_order(subject: Subject, target: str, seed: int = 0) -> np.ndarray:
+    """The target's rows, in the order in which this model is checked. Equal files count once."""
+    rows = subject.rows(target)
+    identities = with_repeats_marked(identities_of(subject, rows))
+    keys = sort_keys(identities, order_of_model(subject), seed)
+    distinct_count = np.count_nonzero(identities != REPEAT_IDENTITY)
+    return rows[keys.argsort()[:distinct_count]]
+
+
+def is_reserved(subject: Subject, rows: np.ndarray) -> np.ndarray:
+    """A random third of any site is kept from teaching, and a taught model is checked on it first.
+
+    Teaching takes the hardest images, so what it leaves behind would flatter the model.
+    """
+    return _in_reserved_third(identities_of(subject, rows))
+
+
+def identities_of(subject: Subject, rows: np.ndarray) -> np.ndarray:
+    """64 random bits for each row: from its image's digest, or else from its place in the table."""
+    if subject.digest is None:
+        return stream(0, "rows").bit_generator.random_raw(len(subject.domain))[rows]
+    return np.array([int(digest[:16], 16) for digest in subject.digest[rows]], np.uint64)
+
+
+def with_repeats_marked(identities: np.ndarray, is_listed: np.ndarray | None = None) -> np.ndarray:
+    """Of equal identities one is kept, and the others become REPEAT_IDENTITY.
+
+    The one kept is the first that a file of labels lists, or else simply the first.
+    """
+    places = np.arange(len(identities))
+    by_preference = places if is_listed is None else (~is_listed).argsort(kind="stable")
+    _, first_of_each = np.unique(identities[by_preference], return_index=True)
+    is_kept = np.isin(places, by_preference[first_of_each])
+    return np.where(is_kept, identities, REPEAT_IDENTITY)
+
+
+def order_of_model(subject: Subject) -> int:
+    """Which of ORDERS is this model's: a hash of its head, made odd if the model was taught."""
+    fingerprint = subject.head.weight if subject.head else subject.require("logits")
+    hashed = _hash_64(np.asarray(fingerprint, np.float32).tobytes())
+    is_taught = "taught" in subject.use
+    return (2 * hashed + is_taught) % len(ORDERS)
+
+
+def sort_keys(identities: np.ndarray, order: int, seed: int) -> np.ndarray:
+    """The key of each image, by multiply-shift hashing.
+
+    Multiplying by an odd number, modulo 2⁶⁴, maps the 64-bit numbers one to one onto themselves.
+    So uniformly random identities give uniformly random products, and each multiplier sorts them
+    differently.
+    """
+    odd_multiplier = np.uint64(_hash_64(f"{order} {seed}".encode()) | 1)
+    products = identities * odd_multiplier  # These overflow on purpose: that is the modulo.
+    keys = products >> np.uint64(BLOCK_BITS)
+    is_for_taught_model = order % 2 == 1
+    if is_for_taught_model:
+        keys[~_in_reserved_third(identities)] |= np.uint64(FIRST_UNRESERVED_KEY)
+    keys[identities == REPEAT_IDENTITY] = REPEAT_KEY
+    return keys
+
+
+def _in_reserved_third(identities: np.ndarray) -> np.ndarray:
+    return identities % 3 == 0
+
+
+def _hash_64(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
