@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edm_train.base.console import print_frame, print_table, say
 from edm_train.base.errors import InputError
@@ -9,7 +10,11 @@ from edm_train.base.words import counted
 from edm_train.cli.dispatch import print_json
 from edm_train.config.messages import with_flags
 
+if TYPE_CHECKING:
+    from edm_train.data.audit import Audit, Doubt
+
 DOUBTS_SHOWN = 20
+"""The most doubted labels that are printed. --json gives them all. Set by hand."""
 
 
 def command(
@@ -49,7 +54,7 @@ def command(
 
     check_range(pixel_range)
     options = ReadOptions(encoding, path_column, label_column, domain_column, group_column)
-    model, targets = None, []
+    model = None
     if ckpt:
         from edm_train.run.logits import with_pixel_range
         from edm_train.run.model import load_checkpoint
@@ -58,37 +63,50 @@ def command(
     if data is not None:
         catalog = open_catalog(data, options)
     elif model:
-        catalog, pixel_range = model.open_catalog(), model.preprocessing.pixel_range
+        catalog = model.open_catalog()
+        pixel_range = model.preprocessing.pixel_range
         target = target or tuple(filter(catalog.has_domain, model.targets))
     else:
         raise InputError("Give `data`, or a run as `ckpt`.")
+
+    targets = []
     for name in dict.fromkeys([located(catalog, name) for name in target]):
         if name not in catalog.domains and Path(name).is_absolute():
             catalog = with_folder(catalog, Path(name), options)
             name = catalog.domains[-1]
         targets.append(name)
+
     doubts = []
     if model:
         from edm_train.run.doubts import doubted_labels
 
         doubts = doubted_labels(catalog, model)
     found = audit(catalog, targets, sources, pixel_range)
-    found = replace(
-        found, doubted_labels=doubts, problems=[with_flags(problem) for problem in found.problems]
-    )
+    problems = [with_flags(problem) for problem in found.problems]
+    found = replace(found, doubted_labels=doubts, problems=problems)
     if json:
         print_json(found)
         return
+    _print_audit(found)
+    if model:
+        _print_doubts(doubts)
+
+
+def _print_audit(found: "Audit") -> None:
     say(str(found))
     print_frame(found.table())
     say(f"{counted(len(found.problems), 'problem')}:" if found.problems else "No problems.")
     for problem in found.problems:
         say(f"- {problem}")
-    if model:
-        say(f"A head fitted to the other images disputes {counted(len(doubts), 'label')}.")
-    if doubts:
-        rows = [
-            (d.path, d.label, d.predicted, f"{d.confidence:.0%}") for d in doubts[:DOUBTS_SHOWN]
-        ]
-        title = "Look at these first, though some will be hard images that are rightly labelled:"
-        print_table(("image", "label", "predicted", "confidence"), rows, title)
+
+
+def _print_doubts(doubts: list["Doubt"]) -> None:
+    say(f"A head fitted to the other images disputes {counted(len(doubts), 'label')}.")
+    if not doubts:
+        return
+    rows = [
+        (doubt.path, doubt.label, doubt.predicted, f"{doubt.confidence:.0%}")
+        for doubt in doubts[:DOUBTS_SHOWN]
+    ]
+    title = "Look at these first, though some will be hard images that are rightly labelled:"
+    print_table(("image", "label", "predicted", "confidence"), rows, title)

@@ -26,16 +26,21 @@ def command(
     from edm_train.data.download import WRITERS_TERMS, download
     from edm_train.data.layouts.discover import open_catalog
 
-    name = next((own for own in DOWNLOADABLE if plain(own) == plain(name)), name)
+    name = next((known for known in DOWNLOADABLE if plain(known) == plain(name)), name)
     if name not in DOWNLOADABLE:
         raise unknown("benchmark", name, DOWNLOADABLE)
     folder = (out or download_folder(name)).expanduser().resolve()
-    title, terms, about = "The writers' data", WRITERS_TERMS, "(10 MB)"
     if benchmark := BENCHMARKS.get(name):
-        title, terms = benchmark.title, benchmark.terms
+        title = benchmark.title
+        terms = benchmark.terms
         about = f"({benchmark.mirror['size'] / 1e9:.1f} GB), {benchmark.home}"
+    else:
+        title = "The writers' data"
+        terms = WRITERS_TERMS
+        about = "(10 MB)"
     note(f"{title} {about}\nTerms: {terms}")
-    if is_new := not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    is_new = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    if is_new:
         download(name, folder, endpoint)
     taken = f"{folder} exists, but is not {title}. Remove it, or name a new folder as `out`."
     try:
@@ -47,8 +52,15 @@ def command(
     for problem in catalog.problems:
         warn(problem)
     if json:
-        keys = {"folder": folder, "terms": terms, "classes": catalog.classes}
-        print_json(keys | {"domains": catalog.counts(), "problems": catalog.problems})
+        print_json(
+            {
+                "folder": folder,
+                "terms": terms,
+                "classes": catalog.classes,
+                "domains": catalog.counts(),
+                "problems": catalog.problems,
+            }
+        )
         return
     say(f"{title} is in {folder}: {counted(len(catalog), 'image')}.")
     say(f"Use it with --data {shlex.quote(str(folder)) if out else name}")

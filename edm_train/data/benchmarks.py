@@ -11,6 +11,8 @@ from edm_train.data.spelling import plain
 
 WRITERS = "writers"
 """MNIST's training digits, with each writer of 100 or more as a domain."""
+LEAST_SHARED = 0.75
+"""Data resembles a benchmark if it has this share of its domains and classes. Set by hand."""
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,24 @@ class Benchmark:
 
     def is_spelling(self, name: str, domain: str) -> bool:
         """Whether `name` is another name of `domain`, or its initial."""
-        own = self.domain_named(domain)
-        return own is not None and (self.domain_named(name) == own or plain(name) == plain(own[0]))
+        published = self.domain_named(domain)
+        if published is None:
+            return False
+        return self.domain_named(name) == published or plain(name) == plain(published[0])
 
 
-BENCHMARKS = {
-    name: Benchmark(name, **facts | {"classes": tuple(facts["classes"].split())})
-    for name, facts in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items()
-}
+def _read_benchmarks() -> dict[str, Benchmark]:
+    benchmarks = {}
+    for name, facts in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items():
+        classes = tuple(facts.pop("classes").split())
+        benchmarks[name] = Benchmark(name, classes=classes, **facts)
+    return benchmarks
+
+
+BENCHMARKS = _read_benchmarks()
 DOWNLOADABLE = (*(name for name in BENCHMARKS if BENCHMARKS[name].mirror), WRITERS)
-PACS, OFFICE_HOME = BENCHMARKS["pacs"], BENCHMARKS["office_home"]
+PACS = BENCHMARKS["pacs"]
+OFFICE_HOME = BENCHMARKS["office_home"]
 
 
 def download_folder(name: str) -> Path:
@@ -56,8 +66,8 @@ def resembled(domains: Collection[str], classes: Collection[str] | None = None) 
     """The benchmark that has most of these domains, hardly any others, and mostly these classes."""
     for benchmark in BENCHMARKS.values():
         found = {benchmark.domain_named(domain) for domain in domains} - {None}
-        if len(found) >= 0.75 * max(len(benchmark.domains), len(domains)):
-            own = set(map(plain, benchmark.classes))
-            shared = own if classes is None else own & set(map(plain, classes))
-            return benchmark if len(shared) >= 0.75 * len(own) else None
+        if len(found) >= LEAST_SHARED * max(len(benchmark.domains), len(domains)):
+            published = set(map(plain, benchmark.classes))
+            shared = published if classes is None else published & set(map(plain, classes))
+            return benchmark if len(shared) >= LEAST_SHARED * len(published) else None
     return None

@@ -49,7 +49,7 @@ class Catalog:
     location: str
     """An absolute path or a built-in name, from which `open_catalog` finds this data again."""
     layout: str
-    """The layout that was detected, in words."""
+    """The layout that was detected, in words for people. No code depends on them."""
     classes: tuple[str, ...]
     """Every class of any domain, sorted by name."""
     domains: tuple[str, ...]
@@ -72,6 +72,8 @@ class Catalog:
     """What looked wrong while listing, but does not prevent training."""
     scope: tuple[str, ...] = ()
     """What was added to or sampled from the data at `location`, so that caches keep them apart."""
+    is_loose: bool = False
+    """True for images that were given as they are, with no domains: the domain's name is ours."""
 
     def __len__(self) -> int:
         return len(self.domain)
@@ -124,12 +126,16 @@ class Entry(NamedTuple):
 
 @dataclass
 class Found:
+    """What a layout's reader found, before `assemble` makes a Catalog of it."""
+
     layout: str
     entries: list[Entry]
     problems: list[str] = field(default_factory=list)
     split_is_binding: bool = False
     reader: Reader | None = None
     """Holds the images, if they are not files under the folder that was opened."""
+    is_from_table: bool = False
+    """True if a manifest or a parquet file gave the entries, and not folders or lists."""
 
     @property
     def has_domains(self) -> bool:
@@ -157,32 +163,38 @@ def assemble(found: Found, reader: Reader, location: str, rules: Rules = Rules()
     """Merge the spellings of each name, number the names, and sort the images."""
     key = plain if rules.keeps_signs_in_names else unsigned
     problems = list(found.problems)
-    cells = {(entry.domain, entry.label) for entry in found.entries}
-    labelled = [(domain, label) for domain, label in cells if label]
+    pairs = {(entry.domain, entry.label) for entry in found.entries}
+    labelled = [(domain, label) for domain, label in pairs if label]
     if rules.knows_unlabelled_folders:
-        labelled = [cell for cell in labelled if not NO_LABEL.fullmatch(plain(cell[1]))]
-    domain_of = _unify("domain", [domain for domain, _ in cells], key, (), problems)
-    class_of = _unify("class", [c for _, c in labelled], key, _distinct(labelled, key), problems)
+        labelled = [pair for pair in labelled if not NO_LABEL.fullmatch(plain(pair[1]))]
+
+    # From each spelling to the name that it stands for, and then to that name's number.
+    domain_of = _unify("domain", [domain for domain, _ in pairs], key, (), problems)
+    kept_apart = _distinct_classes(labelled, key)
+    class_of = _unify("class", [label for _, label in labelled], key, kept_apart, problems)
     benchmark = _respell_benchmark(domain_of, class_of)
     domains = tuple(sorted(set(domain_of.values()), key=key))
     classes = tuple(sorted(set(class_of.values())))
-    domain = {name: domains.index(own) for name, own in domain_of.items()}
-    label = {name: classes.index(own) for name, own in class_of.items()}
+    domain_numbers = {spelling: domains.index(name) for spelling, name in domain_of.items()}
+    class_numbers = {spelling: classes.index(name) for spelling, name in class_of.items()}
 
     def order(entry: Entry) -> tuple[int, int, int, str, str]:
-        own, name = label.get(entry.label, UNLABELLED), entry.path.rpartition("/")[2]
-        return entry.place, domain[entry.domain], own, name, entry.path
+        label = class_numbers.get(entry.label, UNLABELLED)
+        file_name = entry.path.rpartition("/")[2]
+        return entry.place, domain_numbers[entry.domain], label, file_name, entry.path
 
     entries = sorted(found.entries, key=order)
-    paths, _, _, splits, groups, _ = zip(*entries, strict=True)
+    paths = tuple(entry.path for entry in entries)
+    splits = [entry.split for entry in entries]
+    groups = [entry.group for entry in entries]
     return Catalog(
         location=location,
         layout=printable(found.layout),
         classes=classes,
         domains=domains,
         names=list(map(printable, paths)),
-        domain=np.array([domain[entry.domain] for entry in entries]),
-        label=np.array([label.get(entry.label, UNLABELLED) for entry in entries]),
+        domain=np.array([domain_numbers[entry.domain] for entry in entries]),
+        label=np.array([class_numbers.get(entry.label, UNLABELLED) for entry in entries]),
         files=NamedFiles(reader, paths),
         split=np.array(splits) if any(splits) else None,
         split_is_binding=found.split_is_binding and any(splits),
@@ -196,44 +208,54 @@ def _tidy(name: str) -> str:
     return unicodedata.normalize("NFC", printable(name))
 
 
-def _distinct(labelled: list[tuple[str, str]], key: Callable[[str], str]) -> set[str]:
-    """Spellings that are no slip: side by side in two domains, or letters like `a` and `A`."""
+def _distinct_classes(labelled: list[tuple[str, str]], key: Callable[[str], str]) -> set[str]:
+    """The keys whose spellings are different classes, and not slips of the pen.
+
+    That is so if two domains each have several of the spellings. For a single letter, such as `a`
+    and `A`, one domain is enough.
+    """
     spellings = {(key(domain), _tidy(label)) for domain, label in labelled}
-    counts = Counter((domain, key(label)) for domain, label in spellings)
-    both = Counter(label for (_, label), count in counts.items() if count > 1)
+    spelling_counts = Counter((domain, key(label)) for domain, label in spellings)
+    domains_with_several = Counter(
+        label for (_, label), count in spelling_counts.items() if count > 1
+    )
     return {
-        name for name, domains in both.items() if domains > 1 or re.fullmatch(r"[^\W\d_]", name)
+        label
+        for label, domains in domains_with_several.items()
+        if domains > 1 or re.fullmatch(r"[^\W\d_]", label)
     }
 
 
 def _unify(
     kind: str, names: list[str], key: Callable[[str], str], apart: Collection[str], notes: list[str]
 ) -> dict[str, str]:
-    """Map each spelling of a name to its commonest one."""
+    """Map each spelling of a name to its commonest one, unless its key is in `apart`."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for name in map(_tidy, sorted(names)):
         spellings[key(name)][name] += 1
     chosen = {}
-    for common, counts in spellings.items():
-        if common in apart:
+    for shared_key, counts in spellings.items():
+        if shared_key in apart:
             notes.append(f"Kept {' and '.join(counts)} apart, since they occur side by side.")
             continue
-        chosen[common] = max(counts, key=counts.__getitem__)
+        chosen[shared_key] = max(counts, key=counts.__getitem__)
         if len(counts) > 1:
-            notes.append(f"Read {' and '.join(counts)} as one {kind}, {chosen[common]}.")
+            notes.append(f"Read {' and '.join(counts)} as one {kind}, {chosen[shared_key]}.")
     return {name: chosen.get(key(_tidy(name)), _tidy(name)) for name in set(names)}
 
 
 def _respell_benchmark(domain_of: dict[str, str], class_of: dict[str, str]) -> str | None:
     """If the data is exactly a benchmark, give it its names, so that all copies of it agree."""
-    domains, classes = set(domain_of.values()), set(class_of.values())
-    if not (benchmark := resembled(domains)):
+    domains = set(domain_of.values())
+    benchmark = resembled(domains)
+    if not benchmark:
         return None
-    own_domains = {name: benchmark.domain_named(name) or "" for name in domains}
-    own_classes = {plain(name): name for name in benchmark.classes}
-    has_domains = sorted(own_domains.values()) == sorted(benchmark.domains)
-    if not has_domains or sorted(map(plain, classes)) != sorted(own_classes):
+    published_domains = {name: benchmark.domain_named(name) or "" for name in domains}
+    published_classes = {plain(name): name for name in benchmark.classes}
+    has_its_domains = sorted(published_domains.values()) == sorted(benchmark.domains)
+    has_its_classes = sorted(map(plain, set(class_of.values()))) == sorted(published_classes)
+    if not (has_its_domains and has_its_classes):
         return None
-    domain_of |= {spelling: own_domains[name] for spelling, name in domain_of.items()}
-    class_of |= {spelling: own_classes[plain(name)] for spelling, name in class_of.items()}
+    domain_of |= {spelling: published_domains[name] for spelling, name in domain_of.items()}
+    class_of |= {spelling: published_classes[plain(name)] for spelling, name in class_of.items()}
     return benchmark.name

@@ -14,6 +14,7 @@ from edm_train.data.spelling import is_pattern, matching, plain, unsigned
 
 Names = tuple[str, ...]
 HEAVY_IMBALANCE = 10
+"""A warning is given if one class has this many times as many images as another. Set by hand."""
 HELD_OUT = r"(test(ing)?|val(id|idation)?|crossval|dev|eval(uation)?|h[eo]ldout)"
 HELD_OUT_NAME = re.compile(rf"{HELD_OUT}(set|data|images|imgs|split)?\d*")
 
@@ -25,7 +26,8 @@ def named_domains(catalog: Catalog, words: Iterable[str], skipped: Collection[st
     """
     found: list[str] = []
     for word in words:
-        for name in [word] if word in catalog.domains else word.split(","):
+        names = [word] if word in catalog.domains else word.split(",")
+        for name in names:
             if is_pattern(name) and not catalog.has_domain(name):
                 found += [d for d in matching(name, catalog.domains) if d not in skipped]
             else:
@@ -49,13 +51,16 @@ def named_roles(
 
 def held_out_splits(catalog: Catalog) -> Names:
     """Domains named as a test or validation set is: `test`, or `seg_test` beside `seg_train`."""
-    keys = {unsigned(name): name for name in catalog.domains}
-    return tuple(
-        name
-        for key, name in keys.items()
-        if len(keys) > 1
-        and (HELD_OUT_NAME.fullmatch(key) or re.sub(HELD_OUT, "train", key) in keys.keys() - {key})
-    )
+    names = {unsigned(name): name for name in catalog.domains}
+    if len(names) < 2:
+        return ()
+
+    def is_held_out(key: str) -> bool:
+        training_key = re.sub(HELD_OUT, "train", key)
+        has_training_twin = training_key != key and training_key in names
+        return has_training_twin or bool(HELD_OUT_NAME.fullmatch(key))
+
+    return tuple(name for key, name in names.items() if is_held_out(key))
 
 
 def choose_domains(
@@ -71,13 +76,16 @@ def choose_domains(
     chosen, held_out = named_roles(catalog, sources, targets)
     splits = tuple(name for name in held_out_splits(catalog) if name in chosen)
     if splits and not (sources or keep_splits):
-        chosen, held_out = tuple(name for name in chosen if name not in splits), held_out or splits
+        chosen = tuple(name for name in chosen if name not in splits)
+        held_out = held_out or splits
         warn(
             f"Did not train on {' and '.join(splits)}, named as held-out data. "
             "To do so, list every domain to train on as `sources`."
         )
     if not chosen:
-        raise InputError("Every domain is held out, so none is left to train on. Name `sources`.")
+        raise InputError(
+            "Every domain is held out, so none is left to train on. Name `sources`."
+        )
     if holdout:
         if holdout >= len(chosen):
             raise InputError(
@@ -85,8 +93,11 @@ def choose_domains(
                 f"only {counted(len(chosen), 'domain')}. Hold out fewer."
             )
         drawn = at_random(chosen, holdout, seed, "held-out domains")
-        chosen, held_out = tuple(name for name in chosen if name not in drawn), held_out + drawn
-    return at_random(chosen, max_sources, seed, "sources") if max_sources else chosen, held_out
+        chosen = tuple(name for name in chosen if name not in drawn)
+        held_out += drawn
+    if max_sources:
+        chosen = at_random(chosen, max_sources, seed, "sources")
+    return chosen, held_out
 
 
 def at_random(names: Sequence[str], count: int, seed: int, purpose: str) -> Names:
@@ -105,7 +116,8 @@ def imbalance_warning(counts: Mapping[str, int]) -> str | None:
     present = {name: count for name, count in counts.items() if count}
     if not present or max(present.values()) < HEAVY_IMBALANCE * min(present.values()):
         return None
-    most, fewest = max(present, key=present.__getitem__), min(present, key=present.__getitem__)
+    most = max(present, key=present.__getitem__)
+    fewest = min(present, key=present.__getitem__)
     return (
         f"The classes are heavily imbalanced: the sources have {present[most]:,} images of {most} "
         f"and {present[fewest]:,} of {fewest}, so accuracy can hide a class that is never right. "
@@ -122,33 +134,37 @@ def class_counts(catalog: Catalog, domains: Sequence[str]) -> dict[str, int]:
 def class_gaps(catalog: Catalog) -> Iterator[str]:
     """Classes that a labelled domain lacks, or one of its splits."""
     labelled = catalog.label != UNLABELLED
-    held = np.zeros((len(catalog.domains), len(catalog.classes)), bool)
-    held[catalog.domain[labelled], catalog.label[labelled]] = True
-    is_shared = held.sum(axis=0) > 1
+    has_class = np.zeros((len(catalog.domains), len(catalog.classes)), bool)
+    has_class[catalog.domain[labelled], catalog.label[labelled]] = True
+    is_shared = has_class.sum(axis=0) > 1
 
     def named(mask: np.ndarray) -> str:
         return some([catalog.classes[index] for index in np.flatnonzero(mask)], limit=20)
 
-    for index in np.flatnonzero(held.any(axis=1)):
-        domain, own, rows = catalog.domains[index], held[index], catalog.domain == index
-        if not own.all():
-            yield f"{domain} has no image of {named(~own)}."
-            if not (own & is_shared).any():
+    for index in np.flatnonzero(has_class.any(axis=1)):
+        domain = catalog.domains[index]
+        present = has_class[index]
+        rows = catalog.domain == index
+        if not present.all():
+            yield f"{domain} has no image of {named(~present)}."
+            if not (present & is_shared).any():
                 yield f"{domain} shares no class with another domain. Is it a stray folder?"
         if unlabelled := np.count_nonzero(rows & ~labelled):
             yield f"{domain} has {counted(int(unlabelled), 'image')} without a label."
         if catalog.split is None:
             continue
-        splits, labels = catalog.split[rows & labelled], catalog.label[rows & labelled]
+        splits = catalog.split[rows & labelled]
+        labels = catalog.label[rows & labelled]
         for split in filter(None, np.unique(splits)):
-            lacking = own & (np.bincount(labels[splits == split], minlength=len(own)) == 0)
+            lacking = present & (np.bincount(labels[splits == split], minlength=len(present)) == 0)
             if lacking.any():
                 yield f"The {split} split of {domain} has no image of {named(lacking)}."
 
 
 def departures(catalog: Catalog, benchmark: Benchmark) -> Iterator[str]:
     """How the data differs from the benchmark that it resembles."""
-    title, counts, classes = benchmark.title, catalog.counts(), catalog.classes
+    title = benchmark.title
+    counts = catalog.counts()
     for domain, count in counts.items():
         published = benchmark.counts.get(benchmark.domain_named(domain) or "")
         if published is None:
@@ -158,7 +174,8 @@ def departures(catalog: Catalog, benchmark: Benchmark) -> Iterator[str]:
     found = set(map(benchmark.domain_named, counts))
     if absent := [domain for domain in benchmark.domains if domain not in found]:
         yield f"Published {title} also has the domain {some(absent)}."
-    ours, theirs = ({plain(name): name for name in names} for names in (classes, benchmark.classes))
+    ours = {plain(name): name for name in catalog.classes}
+    theirs = {plain(name): name for name in benchmark.classes}
     if extra := [name for key, name in ours.items() if key not in theirs]:
         yield f"Not a class of {title}: {some(extra)}."
     if absent := [name for key, name in theirs.items() if key not in ours]:

@@ -25,7 +25,10 @@ WRITERS_TERMS = (
     "recovered its writers; its licence is at https://github.com/facebookresearch/qmnist."
 )
 FEWEST_DIGITS = 100
-CLASS_COLUMN, WRITER_COLUMN = 0, 2
+"""A writer with fewer digits is left out, as too small a domain. Set by hand."""
+# Columns of QMNIST's table of labels.
+CLASS_COLUMN = 0
+WRITER_COLUMN = 2
 ELSEWHERE = (
     "Run the command again, log in with `hf auth login`, choose another mirror as `endpoint`, "
     "or get the data in another way and pass its path as `data`."
@@ -38,7 +41,8 @@ def download(name: str, folder: Path, endpoint: str | None = None) -> None:
         raise InputError(f"The endpoint {endpoint} must start with https:// or http://.")
     endpoint = endpoint and endpoint.rstrip("/")
     staging = folder.with_name(f".{folder.name}.download")
-    parts, images = staging / name, staging / "images"
+    parts = staging / name
+    images = staging / "images"
     try:
         parts.mkdir(parents=True, exist_ok=True)
         with FileLock(staging / "lock", timeout=0):
@@ -69,15 +73,23 @@ def _mirrored(
         partial.unlink()
     # The parquet files and their images lie side by side until the end.
     needed = 2 * mirror["size"] - sum(path.stat().st_size for path in parts.glob("data/*"))
-    if (free := shutil.disk_usage(parts).free) < needed:
+    free = shutil.disk_usage(parts).free
+    if free < needed:
         raise InputError(
             f"The download needs {needed / 1e9:.1f} GB in {parts.parent.parent}, which has "
             f"{free / 1e9:.1f} GB free. Free some space, or choose another `out`."
         )
-    place = {"repo_id": mirror["repository"], "revision": mirror["revision"]}
-    place |= {"repo_type": "dataset", "endpoint": endpoint or os.environ.get("HF_ENDPOINT")}
-    paths = [_fetch(place, f"data/{name}", own, parts) for name, own in mirror["files"].items()]
-    if (size := sum(path.stat().st_size for path in paths)) != mirror["size"]:
+    place = {
+        "repo_id": mirror["repository"],
+        "revision": mirror["revision"],
+        "repo_type": "dataset",
+        "endpoint": endpoint or os.environ.get("HF_ENDPOINT"),
+    }
+    paths = [
+        _fetch(place, f"data/{name}", sha256, parts) for name, sha256 in mirror["files"].items()
+    ]
+    size = sum(path.stat().st_size for path in paths)
+    if size != mirror["size"]:
         shutil.rmtree(parts)
         raise InputError(f"The files have {size:,} bytes, not {mirror['size']:,}. {ELSEWHERE}")
     shards = Shards(paths, ReadOptions())
@@ -110,8 +122,10 @@ def _writers(parts: Path, endpoint: str | None) -> Iterator[tuple[str, bytes]]:
         (f"{endpoint}/{url.rpartition('/')[2]}" if endpoint else url, checksum)
         for url, checksum in QMNIST.resources["train"]
     ]
+    # torchvision takes the addresses from the class, and names its folder after the class.
+    mirrored_qmnist = type("QMNIST", (QMNIST,), {"resources": {"train": files}})
     try:
-        data = type("QMNIST", (QMNIST,), {"resources": {"train": files}})(parts, download=True)
+        data = mirrored_qmnist(parts, download=True)
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"Cannot download QMNIST from {files[0][0].rpartition('/')[0]}: {error}. Run the "
@@ -121,5 +135,6 @@ def _writers(parts: Path, endpoint: str | None) -> Iterator[tuple[str, bytes]]:
     counts = Counter(writers)
     for index in track(range(len(digits)), "Writing the images", len(digits)):
         if counts[writers[index]] >= FEWEST_DIGITS:
-            Image.fromarray(data.data[index].numpy()).save(file := BytesIO(), "PNG")
+            file = BytesIO()
+            Image.fromarray(data.data[index].numpy()).save(file, "PNG")
             yield f"w{writers[index]:04}/{digits[index]}/{index:05}.png", file.getvalue()

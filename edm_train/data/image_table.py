@@ -55,7 +55,7 @@ class ImageTable:
     group: np.ndarray | None = None
     """The image's value in `group_column`, or ""."""
     cluster: np.ndarray | None = None
-    """A number that source images share if they must stay on one side of any split."""
+    """A number that source images share if no split or fold may separate them."""
     thumbnail: np.ndarray | None = None
     """What the image's near copies are known by. It is blank unless the run has seen the image."""
 
@@ -72,7 +72,8 @@ class ImageTable:
 
     def require(self, name: str) -> np.ndarray:
         """A column that not every table has."""
-        if (column := getattr(self, name)) is None:
+        column = getattr(self, name)
+        if column is None:
             raise UnavailableError(f"{self.name} has no array '{name}'. Add it.")
         return column
 
@@ -92,10 +93,12 @@ class ImageTable:
     def _rows_by_domain(self) -> dict[str, np.ndarray]:
         """Found once, since there may be hundreds of domains."""
         kept = np.flatnonzero(self.has_use(*SOURCE_USES, "test"))
-        names, first, place = np.unique(self.domain[kept], return_index=True, return_inverse=True)
-        ends = np.bincount(place).cumsum()
-        rows = np.split(kept[place.argsort(kind="stable")], ends[:-1])
-        return {str(names[index]): rows[index] for index in first.argsort()}
+        names, first, numbers = np.unique(self.domain[kept], return_index=True, return_inverse=True)
+        sorted_by_domain = kept[numbers.argsort(kind="stable")]
+        ends = np.bincount(numbers).cumsum()
+        rows = np.split(sorted_by_domain, ends[:-1])
+        # The domains keep the order in which the table first has them.
+        return {str(names[number]): rows[number] for number in first.argsort()}
 
     @property
     def sources(self) -> list[str]:
@@ -157,7 +160,7 @@ class ImageTable:
         return targets[0] if given is None else given
 
     def class_names(self) -> np.ndarray:
-        """Each row's, or "" for none."""
+        """The name of each row's class, or "" for none."""
         return np.array([*self.classes, ""])[self.label]
 
     def is_open_set(self, target: str) -> bool:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from edm_train.base.errors import InputError, unknown, warn
@@ -17,14 +18,17 @@ from edm_train.data.layouts.trees import UPLOADED, Finder, folders_of, narrowed
 from edm_train.data.spelling import plain
 
 COLUMNS = ("path", "label")
-BLANK, NONE_OF_THESE, CANNOT_TELL = -1, -2, -3
+# The answers that are not a class.
+BLANK = -1
+NONE_OF_THESE = -2
+CANNOT_TELL = -3
 WORDS = {BLANK: "", NONE_OF_THESE: "none of these", CANNOT_TELL: "cannot tell"}
 OTHER_WORDS = {
     **dict.fromkeys(("noneofthese", "noneoftheabove", "none", "other"), NONE_OF_THESE),
     **dict.fromkeys(("cannottell", "can'ttell", "can’ttell", "canttell"), CANNOT_TELL),
     **dict.fromkeys(("?", "unsure", "notsure", "unclear"), CANNOT_TELL),
 }
-"""A class of the same name comes first."""
+"""What people write for those answers. If a class has such a name, it means that class."""
 
 
 @dataclass(frozen=True)
@@ -52,16 +56,20 @@ def read_labels(
     Among names that fit equally well, the `likely` ones come first.
     """
     paths = [files] if isinstance(files, str | Path) else list(files)
-    find, rows = Finder(names), {name: row for row, name in enumerate(names)}
-    labels, words, moved = Labels({}, {}), WORDS | dict(enumerate(classes)), []
-    for where, image, cell in (row for path in paths for row in _rows(path, encoding)):
+    find = Finder(names)
+    rows = {name: row for row, name in enumerate(names)}
+    words = WORDS | dict(enumerate(classes))
+    labels = Labels({}, {})
+    moved = []
+    for where, image, cell in chain.from_iterable(_rows(path, encoding) for path in paths):
         try:
             answer = _answer(cell, classes)
             if answer == BLANK and not (image and find(image)[0]):
-                continue
-            name, has_moved = image, False
+                continue  # An unanswered row does no harm, even if its image is not here.
+            name = image
+            has_moved = False
             if image not in rows:
-                name, has_moved = _located(find, image, likely, names[-1])
+                name, has_moved = _located(find, image, likely, example=names[-1])
             row = rows[name]
             earlier = labels.answers.get(row, BLANK)
             if BLANK not in (answer, earlier) and answer != earlier:
@@ -72,10 +80,15 @@ def read_labels(
         except InputError as error:
             raise InputError(f"{where}: {error}") from error
         if earlier == BLANK:
-            labels.answers[row], labels.where[row] = answer, where
+            labels.answers[row] = answer
+            labels.where[row] = where
         if has_moved:
             moved.append(f"{image} was taken for {name}")
-    blank = [f"{names[r]} ({labels.where[r]})" for r, own in labels.answers.items() if own == BLANK]
+    blank = [
+        f"{names[row]} ({labels.where[row]})"
+        for row, answer in labels.answers.items()
+        if answer == BLANK
+    ]
     if paths and len(blank) == len(labels.answers):
         listed = some([str(path) for path in paths])
         raise InputError(
@@ -92,6 +105,7 @@ def read_labels(
 
 
 def _rows(path: str | Path, encoding: str | None) -> Iterator[tuple[str, str, str]]:
+    """For each row: its file and line, its path and its label."""
     sheet = csv_sheet(read_text(Path(path).expanduser(), encoding), str(path))
     image, label = (sheet.find(*SPELLINGS[role]) for role in COLUMNS)
     if image is None or label is None:
@@ -110,8 +124,7 @@ def _unescaped(cell: str) -> str:
 def _answer(cell: str, classes: Sequence[str]) -> int:
     if cell in classes:
         return classes.index(cell)
-    # A spreadsheet saves the class 007 as 7.
-    for spelling in (plain, lambda name: re.sub(r"^0+(?=\d+$)", "", as_name(name))):
+    for spelling in plain, _as_number:
         matches = [index for index, name in enumerate(classes) if spelling(name) == spelling(cell)]
         if len(matches) == 1:
             return matches[0]
@@ -120,6 +133,11 @@ def _answer(cell: str, classes: Sequence[str]) -> int:
     if cell.lower() in NO_VALUE or NO_LABEL.fullmatch(plain(cell)):
         return BLANK
     raise unknown("class", cell, [*classes, WORDS[NONE_OF_THESE], WORDS[CANNOT_TELL]])
+
+
+def _as_number(name: str) -> str:
+    """A spreadsheet saves the class 007 as 7."""
+    return re.sub(r"^0+(?=\d+$)", "", as_name(name))
 
 
 def _located(find: Finder, image: str, likely: Collection[str], example: str) -> tuple[str, bool]:

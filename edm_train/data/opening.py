@@ -13,6 +13,7 @@ from edm_train.data.partition import LABELLED_TARGET
 from edm_train.data.scope import extended
 
 NAMED_PROBLEMS = 5
+"""The most problems that a run spells out. `edm-train check` lists them all. Set by hand."""
 
 
 def open_store(
@@ -27,12 +28,12 @@ def open_store(
 
     `is_new` says that the images are a new run's own, which decide its bit depths.
     """
-    no_crops = config.crop_originals or not config.basic_augment
-    store = ImageStore(catalog, preprocessing, no_crops, config.cache_gb)
+    crop_originals = config.crop_originals or not config.basic_augment
+    store = ImageStore(catalog, preprocessing, crop_originals, config.cache_gb)
     present = set(hex_digests(store).tolist()) if kept else set()
     if absent := [file for file in kept if file.stem not in present]:
         catalog = extended(catalog, open_images(absent, LABELLED_TARGET))
-        store = ImageStore(catalog, preprocessing, no_crops, config.cache_gb)
+        store = ImageStore(catalog, preprocessing, crop_originals, config.cache_gb)
     warn_of_problems(catalog)
     if is_new:
         store = store.measured()
@@ -53,5 +54,6 @@ def open_store(
 def warn_of_problems(catalog: Catalog) -> None:
     for problem in catalog.problems[:NAMED_PROBLEMS]:
         warn(problem)
-    if (more := len(catalog.problems) - NAMED_PROBLEMS) > 0:
+    more = len(catalog.problems) - NAMED_PROBLEMS
+    if more > 0:
         warn(f"{more} more problems: `edm-train check` lists them all.")

@@ -79,9 +79,9 @@ def class_split_for(
             f"The class split is for {len(split.sources)} sources, but there are {len(sources)}: "
             f"{', '.join(sources)}. Change `target`, or give another `class_split`."
         )
-    *kept, known, unseen = (
-        _as_spelled(names, catalog) for names in (*split.sources, split.known, split.unknown)
-    )
+    kept = [_as_spelled(names, catalog) for names in split.sources]
+    known = _as_spelled(split.known, catalog)
+    unseen = _as_spelled(split.unknown, catalog)
     trained = set().union(*kept)
     if wrong := (set(known) - trained) | (set(unseen) & trained):
         raise InputError(
@@ -95,7 +95,8 @@ def class_split_for(
 
 def _read(path: Path, catalog: Catalog, sources: Sequence[str]) -> ClassSplit:
     table = read_table(path)
-    if isinstance(named := table.get("sources"), dict):
+    named = table.get("sources")
+    if isinstance(named, dict):
         by_domain = {catalog.domains[catalog.find_domain(name)]: named[name] for name in named}
         if missing := [name for name in sources if name not in by_domain]:
             raise InputError(f"{path} lists no classes for the source {missing[0]}. Add them.")

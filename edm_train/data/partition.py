@@ -38,8 +38,9 @@ class Part:
         return len(self.rows)
 
     def take(self, which: np.ndarray, use: Use | None = None) -> "Part":
-        rows, labels, unknown = self.rows[which], self.labels[which], self.unknown[which]
-        return Part(self.domain, use or self.use, rows, labels, unknown)
+        return Part(
+            self.domain, use or self.use, self.rows[which], self.labels[which], self.unknown[which]
+        )
 
     def without(self, rows: Collection[int]) -> "Part":
         return self.take(~np.isin(self.rows, list(rows)))
@@ -74,9 +75,10 @@ class Task:
         """Per row: "train" or "val" where the data's own split decides that, and else ""."""
         given = np.full(len(catalog), "", "U5")
         for part in sources:
-            # Lists with no validation part, like DomainNet's, give up some training images.
-            if "val" in (own := self._given(catalog, part)):
-                given[part.rows] = own
+            # A source with no validation part, as in DomainNet's lists, is split at random.
+            splits = self._given(catalog, part)
+            if "val" in splits:
+                given[part.rows] = splits
         return given
 
     def uses(
@@ -84,27 +86,36 @@ class Task:
     ) -> np.ndarray:
         """Per row of a source: "train", "val", or "copy" if it can be neither.
 
-        `clusters` numbers the rows that must stay on one side, and `before` is what an earlier run
-        made of each (see `uses_of`).
+        Rows with the same number in `clusters` must stay in one split. `before` is what an earlier
+        run made of each row (see `uses_of`).
         """
+        # An earlier run or the data's own split settles some clusters. Each line overrules those
+        # before it, so a cluster with any image that must be trained on is trained on.
         given = self.given_uses(catalog, sources)
-        use = np.full(len(catalog), "", "U5")  # Of each cluster. Later lines overrule earlier ones.
-        use[clusters[before == "copy"]] = "train"
-        use[clusters[(before == "val") | (given == "val")]] = "val"
-        use[clusters[(before == "train") | (given == "train")]] = "train"
+        cluster_use = np.full(len(catalog), "", "U5")
+        cluster_use[clusters[before == "copy"]] = "train"
+        cluster_use[clusters[(before == "val") | (given == "val")]] = "val"
+        cluster_use[clusters[(before == "train") | (given == "train")]] = "train"
 
-        # The other clusters are drawn like single images, each in the place of its rarest class.
+        # Every other cluster goes where one of its images is drawn to go. That image is of the
+        # cluster's rarest class, so that rare classes still reach both splits.
         rows, labels = stacked(sources)
-        by_rarity = rows[np.bincount(labels)[labels].argsort(kind="stable")]
+        class_sizes = np.bincount(labels)[labels]
+        rarest_first = rows[class_sizes.argsort(kind="stable")]
+        _, first_of_cluster = np.unique(clusters[rarest_first], return_index=True)
         is_drawn = np.zeros(len(catalog), bool)
-        is_drawn[by_rarity[np.unique(clusters[by_rarity], return_index=True)[1]]] = True
-        is_drawn &= use[clusters] == ""
+        is_drawn[rarest_first[first_of_cluster]] = True
+        is_drawn &= cluster_use[clusters] == ""
         for part in sources:
             drawn = part.take(is_drawn[part.rows])
-            use[clusters[drawn.rows]] = np.where(self._held_out(drawn), "val", "train")
-        return np.where((given == "val") & (use[clusters] == "train"), "copy", use[clusters])
+            cluster_use[clusters[drawn.rows]] = np.where(self._held_out(drawn), "val", "train")
+
+        # An image that the data gives for validation is never trained on, even if its cluster is.
+        uses = cluster_use[clusters]
+        return np.where((given == "val") & (uses == "train"), "copy", uses)
 
     def _held_out(self, part: Part) -> np.ndarray:
+        """A stratified split. A class of two images or more has some in each split."""
         held_out = np.zeros(len(part), bool)
         for label in np.unique(part.labels):
             members = np.flatnonzero(part.labels == label)
@@ -130,16 +141,22 @@ class Task:
             is_kept = np.array([*(name in kept for name in catalog.classes), True])
             rows = rows[is_kept[catalog.label[rows]]]
         numbers = {name: number for number, name in enumerate(self.classes)}
-        ours = np.array([*(numbers.get(name, UNLABELLED) for name in catalog.classes), UNLABELLED])
-        labels = ours[catalog.label[rows]]
+        task_labels = [numbers.get(name, UNLABELLED) for name in catalog.classes]
+        labels = np.array([*task_labels, UNLABELLED])[catalog.label[rows]]
         unknown = (labels == UNLABELLED) & (catalog.label[rows] != UNLABELLED)
         return Part(domain, "test", rows, labels, unknown)
 
 
 def plan_task(catalog: Catalog, config: Config, rules: Rules = Rules()) -> Task:  # noqa: B008
-    keep_splits = not rules.holds_out_test_domains
-    drawn = config.holdout_domains or 0, config.max_sources, config.split_seed
-    sources, targets = choose_domains(catalog, config.sources, config.target, *drawn, keep_splits)
+    sources, targets = choose_domains(
+        catalog,
+        config.sources,
+        config.target,
+        holdout=config.holdout_domains or 0,
+        max_sources=config.max_sources,
+        seed=config.split_seed,
+        keep_splits=not rules.holds_out_test_domains,
+    )
     if config.source_order:
         ordered = named_domains(catalog, config.source_order)
         if sorted(ordered) != sorted(sources):
@@ -158,13 +175,23 @@ def plan_task(catalog: Catalog, config: Config, rules: Rules = Rules()) -> Task:
             f"Training needs at least two classes, but the sources have {len(classes)}. "
             "`edm-train check` shows what was found."
         )
-    split = _split_rule(catalog, config), config.split_seed, config.val_fraction
-    return Task(classes, sources, targets, *split, class_split, near_copies=config.near_copies)
+    return Task(
+        classes=classes,
+        sources=sources,
+        targets=targets,
+        split=_split_rule(catalog, config),
+        split_seed=config.split_seed,
+        val_fraction=config.val_fraction,
+        class_split=class_split,
+        near_copies=config.near_copies,
+    )
 
 
 def stacked(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
     """The rows and the labels of any number of parts."""
-    rows, labels = np.hstack([np.zeros((2, 0), int), *([p.rows, p.labels] for p in parts)])
+    empty = np.zeros(0, int)
+    rows = np.concatenate([empty, *(part.rows for part in parts)])
+    labels = np.concatenate([empty, *(part.labels for part in parts)])
     return rows, labels
 
 

@@ -71,7 +71,8 @@ class RunData:
 
     def copy_fingerprint(self) -> str:
         """Of the whole data set, with any split or class split in use, whatever the targets."""
-        catalog, task = self.store.catalog, self.task
+        catalog = self.store.catalog
+        task = self.task
         given = to_json([None if task.split == "random" else catalog.split, task.class_split])
         columns = np.stack([catalog.domain, catalog.label]).astype("<i8")
         whole = self.store.digests.tobytes() + columns.tobytes() + given.encode()
@@ -90,9 +91,11 @@ def split_data(
     What an `earlier` run trained on is trained on again, and never validated on or scored. A run
     that resumes on the same images takes the split that it `recorded`.
     """
-    catalog, taught = store.catalog, taught_part(task, store)
+    catalog = store.catalog
+    taught = taught_part(task, store)
     wholes = [task.source_part(catalog, name) for name in task.sources]
-    rows = np.setdiff1d(stacked([*wholes, taught])[0], list(store.unreadable))
+    rows, _ = stacked([*wholes, taught])
+    rows = np.setdiff1d(rows, list(store.unreadable))
     uses = np.full(len(catalog), "", "U6")
     clusters = np.arange(len(catalog))
     unchanged = recorded and _same_images(recorded, task, store, wholes, rows)
@@ -117,7 +120,7 @@ def split_data(
         table = with_earlier(table, earlier)
 
     for name in task.targets:
-        readable_part(task, store, name)
+        readable_part(task, store, name)  # Raises if a target has no image.
     targets = as_targets(table, task, store, task.targets)
     parts = [*(target.test for target in targets), *(target.copies for target in targets)]
     table = concatenated([table, stored_table_of(store, parts, task, clusters)])
@@ -137,7 +140,8 @@ def _split_without_leaks(
     task: Task, store: ImageStore, sources: list[Part], rows: np.ndarray, before: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The use of each of `rows`, and each store row's cluster: its copies and its group."""
-    catalog, groups = store.catalog, groups_of(store.catalog)
+    catalog = store.catalog
+    groups = groups_of(catalog)
     copies = merge_sets(np.arange(len(catalog)), rows, hex_digests(store)[rows])
     if task.near_copies:
         copies = merge_sets(copies, rows, copy_sets(store.thumbnails[rows]))
@@ -146,7 +150,8 @@ def _split_without_leaks(
     clusters = merge_sets(copies, grouped, groups[grouped])
     uses = task.uses(catalog, sources, clusters, before)[rows]
 
-    # Counted several times in a domain, an image would make every interval too narrow.
+    # Validation keeps one copy of a picture in each domain. Counting it several times would make
+    # every confidence interval too narrow.
     val = np.flatnonzero(uses == "val")
     uses[val] = "copy"
     picture_and_domain = np.stack([copies, catalog.domain], axis=1)[rows[val]]

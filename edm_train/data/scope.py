@@ -45,7 +45,8 @@ def in_scope(
     rules: Rules = Rules(),  # noqa: B008
 ) -> tuple[Catalog, dict[str, str]]:
     """The run's images, and the domain that each located target folder has become."""
-    names, options = dict[str, str](), replace(config.read_options, rules=rules)
+    options = replace(config.read_options, rules=rules)
+    names: dict[str, str] = {}
     for target in config.target:
         if target not in (*names, *catalog.domains) and Path(target).is_absolute():
             if not is_folder(Path(target)):
@@ -95,10 +96,8 @@ def open_folder(
     name = folder.name if folder.is_dir() else folder.stem
     while plain(name) in map(plain, domains):
         name += " (new)"
-    added = open_images(
-        [folder], name, options, classes=classes if options.rules.labels_target_folders else ()
-    )
-    added = respelled(added, classes)
+    folder_classes = classes if options.rules.labels_target_folders else ()
+    added = respelled(open_images([folder], name, options, classes=folder_classes), classes)
     if added.classes and not set(added.classes) & set(classes):
         problem = f"No folder in {folder} is named after a class, so it counts as unlabelled."
         none = np.full(len(added), UNLABELLED)
@@ -132,19 +131,22 @@ def with_folder(catalog: Catalog, folder: Path, options: ReadOptions) -> Catalog
 
 
 def extended(catalog: Catalog, added: Catalog) -> Catalog:
-    classes, blanks = tuple(sorted({*catalog.classes, *added.classes})), [""] * len(added)
-    labels = [
-        np.array([*map(classes.index, c.classes), UNLABELLED])[c.label] for c in (catalog, added)
-    ]
+    """The catalog, followed by the domains of another."""
+    classes = tuple(sorted({*catalog.classes, *added.classes}))
+
+    def renumbered(part: Catalog) -> np.ndarray:
+        # UNLABELLED, being −1, selects the last entry.
+        return np.array([*map(classes.index, part.classes), UNLABELLED])[part.label]
+
     return replace(
         catalog,
         classes=classes,
         domains=(*catalog.domains, *added.domains),
         names=[*catalog.names, *added.names],
         domain=np.append(catalog.domain, added.domain + len(catalog.domains)),
-        label=np.concatenate(labels),
+        label=np.append(renumbered(catalog), renumbered(added)),
         files=ChosenFiles([catalog, added], np.arange(len(catalog) + len(added))),
-        split=None if catalog.split is None else np.append(catalog.split, blanks),
+        split=None if catalog.split is None else np.append(catalog.split, [""] * len(added)),
         group=np.append(groups_of(catalog), groups_of(added)),
         problems=(*catalog.problems, *added.problems),
         scope=(*catalog.scope, added.location),
@@ -158,7 +160,8 @@ def sampled(catalog: Catalog, count: int, seed: int) -> Catalog:
         rows = np.flatnonzero(catalog.domain == index)
         order = shuffled(len(rows), stream(seed, "sample", unsigned(name)))
         kept.append(np.sort(rows[order[:count]]))
-    if len(rows := np.concatenate(kept)) == len(catalog):
+    rows = np.concatenate(kept)
+    if len(rows) == len(catalog):
         return catalog
     caveat = (
         f"Every figure rests on a sample of at most {count:,} images a domain (`max_images`): "
@@ -168,6 +171,7 @@ def sampled(catalog: Catalog, count: int, seed: int) -> Catalog:
 
 
 def only(catalog: Catalog, rows: np.ndarray) -> Catalog:
+    """A catalog of these rows, with the same numbers for its domains and classes."""
     return replace(
         catalog,
         names=[catalog.names[row] for row in rows],

@@ -1,4 +1,4 @@
-"""The many ways in which one domain, class or split gets written, and names in messages."""
+"""The many ways in which one domain, class or split gets written."""
 
 import re
 import unicodedata
@@ -13,7 +13,8 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "crossval", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-# Not at the start or between digits, where "-1" and "1_2" must stay apart from "1" and "12".
+# Spaces, underscores and hyphens after a letter, or between a digit and a letter. Others are kept,
+# so that "-1" and "1_2" stay apart from "1" and "12".
 _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_-]+|(?<=\d)[\s_-]+(?=[^\W\d_])")
 # A hyphen that joins no two words, as in "AB-", "ER- PR+" and "at -5".
 _SIGN = re.compile(r"(?<=[^\W_])-(?![^\W_])|-$|(?<=[\s_])-(?=\d)")

@@ -53,7 +53,8 @@ def uses_of(table: ImageTable, store: ImageStore, rows: np.ndarray) -> np.ndarra
     "train" if it was trained on, "val" if it is a validation image, "copy" if it is a copy of
     either or shares its group, and "test" if the run has never seen it.
     """
-    digests, known = hex_digests(store)[rows], table.require("digest")
+    digests = hex_digests(store)[rows]
+    known = table.require("digest")
     seen = table.take(table.has_use(*SEEN_USES))
     uses = np.full(len(rows), "test", "U5")  # Each rule below overrules those before it.
 
@@ -95,7 +96,11 @@ def as_targets(
     is_unseen = np.zeros(len(store.catalog), bool)
     is_unseen[rows] = uses_of(table, store, rows) == "test"
     return [
-        Target(whole, whole.take(is_unseen[whole.rows]), whole.take(~is_unseen[whole.rows], "copy"))
+        Target(
+            whole=whole,
+            test=whole.take(is_unseen[whole.rows]),
+            copies=whole.take(~is_unseen[whole.rows], "copy"),
+        )
         for whole in wholes
     ]
 

@@ -10,6 +10,9 @@ from edm_train.base.devices import upload
 from edm_train.data.images.store import ImageStore
 
 PIXELS_PER_BATCH = {"cpu": 16 * 224**2, "cuda": 256 * 224**2}
+"""Enough to fill a GPU, and few enough to stay in a CPU's caches."""
+SMALLEST_BATCH = 4
+"""However large the images are. Set by hand."""
 
 
 def view_batches(store: ImageStore, rows: np.ndarray, device: torch.device) -> Iterator[Tensor]:
@@ -21,5 +24,5 @@ def view_batches(store: ImageStore, rows: np.ndarray, device: torch.device) -> I
 
 
 def batch_size_for(image_size: int, device: torch.device) -> int:
-    """For inference: enough to fill a GPU, and few enough to stay in a CPU's caches."""
-    return max(PIXELS_PER_BATCH[device.type] // image_size**2, 4)
+    """For inference."""
+    return max(PIXELS_PER_BATCH[device.type] // image_size**2, SMALLEST_BATCH)

@@ -19,34 +19,74 @@ from edm_train.base.console import track
 from edm_train.data.catalog import Catalog
 
 SIDE = 32
+"""Of a thumbnail, in pixels. Runs store their thumbnails, so it cannot change."""
 SHAPE = (SIDE + 1, SIDE)
-LOWEST = 8
-"""Frequencies along each side that propose candidates."""
+"""A thumbnail is a square of grey values, and one more row for its colours."""
+ORIENTATIONS = 8
+"""A square can lie in four rotations, each mirrored or not."""
+BATCH_SIZE = 256
+"""Images that are handled at once, which bounds the memory."""
+
+# The search for candidates. These numbers were set by hand.
+FREQUENCIES = 8
+"""An outline keeps this many of the lowest frequencies along each side."""
+IMAGES_PER_CELL = 256
+"""The index has one cell for this many images."""
+CELLS_PER_IMAGE = 8
+"""Each image is listed in this many of its nearest cells, so a search need only look in one."""
 NEIGHBOURS = 32
-CELL, SPILL = 256, 8
-"""The search has a cell for every 256 images, and lists each image in its 8 nearest cells."""
-TRIES = 3
-"""An image's search ends once so many of its candidates have proved not to be copies."""
+"""The most candidates that an image gets."""
 LEAST_COSINE = 0.75
+"""An image whose outline is less similar than this is no candidate."""
+MOST_FAILURES = 3
+"""An image's search ends once so many of its candidates have proved not to be copies."""
+
+# How close a copy must be. These numbers were set by hand too.
+TYPICAL_SAMPLE = 256
+"""About this many images, evenly spaced, stand for the whole data set."""
+CLOSER_THAN_TYPICAL = 10
+"""A copy is this many times as close to its original as the data's other images are."""
+CLOSER_THAN_LOOK_ALIKES = 5
+"""It is also this many times as close as the farthest of the original's neighbours."""
+NOISE = 0.04
+"""A difference that noise explains. It passes the test against look-alikes however close those
+are, since in a long burst of shots every neighbour is itself a copy."""
 ROUNDING = 0.003
 """Where most images are the same up to this difference, none is another's copy."""
 SAME_COLOUR = 12
 """The most that the mean chroma of a copy differs, out of 255."""
+
+# Laying one image over another. These numbers were set by hand too.
+PYRAMID = ((16, 1.5), (16, 1.5), (SIDE, 0.8))
+"""For each step, from coarse to fine: the points along a side, and the blur in pixels."""
+MARGIN = 0.06
+"""The share of each edge that is not compared."""
+MOST_WARP = 0.22
+"""The largest shift or stretch, as a share of the side."""
+LEAST_CONTRAST = 0.3
+"""A step is divided by the fitted contrast, but by no less than this."""
+RIDGE = 1e-3
+"""Keeps the regression solvable for a blank image."""
+
 ROBOFLOW = re.compile(r"([^/\\]+)\.rf\.[0-9a-f]{32}\.\w+$")
 VERSION = 2
 """Of the cached answers: raise it with any change to the method."""
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
-    """All that is kept of an RGB image to know its copies: its greys, above a row of colours."""
+    """All that is kept of an RGB image to recognise its copies.
+
+    The first rows are its grey values. The last holds Cb and Cr on a grid of 4×4.
+    """
     small = image.resize((SIDE, SIDE), Image.Resampling.LANCZOS, reducing_gap=3).convert("YCbCr")
+    greys = np.asarray(small)[..., 0]
     colours = np.asarray(small.resize((4, 4), Image.Resampling.BOX))[..., 1:]
-    return np.vstack([np.asarray(small)[..., 0], colours.reshape(1, SIDE)])
+    return np.vstack([greys, colours.reshape(1, SIDE)])
 
 
 def copy_sets(thumbnails: np.ndarray) -> np.ndarray:
     """A number for each image, which its copies share. Recoloured ones count."""
-    return cached(digest("copies", VERSION, thumbnails), lambda: _linked(thumbnails, 0))
+    return cached(digest("copies", VERSION, thumbnails), lambda: _link_copies(thumbnails, 0))
 
 
 def has_copy(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -54,7 +94,8 @@ def has_copy(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
     if not (len(thumbnails) and len(known)):
         return np.zeros(len(thumbnails), bool)
     both = np.concatenate([known, thumbnails])
-    sets = cached(digest("copies", VERSION, both, len(known)), lambda: _linked(both, len(known)))
+    key = digest("copies", VERSION, both, len(known))
+    sets = cached(key, lambda: _link_copies(both, len(known)))
     return sets[len(known) :] == sets[0]
 
 
@@ -71,139 +112,251 @@ def originals(catalog: Catalog, rows: np.ndarray) -> np.ndarray:
 
 
 def merge_sets(sets: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """The numbers of `sets`, after joining the sets of those `rows` that have equal keys."""
-    _, first, same = np.unique(keys, return_index=True, return_inverse=True)
-    return _merged(sets, rows, rows[first[same]])
+    """Each image's set number, after merging the sets of any of `rows` that have equal keys."""
+    _, first_with_key, key_numbers = np.unique(keys, return_index=True, return_inverse=True)
+    return _merge_pairs(sets, rows, rows[first_with_key[key_numbers]])
 
 
-def _merged(sets: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _merge_pairs(sets: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each image's set number, after merging the sets of the rows `first[i]` and `second[i]`."""
     shape = (len(sets) + 1,) * 2
     links = coo_array((np.ones(len(first), bool), (sets[first], sets[second])), shape=shape)
-    return connected_components(links, directed=False)[1][sets]
+    _, merged = connected_components(links, directed=False)
+    return merged[sets]
 
 
-def _linked(thumbnails: np.ndarray, known: int) -> np.ndarray:
-    """Sets of copies. Any first `known` images are one set, and the only ones that are searched."""
-    rows = np.arange(known, len(thumbnails))
-    sets = np.concatenate([np.zeros(known, int), rows])
+def _link_copies(thumbnails: np.ndarray, known_count: int) -> np.ndarray:
+    """A set number for each image, which its copies share.
+
+    If `known_count` is not 0, that many images at the start are taken as one set, and the rest are
+    compared only with those. Otherwise every image is compared with all the others.
+    """
+    rows = np.arange(known_count, len(thumbnails))
+    sets = np.concatenate([np.zeros(known_count, int), rows])
     if len(thumbnails) < 2:
         return sets
-    outlines = np.concatenate([*map(_outlines, _batches(thumbnails))])
-    others, turns, limits = _candidates(outlines[known:], outlines[: known or None])
-    chroma = thumbnails[:, SIDE].reshape(len(sets), -1, 2).mean(axis=1)
-    tries = np.zeros(len(rows), int)
-    for other, turn in zip(others.T, turns.T, strict=True):
-        tried = (other >= 0) & (tries < TRIES) & (sets[rows] != sets[other])
-        if known:
-            tried &= np.abs(chroma[rows] - chroma[other]).max(axis=1) < SAME_COLOUR
+    outlines = np.concatenate([_outlines(batch) for batch in _batches(thumbnails)])
+    searched = outlines[:known_count] if known_count else outlines
+    candidates, orientations, limits = _candidates(outlines[known_count:], searched)
+    mean_chroma = thumbnails[:, SIDE].reshape(len(sets), -1, 2).mean(axis=1)
+
+    # Try every image's best candidate, then its second best, and so on.
+    failures = np.zeros(len(rows), int)
+    for candidate, orientation in zip(candidates.T, orientations.T, strict=True):
+        is_tried = (candidate >= 0) & (failures < MOST_FAILURES) & (sets[rows] != sets[candidate])
+        if known_count:
+            colour_gap = np.abs(mean_chroma[rows] - mean_chroma[candidate]).max(axis=1)
+            is_tried &= colour_gap < SAME_COLOUR
         is_copy = np.zeros(len(rows), bool)
-        for own in track(_batches(np.flatnonzero(tried)), "Comparing batches of look-alikes", None):
-            first, second = _spectra(thumbnails[rows[own]]), _spectra(thumbnails[other[own]])
-            is_copy[own] = _difference(_turned(first, turn[own]), second) < limits[own]
-        tries += tried & ~is_copy
-        sets = _merged(sets, rows[is_copy], other[is_copy])
+        batches = _batches(np.flatnonzero(is_tried))
+        for batch in track(batches, "Comparing batches of look-alikes", None):
+            images = _oriented(_spectra(thumbnails[rows[batch]]), orientation[batch])
+            look_alikes = _spectra(thumbnails[candidate[batch]])
+            is_copy[batch] = _difference(images, look_alikes) < limits[batch]
+        failures += is_tried & ~is_copy
+        sets = _merge_pairs(sets, rows[is_copy], candidate[is_copy])
     return sets
 
 
 def _candidates(new: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each new outline: the likeliest known ones (then -1), the turns that match them, and the
-    largest difference that makes a copy."""
-    others = np.full((len(new), NEIGHBOURS), -1, np.int32)
-    turns, limits = np.zeros_like(others, np.int8), np.zeros(len(new))
-    queries, keys, flat = _unoriented(new), _unoriented(known), known.reshape(len(known), -1)
-    centres, typical = keys[::CELL], flat[:: max(len(flat) // CELL, 1)]
-    rank = min(max(len(typical) // 7, 5), len(typical))  # Beyond an image and a few copies of it.
-    homes = np.concatenate([(some @ centres.T).argmax(axis=1) for some in _batches(queries)])
-    cells = np.concatenate([_largest(some @ centres.T, SPILL) for some in _batches(keys)])
-    for cell in track(np.unique(homes), "Looking for copies", len(np.unique(homes))):
-        pool = np.flatnonzero(cells == cell) // cells.shape[1]
-        for own in _batches(np.flatnonzero(homes == cell)) if len(pool) else ():
-            near = pool[_largest(queries[own] @ keys[pool].T, NEIGHBOURS)]
-            turned = np.stack([_turned(new[own], np.full(len(own), t)) for t in range(8)], axis=1)
-            turned = turned.reshape(len(own), 8, -1)
-            by_turn = turned @ flat[near].transpose(0, 2, 1)
-            order = np.arange(len(own))[:, None], np.argsort(-by_turn.max(axis=1), axis=1)
-            likely = np.where(by_turn.max(axis=1) > LEAST_COSINE, near, -1)
-            others[own, : near.shape[1]] = likely[order]
-            turns[own, : near.shape[1]] = by_turn.argmax(axis=1)[order]
-            # A copy is ten times as close as most images. Among many look-alikes it is also five
-            # times as close as those, or else differs by no more than noise: a long burst.
-            most = np.sort((turned @ typical.T).max(axis=1), axis=1)[:, -rank]
-            alike = (keys[near] @ queries[own, :, None]).min(axis=(1, 2))
-            to_most, to_alike = np.sqrt(np.abs(2 - 2 * np.stack([most, alike])))
-            limits[own] = np.minimum(to_most / 10 - ROUNDING, np.maximum(to_alike / 5, 0.04))
-    return others, turns, limits
+    """For each new outline, the known ones that it may be a copy of.
+
+    This is an approximate nearest-neighbour search with an inverted file: the known outlines are
+    listed in cells, and a new one is compared only with those in its nearest cell.
+
+    Returns the candidates (n×NEIGHBOURS, best first, padded with −1), the orientation in which the
+    new image matches each, and for each new image the largest difference that makes a copy.
+    """
+    candidates = np.full((len(new), NEIGHBOURS), -1, np.int32)
+    orientations = np.zeros_like(candidates, np.int8)
+    limits = np.zeros(len(new))
+
+    queries = _unoriented(new)
+    keys = _unoriented(known)
+    centres = keys[::IMAGES_PER_CELL]
+    query_cells = np.concatenate([(part @ centres.T).argmax(axis=1) for part in _batches(queries)])
+    key_cells = np.concatenate(
+        [_largest(part @ centres.T, CELLS_PER_IMAGE) for part in _batches(keys)]
+    )
+    known_vectors = known.reshape(len(known), -1)
+    typical = known_vectors[:: max(len(known) // TYPICAL_SAMPLE, 1)]
+
+    cells = np.unique(query_cells)
+    for cell in track(cells, "Looking for copies", len(cells)):
+        members, _ = np.nonzero(key_cells == cell)
+        if not len(members):
+            continue
+        for batch in _batches(np.flatnonzero(query_cells == cell)):
+            neighbours = members[_largest(queries[batch] @ keys[members].T, NEIGHBOURS)]
+            oriented = _in_every_orientation(new[batch])
+            # Batch × orientations × neighbours.
+            cosines = oriented @ known_vectors[neighbours].transpose(0, 2, 1)
+            best_cosines = cosines.max(axis=1)
+            likely = np.where(best_cosines > LEAST_COSINE, neighbours, -1)
+            best_first = np.argsort(-best_cosines, axis=1)
+            count = neighbours.shape[1]
+            candidates[batch, :count] = np.take_along_axis(likely, best_first, 1)
+            orientations[batch, :count] = np.take_along_axis(cosines.argmax(axis=1), best_first, 1)
+            limits[batch] = _copy_limits(
+                typical_cosines=(oriented @ typical.T).max(axis=1),
+                neighbour_cosines=(keys[neighbours] @ queries[batch, :, None])[..., 0],
+            )
+    return candidates, orientations, limits
+
+
+def _copy_limits(typical_cosines: np.ndarray, neighbour_cosines: np.ndarray) -> np.ndarray:
+    """For each image, the largest difference at which another image is its copy.
+
+    The limit is relative, since in some data sets all images look much the same. A copy must be
+    far closer than the data's typical images are, and than the image's look-alikes.
+    """
+    # The closest of the typical images may be the image itself and its copies. Pass over those:
+    # take the one that is a seventh of the way down, or at least the fifth closest.
+    count = typical_cosines.shape[1]
+    rank = min(max(count // 7, 5), count)
+    typical_distance = _distance(np.sort(typical_cosines, axis=1)[:, -rank])
+    look_alike_distance = _distance(neighbour_cosines.min(axis=1))
+
+    typical_limit = typical_distance / CLOSER_THAN_TYPICAL - ROUNDING
+    look_alike_limit = np.maximum(look_alike_distance / CLOSER_THAN_LOOK_ALIKES, NOISE)
+    return np.minimum(typical_limit, look_alike_limit)
+
+
+def _distance(cosines: np.ndarray) -> np.ndarray:
+    """The Euclidean distance between unit vectors that have these cosines."""
+    return np.sqrt(np.abs(2 - 2 * cosines))
 
 
 def _batches(rows: np.ndarray) -> Iterator[np.ndarray]:
-    return (rows[start : start + CELL] for start in range(0, len(rows), CELL))
+    return (rows[start : start + BATCH_SIZE] for start in range(0, len(rows), BATCH_SIZE))
 
 
 def _largest(scores: np.ndarray, count: int) -> np.ndarray:
+    """The columns of each row's `count` largest scores, in no order."""
     count = min(count, scores.shape[1])
     return np.argpartition(scores, -count, axis=1)[:, -count:].copy()
 
 
 def _spectra(thumbnails: np.ndarray, window: np.ndarray | float = 1.0) -> np.ndarray:
-    """The cosine coefficients of the greys, less their mean."""
-    grey, weights = thumbnails[:, :SIDE].astype(np.float32), np.broadcast_to(window, (SIDE, SIDE))
+    """The discrete cosine transform of the grey values, less their mean, under a window."""
+    grey = thumbnails[:, :SIDE].astype(np.float32)
+    weights = np.broadcast_to(window, (SIDE, SIDE))
     grey -= (grey * weights).sum(axis=(1, 2), keepdims=True) / weights.sum()
     return dctn(grey * window, axes=(1, 2), norm="ortho")
 
 
 def _outlines(thumbnails: np.ndarray) -> np.ndarray:
-    """Low frequencies at unit length. The edges, which a crop changes most, count least."""
+    """Each image's outline: the low frequencies of its spectrum, scaled to unit length."""
+    # A sine window, so that the edges, which a crop changes most, count least.
     taper = np.sin(np.pi * (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE)
-    emphasis = np.hypot(*np.indices((LOWEST, LOWEST), np.float32)) ** 0.5
-    low = _spectra(thumbnails, np.outer(taper, taper))[:, :LOWEST, :LOWEST] * emphasis
-    # A blank image has no outline, and so no copy but an identical file.
-    return low / np.maximum(np.linalg.norm(low, axis=(1, 2), keepdims=True), SIDE / 2)
+    spectra = _spectra(thumbnails, np.outer(taper, taper))
+    emphasis = np.hypot(*np.indices((FREQUENCIES, FREQUENCIES), np.float32)) ** 0.5
+    outlines = spectra[:, :FREQUENCIES, :FREQUENCIES] * emphasis
+    # A blank image's outline stays near zero, so it has no copy but an identical file.
+    lengths = np.linalg.norm(outlines, axis=(1, 2), keepdims=True)
+    return outlines / np.maximum(lengths, SIDE / 2)
 
 
 def _unoriented(outlines: np.ndarray) -> np.ndarray:
-    """Mirroring an image only changes signs, and a quarter turn also transposes."""
-    size, across = np.abs(outlines), np.abs(outlines).transpose(0, 2, 1)
-    both = np.where(np.tri(LOWEST, dtype=bool), np.maximum(size, across), np.minimum(size, across))
-    return both.reshape(len(outlines), -1)
+    """Vectors that are the same for an image in any orientation.
+
+    Mirroring only changes the signs of coefficients, so those are dropped. A quarter turn also
+    transposes them, so of each pair across the diagonal the larger is put below it.
+    """
+    sizes = np.abs(outlines)
+    transposed = sizes.transpose(0, 2, 1)
+    is_below = np.tri(FREQUENCIES, dtype=bool)
+    ordered = np.where(is_below, np.maximum(sizes, transposed), np.minimum(sizes, transposed))
+    return ordered.reshape(len(outlines), -1)
 
 
-def _turned(spectra: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    """The three bits of each turn mirror left to right, mirror top to bottom, and transpose."""
-    signs, turns = np.resize(np.array([1, -1], np.float32), spectra.shape[-1]), turns[:, None, None]
-    spectra = np.where(turns & 1, spectra * signs, spectra)
-    spectra = np.where(turns & 2, spectra * signs[:, None], spectra)
-    return np.where(turns & 4, spectra.transpose(0, 2, 1), spectra)
+def _oriented(spectra: np.ndarray, orientations: np.ndarray) -> np.ndarray:
+    """Each spectrum in its orientation, a number of three bits.
+
+    The bits mirror left to right, mirror top to bottom, and transpose.
+    """
+    signs = np.resize(np.array([1, -1], np.float32), spectra.shape[-1])
+    bits = orientations[:, None, None]
+    spectra = np.where(bits & 1, spectra * signs, spectra)
+    spectra = np.where(bits & 2, spectra * signs[:, None], spectra)
+    return np.where(bits & 4, spectra.transpose(0, 2, 1), spectra)
+
+
+def _in_every_orientation(outlines: np.ndarray) -> np.ndarray:
+    """As vectors: images × orientations × coefficients."""
+    count = len(outlines)
+    oriented = [_oriented(outlines, np.full(count, bits)) for bits in range(ORIENTATIONS)]
+    return np.stack(oriented, axis=1).reshape(count, ORIENTATIONS, -1)
 
 
 def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For pairs of spectra: the share of the first's deviation that the second leaves unexplained.
 
-    Gauss-Newton steps (Lucas and Kanade, 1981) find the shift and stretch along each axis, while a
-    regression allows for brightness, contrast, sharpness and a slight tilt.
+    That is √(1 − R²) of a regression of the first image on the second. Gauss-Newton steps (Lucas
+    and Kanade, 1981) find the shift and stretch along each axis, while the regression allows for
+    brightness, contrast, sharpness and a slight tilt.
     """
-    count, margin, warp = len(first), 0.06, np.zeros((len(first), 2, 2), np.float32)
-    for size, pixels in ((16, 1.5), (16, 1.5), (SIDE, 0.8)):  # From coarse to fine.
-        grid = np.linspace(margin - 0.5, 0.5 - margin, size, dtype=np.float32)
-        waves = np.pi * np.arange(size, dtype=np.float32)
-        scale, squares = np.sqrt(np.sign(waves) + 1), (waves**2 + waves[:, None] ** 2) / SIDE**2
-        blur = np.exp(-squares * pixels**2 / 2)
-        fixed, moved = np.cos((grid[:, None] + 0.5) * waves) * scale, second[:, :size, :size] * blur
-        places = 0.5 + grid * (1 + warp[..., :1]) + warp[..., 1:]
-        angles, inside = places[..., None] * waves, np.abs(places - 0.5) < 0.51 - margin
-        (down, right), (d_down, d_right) = (
-            (basis[:, 0], basis[:, 1].transpose(0, 2, 1))
-            for basis in (np.cos(angles) * scale, -np.sin(angles) * scale * waves)
-        )
-        dy, dx = d_down @ moved @ right, down @ moved @ d_right
-        terms = [dy * grid[:, None], dy, dx * grid, dx, down @ moved @ right]
-        terms += [down @ (moved * squares) @ right, dy * grid - dx * grid[:, None]]
-        terms += [np.ones_like(dx), fixed @ (first[:, :size, :size] * blur) @ fixed.T]
-        overlap = inside[:, 0, :, None] & inside[:, 1, None, :]
-        columns = (np.stack(terms, axis=1) * overlap[:, None]).reshape(count, len(terms), -1)
-        sums = (columns @ columns.transpose(0, 2, 1)).astype(float)
-        fit = np.linalg.solve(sums[:, :-1, :-1] + 1e-3 * np.eye(len(terms) - 1), sums[:, :-1, -1:])
-        step = (fit[:, :4] / np.maximum(fit[:, 4:5], 0.3)).reshape(count, 2, 2)
-        warp = np.clip(warp + step, -0.22, 0.22).astype(np.float32)
-    unexplained = sums[:, -1, -1] - (fit * sums[:, :-1, -1:]).sum(axis=(1, 2))
-    variance = sums[:, -1, -1] - sums[:, -2, -1] ** 2 / sums[:, -2, -2]
-    return np.sqrt(np.abs(unexplained) / np.maximum(variance, 1e-6))
+    count = len(first)
+    warp = np.zeros((count, 2, 2), np.float32)  # For y and for x: the stretch, and the shift.
+    for size, blur_pixels in PYRAMID:
+        terms = _regression_terms(first, second, warp, size, blur_pixels)
+        # Least squares by the normal equations. The last term is the response.
+        products = (terms @ terms.transpose(0, 2, 1)).astype(float)
+        gram = products[:, :-1, :-1]
+        with_response = products[:, :-1, -1:]
+        coefficients = np.linalg.solve(gram + RIDGE * np.eye(gram.shape[1]), with_response)
+        contrast = np.maximum(coefficients[:, 4:5], LEAST_CONTRAST)
+        step = (coefficients[:, :4] / contrast).reshape(count, 2, 2)
+        warp = np.clip(warp + step, -MOST_WARP, MOST_WARP).astype(np.float32)
+
+    # The last term but one is constant, so its products are plain sums.
+    sum_of_squares = products[:, -1, -1]
+    sum_of_values = products[:, -2, -1]
+    point_count = products[:, -2, -2]
+    unexplained = sum_of_squares - (coefficients * with_response).sum(axis=(1, 2))
+    total = sum_of_squares - sum_of_values**2 / point_count
+    return np.sqrt(np.abs(unexplained) / np.maximum(total, 1e-6))
+
+
+def _regression_terms(
+    first: np.ndarray, second: np.ndarray, warp: np.ndarray, size: int, blur_pixels: float
+) -> np.ndarray:
+    """Pairs × terms × points of a size×size grid. Points where the two do not overlap are zero.
+
+    A spectrum is a sum of cosines, so an image and its slopes can be evaluated at any point, as
+    `basis along y @ spectrum @ basis along x`. The second image is evaluated on the warped grid.
+    """
+    grid = np.linspace(MARGIN - 0.5, 0.5 - MARGIN, size, dtype=np.float32)  # 0 is the centre.
+    frequencies = np.pi * np.arange(size, dtype=np.float32)
+    norms = np.sqrt(np.sign(frequencies) + 1)  # 1 for the constant, and √2 for the other cosines.
+    squared_frequencies = (frequencies**2 + frequencies[:, None] ** 2) / SIDE**2
+    gaussian_blur = np.exp(-squared_frequencies * blur_pixels**2 / 2)
+
+    basis = np.cos((grid[:, None] + 0.5) * frequencies) * norms
+    first_image = basis @ (first[:, :size, :size] * gaussian_blur) @ basis.T
+
+    positions = 0.5 + grid * (1 + warp[..., :1]) + warp[..., 1:]
+    angles = positions[..., None] * frequencies
+    warped_basis = np.cos(angles) * norms
+    slope_basis = -np.sin(angles) * norms * frequencies
+    along_y = warped_basis[:, 0]
+    along_x = warped_basis[:, 1].transpose(0, 2, 1)
+    spectrum = second[:, :size, :size] * gaussian_blur
+    slope_y = slope_basis[:, 0] @ spectrum @ along_x
+    slope_x = along_y @ spectrum @ slope_basis[:, 1].transpose(0, 2, 1)
+
+    terms = [
+        slope_y * grid[:, None],  # Stretch along y.
+        slope_y,  # Shift along y.
+        slope_x * grid,  # Stretch along x.
+        slope_x,  # Shift along x.
+        along_y @ spectrum @ along_x,  # Contrast: the second image itself.
+        along_y @ (spectrum * squared_frequencies) @ along_x,  # Sharpness: its Laplacian.
+        slope_y * grid - slope_x * grid[:, None],  # Tilt.
+        np.ones_like(slope_x),  # Brightness.
+        first_image,  # The response.
+    ]
+    # A little more than the grid's extent, so that its outermost points are inside at the start.
+    is_inside = np.abs(positions - 0.5) < 0.51 - MARGIN
+    overlap = is_inside[:, 0, :, None] & is_inside[:, 1, None, :]
+    return (np.stack(terms, axis=1) * overlap[:, None]).reshape(len(first), len(terms), -1)

@@ -1,8 +1,9 @@
 """From an encoded file to the 8-bit RGB picture that a model is given.
 
-A 16-bit file seldom says how many of its bits the camera filled. So a run measures the depths
-that its domains use, and each image is then read at the least of those that holds its values. Its
-pixels depend on the run and the file alone. Where that is a guess, `depths.check_levels` stops.
+A 16-bit file seldom says how many of its bits the camera filled, and so which value is white. A
+run therefore measures the white levels that its domains use, and each image is read at the lowest
+of those that holds its values. So an image's pixels depend only on the run and the file, and not
+on the other images that come with it. Where the level is a guess, `depths.check_levels` stops.
 """
 
 import io
@@ -17,7 +18,9 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from edm_train.base.errors import InputError, import_extra
 
 MAX_PIXELS = 150_000_000
-# By content, whatever the file's name says. Left open, Pillow would run Ghostscript on some files.
+"""Larger images are refused, so that one file cannot fill the memory. Set by hand."""
+# Pillow tells a format by the content, whatever the file's name says. Without this list it would
+# try every format that it knows, and run Ghostscript on some files.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 COMMON_SUFFIXES = tuple(".jpg .jpeg .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm".split())  # noqa: SIM905
 SUFFIXES = (*COMMON_SUFFIXES, ".avif", ".heic", ".heif", ".hif", ".jpe", ".pbm", ".pnm")
@@ -28,14 +31,28 @@ FOREIGN_SUFFIXES = (
 )
 """Of files that people call images, but that must be converted first."""
 DAMAGED_EXIF = SyntaxError, ValueError, TypeError, LookupError, AttributeError, struct.error
-WHITES = 255, 1023, 4095, 16383, 65535
-USUAL_WHITES = 4095, 65535
+TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+TIFF_PREVIEW_OR_MASK = 0b101
+"""The bits of a TIFF page's NewSubfileType that mark a reduced copy and a transparency mask."""
+PNG_BIT_DEPTH_AT = 24
+"""The place of the byte in a PNG file that gives its bits per channel."""
+
+FULL_16_BITS = 65535
+WHITE_LEVELS = 255, 1023, 4095, 16383, FULL_16_BITS
+"""The value of white at 8, 10, 12, 14 and 16 bits."""
+USUAL_WHITE_LEVELS = 4095, FULL_16_BITS
+"""Those that are assumed until a run has measured its own."""
 UNSTATED = 0
+"""In place of a white level, for a file that does not state one."""
 
 PixelRange = tuple[float, float]
 """The values that become black and white."""
 Depths = tuple[tuple[int, int], ...]
-"""Each white in use, and the greatest value under which images are darker than the run's own."""
+"""A pair for each bit depth that a run reads images at: its white level, and a dark threshold.
+
+Nearly all of the run's images at that depth have a pixel as bright as the threshold. New images
+that stay below it may have come from a camera with fewer bits.
+"""
 
 # MAX_PIXELS takes the place of this warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -54,17 +71,29 @@ class Scale(NamedTuple):
         return self.depths is None
 
     @property
+    def white_levels(self) -> tuple[int, ...]:
+        """Those that an image may be read at, from the lowest."""
+        if self.depths is None:
+            return (FULL_16_BITS,)
+        return tuple(white for white, _ in self.depths) or USUAL_WHITE_LEVELS
+
+    @property
     def whites(self) -> tuple[int, ...]:
-        return (65535,) if self.depths is None else tuple(dict(self.depths)) or USUAL_WHITES
+        """`white_levels`, under the name that they have in an exported model's metadata."""
+        return self.white_levels
+
+    def white_level_for(self, greatest: float) -> int:
+        """The lowest white level that holds an image's greatest value."""
+        return next((white for white in self.white_levels if greatest <= white), FULL_16_BITS)
 
     @property
     def key(self) -> tuple[object, ...]:
         """All that decides the pixels, for caches."""
-        return self.pixel_range, self.depths is not None and self.whites
+        return self.pixel_range, self.depths is not None and self.white_levels
 
 
 class Levels(NamedTuple):
-    """An image's extreme values, and the white that its file states. NaN for an 8-bit image."""
+    """An image's extreme values, and the white level that its file states. NaN at 8 bits."""
 
     least: float = np.nan
     greatest: float = np.nan
@@ -97,15 +126,17 @@ def decode(encoded: bytes, scale: Scale | None = None) -> Image.Image:
 def decode_with_levels(encoded: bytes, scale: Scale | None = None) -> tuple[Image.Image, Levels]:
     if not encoded:
         raise UndecodableError("the file is empty")
-    is_tiff = encoded.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"))
+    decoder = _decode_tiff if encoded.startswith(TIFF_SIGNATURES) else _decode_with_pillow
     try:
-        image, levels = (_tiff if is_tiff else _picture)(encoded, scale or Scale())
+        image, levels = decoder(encoded, scale or Scale())
         with suppress(*DAMAGED_EXIF):  # Viewers, too, show the picture.
             ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        return image if image.mode == "RGB" else image.convert("RGB"), levels
+        if image.mode != "RGB":
+            image = image.convert("RGB")
+        return image, levels
     except MemoryError:
         raise
     except InputError as error:
@@ -118,30 +149,39 @@ def decode_with_levels(encoded: bytes, scale: Scale | None = None) -> tuple[Imag
         raise UndecodableError(f"truncated or damaged ({error})") from error
 
 
-def _picture(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
+def _decode_with_pillow(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
     formats = [*FORMATS]
-    if encoded[4:8] == b"ftyp" and (b"hei" in encoded[8:32] or b"hev" in encoded[8:32]):
+    brands = encoded[8:32]
+    if encoded[4:8] == b"ftyp" and (b"hei" in brands or b"hev" in brands):
         import_extra("pillow_heif", "heic").register_heif_opener()
         formats = ["HEIF"]
     image = Image.open(io.BytesIO(encoded), formats=formats)
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    packing = image.tile[0].args if image.tile else None
-    is_deep_ppm = image.format == "PPM" and isinstance(packing, tuple) and packing[-1] == 65535
+
+    # For a PPM or PGM file, the last argument of Pillow's decoder is the file's white level.
+    arguments = image.tile[0].args if image.tile else None
+    is_deep_ppm = (
+        image.format == "PPM" and isinstance(arguments, tuple) and arguments[-1] == FULL_16_BITS
+    )
     if is_deep_ppm and encoded.startswith(b"P6") and scale.depths is not None:
         # Pillow would cut its colours to 8 bits, however few of the 16 are filled.
         flat = np.frombuffer(encoded, ">u2", 3 * image.width * image.height, image.tile[0].offset)
         return _from_values(flat.reshape(image.height, -1, 3), UNSTATED, scale, has_alpha=False)
-    image.load()
-    if image.format == "PNG" and encoded[24] == 16:  # Pillow would cut its colours to 8 bits.
-        import imagecodecs
 
-        values, white = np.atleast_3d(imagecodecs.png_decode(encoded)), UNSTATED
-    elif image.mode == "I" and isinstance(packing, tuple) and packing[-1] > 255:
-        white = packing[-1]  # A PGM states its white, and Pillow has stretched it to 16 bits.
-        values = np.atleast_3d(np.rint(np.asarray(image) * (white / 65535)))
+    image.load()
+    if image.format == "PNG" and encoded[PNG_BIT_DEPTH_AT] == 16:
+        import imagecodecs  # Pillow would cut its colours to 8 bits.
+
+        values = np.atleast_3d(imagecodecs.png_decode(encoded))
+        white = UNSTATED
+    elif image.mode == "I" and isinstance(arguments, tuple) and arguments[-1] > 255:
+        # A PGM states its white level, and Pillow has stretched its values to 16 bits. Undo that.
+        white = arguments[-1]
+        values = np.atleast_3d(np.rint(np.asarray(image) * (white / FULL_16_BITS)))
     elif image.mode.startswith(("I", "F")):
-        values, white = np.atleast_3d(np.asarray(image)), 1 if image.mode == "F" else UNSTATED
+        values = np.atleast_3d(np.asarray(image))
+        white = 1 if image.mode == "F" else UNSTATED
     else:
         return image, Levels()
     picture, levels = _from_values(values, white, scale, has_alpha=values.shape[2] in (2, 4))
@@ -149,75 +189,96 @@ def _picture(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
     return picture, levels
 
 
-def _tiff(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
-    import tifffile
+def _decode_tiff(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
+    """tifffile names the axes: Y and X, S for a pixel's samples, and C for separate channels."""
+    from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
-    kinds, alphas = tifffile.PHOTOMETRIC, tifffile.EXTRASAMPLE
-    with tifffile.TiffFile(io.BytesIO(encoded), _multifile=False) as tiff:
+    with TiffFile(io.BytesIO(encoded), _multifile=False) as tiff:
         page = tiff.pages.first
-        whole = page if scale.takes_first_page else tiff.series[0]
-        sizes = {axis: n for axis, n in zip(whole.axes, whole.shape, strict=True) if n > 1}
-        bands = sizes.get("S", 1) * sizes.get("C", 1)
-        others = [own for own in tiff.series[1:] if not own.keyframe.subfiletype & 0b101]
-        if not scale.takes_first_page and (
-            others or sizes.keys() - set("YXSC")
-        ):  # Not previews or masks.
+        picture = page if scale.takes_first_page else tiff.series[0]
+        sizes = {axis: n for axis, n in zip(picture.axes, picture.shape, strict=True) if n > 1}
+        has_other_axes = bool(sizes.keys() - set("YXSC"))
+        other_pictures = [
+            series
+            for series in tiff.series[1:]
+            if not series.keyframe.subfiletype & TIFF_PREVIEW_OR_MASK
+        ]
+        if (other_pictures or has_other_axes) and not scale.takes_first_page:
             raise InputError(
                 f"a TIFF of {len(tiff.pages)} pages, which may be channels, slices or times. Save "
                 "each picture as a file, or up to three channels as RGB or an ImageJ composite"
             )
         if page.imagewidth * page.imagelength > MAX_PIXELS:
             raise Image.DecompressionBombError
-        is_plain = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB)
-        is_jpeg = page.compression == tifffile.COMPRESSION.JPEG and page.bitspersample == 8
-        if "C" not in sizes and (is_jpeg or not is_plain or np.min(page.bitspersample) < 8):
-            return _picture(encoded, scale)  # Palettes, inks and the like.
-        alpha = next(iter(page.extrasamples), alphas.UNSPECIFIED)
-        has_alpha = alpha != alphas.UNSPECIFIED and bands in (2, 4)
+
+        grey_and_rgb = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB
+        is_grey_or_rgb = page.photometric in grey_and_rgb
+        is_jpeg = page.compression == COMPRESSION.JPEG and page.bitspersample == 8
+        if "C" not in sizes and (is_jpeg or not is_grey_or_rgb or np.min(page.bitspersample) < 8):
+            return _decode_with_pillow(encoded, scale)  # Palettes, inks and the like.
+
+        bands = sizes.get("S", 1) * sizes.get("C", 1)
+        alpha_kind = next(iter(page.extrasamples), EXTRASAMPLE.UNSPECIFIED)
+        has_alpha = alpha_kind != EXTRASAMPLE.UNSPECIFIED and bands in (2, 4)
         has_too_many = bands - has_alpha > 3 and not scale.takes_first_page
-        if has_too_many or not is_plain or np.dtype(page.dtype).kind == "c":
+        if has_too_many or not is_grey_or_rgb or np.dtype(page.dtype).kind == "c":
             raise InputError(f"a TIFF of {bands} channels that are not RGB. Save three of them")
-        places = [whole.axes.index(axis) for axis in "YX"]
-        values = np.moveaxis(whole.asarray(), places, (0, 1))
+
+        image_axes = [picture.axes.index(axis) for axis in "YX"]
+        values = np.moveaxis(picture.asarray(), image_axes, (0, 1))
         values = values.reshape(*values.shape[:2], -1)[..., : 3 + has_alpha]
         white = 1 if values.dtype.kind == "f" else UNSTATED
         if page.bitspersample % 8:  # Packed, so the file says how many bits it has.
             white = 2**page.bitspersample - 1
         image, levels = _from_values(values, white, scale, has_alpha)
-        if page.photometric == kinds.MINISWHITE:
-            image = Image.merge(
-                image.mode, [*map(ImageOps.invert, image.split()[:3]), *image.split()[3:]]
-            )
-        if alpha == alphas.ASSOCALPHA and has_alpha:
+
+        if page.photometric == PHOTOMETRIC.MINISWHITE:
+            channels = image.split()
+            image = Image.merge(image.mode, [*map(ImageOps.invert, channels[:3]), *channels[3:]])
+        if has_alpha and alpha_kind == EXTRASAMPLE.ASSOCALPHA:  # Premultiplied colours.
             image = Image.merge("RGBa", image.split()).convert("RGBA")
         image.getexif()[ExifTags.Base.Orientation] = page.tags.valueof("Orientation", 1)
         return image, levels
 
 
 def _from_values(
-    values: np.ndarray, white: int, scale: Scale, has_alpha: bool
+    values: np.ndarray, stated_white: int, scale: Scale, has_alpha: bool
 ) -> tuple[Image.Image, Levels]:
-    """From H×W×bands. One band is grey, and two are red and green."""
-    colour, alpha = (values[..., :-1], values[..., -1:]) if has_alpha else (values, values[..., :0])
+    """An 8-bit image from H×W×bands values. One band is grey, and two are red and green."""
+    colour_bands = values.shape[2] - has_alpha
+    colour = values[..., :colour_bands]
+    alpha = values[..., colour_bands:]
     levels = Levels()
     if values.dtype != np.uint8:
-        finite = colour[np.isfinite(colour)] if colour.dtype.kind == "f" else colour
-        least, greatest = map(float, (finite.min(), finite.max()) if finite.size else (0, 0))
-        levels = Levels(least, greatest, white)
-        white = white or next((own for own in scale.whites if greatest <= own), 65535)
+        least, greatest = _extremes(colour)
+        levels = Levels(least, greatest, stated_white)
+        white = scale.white_level_for(greatest) if stated_white == UNSTATED else stated_white
         if not scale.pixel_range and (least < 0 or greatest > white):
             raise InputError(
                 f"its values run from {least:g} to {greatest:g}, outside 0 to {white}. "
                 "Give the values for black and white as `pixel_range`"
             )
-        if white == 65535 and colour.shape[2] > 1 and not scale.pixel_range:
+        if scale.pixel_range:
+            colour = _eight_bits(colour, *scale.pixel_range)
+        elif white == FULL_16_BITS and colour_bands > 1:
             colour = (colour >> 8).astype(np.uint8)  # As viewers and Pillow do.
         else:
-            colour = _eight_bits(colour, *(scale.pixel_range or (0, white)))
-        alpha = _eight_bits(alpha, 0, white if alpha.max(initial=0) <= white else 65535)
-    if colour.shape[2] < 3:
-        colour = np.dstack([colour] * 3 if colour.shape[2] == 1 else [colour, 0 * colour[..., 0]])
+            colour = _eight_bits(colour, 0, white)
+        opaque = white if alpha.max(initial=0) <= white else FULL_16_BITS
+        alpha = _eight_bits(alpha, 0, opaque)
+    if colour_bands == 1:
+        colour = np.dstack([colour] * 3)
+    elif colour_bands == 2:
+        colour = np.dstack([colour, np.zeros_like(colour[..., 0])])
     return Image.fromarray(np.dstack([colour, alpha])), levels
+
+
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    """The least and the greatest finite value."""
+    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+    if not finite.size:
+        return 0.0, 0.0
+    return float(finite.min()), float(finite.max())
 
 
 def _eight_bits(values: np.ndarray, black: float, white: float) -> np.ndarray:

@@ -42,22 +42,25 @@ class Preprocessing:
 
     def geometry(self, height: int, width: int) -> tuple[int, int, int, int]:
         """The resized height and width, and the crop's top and left. Sizes may be symbolic."""
-        size, side = self.image_size, round(self.image_size / self.center_crop)
+        size = self.image_size
+        resized_side = round(size / self.center_crop)
         if not self.keep_aspect:
-            return side, side, (side - size) // 2, (side - size) // 2
+            margin = (resized_side - size) // 2
+            return resized_side, resized_side, margin, margin
         shorter = cast(int, torch.sym_min(height, width))
-        height, width = side * height // shorter, side * width // shorter
+        height = resized_side * height // shorter
+        width = resized_side * width // shorter
         return height, width, _half(height - size), _half(width - size)
 
     def view(self, image: Image.Image) -> np.ndarray:
         """The picture as evaluation sees it: S×S×3 bytes."""
-        if self.keep_aspect and max(image.size) > (limit := MAX_ASPECT * min(image.size)):
-            left, top = (max(side - limit, 0) // 2 for side in image.size)
+        longest_allowed = MAX_ASPECT * min(image.size)
+        if self.keep_aspect and max(image.size) > longest_allowed:
+            left, top = (max(side - longest_allowed, 0) // 2 for side in image.size)
             image = image.crop((left, top, image.width - left, image.height - top))
         height, width, top, left = self.geometry(image.height, image.width)
-        resized = np.asarray(
-            image.resize((width, height), Image.Resampling[self.interpolation.upper()])
-        )
+        resampling = Image.Resampling[self.interpolation.upper()]
+        resized = np.asarray(image.resize((width, height), resampling))
         return resized[top : top + self.image_size, left : left + self.image_size]
 
     def normalise_pixels(self, pixels: Tensor) -> Tensor:
@@ -75,7 +78,10 @@ class Preprocessing:
 
 
 def _half(length: int) -> int:
-    """`round(length / 2)`, as torchvision's centre crop has it, in integer arithmetic."""
+    """`round(length / 2)`, with halves going to the even number as in torchvision's centre crop.
+
+    It uses only integer arithmetic, so that it also works on a symbolic size.
+    """
     return (length + length // 2 - 2 * (length // 4)) // 2
 
 

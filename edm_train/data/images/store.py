@@ -1,7 +1,7 @@
 """A catalog's images, decoded once into memory-mapped files that runs share.
 
-An entry holds each image twice: its evaluation view, and a shrunken copy of the whole picture for
-random crops. Data too large for that keeps only the index, and is decoded on each use.
+A cache entry holds each image twice: its evaluation view, and a shrunken copy of the whole picture
+for random crops. Data too large for that keeps only the index, and is decoded on each use.
 """
 
 import copy
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 import PIL
@@ -30,15 +30,22 @@ if TYPE_CHECKING:  # It imports torch, which `check` has no need to wait for.
 T = TypeVar("T")
 
 FORMAT_VERSION = 2
+"""Of a cache entry."""
 CROP_MARGIN = 256 / 224
+"""A picture's shorter side is kept this much longer than a view's, as is usual for ImageNet."""
 TYPICAL_ASPECT = 4 / 3
+"""That of most photographs. It serves to estimate an entry's size before any image is read."""
 CHUNK = 256
+"""The most results that `map_rows` holds at a time. Set by hand."""
+MOST_THREADS = 16
+"""Set by hand."""
 DIGEST_BYTES = 16
+"""Runs store digests of this length, so it cannot change."""
 
 
 def map_rows(function: Callable[[int], T], rows: np.ndarray) -> Iterator[T]:
     """In order and in parallel (Pillow releases the GIL), with few results in memory at a time."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
         for start in range(0, len(rows), CHUNK):
             yield from pool.map(function, rows[start : start + CHUNK].tolist())
 
@@ -53,6 +60,15 @@ def read_image(catalog: Catalog, row: int, scale: decode.Scale | None = None) ->
         return decode.decode(catalog.files.read(row), scale)
     except (decode.UndecodableError, OSError) as error:
         raise InputError(f"Cannot read {catalog.names[row]}: {decode.reason(error)}.") from error
+
+
+class _Decoded(NamedTuple):
+    """What one image adds to each file of a cache entry."""
+
+    thumbnail: bytes
+    view: bytes
+    picture: bytes
+    error: str = ""
 
 
 class ImageStore:
@@ -76,14 +92,16 @@ class ImageStore:
         crop_originals: bool = False,
         cache_gb: float = 32,
     ) -> None:
-        self.catalog, self.preprocessing = catalog, preprocessing
-        area = preprocessing.image_size**2 * (1 + CROP_MARGIN**2 * TYPICAL_ASPECT)
-        self._keeps_views = 3 * len(catalog) * area <= cache_gb * 1e9
-        self._keeps_copies = self._keeps_views and not crop_originals
+        self.catalog = catalog
+        self.preprocessing = preprocessing
+        pixels_per_image = preprocessing.image_size**2 * (1 + CROP_MARGIN**2 * TYPICAL_ASPECT)
+        expected_bytes = 3 * len(catalog) * pixels_per_image
+        self._keeps_views = expected_bytes <= cache_gb * 1e9
+        self._keeps_pictures = self._keeps_views and not crop_originals
         self._open()
 
     def measured(self) -> "ImageStore":
-        """Itself, fitted for a new run to the bit depths of its images."""
+        """Measure the images' bit depths for a new run, and decode them again if need be."""
         before = self.preprocessing
         found = () if before.pixel_range else depths.measure_depths(self.catalog, self.levels)
         self.preprocessing = replace(before, depths=found)
@@ -108,8 +126,11 @@ class ImageStore:
         """Evaluation views: n×S×S×3 bytes."""
         if self.packed_views is not None:
             return self.packed_views[rows]
-        view, scale = self.preprocessing.view, self.preprocessing.scale
-        return np.stack([*map_rows(lambda row: view(read_image(self.catalog, row, scale)), rows)])
+
+        def view(row: int) -> np.ndarray:
+            return self.preprocessing.view(read_image(self.catalog, row, self.preprocessing.scale))
+
+        return np.stack(list(map_rows(view, rows)))
 
     def picture(self, row: int) -> np.ndarray:
         """What random crops are taken from: H×W×3 bytes."""
@@ -120,28 +141,38 @@ class ImageStore:
         return pixels.reshape(*self.shapes[row], 3).copy()
 
     def _open(self) -> None:
-        # The index and the thumbnails are the same for every backbone.
+        # An entry without views holds only the index and thumbnails, and so serves every backbone.
         pixels = self.preprocessing.key if self._keeps_views else self.preprocessing.scale.key
-        kept = pixels, self._keeps_views, self._keeps_copies
+        kept = pixels, self._keeps_views, self._keeps_pictures
         slot = self.catalog.location, *kept, *self.catalog.scope
         stamp = FORMAT_VERSION, PIL.__version__, copies.SHAPE, self.catalog.files.stamp()
         open_entry("images", slot, stamp, self._build, self._load, self._is_current)
 
     def _load(self, entry: Path) -> None:
         with np.load(entry / INDEX) as index:
-            self.digests, self.shapes = index["digests"], index["shapes"]
+            self.digests = index["digests"]
+            self.shapes = index["shapes"]
             self.levels = index["levels"]
             self.unreadable = dict(zip(index["rows"].tolist(), index["why"].tolist(), strict=True))
-        self._offsets = np.concatenate([[0], self.shapes.prod(axis=1).cumsum()])
-        count, size, pixels = len(self.catalog), self.preprocessing.image_size, self._offsets[-1]
+        count = len(self.catalog)
         self.thumbnails = mapped(entry / "thumbnails", (count, *copies.SHAPE))
-        has_views, has_copies = self._keeps_views, self._keeps_copies and pixels
-        self.packed_views = mapped(entry / "views", (count, size, size, 3)) if has_views else None
-        self.packed_copies = mapped(entry / "copies", (pixels, 3)) if has_copies else None
+
+        size = self.preprocessing.image_size
+        views_shape = count, size, size, 3
+        self.packed_views = mapped(entry / "views", views_shape) if self._keeps_views else None
+
+        # The pictures differ in size, and lie end to end.
+        self._offsets = np.concatenate([[0], self.shapes.prod(axis=1).cumsum()])
+        pixels = self._offsets[-1]
+        has_pictures = self._keeps_pictures and pixels > 0
+        self.packed_copies = mapped(entry / "copies", (pixels, 3)) if has_pictures else None
 
     def _is_current(self) -> bool:
-        """A network drive's hiccup, or an extra installed since, leaves the stamp as it was."""
-        return all(self._decode(row)[0] for row in self.unreadable)
+        """Whether the unreadable images still are.
+
+        A network drive may have come back, or a decoder been installed, without any file changing.
+        """
+        return all(self._decode(row).error for row in self.unreadable)
 
     def _build(self, entry: Path) -> None:
         count = len(self.catalog)
@@ -149,43 +180,62 @@ class ImageStore:
         self.digests = np.zeros((count, DIGEST_BYTES), np.uint8)
         self.shapes = np.zeros((count, 2), np.int64)
         self.levels = np.full((count, len(decode.Levels())), np.nan, np.float32)
-        why: dict[int, str] = {}
+        errors: dict[int, str] = {}
         decoded = track(map_rows(self._decode, np.arange(count)), "Decoding", count)
         with (
             (entry / "thumbnails").open("wb") as thumbnails,
             (entry / "views").open("wb") as views,
             (entry / "copies").open("wb") as pictures,
         ):
-            for row, (error, *parts) in enumerate(decoded):
-                if error:
-                    why[row] = error
-                for file, part in zip((thumbnails, views, pictures), parts, strict=True):
-                    file.write(part)
+            for row, image in enumerate(decoded):
+                if image.error:
+                    errors[row] = image.error
+                thumbnails.write(image.thumbnail)
+                views.write(image.view)
+                pictures.write(image.picture)
             for file in thumbnails, views, pictures:  # On disk before the index vouches for them.
                 file.flush()
                 os.fsync(file.fileno())
-        known: Any = {"digests": self.digests, "shapes": self.shapes, "levels": self.levels}
-        np.savez(entry / INDEX, rows=[*why], why=[*why.values()], **known)
+        np.savez(
+            entry / INDEX,
+            rows=list(errors),
+            why=list(errors.values()),
+            digests=self.digests,
+            shapes=self.shapes,
+            levels=self.levels,
+        )
 
-    def _decode(self, row: int) -> tuple[str, bytes, bytes, bytes]:
-        """Any error, and the thumbnail, view and copy. It fills in the row's index entries."""
+    def _decode(self, row: int) -> _Decoded:
+        """It also fills in the row's digest, levels and shape."""
         size = self.preprocessing.image_size
         try:
             encoded = self.catalog.files.read(row)
             self.digests[row] = list(file_digest(encoded))
             image, self.levels[row] = decode.decode_with_levels(encoded, self.preprocessing.scale)
         except (decode.UndecodableError, OSError) as error:
-            blank = bytes(3 * size**2) if self._keeps_views else b""
-            return decode.reason(error), bytes(int(np.prod(copies.SHAPE))), blank, b""
+            blank_thumbnail = bytes(int(np.prod(copies.SHAPE)))
+            blank_view = bytes(3 * size**2) if self._keeps_views else b""
+            return _Decoded(blank_thumbnail, blank_view, b"", decode.reason(error))
         thumbnail = copies.thumbnail(image).tobytes()
         view = self.preprocessing.view(image).tobytes() if self._keeps_views else b""
-        if self._keeps_copies and (shrink := round(size * CROP_MARGIN) / min(image.size)) < 1:
-            width, height = (round(side * shrink) for side in image.size)
-            image = image.resize((width, height), Image.Resampling.BILINEAR)
+        picture = b""
+        if self._keeps_pictures:
+            image = _shrunk(image, shorter_side=round(size * CROP_MARGIN))
+            picture = image.tobytes()
         self.shapes[row] = image.height, image.width
-        return "", thumbnail, view, image.tobytes() if self._keeps_copies else b""
+        return _Decoded(thumbnail, view, picture)
+
+
+def _shrunk(image: Image.Image, shorter_side: int) -> Image.Image:
+    """A smaller image is left as it is."""
+    factor = shorter_side / min(image.size)
+    if factor >= 1:
+        return image
+    width, height = (round(side * factor) for side in image.size)
+    return image.resize((width, height), Image.Resampling.BILINEAR)
 
 
 def hex_digests(store: ImageStore) -> np.ndarray:
+    """Each row's digest as text, as a table of images holds it."""
     width = 2 * store.digests.shape[1]
     return np.frombuffer(store.digests.tobytes().hex().encode(), f"S{width}").astype(str)

@@ -2,7 +2,7 @@
 
 The 1,797 originals (Alpaydin and Kaynak, UCI, 1998) are dealt out so that no two domains share
 one. Domains differ in stroke, pose and texture as well as colour, so restyling cannot turn one
-into another.
+into another. The numbers that give each domain its look were set by hand.
 """
 
 import functools
@@ -82,12 +82,15 @@ DOMAINS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
 def digits_catalog() -> Catalog:
     originals = load_digits()
     by_class = np.argsort(originals.target, kind="stable")
-    found, files = Found("built in, with simulated domains", []), InMemory()
+    found = Found("built in, with simulated domains", [])
+    files = InMemory()
     for first, (domain, draw) in enumerate(DOMAINS.items()):
         for index in by_class[first :: len(DOMAINS)]:
             image = draw(originals.images[index] / 16, stream(0, "digits", int(index)))
-            file, label = io.BytesIO(), str(originals.target[index])
+            file = io.BytesIO()
             Image.fromarray(image.round().clip(0, 255).astype(np.uint8)).save(file, "PPM")
-            files[path := f"{domain}/{label}/{index:04}"] = file.getvalue()
+            label = str(originals.target[index])
+            path = f"{domain}/{label}/{index:04}"
+            files[path] = file.getvalue()
             found.entries.append(Entry(path, domain, label))
     return assemble(found, files, "digits")

@@ -16,13 +16,14 @@ from edm_train.data.catalog import Catalog, Entry, Found, Reader, assemble
 from edm_train.data.domains import class_gaps, departures
 from edm_train.data.images.decode import FOREIGN_SUFFIXES
 from edm_train.data.layouts import lists, manifest, parquet
-from edm_train.data.layouts.folders import Node, Source, nest, other_files, read_domain
+from edm_train.data.layouts.folders import DataRoot, Node, nest, other_files, read_domain
 from edm_train.data.layouts.trees import Folder, InMemory, Zip
 from edm_train.data.spelling import plain, printable
 
-Images = str | os.PathLike[str] | Image.Image
+ImageInput = str | os.PathLike[str] | Image.Image
 NAMES = ("digits", *DOWNLOADABLE)
 MOST_PASSED_OVER = 3
+"""The most unused tables whose reasons are given. Any more are only named. Set by hand."""
 EXPECTED = (
     "Expected <domain>/<class>/<image> folders or a zip of them, a CSV, TSV or JSON Lines "
     "manifest with the columns path, label and domain, or parquet files."
@@ -31,15 +32,16 @@ EXPECTED = (
 
 def open_catalog(data: str | Path, options: ReadOptions | None = None) -> Catalog:
     """Open a folder, zip, manifest or parquet file, or one of NAMES."""
-    path, options = Path(data).expanduser(), options or ReadOptions()
+    path = Path(data).expanduser()
+    options = options or ReadOptions()
     name = next((name for name in NAMES if plain(name) == plain(str(data))), "")
     if not str(data).strip() or not (name or path.exists()):
         raise InputError(f"'{data}' does not exist. Pass a path, or one of {', '.join(NAMES)}.")
-    is_ours = name == "digits" or download_folder(name).exists()
+    is_available = name == "digits" or download_folder(name).exists()
     # A checkpoint remembers the name, which must mean the same in every working folder.
-    if path.exists() and not (data == name and is_ours):
+    if path.exists() and not (data == name and is_available):
         return _open_path(path, options)
-    if not is_ours:
+    if not is_available:
         raise InputError(
             f"{name} is not downloaded. Run `edm-train download {name}`, "
             "or pass the path of a copy that you have."
@@ -59,49 +61,67 @@ def open_catalog(data: str | Path, options: ReadOptions | None = None) -> Catalo
 
 
 def _open_path(path: Path, options: ReadOptions) -> Catalog:
-    source = _source(path, options)
+    source = _data_root(path, options)
     location = source.tree.root / source.file
     found = manifest.read(source) or parquet.read(source) or lists.read(source) or source.by_folders
-    unused = [f"Did not use the table {table}. {why}" for table, why in source.passed_over.items()]
-    if others := list(source.passed_over)[MOST_PASSED_OVER:]:
-        unused[MOST_PASSED_OVER:] = [f"Nor did it use {some(others)}."]
-    is_tabled = found.layout.startswith(("manifest", "parquet"))
-    if options.columns and not is_tabled and (unused or not source.paths(manifest.TABLES)):
-        no_table = f"{location} holds no table with the column {options.columns[0]}."
-        raise InputError(" ".join(unused) or no_table)
-    if not (found.entries if source.file else any(entry.label for entry in found.entries)):
+    unused = _unused_tables(source)
+
+    # Columns were named, but no table was read. Only a table that agrees with the folders, and so
+    # adds nothing to them, is no reason to stop.
+    if options.columns and not found.is_from_table:
+        if unused:
+            raise InputError(" ".join(unused))
+        if not source.paths(manifest.TABLES):
+            raise InputError(f"{location} holds no table with the column {options.columns[0]}.")
+    is_usable = bool(found.entries) if source.file else any(entry.label for entry in found.entries)
+    if not is_usable:
         raise InputError(
             f"Found no labelled images in {location}, which holds {_contents(source)}. "
             + (" ".join(unused) or EXPECTED)
         )
+
     if options.group_column == FOLDER:
         found.entries = [
-            e._replace(group=e.group or Path(e.path).parent.name) for e in found.entries
+            entry._replace(group=entry.group or Path(entry.path).parent.name)
+            for entry in found.entries
         ]
-    found.problems[:0] = unused
+    found.problems = unused + found.problems
     catalog = assemble(found, found.reader or source.tree, str(location), options.rules)
-    benchmark = resembled(catalog.domains, catalog.classes)
-    gaps = *class_gaps(catalog), *(departures(catalog, benchmark) if benchmark else ())
-    # Other columns give the same files in another order.
+    problems = [*catalog.problems, *class_gaps(catalog)]
+    if benchmark := resembled(catalog.domains, catalog.classes):
+        problems += departures(catalog, benchmark)
+    # Other columns give the same files in another order, so they need their own cache entry.
     scope = () if options == ReadOptions() else (repr(options),)
-    return replace(catalog, problems=(*catalog.problems, *gaps), scope=scope)
+    return replace(catalog, problems=tuple(problems), scope=scope)
 
 
-def _source(path: Path, options: ReadOptions) -> Source:
+def _unused_tables(source: DataRoot) -> list[str]:
+    tables = list(source.passed_over)
+    notes = [
+        f"Did not use the table {table}. {source.passed_over[table]}"
+        for table in tables[:MOST_PASSED_OVER]
+    ]
+    if others := tables[MOST_PASSED_OVER:]:
+        notes.append(f"Nor did it use {some(others)}.")
+    return notes
+
+
+def _data_root(path: Path, options: ReadOptions) -> DataRoot:
     if path.is_dir():
-        return Source(Folder(path.resolve()), options)
+        return DataRoot(Folder(path.resolve()), options)
     # A link keeps its own name and folder: in the hub's cache, what it points to has neither.
-    folder, suffix = path.parent.resolve(), path.suffix.lower()
+    folder = path.parent.resolve()
+    suffix = path.suffix.lower()
     if suffix == ".zip":
         encoding = options.encoding if options.rules.decodes_zip_names else "cp437"
-        return Source(Zip(folder / path.name, encoding), options)
+        return DataRoot(Zip(folder / path.name, encoding), options)
     if suffix in manifest.FILES:
-        return Source(Folder(folder), options, path.name)
+        return DataRoot(Folder(folder), options, path.name)
     remedy = "Save it as CSV" if suffix in manifest.WORKBOOKS else "Unpack it if it is packed"
     raise InputError(f"Cannot read data from {path}. {EXPECTED} {remedy}.")
 
 
-def _contents(source: Source) -> str:
+def _contents(source: DataRoot) -> str:
     names = source.paths(("",)) or [f"{folder}/" for folder in source.listing.files if folder]
     return printable(some(names, limit=3)) or "nothing"
 
@@ -121,7 +141,7 @@ class _Gathered(dict[str, tuple[Reader, str]]):
 
 
 def open_images(
-    images: Images | Iterable[Images],
+    images: ImageInput | Iterable[ImageInput],
     domain: str = "images",
     options: ReadOptions | None = None,
     every_file: bool = False,
@@ -135,7 +155,9 @@ def open_images(
     """
     options = options or ReadOptions()
     given = [images] if isinstance(images, str) or not isinstance(images, Iterable) else [*images]
-    found, files, location = Found("images", []), _Gathered(), ""
+    found = Found("images", [])
+    files = _Gathered()
+    location = ""
     for place, item in enumerate(given):
         if isinstance(item, Image.Image):
             name = f"image {place}"
@@ -144,27 +166,33 @@ def open_images(
             continue
         if not isinstance(item, str | os.PathLike):
             raise InputError(f"Expected paths or PIL images, not {type(item).__name__}.")
-        if not str(item) or not (path := Path(item).expanduser()).exists():
+        path = Path(item).expanduser()
+        if not str(item) or not path.exists():
             raise InputError(f"'{item}' does not exist. Check the path.")
         location = location or str(path.resolve())
         if path.is_dir() or path.suffix.lower() == ".zip":
-            source = _source(path, options)
+            source = _data_root(path, options)
             top = _images_in(source, every_file, found.problems)
-            tree, entries = source.tree, read_domain(top, domain, classes)
+            tree = source.tree
+            entries = read_domain(top, domain, classes)
         else:
-            tree, entries = Folder(path.parent.resolve()), [Entry(path.name, domain)]
+            tree = Folder(path.parent.resolve())
+            entries = [Entry(path.name, domain)]
             path = path.parent
         for entry in entries:
-            if (name := str(path / entry.path)) not in files:
+            name = str(path / entry.path)
+            if name not in files:
                 files[name] = tree, entry.path
                 found.entries.append(entry._replace(path=name, place=place))
     if not found.entries:
         raise InputError("No images were given. Name image files, or folders of them.")
-    # `predict` may be given a whole data set's folder, whose own cache entry must stay.
-    return replace(assemble(found, files, location, options.rules), scope=(found.layout,))
+    catalog = assemble(found, files, location, options.rules)
+    # `predict` may be given a whole data set's folder. The scope keeps it from replacing the cache
+    # entry that training uses.
+    return replace(catalog, scope=("images",), is_loose=True)
 
 
-def _images_in(source: Source, every_file: bool, problems: list[str]) -> Node:
+def _images_in(source: DataRoot, every_file: bool, problems: list[str]) -> Node:
     top = nest(source, source.suffixes + (FOREIGN_SUFFIXES if every_file else ()))
     if not top.total:
         raise InputError(f"{source.tree.root} holds no images (found {_contents(source)}).")
@@ -180,11 +208,9 @@ def _images_in(source: Source, every_file: bool, problems: list[str]) -> Node:
 def _encoded(image: Image.Image) -> bytes:
     """Without loss, and with its EXIF rotation, so that it is read as its file would be."""
     file = io.BytesIO()
-    is_deep_or_print = image.mode in ("I", "F", "CMYK", "YCbCr", "LAB")
+    file_format = "TIFF" if image.mode in ("I", "F", "CMYK", "YCbCr", "LAB") else "PNG"
     try:
-        image.save(
-            file, "TIFF" if is_deep_or_print else "PNG", exif=image.getexif(), compress_level=1
-        )
+        image.save(file, file_format, exif=image.getexif(), compress_level=1)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot use a PIL image of mode {image.mode}: {error}.") from error
     return file.getvalue()

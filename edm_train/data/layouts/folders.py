@@ -15,10 +15,11 @@ from edm_train.data.layouts.trees import Finder, Folder, Listing, Zip, join
 from edm_train.data.spelling import plain, split_named
 
 NOT_CLASSES = {"images", "imgs", "unlabelled", "unlabeled"}
+"""Names of folders that only hold images, and say nothing of their class."""
 
 
 @dataclass
-class Source:
+class DataRoot:
     """A folder or zip, and what its folders say. Lists and tables are checked against that."""
 
     tree: Folder | Zip
@@ -110,20 +111,24 @@ class Node:
             yield from folder.walk()
 
 
-def nest(source: Source, suffixes: tuple[str, ...]) -> Node:
+def nest(source: DataRoot, suffixes: tuple[str, ...]) -> Node:
+    """The tree of folders, from its top. Files with these suffixes are its images."""
     nodes = {"": Node(source.tree.root.resolve().name.removesuffix(".zip"), "")}
 
     def node_at(path: str) -> Node:
         if path not in nodes:
-            parent, _, own_name = path.rpartition("/")
-            nodes[path] = Node(own_name, path)
+            parent, _, folder_name = path.rpartition("/")
+            nodes[path] = Node(folder_name, path)
             node_at(parent).subfolders.append(nodes[path])
         return nodes[path]
 
     for path, names in sorted(source.listing.files.items()):
         node = node_at(path)
         for name in sorted(names):
-            (node.images if name.lower().endswith(suffixes) else node.others).append(name)
+            if name.lower().endswith(suffixes):
+                node.images.append(name)
+            else:
+                node.others.append(name)
     return nodes[""]
 
 
@@ -136,12 +141,12 @@ def read_folders(top: Node) -> Found:
         found.problems.append(
             f"Read {root.name} as a single domain. For several, pass the folder above it."
         )
-    groups = [
-        (domain.name, *group) for split, domain in domains for group in _groups(domain, split)
-    ]
-    for domain_name, split, label, folder in groups:
-        found.entries += _entries(folder, domain_name, label, split)
-    found.problems += _oddities(top, root, [folder for *_, folder in groups])
+    class_folders = []
+    for domain_split, domain in domains:
+        for split, label, folder in _class_folders(domain, domain_split):
+            found.entries += _entries(folder, domain.name, label, split)
+            class_folders.append(folder)
+    found.problems += _oddities(top, root, class_folders)
     return found
 
 
@@ -150,8 +155,9 @@ def read_domain(top: Node, domain: str, classes: Collection[str]) -> list[Entry]
 
     A folder that is divided again, as by patient, is a class only if it is one of `classes`.
     """
-    known, entries = set(map(plain, classes)), list[Entry]()
-    for _, label, folder in _groups(top, ""):
+    known = set(map(plain, classes))
+    entries: list[Entry] = []
+    for _, label, folder in _class_folders(top, ""):
         if folder.is_flat or plain(label) in known:
             entries += _entries(folder, domain, label)
     taken = {entry.path for entry in entries}
@@ -164,35 +170,41 @@ def other_files(folders: Iterable[Node]) -> Iterator[str]:
 
 
 def _entries(folder: Node, domain: str, label: str, split: str = "") -> Iterator[Entry]:
+    """Every image under a class's folder. If `split` is not given, a subfolder may name it."""
     for node in folder.walk():
-        own_split = split or (node is not folder and split_named(node.name)) or ""
+        named_split = None if node is folder else split_named(node.name)
         for name in node.images:
-            yield Entry(join(node.path, name), domain, label, own_split)
+            yield Entry(join(node.path, name), domain, label, split or named_split or "")
 
 
 def _splits(node: Node) -> list[tuple[str, Node]]:
     """Subfolders that are splits. One `train` among other names is a class, as in DomainNet."""
-    named = [(split, child) for child in node.children if (split := split_named(child.name))]
-    is_level = 2 * len(named) > len(node.children)
-    return named if is_level and (len(named) > 1 or not named[0][1].is_flat) else []
+    named = [(split_named(child.name), child) for child in node.children]
+    splits = [(split, child) for split, child in named if split]
+    if 2 * len(splits) <= len(node.children):
+        return []
+    is_lone_class = len(splits) == 1 and splits[0][1].is_flat
+    return [] if is_lone_class else splits
 
 
-def _groups(domain: Node, split: str) -> Iterator[tuple[str, str, Node]]:
+def _class_folders(domain: Node, split: str) -> Iterator[tuple[str, str, Node]]:
     """A domain's (split, class, folder). The class is "" for unlabelled images."""
     children = domain.children
     if domain.is_flat:
         yield split, "", domain
     elif splits := _splits(domain):
-        for own_split, child in splits:
-            yield from _groups(child, own_split)
+        for child_split, child in splits:
+            yield from _class_folders(child, child_split)
     elif len(children) == 1 and plain(children[0].name) in {plain(domain.name), *NOT_CLASSES}:
-        yield from _groups(children[0], split)
+        yield from _class_folders(children[0], split)
     else:
         for child in children:
-            yield split, "" if plain(child.name) in NOT_CLASSES else child.name, child
+            label = "" if plain(child.name) in NOT_CLASSES else child.name
+            yield split, label, child
 
 
 def _domain_folders(root: Node) -> list[tuple[str, Node]]:
+    """Each domain's folder, with the split that it lies in if splits come above domains."""
     splits = _splits(root)
     if any(child.is_deep for _, child in splits):
         return [(split, domain) for split, child in splits for domain in child.children]
@@ -201,19 +213,22 @@ def _domain_folders(root: Node) -> list[tuple[str, Node]]:
 
 def _has_domains(node: Node) -> bool:
     """Whether two of its subfolders have a class in common."""
-    cells = {
+    pairs = {
         (plain(domain.name), plain(label))
         for split, domain in _domain_folders(node)
-        for _, label, _ in _groups(domain, split)
+        for _, label, _ in _class_folders(domain, split)
         if label and not split_named(domain.name)
     }
-    return len({label for _, label in cells}) < len(cells)
+    return len({label for _, label in pairs}) < len(pairs)
 
 
 def _data_sets(node: Node) -> list[Node]:
+    """The outermost folders that hold domains. A folder of several benchmarks is not one."""
     inner = [found for child in node.children for found in _data_sets(child)]
     holds_benchmark = any(resembled([child.name for child in one.children]) for one in inner)
-    return [node] if _has_domains(node) and (_splits(node) or not holds_benchmark) else inner
+    if _has_domains(node) and (_splits(node) or not holds_benchmark):
+        return [node]
+    return inner
 
 
 def _root(top: Node) -> Node:
@@ -232,8 +247,8 @@ def _root(top: Node) -> Node:
     return root
 
 
-def _oddities(top: Node, root: Node, groups: list[Node]) -> Iterator[str]:
-    used = {node for folder in groups for node in folder.walk()}
+def _oddities(top: Node, root: Node, class_folders: list[Node]) -> Iterator[str]:
+    used = {node for folder in class_folders for node in folder.walk()}
     for node in top.walk():
         if node.images and node not in used:
             paths = [join(node.path, name) for name in node.images]
@@ -243,5 +258,6 @@ def _oddities(top: Node, root: Node, groups: list[Node]) -> Iterator[str]:
             if not folder.total and not any(name.endswith(".txt") for name in folder.others):
                 yield f"Left out the folder {folder.path}, which holds no images."
     yield from other_files(used)
-    if nested := [folder.path for folder in groups if folder.children and not _splits(folder)]:
+    nested = [folder.path for folder in class_folders if folder.children and not _splits(folder)]
+    if nested:
         yield f"Read the subfolders of {some(nested)} as part of them, not as classes."

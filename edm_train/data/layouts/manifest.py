@@ -16,7 +16,7 @@ from edm_train.config.reading import FOLDER, NO_DOMAIN
 from edm_train.data.catalog import Entry, Found
 from edm_train.data.images.decode import is_image_name
 from edm_train.data.layouts import parquet
-from edm_train.data.layouts.folders import Source
+from edm_train.data.layouts.folders import DataRoot
 from edm_train.data.layouts.table import (
     NO_VALUE,
     USUAL_COLUMNS,
@@ -43,18 +43,19 @@ class NoImagesError(InputError):
     """The table does not describe the images at hand."""
 
 
-def read(source: Source) -> Found | None:
+def read(source: DataRoot) -> Found | None:
     options = source.options
     if source.file:
         columns = _open(source, source.file)
         if columns is None:
             return None
-        return _joined(source, {source.file: _entries(source, source.file, columns)})
+        return _combined(source, {source.file: _entries(source, source.file, columns)})
     if options.label_column == FOLDER and options.domain_column and not options.columns:
         return None
-    if not (tables := _one_data_set(source, _tables_beside(source))):
+    tables = _one_data_set(source, _tables_beside(source))
+    if not tables:
         return None
-    found = _joined(source, tables)
+    found = _combined(source, tables)
     listed = {entry.path: entry for entry in found.entries}
     unlisted = [path for path in source.images if path not in listed]
     if 2 * len(unlisted) >= len(source.images) and _folders_suffice(source):
@@ -70,12 +71,14 @@ def read(source: Source) -> Found | None:
             entry._replace(split=listed[path].split or entry.split, group=listed[path].group)
             for path, entry in source.folder_entries.items()
         ]
-    return None if found.entries == [*source.folder_entries.values()] and not unlisted else found
+    adds_nothing = not unlisted and found.entries == list(source.folder_entries.values())
+    return None if adds_nothing else found
 
 
-def _open(source: Source, path: str) -> Columns | None:
+def _open(source: DataRoot, path: str) -> Columns | None:
     """None for a parquet file that holds the images themselves."""
-    name, options = str(source.tree.root / path), source.options
+    name = str(source.tree.root / path)
+    options = source.options
     if path.lower().endswith(".parquet"):
         sheet = parquet.plain_sheet(source, path)
     elif path.lower().endswith(JSON):
@@ -85,32 +88,35 @@ def _open(source: Source, path: str) -> Columns | None:
     return choose_columns(sheet, options) if sheet else None
 
 
-def _entries(source: Source, path: str, columns: Columns) -> list[Entry]:
+def _entries(source: DataRoot, path: str, columns: Columns) -> list[Entry]:
     if columns.lacking:
         raise MissingColumnsError(columns.sheet, columns.lacking)
-    if not (entries := columns.entries()):
+    entries = columns.entries()
+    if not entries:
         raise InputError(f"{columns.sheet.name} has a header but no rows. Add one row per image.")
     paths = _locate(source, path, [entry.path.replace("\\", "/") for entry in entries])
-    entries = [entry._replace(path=own) for entry, own in zip(entries, paths, strict=True)]
+    entries = [entry._replace(path=image) for entry, image in zip(entries, paths, strict=True)]
     if not columns.places["label"]:
         entries = [entry._replace(label=_folders(source, entry.path)[-1]) for entry in entries]
     return entries
 
 
-def _locate(source: Source, table: str, written: Sequence[str]) -> list[str]:
+def _locate(source: DataRoot, table: str, written: Sequence[str]) -> list[str]:
     """Each image's path in the tree. One that is not found keeps a path, and fails when read."""
     paths = [posixpath.normpath(posixpath.join(posixpath.dirname(table), n)) for n in written]
     found = [_as_stored(source, path) for path in paths]
+    matches_loosely = source.options.rules.matches_paths_loosely
     if not any(found):
         found = [_by_name(source, table, name) for name in written]
-    elif source.options.rules.matches_paths_loosely:  # Windows minds no case.
+    elif matches_loosely:  # A table that was written on Windows may have paths in another case.
         by_case = {} if all(found) else {path.casefold(): path for path in source.images}
         found = [
-            own or by_case.get(path.casefold()) for own, path in zip(found, paths, strict=True)
+            stored or by_case.get(path.casefold())
+            for stored, path in zip(found, paths, strict=True)
         ]
-    lost = [path for own, path in zip(found, paths, strict=True) if not own]
+    lost = [path for stored, path in zip(found, paths, strict=True) if not stored]
     accented = [path for path in lost if not path.isascii()]
-    if accented and source.options.rules.matches_paths_loosely and _is_guessed(source, table):
+    if accented and matches_loosely and _encoding_is_guessed(source, table):
         raise InputError(
             f"{source.tree.root / table} is not Unicode, and names {accented[0]}, which does not "
             "exist. Give its `encoding`, such as cp1250 or cp932, or save it as UTF-8."
@@ -121,23 +127,26 @@ def _locate(source: Source, table: str, written: Sequence[str]) -> list[str]:
             f"{source.tree.root / paths[0]}. Paths must be absolute, or relative to the manifest's "
             "folder. If another column names the images, give `path_column`."
         )
-    return [own or path for own, path in zip(found, paths, strict=True)]
+    return [stored or path for stored, path in zip(found, paths, strict=True)]
 
 
-def _is_guessed(source: Source, table: str) -> bool:
+def _encoding_is_guessed(source: DataRoot, table: str) -> bool:
     if source.options.encoding or table.lower().endswith(".parquet"):
         return False
     encoded = source.read(table)
-    return b"\0" not in encoded and encoded.decode(errors="ignore").encode() != encoded
+    is_utf_16_or_32 = b"\0" in encoded
+    is_utf_8 = encoded.decode(errors="ignore").encode() == encoded
+    return not (is_utf_16_or_32 or is_utf_8)
 
 
-def _as_stored(source: Source, path: str) -> str | None:
+def _as_stored(source: DataRoot, path: str) -> str | None:
+    """The path with its accents composed or not, whichever the tree has."""
     forms = dict.fromkeys([path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))])
     return next(filter(source.tree.has, forms), None)
 
 
-def _by_name(source: Source, table: str, written: str) -> str | None:
-    """Kaggle's train.csv means the images in train/ or train_images/."""
+def _by_name(source: DataRoot, table: str, written: str) -> str | None:
+    """The image that a table means, where its path does not lead there from the table's folder."""
     beside, _, name = table.rpartition("/")
     paths, shared = source.find(written)
     is_strict = not source.options.rules.matches_paths_loosely
@@ -149,6 +158,8 @@ def _by_name(source: Source, table: str, written: str) -> str | None:
             return None
         if not UPLOADED.match(written):  # From another machine: all our own folders must agree.
             paths = [p for p in paths if shared >= len(folders_of(p)) - len(folders_of(table))]
+    # Among namesakes, prefer those under the table's folder, and then those in a folder that is
+    # named like the table: Kaggle's train.csv means the images in train/ or train_images/.
     word = plain(name.partition(".")[0].replace("-", "_").partition("_")[0])
     paths = narrowed(
         paths,
@@ -163,30 +174,31 @@ def _by_name(source: Source, table: str, written: str) -> str | None:
     return paths[0] if paths else None
 
 
-def _joined(source: Source, tables: Mapping[str, Sequence[Entry]]) -> Found:
+def _combined(source: DataRoot, tables: Mapping[str, Sequence[Entry]]) -> Found:
     """Several tables are parts of one data set, and their names or folders tell its splits."""
     is_split = len(set(map(_split_of, tables))) > 1
     entries = []
-    for path, own in tables.items():
+    for path, table_entries in tables.items():
         split = _split_of(path) if is_split else ""
-        entries += [entry._replace(split=entry.split or split) for entry in own]
+        entries += [entry._replace(split=entry.split or split) for entry in table_entries]
     if not all(entry.domain for entry in entries):
         # The domain is the outermost folder that the images do not all share.
         is_single = source.options.domain_column == NO_DOMAIN
         nested = [_folders(source, "" if is_single else entry.path) for entry in entries]
         depth = len(posixpath.commonprefix(nested))
         entries = [
-            entry._replace(domain=entry.domain or own[min(depth, len(own) - 1)])
-            for entry, own in zip(entries, nested, strict=True)
+            entry._replace(domain=entry.domain or folders[min(depth, len(folders) - 1)])
+            for entry, folders in zip(entries, nested, strict=True)
         ]
-    name, problems = some(tables, 3), []
+    name = some(tables, 3)
+    problems = []
     if repeated := [image for image, n in Counter(e.path for e in entries).items() if n > 1]:
         problems.append(
             f"{name} lists {counted(len(repeated), 'image')} more than once: {some(repeated)}. "
             "Rows that agree in full count once."
         )
     entries = _without_placeholders(list(dict.fromkeys(entries)))
-    return Found(f"manifest {name}", entries, problems, split_is_binding=True)
+    return Found(f"manifest {name}", entries, problems, split_is_binding=True, is_from_table=True)
 
 
 def _split_of(table: str) -> str:
@@ -197,49 +209,58 @@ def _split_of(table: str) -> str:
     return next(filter(None, map(split_word, words)), "")
 
 
-def _folders(source: Source, path: str) -> list[str]:
+def _folders(source: DataRoot, path: str) -> list[str]:
     """Those that an image lies in, outermost first, other than splits."""
     names = posixpath.dirname(path).split("/")
     return [name for name in names if name and not split_word(name)] or [source.tree.root.name]
 
 
 def _without_placeholders(entries: list[Entry]) -> list[Entry]:
-    """`NA` means no label among numbers, or in a domain with nothing else. Elsewhere it is one."""
+    """With no label where a word such as `NA` or `none` only stands for a missing one.
+
+    It does so where the other classes are numbers, and in a domain that has no other labels.
+    Anywhere else it may be the name of a class, and is kept.
+    """
     real = {(e.domain, e.label) for e in entries if e.label.lower() not in NO_VALUE}
-    labelled = {domain for domain, _ in real}
-    gaps = NO_VALUE - {"-1"} if all(label.isdecimal() for _, label in real) else set()
-    return [
-        e if e.domain in labelled and e.label.lower() not in gaps else e._replace(label="")
-        for e in entries
-    ]
+    labelled_domains = {domain for domain, _ in real}
+    are_numbers = all(label.isdecimal() for _, label in real)
+    placeholders = NO_VALUE - {"-1"} if are_numbers else set()  # −1 may be a class's number.
+
+    def is_labelled(entry: Entry) -> bool:
+        return entry.domain in labelled_domains and entry.label.lower() not in placeholders
+
+    return [entry if is_labelled(entry) else entry._replace(label="") for entry in entries]
 
 
-def _tables_beside(source: Source) -> dict[str, list[Entry]]:
+def _tables_beside(source: DataRoot) -> dict[str, list[Entry]]:
     source.passed_over |= dict.fromkeys(source.paths(WORKBOOKS), "Save it as CSV to use it.")
     tables = {}
     for path in source.paths(TABLES):
         columns = None
         try:
-            if (columns := _open(source, path)) is None:
+            columns = _open(source, path)
+            if columns is None:
                 source.passed_over[path] = f"It holds images of its own. {USE_ALONE}"
             elif _is_read(source, path, columns):
                 tables[path] = _entries_beside(source, path, columns)
         except InputError as error:
-            fits = columns and not isinstance(error, MissingColumnsError | NoImagesError)
-            if fits and (_is_metadata(path) or not _folders_suffice(source)):
-                raise InputError(f"{error} {USE_FOLDERS}") from error  # It holds the labels.
+            # A fault is fatal only in a table that the labels have to come from.
+            is_unrelated = isinstance(error, MissingColumnsError | NoImagesError)
+            describes_images = columns is not None and not is_unrelated
+            if describes_images and (_is_metadata(path) or not _folders_suffice(source)):
+                raise InputError(f"{error} {USE_FOLDERS}") from error
             source.passed_over[path] = str(error).replace(str(source.tree.root / path), "It", 1)
     return tables
 
 
-def _is_read(source: Source, path: str, columns: Columns) -> bool:
+def _is_read(source: DataRoot, path: str, columns: Columns) -> bool:
     if source.options.rules.reads_any_table_beside_images:
         return True
     has_all = all(columns.sheet.find(*names) is not None for names in USUAL_COLUMNS.values())
     return has_all and path.lower().endswith((".csv", ".tsv")) and not source.by_folders.has_domains
 
 
-def _entries_beside(source: Source, path: str, columns: Columns) -> list[Entry]:
+def _entries_beside(source: DataRoot, path: str, columns: Columns) -> list[Entry]:
     if columns.sheet.find("confidence") is not None or "submission" in path.lower():
         raise NoImagesError(f"It looks like a model's predictions. {USE_ALONE}")
     if columns.lacking != ["domain"]:
@@ -252,12 +273,21 @@ def _entries_beside(source: Source, path: str, columns: Columns) -> list[Entry]:
     if _is_metadata(path) and _split_of(path) in map(_split_of, others):
         return entries  # Each domain's folder has its own table.
     error = MissingColumnsError(columns.sheet, ["domain"])
-    raise error if _agrees(source, entries, "label") else InputError(str(error))
+    if _agrees(source, entries, "label"):
+        raise error  # The table is passed over, which loses nothing.
+    raise InputError(str(error))  # Its labels differ from the folders', so it may be needed.
 
 
-def _one_data_set(source: Source, tables: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
-    labelled = {p: own for p, own in tables.items() if len({e.label for e in own}) > 1} or tables
-    chosen = {path: own for path, own in labelled.items() if _is_metadata(path)} or labelled
+def _one_data_set(source: DataRoot, tables: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
+    """The tables to use: a single one, or several that are each one folder's or one split's."""
+    labelled = {
+        path: entries
+        for path, entries in tables.items()
+        if len({entry.label for entry in entries}) > 1
+    }
+    candidates = labelled or tables
+    metadata = {path: entries for path, entries in candidates.items() if _is_metadata(path)}
+    chosen = metadata or candidates
     places = {(posixpath.dirname(path), _split_of(path)) for path in chosen}
     are_parts = all(_is_metadata(path) or _split_of(path) for path in chosen)
     if len(chosen) > 1 and not (are_parts and len(places) == len(chosen)):
@@ -269,7 +299,7 @@ def _one_data_set(source: Source, tables: dict[str, list[Entry]]) -> dict[str, l
     return chosen
 
 
-def _folders_suffice(source: Source) -> bool:
+def _folders_suffice(source: DataRoot) -> bool:
     is_labelled = any(entry.label for entry in source.folder_entries.values())
     return is_labelled and source.by_folders.has_domains and not source.options.columns
 
@@ -278,14 +308,15 @@ def _is_metadata(path: str) -> bool:
     return posixpath.basename(path).lower().startswith("metadata.")
 
 
-def _agrees(source: Source, entries: Iterable[Entry], *fields: str) -> bool:
+def _agrees(source: DataRoot, entries: Iterable[Entry], *fields: str) -> bool:
     """Whether the table groups its images as the folders do, under whatever names."""
     pairs = [(entry, source.folder_entries.get(entry.path)) for entry in entries]
 
     def is_one_to_one(field: str) -> bool:
-        names = {(getattr(own, field), getattr(other, field)) for own, other in pairs}
-        is_blank_alike = all(bool(own) == bool(other) for own, other in names)
-        sides = zip(*names, strict=True)
-        return is_blank_alike and all(len(set(side)) == len(names) for side in sides)
+        names = {(getattr(listed, field), getattr(filed, field)) for listed, filed in pairs}
+        is_blank_alike = all(bool(in_table) == bool(in_folders) for in_table, in_folders in names)
+        table_names = {in_table for in_table, _ in names}
+        folder_names = {in_folders for _, in_folders in names}
+        return is_blank_alike and len(table_names) == len(folder_names) == len(names)
 
-    return all(other for _, other in pairs) and all(map(is_one_to_one, fields))
+    return all(filed for _, filed in pairs) and all(map(is_one_to_one, fields))

@@ -21,7 +21,7 @@ from edm_train.base.files import cache_folder
 from edm_train.config.reading import NO_DOMAIN, ReadOptions
 from edm_train.data.catalog import Entry, Found
 from edm_train.data.images.decode import is_image_name
-from edm_train.data.layouts.folders import Source
+from edm_train.data.layouts.folders import DataRoot
 from edm_train.data.layouts.table import (
     SEVERAL,
     MissingColumnsError,
@@ -34,11 +34,15 @@ from edm_train.data.layouts.trees import Folder, check_expansion
 
 SHARD_NUMBER = re.compile(r"[-_.]\d+(-of-\d+)?(-[0-9a-f]{8,})?$")
 BATCH_ROWS = 64
-BYTES_PER_ENTRY, MOST_CELL_BYTES = 200, 4_000
+"""Images that are read into memory at once. Set by hand."""
+BYTES_PER_ENTRY = 200
+"""A rough size of a row once it is listed, to refuse a small file that claims a vast number."""
+MOST_CELL_BYTES = 4_000
+"""A column whose cells are larger on average holds no names, and is not converted. Set by hand."""
 UNSAFE_IN_A_NAME = re.compile(r'^\.|[\x00-\x1f/\\:*?"<>|]')
 
 
-def read(source: Source) -> Found | None:
+def read(source: DataRoot) -> Found | None:
     """Accepts a file that was named, or those of a folder that holds no domain folders."""
     paths = source.paths((".parquet",)) if isinstance(source.tree, Folder) else []
     paths = [path for path in paths if plain_sheet(source, path) is None]
@@ -47,17 +51,19 @@ def read(source: Source) -> Found | None:
     for path in paths:
         source.passed_over.pop(path, None)
     shards = Shards([source.tree.root / path for path in paths], source.options)
-    return Found("parquet", [e for own in shards.entries.values() for e in own], reader=shards)
+    entries = [entry for shard_entries in shards.entries.values() for entry in shard_entries]
+    return Found("parquet", entries, reader=shards, is_from_table=True)
 
 
-def plain_sheet(source: Source, path: str) -> Sheet | None:
+def plain_sheet(source: DataRoot, path: str) -> Sheet | None:
     """A file that only names its images, as a table. None if it holds them."""
     if not isinstance(source.tree, Folder):
         raise InputError(f"Unpack {source.tree.root} to use its parquet files.")
     with _opened(source.tree.root / path) as file:
         for column in _image_columns(file):
             first = next(filter(None, _cells(file, column)), None)
-            if not isinstance(first, dict) or first["bytes"] is not None or not first.get("path"):
+            is_only_named = isinstance(first, dict) and first["bytes"] is None and first.get("path")
+            if not is_only_named:
                 return None
         return _sheet(file, source.tree.root / path)
 
@@ -66,7 +72,8 @@ class Shards:
     """A Reader. Each image is named <domain>/[<split>/]<class>/<file>, which is safe to create."""
 
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
-        self._options, self._lock = options, threading.Lock()
+        self._options = options
+        self._lock = threading.Lock()
         self._in_one_folder = len({path.parent for path in paths}) == 1
         self._versions = {path: Folder(path.parent).version(path.name) for path in paths}
         self._shard: dict[str, Path] = {}
@@ -77,7 +84,8 @@ class Shards:
 
     def _entries(self, shard: Path, split: str) -> Iterator[Entry]:
         with _opened(shard) as file:
-            sheet, images = _sheet(file, shard), _image_columns(file)
+            sheet = _sheet(file, shard)
+            images = _image_columns(file)
         image = self._options.path_column or (images[0] if len(images) == 1 else "image")
         if image not in images:
             raise InputError(
@@ -90,13 +98,15 @@ class Shards:
         if not places.get("label") or columns.lacking:
             raise MissingColumnsError(sheet, columns.lacking or ["label"])
         if any(None in map(split_word, sheet.column(at)) for at in places.get("split", ())):
-            del places["split"]  # Folds, say.
+            del places["split"]  # It holds something else, such as the numbers of folds.
         names = sheet.cells["image_path" if "image_path" in sheet.cells else image]
         entries = replace(columns, places=places).entries()
         for row, (entry, name) in enumerate(zip(entries, names, strict=True)):
             domain = entry.domain or self._domain_of(shard)
             name = name.replace("\\", "/").rpartition("/")[2]
-            name = name if is_image_name(name) else f"{name or f'{row:08}'}.jpg"
+            name = name or f"{row:08}"
+            if not is_image_name(name):
+                name += ".jpg"
             parts = filter(None, (domain, split, entry.label, name))
             path = "/".join(UNSAFE_IN_A_NAME.sub("_", part) for part in parts)
             while path in self._shard:
@@ -115,12 +125,14 @@ class Shards:
 
     def images(self, shard: Path) -> Iterator[tuple[str, bytes]]:
         """The name and the encoded file of each image of a shard, in one pass."""
-        entries, total = self.entries[shard], 0
+        entries = self.entries[shard]
+        total_bytes = 0
         with _opened(shard) as file:
             cells = track(_cells(file, self._columns[shard]), f"Reading {shard.name}", len(entries))
             for entry, cell in zip(entries, cells, strict=True):
                 encoded = (cell["bytes"] if isinstance(cell, dict) else cell) or b""
-                check_expansion(shard, total := total + len(encoded))
+                total_bytes += len(encoded)
+                check_expansion(shard, total_bytes)
                 yield entry.path, encoded
 
     def read(self, path: str) -> bytes:
@@ -135,7 +147,11 @@ class Shards:
         try:
             cache_folder().mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=cache_folder()) as spool:
-                places = {p: (spool.tell(), spool.write(image)) for p, image in self.images(shard)}
+                places = {}
+                for path, encoded in self.images(shard):
+                    start = spool.tell()
+                    spool.write(encoded)
+                    places[path] = slice(start, start + len(encoded))
                 spool.write(b"\0")  # An empty file cannot be mapped.
                 spool.flush()
                 whole = memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
@@ -144,7 +160,7 @@ class Shards:
                 f"Cannot unpack {shard} in {cache_folder()}: {error.strerror}. "
                 "Free some space, or set EDM_CACHE to another folder."
             ) from error
-        return {path: whole[start : start + size] for path, (start, size) in places.items()}
+        return {path: whole[place] for path, place in places.items()}
 
     def version(self, path: str) -> str:
         return f"{path} {self._versions[self._shard[path]]}"
@@ -183,7 +199,8 @@ def _sheet(file: pq.ParquetFile, path: Path) -> Sheet:
     """Every column as text. One of images gives their paths, if it has any."""
     check_expansion(path, file.metadata.num_rows * BYTES_PER_ENTRY)
     cells = pd.DataFrame("", range(file.metadata.num_rows), file.schema_arrow.names, dtype=object)
-    images, leaves = _image_columns(file), {leaf.path for leaf in file.schema}
+    images = _image_columns(file)
+    leaves = {leaf.path for leaf in file.schema}
     for name in cells:
         if name not in images:
             cells[name] = _text(file, name)
@@ -204,9 +221,10 @@ def _text(file: pq.ParquetFile, column: str) -> list[str]:
     except (TypeError, KeyError, ValueError):
         names = {}
     cells = [None if cell == -1 else cell for cell in values.to_pylist()]
-    if names and (odd := [cell for cell in cells if isinstance(cell, int) and cell not in names]):
+    unnamed = [cell for cell in cells if isinstance(cell, int) and cell not in names]
+    if names and unnamed:
         raise InputError(
-            f"The {column} column holds {odd[0]}, but its {len(names)} names are numbered from 0. "
-            "Write the file again with matching names."
+            f"The {column} column holds {unnamed[0]}, but its {len(names)} names are numbered "
+            "from 0. Write the file again with matching names."
         )
     return [as_cell(names.get(cell, cell) if isinstance(cell, int) else cell) for cell in cells]

@@ -8,7 +8,7 @@ import string
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -20,6 +20,9 @@ from edm_train.data.spelling import plain, split_named
 
 SEPARATORS = ",\t;|"
 HEADER_WITHIN_LINES = 50
+"""Titles and comments may come before a table's header, up to this many lines. Set by hand."""
+MOST_HEADER_CHARACTERS = 100_000
+"""Keeps a line under the `csv` module's limit for one field."""
 USUAL_COLUMNS = {
     "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
     "label": ("label", "class", "classname", "category"),
@@ -33,7 +36,7 @@ COLUMNS = {
     "split": ("split",),
     "group": (),
 }
-"""The first name of each that a table has is used."""
+"""The names that a column of each role may have. The first that a table has is used."""
 HINTS = {
     "path": "`path_column=NAME`",
     "label": "`label_column=NAME` (or one-hot columns as A,B,C, or folder)",
@@ -43,6 +46,7 @@ NO_VALUE = {"", "-", "?", "-1", "na", "n/a", "#n/a", "nan", "null", "none"}
 HOT = {"1": True, "true": True, "0": False, "false": False, "": False}
 AS_FLOAT = re.compile(r"-?\d{1,9}\.0+|-?\d{1,9},00?|-?\d\.\d+[eE]\+0\d")
 SEVERAL = "[several values]"
+"""Stands for a cell that holds a list or an object. It is a fault only if its column is used."""
 FAULTS = {
     r".*\n": "a value that runs over several lines. Close its quote",
     r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)": "the spreadsheet error {} in place of a name",
@@ -51,14 +55,39 @@ FAULTS = {
 SLIDE = "patient_{patient:0>3}_node_{node}"
 PATCH = f"patches/{SLIDE}/patch_{SLIDE}_x_{{x_coord}}_y_{{y_coord}}.png"
 WELL = "images/{experiment}/Plate{plate}/{well}_s{site}.png"
+
+
+class Convention(NamedTuple):
+    """A well-known data set's table, which is recognised by its columns."""
+
+    known_by: str
+    """Those columns, with spaces between."""
+    columns: Mapping[str, str]
+    """The column of each role, or a pattern for the path."""
+    numbered_splits: tuple[str, ...] = ()
+    """What 0, 1 and so on mean in its column of splits."""
+
+
 CONVENTIONS = {
-    "patient node x_coord y_coord tumor center": (PATCH, "tumor", "center", "split", "train val"),
-    "filename y location": ("filename", "y", "location", "split", ""),
-    "experiment plate well site sirna_id": (WELL, "sirna_id", "experiment", "dataset", ""),
-    "img_filename y place": ("img_filename", "y", "place", "split", "train val test"),
+    "Camelyon17": Convention(
+        "patient node x_coord y_coord tumor center",
+        {"path": PATCH, "label": "tumor", "domain": "center", "split": "split"},
+        ("train", "val"),
+    ),
+    "iWildCam": Convention(
+        "filename y location",
+        {"path": "filename", "label": "y", "domain": "location", "split": "split"},
+    ),
+    "RxRx1": Convention(
+        "experiment plate well site sirna_id",
+        {"path": WELL, "label": "sirna_id", "domain": "experiment", "split": "dataset"},
+    ),
+    "Waterbirds": Convention(
+        "img_filename y place",
+        {"path": "img_filename", "label": "y", "domain": "place", "split": "split"},
+        ("train", "val", "test"),
+    ),
 }
-"""Camelyon17, iWildCam, RxRx1 and Waterbirds, known by their columns: the path, label, domain and
-split of each, and the splits that it numbers from 0."""
 
 
 class MissingColumnsError(InputError):
@@ -82,10 +111,13 @@ class Sheet:
 
     def find(self, *names: str) -> int | None:
         """The place of the first of these columns that it has, in any spelling."""
+        titles = self.cells.columns
         for name in names:
-            exact = [at for at, own in enumerate(self.cells.columns) if own == name]
-            alike = [at for at, own in enumerate(self.cells.columns) if plain(own) == plain(name)]
-            if len(alike) > 1 and (len(exact) != 1 or any(name in c for c in COLUMNS.values())):
+            exact = [at for at, title in enumerate(titles) if title == name]
+            alike = [at for at, title in enumerate(titles) if plain(title) == plain(name)]
+            # An exact match settles it, unless the name is a usual one that we only guessed at.
+            is_usual = any(name in usual for usual in COLUMNS.values())
+            if len(alike) > 1 and (len(exact) != 1 or is_usual):
                 raise InputError(f"{self.name} has two columns named {name}. Rename or remove one.")
             if alike:
                 return (exact or alike)[0]
@@ -105,18 +137,23 @@ class Sheet:
 
 
 def csv_sheet(text: str, name: str, expected: Collection[str] = ()) -> Sheet:
+    """`expected` are columns that the user named, which help to find the header."""
     lines = text.split("\n")
-    start, separator, header = _header(lines[:HEADER_WITHIN_LINES], expected)
-    lines, width = lines[start + 1 :], len(header)
-    widths = [line.count(separator) + 1 for line in lines]
-    # A comment is shorter than a row. Where files were joined, the header comes again.
+    header_at, separator, header = _header(lines[:HEADER_WITHIN_LINES], expected)
+    lines = lines[header_at + 1 :]
+    width = len(header)
+    line_widths = [line.count(separator) + 1 for line in lines]
+
+    # A line that starts with # is a comment only if it has fewer cells than a row.
     body = [
-        "" if line.lstrip().startswith("#") and own < width else line.lstrip("\ufeff")
-        for line, own in zip(lines, widths, strict=True)
+        "" if line.lstrip().startswith("#") and line_width < width else line.lstrip("\ufeff")
+        for line, line_width in zip(lines, line_widths, strict=True)
     ]
+    # pandas is given a blank header wider than any row, so that it neither drops nor shifts cells.
+    blank_header = separator * max([1, width, *line_widths])
     try:
         cells = pd.read_csv(
-            io.StringIO("\n".join([separator * max([1, width, *widths]), *body])),
+            io.StringIO("\n".join([blank_header, *body])),
             sep=separator,
             dtype=object,
             na_filter=False,
@@ -124,13 +161,21 @@ def csv_sheet(text: str, name: str, expected: Collection[str] = ()) -> Sheet:
             skipinitialspace=True,
         )
     except pd.errors.ParserError as error:
-        line = start + 1 + int(re.findall(r"\d+", f"0 {error}")[-1])
+        numbers = re.findall(r"\d+", str(error))  # pandas gives the row only in its message.
+        line = header_at + 1 + (int(numbers[-1]) if numbers else 0)
         raise InputError(f"{name}, line {line}, cannot be read. Is a quote left open?") from error
+
+    # Number each row by its first line in the file. A quoted cell may take several.
     heights = pd.Series([1 + "".join(row).count("\n") for row in cells.to_numpy()], dtype=int)
-    cells = cells.map(str.strip).set_axis(start + 2 + heights.cumsum() - heights)
+    first_lines = header_at + 2 + heights.cumsum() - heights
+    cells = cells.map(str.strip).set_axis(first_lines)
+
+    # Where files were joined, the header comes again.
     titles = [title.casefold() for title in header]
-    is_header = cells.iloc[:, :width].map(lambda cell: cell.lstrip("# ").casefold()) == titles
-    cells = cells[(cells != "").any(axis=1) & ~is_header.all(axis=1)]
+    is_title = cells.iloc[:, :width].map(lambda cell: cell.lstrip("# ").casefold()) == titles
+    is_filled = (cells != "").any(axis=1)
+    cells = cells[is_filled & ~is_title.all(axis=1)]
+
     sheet = Sheet(name, cells.iloc[:, :width].set_axis(header, axis=1))
     is_long = (cells.iloc[:, width:] != "").any(axis=1)
     sheet.refuse(is_long[is_long], f"more cells than the header. Quote any that hold {separator!r}")
@@ -143,11 +188,13 @@ def _header(lines: list[str], expected: Collection[str]) -> tuple[int, str, list
 
     def merit(header: tuple[int, str, list[str]]) -> tuple[int, int]:
         cells = set(map(plain, header[2]))
-        return sum(not cells.isdisjoint(names) for names in wanted), min(len(cells - {""}), 2)
+        columns_found = sum(not cells.isdisjoint(names) for names in wanted)
+        # In a tie, the first line that has at least two cells wins.
+        return columns_found, min(len(cells - {""}), 2)
 
     candidates = (
         (index, separator, [cell.strip() for cell in cells])
-        for index, line in enumerate(line[:100_000].lstrip("# ") for line in lines)
+        for index, line in enumerate(line[:MOST_HEADER_CHARACTERS].lstrip("# ") for line in lines)
         for separator in SEPARATORS
         for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
     )
@@ -161,7 +208,8 @@ def json_sheet(text: str, name: str) -> Sheet:
     for number, line in enumerate([text] if is_list else text.split("\n"), 1):
         try:
             if line.strip():
-                records.update(enumerate(json.loads(line if is_list else f"[{line}]"), number))
+                values = json.loads(line if is_list else f"[{line}]")
+                records.update(enumerate(values, number))
         except json.JSONDecodeError as error:
             raise InputError(
                 f"{name}, line {number + error.lineno - 1}, is not JSON: {error.msg}. "
@@ -169,7 +217,7 @@ def json_sheet(text: str, name: str) -> Sheet:
             ) from error
     if odd := [number for number, record in records.items() if not isinstance(record, dict)]:
         raise InputError(f"{name}, line {odd[0]}, is not an object with named columns.")
-    rows = [{key: as_cell(value) for key, value in own.items()} for own in records.values()]
+    rows = [{key: as_cell(value) for key, value in record.items()} for record in records.values()]
     return Sheet(name, pd.DataFrame(rows, index=list(records), dtype=object).fillna(""))
 
 
@@ -187,9 +235,10 @@ def as_cell(value: Any) -> str:
 @lru_cache(maxsize=4096)
 def as_name(cell: str) -> str:
     """pandas and NumPy may write 3 as 3.0 or 3.0e+00. Cached, so that rows share one string."""
-    if AS_FLOAT.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer():
-        return str(int(number))
-    return cell
+    if not AS_FLOAT.fullmatch(cell):
+        return cell
+    number = float(cell.replace(",", "."))
+    return str(int(number)) if number.is_integer() else cell
 
 
 @lru_cache(maxsize=64)
@@ -217,20 +266,29 @@ class Columns:
 
     def entries(self) -> list[Entry]:
         """One for each row, with paths as written."""
-        sheet, blank = self.sheet, pd.Series("", self.sheet.cells.index)
-        path, label, domain, split, group = (
-            [sheet.column(at).map(as_name) for at in self.places.get(role, ())] for role in COLUMNS
-        )
-        for role, columns in ("path", path), ("domain", domain):
-            for cells in columns:
+        sheet = self.sheet
+        by_role = {
+            role: [sheet.column(at).map(as_name) for at in self.places.get(role, ())]
+            for role in COLUMNS
+        }
+        for role in "path", "domain":
+            for cells in by_role[role]:
                 sheet.refuse(cells[cells == ""], f"no {role}. Fill it in, or remove the row")
-        paths = map(self.template.format, *path) if path else blank
-        labels = self._hot_labels(pd.concat(label, axis=1)) if label[1:] else [*label, blank][0]
-        domains, words, groups = ([*own, blank][0] for own in (domain, split, group))
+
+        def column(role: str) -> pd.Series:
+            return by_role[role][0] if by_role[role] else pd.Series("", sheet.cells.index)
+
+        paths = map(self.template.format, *by_role["path"]) if by_role["path"] else column("path")
+        if len(by_role["label"]) > 1:
+            labels = self._hot_labels(pd.concat(by_role["label"], axis=1))
+        else:
+            labels = column("label")
+        words = column("split")
         splits = words.map(lambda word: self.split_codes.get(word) or split_word(word))
         sheet.refuse(words[splits.isna()], "the split {!r}. Use train, val, test or nothing")
+        groups = column("group")
         groups = groups.mask(groups.str.lower().isin(NO_VALUE), "")
-        return list(map(Entry, paths, domains, labels, splits, groups))
+        return list(map(Entry, paths, column("domain"), labels, splits, groups))
 
     def _hot_labels(self, cells: pd.DataFrame) -> pd.Series:
         flags = cells.map(_is_hot)
@@ -242,17 +300,20 @@ class Columns:
 
 def choose_columns(sheet: Sheet, options: ReadOptions) -> Columns:
     """By the user's word, a column's usual name, a known convention, or one-hot values."""
-    known = (own for key, own in CONVENTIONS.items() if None not in map(sheet.find, key.split()))
-    *convention, codes = next(known, ("", "", "", "", ""))
+    convention = _convention_of(sheet)
     places: dict[str, list[int]] = {}
     template = "{0}"
-    for (role, names), conventional in zip(COLUMNS.items(), [*convention, ""], strict=True):
+    for role, usual_names in COLUMNS.items():
         given = getattr(options, f"{role}_column", None)
-        names = tuple(
-            name for name in names if name != "choice" or options.rules.reads_choice_column
-        )
-        word = given or conventional
-        if (at := sheet.find(*([] if given else names), *filter(None, [word]))) is not None:
+        word = given or convention.columns.get(role)
+        names = [] if given else list(usual_names)
+        if "choice" in names and not options.rules.reads_choice_column:
+            names.remove("choice")
+        if word:
+            names.append(word)
+
+        at = sheet.find(*names)
+        if at is not None:
             places[role] = [at]
         elif not word or role == "split":
             continue
@@ -263,13 +324,24 @@ def choose_columns(sheet: Sheet, options: ReadOptions) -> Columns:
         else:
             several = word.split(",") if role == "label" else [word]
             places[role] = [_named(sheet, name, role) for name in several]
-    if "label" not in places and (one_hot := _one_hot(sheet, places)):
+    one_hot = [] if "label" in places else _one_hot(sheet, places)
+    if one_hot:
         places["label"] = one_hot
-    return Columns(sheet, places, template, {str(n): own for n, own in enumerate(codes.split())})
+    split_codes = {str(number): split for number, split in enumerate(convention.numbered_splits)}
+    return Columns(sheet, places, template, split_codes)
+
+
+def _convention_of(sheet: Sheet) -> Convention:
+    """An empty one, for a table that follows none."""
+    for convention in CONVENTIONS.values():
+        if all(sheet.find(name) is not None for name in convention.known_by.split()):
+            return convention
+    return Convention("", {})
 
 
 def _named(sheet: Sheet, name: str, role: str) -> int:
-    if (at := sheet.find(name)) is None:
+    at = sheet.find(name)
+    if at is None:
         raise InputError(
             f"{sheet.name} has no column '{name}' for `{role}_column`. It has {sheet.listed}."
         )
@@ -278,12 +350,13 @@ def _named(sheet: Sheet, name: str, role: str) -> int:
 
 def _template(sheet: Sheet, word: str) -> tuple[str, list[int]]:
     """`images/{site}/{id}.png` with numbers for its fields, and their columns."""
-    template, places = "", list[int]()
+    template = ""
+    places: list[int] = []
     try:
         for text, name, form, _ in string.Formatter().parse(word):
             template += text.replace("{", "{{").replace("}", "}}")
             if name is not None:
-                format("", form or "")
+                format("", form or "")  # Raises if the format does not suit text.
                 template += f"{{{len(places)}:{form}}}"
                 places.append(_named(sheet, name, "path"))
     except ValueError as error:
@@ -302,7 +375,7 @@ def _one_hot(sheet: Sheet, taken: Mapping[str, Sequence[int]]) -> list[int]:
     places = [
         at
         for at, (_, cells) in enumerate(sheet.cells.items())
-        if all(at not in own for own in taken.values())
+        if all(at not in columns for columns in taken.values())
         and any(cells)
         and None not in map(_is_hot, cells)
     ]

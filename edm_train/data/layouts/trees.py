@@ -21,13 +21,18 @@ from edm_train.data.images.decode import is_image_name
 from edm_train.data.spelling import plain, printable
 
 MAX_FILE_BYTES = 1_000_000_000
+"""A file is read into memory whole, so a larger one is refused. Set by hand."""
 MAX_EXPANSION = 100
-FREE_EXPANSION_BYTES = 250_000_000  # Small archives of plain drawings do compress a hundredfold.
+"""An archive that unpacks to more times its size is taken for a zip bomb. Set by hand."""
+FREE_EXPANSION_BYTES = 250_000_000
+"""Any archive may unpack to this much: small ones of plain drawings do compress a hundredfold."""
 HIDDEN = re.compile(
     r"(^|/)(\.|(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|lost\+found|Thumbs\.db|desktop\.ini)(/|$))"
 )
 ZIP_CODE_PAGES = "cp437", "cp850", "cp852", "cp866", *EAST_ASIAN
-ENCRYPTED, NAMED_IN_UTF8 = 0x1, 0x800
+# Bits of a zip entry's flags.
+ENCRYPTED = 0x1
+NAMED_IN_UTF8 = 0x800
 # How Label Studio names a file that was uploaded to it, and one that it serves from elsewhere.
 UPLOADED = re.compile(r".*\bupload/\d+/[0-9a-f]{8}-|^[0-9a-f]{8}-")
 SERVED = re.compile(r".*/local-files/\?d=(.*)|\w+://([^?]*).*")
@@ -35,7 +40,10 @@ SERVED = re.compile(r".*/local-files/\?d=(.*)|\w+://([^?]*).*")
 
 @dataclass
 class Listing:
-    """Paths use `/` and are relative to the tree's root, which is "". Nothing is hidden."""
+    """Paths use `/` and are relative to the tree's root, which is "".
+
+    Hidden files and the operating system's own are left out.
+    """
 
     files: dict[str, list[str]] = field(default_factory=dict)
     """The names of the files in each folder."""
@@ -93,8 +101,9 @@ class Folder:
 
     def version(self, path: str) -> str:
         """Includes the inode's change time, which `cp -p` and `rsync` cannot set back."""
+        full = self._full(path)
         try:
-            status = (full := self._full(path)).stat()
+            status = full.stat()
         except OSError:
             return f"{path} missing"
         return f"{full} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
@@ -121,12 +130,12 @@ class Zip:
         parts = sorted({part for name in names for part in name.split("/") if not part.isascii()})
         encoded = "/".join(parts).encode("cp437")
         text = decode_text(encoded, f"The list of files in {root}", encoding, ZIP_CODE_PAGES)
-        real = dict(zip(parts, text.split("/"), strict=False))
-        self._entries = {self._path(entry, real): entry for entry in entries}
+        decoded = dict(zip(parts, text.split("/"), strict=False))
+        self._entries = {self._path(entry, decoded): entry for entry in entries}
 
-    def _path(self, entry: zipfile.ZipInfo, real: dict[str, str]) -> str:
+    def _path(self, entry: zipfile.ZipInfo, decoded: dict[str, str]) -> str:
         parts = entry.filename.split("/")
-        name = "/".join(real.get(part, part) for part in parts).replace("\\", "/")
+        name = "/".join(decoded.get(part, part) for part in parts).replace("\\", "/")
         if ".." in name.split("/") or PureWindowsPath(name[:3]).anchor:
             raise InputError(
                 f"{self.root} has an entry that points outside the archive: {name}. "
@@ -139,14 +148,17 @@ class Zip:
         for path in self._entries:
             if not HIDDEN.search(path):
                 folder, _, name = path.rpartition("/")
-                listing.files.setdefault(folder, []).extend([name] if name else [])
+                names = listing.files.setdefault(folder, [])
+                if name:  # A folder's entry ends with a slash.
+                    names.append(name)
         return listing
 
     def has(self, path: str) -> bool:
         return path in self._entries
 
     def read(self, path: str) -> bytes:
-        if not (entry := self._entries.get(path)):
+        entry = self._entries.get(path)
+        if not entry:
             raise FileNotFoundError("not in the archive")
         _check_size(entry.file_size)
         try:
@@ -205,9 +217,12 @@ class Finder:
         `within` names a folder that they must lie under, if any of the folders searched does.
         """
         written = _as_path(written)
-        folders, name = folders_of(written), written.rpartition("/")[2]
+        name = written.rpartition("/")[2]
+        folders = folders_of(written)
+        # The longest run of its innermost folders that some image lies in.
         endings = (folders[start:] for start in range(len(folders)))
         ending = next((ending for ending in endings if ending in self._by_ending), ())
+        # From the strictest way of comparing file names to the loosest.
         spellings: list[Callable[[str], str]] = [_composed, _caseless, _stem]
         if name.isdecimal():
             spellings.append(_as_id)
@@ -222,7 +237,8 @@ class Finder:
     def _index(
         self, ending: tuple[str, ...], within: str, spelling: Callable[[str], str]
     ) -> dict[str, list[str]]:
-        index, folder = defaultdict(list), plain(within)
+        index = defaultdict(list)
+        folder = plain(within)
         for path in narrowed(self._by_ending[ending], lambda path: folder in folders_of(path)):
             index[spelling(path.rpartition("/")[2])].append(path)
         return index
@@ -241,7 +257,9 @@ def folders_of(path: str) -> tuple[str, ...]:
 
 def _as_path(written: str) -> str:
     served = SERVED.fullmatch(written)
-    return (unquote(served[1] or served[2] or "") if served else written).replace("\\", "/")
+    if served:
+        written = unquote(served[1] or served[2] or "")
+    return written.replace("\\", "/")
 
 
 @lru_cache(maxsize=4096)

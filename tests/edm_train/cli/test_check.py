@@ -53,6 +53,9 @@ def test_every_problem_at_once(tmp_path, capsys):
     ]:
         assert mentions(found["problems"], *words), words
     assert (len(found["unreadable"]), len(found["identical"])) == (3, 3)
+    code_of = dict(zip(found["problems"], found["problem_codes"], strict=True))
+    assert set(code_of.values()) == {"listing", "unreadable", "identical"}
+    assert all(("Cannot read" in text) == (code == "unreadable") for text, code in code_of.items())
     assert mentions(checked(capsys, tmp_path)["problems"], "in art and sketch", "copy.bmp")
     with_photo = checked(capsys, tmp_path, "--target", "photo")["problems"]
     assert mentions(with_photo, "in art and sketch", "copy.bmp")

@@ -60,7 +60,7 @@ def test_a_long_burst_is_one_set():
 
 
 def test_parts_from_one_production_line_are_not_copies():
-    parts = thumbnails(Image.blend(PICTURES[0], own, 0.03) for own in PICTURES[1:])
+    parts = thumbnails(Image.blend(PICTURES[0], other, 0.03) for other in PICTURES[1:])
     assert len(set(copy_sets(parts))) == 59
     assert not has_copy(parts[:20], parts[20:]).any()
 

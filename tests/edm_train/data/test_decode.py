@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from edm_train.base.errors import InputError
+from edm_train import InputError
 from edm_train.data.images.decode import decode
 
 WHITE = (255, 255, 255)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import ExifTags, Image
 
-from edm_train.base.errors import InputError
+from edm_train import InputError
 from edm_train.config.formats import rules_of
 from edm_train.config.reading import ReadOptions
 from edm_train.data.benchmarks import BENCHMARKS, OFFICE_HOME, PACS, download_folder

@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from edm_train.base.errors import InputError, InputWarning
+from edm_train import InputError, InputWarning
 from edm_train.base.text import csv_text
 from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, read_labels
 

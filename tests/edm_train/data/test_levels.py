@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from edm_train.base.errors import InputError
+from edm_train import InputError
 from edm_train.data.audit import audit
 from edm_train.data.images.decode import Scale, decode
 from edm_train.data.images.preprocessing import Preprocessing
@@ -116,7 +116,7 @@ def measured(tmp_path):
     """The store of a new run whose domains hold these images."""
 
     def build(**domains):
-        files = {f"{d}/x/{n}.png": own for d in domains for n, own in enumerate(domains[d])}
+        files = {f"{d}/x/{n}.png": encoded for d in domains for n, encoded in enumerate(domains[d])}
         catalog = open_catalog(write(tmp_path / "data", files))
         return ImageStore(catalog, Preprocessing(2, depths=())).measured()
 
@@ -151,7 +151,9 @@ def test_a_run_reads_each_domain_at_its_depth_and_dark_images_stay_dark(measured
 )
 def test_a_new_site_is_read_rightly_or_refused(measured, tmp_path, trained, site, shown):
     run = measured(a=trained, b=trained).preprocessing
-    folder = write(tmp_path / "site", {f"{n}.png": own for n, own in enumerate(deep(*site))})
+    folder = write(
+        tmp_path / "site", {f"{n}.png": encoded for n, encoded in enumerate(deep(*site))}
+    )
     store = ImageStore(open_images(folder), run)
     if isinstance(shown, list):
         assert peaks(store) == shown

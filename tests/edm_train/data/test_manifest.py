@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from edm_train import InputError, InputWarning
 from edm_train.base import text
-from edm_train.base.errors import InputError, InputWarning
 from edm_train.config.reading import ReadOptions
 from edm_train.data.layouts.discover import open_catalog
 from tests.edm_train.data.samples import (

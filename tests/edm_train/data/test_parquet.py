@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from edm_train.base.errors import InputError
+from edm_train import InputError
 from edm_train.data.layouts.discover import open_catalog
 from tests.edm_train.data.samples import (
     CLASSES,

@@ -25,8 +25,8 @@ def planned(catalog, **settings):
 def split(task, catalog, domain):
     """A source's training and validation images, where none is a copy of another."""
     whole, count = task.source_part(catalog, domain), len(catalog)
-    side = task.uses(catalog, [whole], np.arange(count), np.full(count, ""))[whole.rows]
-    return whole.take(side == "train"), whole.take(side == "val")
+    uses = task.uses(catalog, [whole], np.arange(count), np.full(count, ""))[whole.rows]
+    return whole.take(uses == "train"), whole.take(uses == "val")
 
 
 SMALL = catalog_of({"a": [50, 10, 1, 0], "b": [5, 0, 2, 0], "c": [3, 3, 3, 3]}, "wxyz")

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from edm_train import InputError
 from edm_train.base import cache
-from edm_train.base.errors import InputError
 from edm_train.data.images.decode import decode
 from edm_train.data.images.preprocessing import Preprocessing
 from edm_train.data.images.store import ImageStore, map_rows

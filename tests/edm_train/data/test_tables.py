@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from edm_train.base.errors import InputError
+from edm_train import InputError
 from edm_train.config.formats import rules_of
 from edm_train.config.reading import ReadOptions
 from edm_train.data.layouts.discover import open_catalog
@@ -118,7 +118,7 @@ def test_tables_named_after_splits_are_one_data_set(tmp_path):
 @pytest.mark.parametrize("one", ["1", "1.0", "True"])
 def test_one_hot_labels(tmp_path, one):
     lines = [
-        ",".join([name, *(one if c == own else "0" for own in CLASSES), d, "33"])
+        ",".join([name, *(one if c == column else "0" for column in CLASSES), d, "33"])
         for name, (d, c, _) in IDS.items()
     ]
     text = "\n".join([f"image,{','.join(CLASSES)},domain,age", *lines])
