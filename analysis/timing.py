@@ -14,7 +14,7 @@ from edm_train.cli.dispatch import run
 from edm_train.studies.settings import data_name
 from edm_train.studies.sweeps.plan import plan_runs
 from edm_train.studies.sweeps.sweep_file import read_sweep_file
-from edm_train.training.bench import Benchmark, bench
+from edm_train.training.bench import StepBenchmark, bench
 
 
 def time_steps(
@@ -34,7 +34,7 @@ def time_steps(
     sweep = read_sweep_file(file, {"data": data} if data else {})
     for planned in plan_runs(sweep.grids, out):
         result = bench(planned.config, rounds)
-        if not isinstance(result, Benchmark):
+        if not isinstance(result, StepBenchmark):
             raise InputError(f"{file} has a frozen run, which takes no training steps to time.")
         config = without_paths(result.config.model_dump(mode="json"))
         timing = Timing(

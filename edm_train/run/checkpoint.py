@@ -29,15 +29,15 @@ class DamagedFile(InputError):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Selection:
     """How the weights were chosen, on source validation alone."""
 
     step: int
     val_accuracy: float
     val_loss: float
-    threshold: float | None
-    """Open setting: the confidence below which an image is called unknown."""
+    threshold: float | None = None
+    """Only in older open-set runs: the confidence below which an image is called unknown."""
     compared: int
     """How many candidates the whole run compares on the validation images."""
     val_balanced_accuracy: float | None = None

@@ -27,6 +27,7 @@ from edm_train.run.checkpoint import BEST, DamagedFile, Description, read_tensor
 from edm_train.run.table_file import read_table, write_table
 
 KEPT_STATES = 2
+"""If the newest state turns out to be damaged, training resumes from the one before."""
 LOCK_SECONDS = 2
 """A process that was just killed takes a moment to let go."""
 
@@ -48,7 +49,7 @@ class RunFolder:
         check_destination(self.path)
 
     def description(self) -> Description | None:
-        """That of a run that has started, which keeps it even where a later release differs."""
+        """What the run in this folder recorded when it began. None if no run has started."""
         if not self.has_started():
             return None
         if not self.config.exists():
@@ -82,15 +83,19 @@ class RunFolder:
             yield
 
     def require_same_settings(self, config: Config) -> None:
-        if not (description := self.description()):
-            return
-        stored, config = description.config, migrations.resumed(config, description)
+        """Refuse `config` unless it would resume the run that is here, if there is one."""
+        if stored := self.description():
+            self.compare_settings(stored.config, migrations.resumed(config, stored))
+
+    def compare_settings(self, stored: Config, config: Config) -> None:
+        """Refuse `config` if it differs from the stored run's in anything that decides a result."""
         if stored.backbone != config.backbone:  # timm may have renamed it since.
             stored = stored.replace(backbone=tagged_name(stored.backbone))
         # An older run lacks the method's settings that were added since.
-        own = method_defaults(stored.method) | stored.method_settings
-        stored = stored.replace(method_settings=own)
-        before, now = (c.model_dump(exclude=set(EXECUTION_SETTINGS)) for c in (stored, config))
+        method_settings = method_defaults(stored.method) | stored.method_settings
+        stored = stored.replace(method_settings=method_settings)
+        before = stored.model_dump(exclude=set(EXECUTION_SETTINGS))
+        now = config.model_dump(exclude=set(EXECUTION_SETTINGS))
         self._refuse("settings", _differences(before, now))
 
     def require_same_data(self, task: Task, now: dict[str, str]) -> None:
@@ -118,7 +123,8 @@ class RunFolder:
             return
         write_table(self.images, data.table, description.data_key)
         # Copies of the labelled images, for later rounds to train on wherever the site has gone.
-        catalog, digests = data.store.catalog, hex_digests(data.store)
+        catalog = data.store.catalog
+        digests = hex_digests(data.store)
         for row in data.sources.taught.rows.tolist():
             with atomic(self.labelled / (digests[row] + Path(catalog.names[row]).suffix)) as file:
                 file.write_bytes(catalog.files.read(row))
@@ -173,7 +179,8 @@ class RunFolder:
 def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     lines = []
     for name in {**before, **now}:
-        old, new = before.get(name), now.get(name)
+        old = before.get(name)
+        new = now.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
             lines += _differences(old, new)
         elif to_json(old) != to_json(new):

@@ -9,10 +9,11 @@ from pandas import DataFrame
 from edm_train.base.devices import resolve_device
 from edm_train.base.errors import InputError
 from edm_train.data.run_data import RunData
-from edm_train.run.evaluate import Scores, evaluate
+from edm_train.run.evaluate import evaluate
 from edm_train.run.loading import load_data
 from edm_train.run.predict import predict
 from edm_train.run.result import Result
+from edm_train.run.show import Scores
 from edm_train.run.trained import TrainedRun, read_run
 
 if TYPE_CHECKING:

@@ -46,7 +46,10 @@ class EncoderChoice:
         chosen = ENCODER_NAMES.get(self.backbone, self.backbone)
         if not self.scores:
             return f"Chose the encoder {chosen}, since one source leaves none to try it on."
-        scores = [f"{ENCODER_NAMES.get(name, name)} {own:.1%}" for name, own in self.scores.items()]
+        scores = [
+            f"{ENCODER_NAMES.get(name, name)} {accuracy:.1%}"
+            for name, accuracy in self.scores.items()
+        ]
         return (
             f"Chose the encoder {chosen}. On {self.images:,} source images, leaving each "
             f"{self.left_out} out: {', '.join(scores)}."
@@ -65,7 +68,7 @@ class Result:
     h_score_oracle: float | None
     auroc: float | None
     threshold: float | None
-    """The open setting's confidence threshold, fixed on source validation."""
+    """Only in older open-set runs: the confidence below which an image is called unknown."""
     target_scores: dict[str, Score]
     classes: tuple[str, ...]
     sources: tuple[str, ...]
@@ -87,7 +90,7 @@ class Result:
     hardware: str
     config: dict[str, Any] = field(repr=False)
     margin_threshold: float | None = None
-    """Where there is one, the open setting's scores reject by it, and not by `threshold`."""
+    """Open setting: the margin below which an image is unknown. It overrules `threshold`."""
     unknown_accuracy: float | None = None
     """Open setting: the share of images of unknown classes that are rejected."""
     target_labels: int = 0

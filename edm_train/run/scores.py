@@ -1,20 +1,28 @@
-"""Accuracy and the open setting's scores: from logits, and in words."""
+"""Accuracy and the open setting's scores, from logits. `show.py` puts them into words."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import betaincinv, log_softmax, softmax
 
-from edm_train.base.words import counted, some
 from edm_train.data.catalog import UNLABELLED
 from edm_train.data.partition import Part
 
 REJECTED_VALIDATION_SHARE = 0.05
+"""The customary operating point of open-set recognition: 95% of known images are accepted."""
 ORACLE_THRESHOLDS = 10
+"""As many as the paper's protocol tries."""
 NEAR_CHANCE_GAP = 0.15
-MOST_DOMAINS_IN_WORDS = 4
+"""An accuracy is near chance within this share of the way from chance to 100%. Set by hand."""
+
+TARGET = "target"
+NEW = "new"
+CHANGED = "changed source"
+SOURCE = "source"
+ROLES = TARGET, NEW, CHANGED, SOURCE
+"""What a domain that is scored can be to a run."""
 
 
 def confidence(logits: np.ndarray) -> np.ndarray:
@@ -41,10 +49,8 @@ class Rejection:
         return self.familiarity(logits) < (self.threshold or 0)
 
 
-def rejection_threshold(
-    validation_logits: np.ndarray, familiarity: Callable[[np.ndarray], np.ndarray] = confidence
-) -> float:
-    return float(np.quantile(familiarity(validation_logits), REJECTED_VALIDATION_SHARE))
+def rejection_threshold(validation_familiarity: np.ndarray) -> float:
+    return float(np.quantile(validation_familiarity, REJECTED_VALIDATION_SHARE))
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,38 @@ class Score:
     """Images that the model was trained on, or near copies of them. No other field counts them."""
 
 
+@dataclass(frozen=True, repr=False)
+class DomainScores:
+    """What `evaluate` finds. Over several domains, each figure is their unweighted mean."""
+
+    val_accuracy: float | None
+    target_accuracy: float | None
+    target_balanced_accuracy: float | None
+    h_score: float | None
+    h_score_oracle: float | None
+    auroc: float | None
+    unknown_accuracy: float | None
+    threshold: float | None
+    """Only in older open-set runs, which reject by confidence."""
+    margin_threshold: float | None
+    roles: dict[str, str]
+    """A source is scored on its validation images, and a changed one on its new images too."""
+    domains: dict[str, Score]
+    partial: dict[str, list[str]]
+    """For each mean that lacks some of the run's sources or targets: their names."""
+    changed: list[str]
+    """The sources and targets whose images or labels differ from the run's."""
+    finished: bool
+    """False if the run stopped early or is still going."""
+    max_images: int | None
+    """Set if the run's data is a sample of at most this many images a domain."""
+    target_labels: int
+    """How many target images were labelled and trained on. The scores leave them out."""
+
+    def with_role(self, role: str) -> dict[str, Score]:
+        return {name: found for name, found in self.domains.items() if self.roles[name] == role}
+
+
 def score(
     logits: np.ndarray, part: Part, classes: Sequence[str], rejection: Rejection | None = None
 ) -> Score:
@@ -87,10 +125,12 @@ def score(
     result = Score(len(part), int(known.sum()), unknown_images=int(part.unknown.sum()))
     if known.any():
         result = _with_accuracy(result, logits[known], part.labels[known], classes)
-    if not rejection or (threshold := rejection.threshold) is None or not part.unknown.any():
+    if not rejection or rejection.threshold is None or not part.unknown.any():
         return result
+    threshold = rejection.threshold
     familiarity = rejection.familiarity(logits)
-    of_known, of_unknown = familiarity[known], familiarity[part.unknown]
+    of_known = familiarity[known]
+    of_unknown = familiarity[part.unknown]
     result = replace(result, unknown_accuracy=float((of_unknown < threshold).mean()))
     if not known.any():
         return result
@@ -131,7 +171,11 @@ def _with_accuracy(
 
 
 def exact_interval(correct: int, total: int) -> tuple[float, float]:
-    """Clopper and Pearson's interval, which covers the true share at least 95% of the time."""
+    """Clopper and Pearson's interval, which covers the true share at least 95% of the time.
+
+    `scipy.stats.binomtest` gives the same by root finding, far more slowly, and every evaluation
+    in training needs one for each source.
+    """
     low = betaincinv(correct, total - correct + 1, 0.025) if correct else 0
     high = betaincinv(correct + 1, total - correct, 0.975) if correct < total else 1
     return float(low), float(high)
@@ -153,12 +197,13 @@ def classes_never_right(scores: Iterable[Score]) -> dict[str, int]:
 
 def h_score(correct: np.ndarray, known: np.ndarray, unknown: np.ndarray, threshold: float) -> float:
     """The harmonic mean of the shares of known images accepted and right, and unknown rejected."""
-    kept, rejected = (correct & (known >= threshold)).mean(), (unknown < threshold).mean()
+    kept = (correct & (known >= threshold)).mean()
+    rejected = (unknown < threshold).mean()
     return float(2 * kept * rejected / (kept + rejected)) if kept + rejected else 0.0
 
 
 def auroc(known: np.ndarray, unknown: np.ndarray) -> float:
-    """The chance that a known image is more familiar than an unknown one; ties count half."""
+    """The probability that a known image is more familiar than an unknown one; ties count half."""
     from sklearn.metrics import roc_auc_score  # Slow to import, and only the open setting needs it.
 
     is_known = np.repeat([True, False], [len(known), len(unknown)])
@@ -172,7 +217,7 @@ def chance_level(labels: Sequence[np.ndarray], classes: int) -> float:
 
 
 def is_near_chance(accuracy: float, chance: float) -> bool:
-    """The first limit decides among many classes, and the second among few or uneven ones."""
+    """Under twice chance, and also close to it: with few classes, twice chance is a good score."""
     return accuracy < min(2 * chance, chance + NEAR_CHANCE_GAP * (1 - chance))
 
 
@@ -185,67 +230,3 @@ def mean_over_domains(scores: Iterable[Score], name: str) -> float | None:
 def left_out_of_mean(scores: Mapping[str, Score], name: str) -> list[str]:
     """The domains that make `mean_over_domains` partial, because they lack the value."""
     return [domain for domain, score in scores.items() if getattr(score, name) is None]
-
-
-def describe(
-    scores: Mapping[str, Score], threshold: float | None = None, role: str = "Target"
-) -> list[str]:
-    """Lines on held-out domains: their mean, then each of them, or the lowest of many."""
-    kind = "accuracy" if threshold is None else "known-class accuracy"
-    lines, shown = [], list(scores)
-    for label, value in ((kind, "accuracy"), ("H-score", "h_score")):
-        if len(scores) > 1 and (mean := mean_over_domains(scores.values(), value)) is not None:
-            covers = f"the mean of {len(scores):,} domains"
-            if gaps := left_out_of_mean(scores, value):
-                had = len(scores) - len(gaps)
-                covers = f"partial: {had:,} of {len(scores):,} domains, without {some(gaps)}"
-            lines.append(f"{role} {label}: {mean:.1%} ({covers})")
-    if len(scores) > MOST_DOMAINS_IN_WORDS:
-        shown = lowest_first(scores)[:MOST_DOMAINS_IN_WORDS]
-        lines.append(f"The lowest {len(shown)} of {len(scores):,}:")
-    for domain in shown:
-        lines.append(f"{role} {domain}: {_accuracy_in_words(scores[domain], kind)}")
-        lines += (f"  {detail}" for detail in _details(scores[domain]))
-    return lines
-
-
-def lowest_first(scores: Mapping[str, Score]) -> list[str]:
-    """The domains by accuracy, with the unscored ones last."""
-    return sorted(scores, key=lambda d: (scores[d].accuracy is None, scores[d].accuracy or 0))
-
-
-def _accuracy_in_words(score: Score, kind: str) -> str:
-    if not score.images:
-        return "no images to score"
-    if score.accuracy is None and score.unknown_images:
-        return "no accuracy, since none of its labels is a class that the model knows"
-    if score.accuracy is None:
-        return "no labels to score against"
-    right = round(score.accuracy * score.scored_images)
-    low, high = exact_interval(right, score.scored_images)
-    text = (
-        f"{kind} {score.accuracy:.1%} ({right:,} of {score.scored_images:,} right; "
-        f"95% interval {100 * low:.1f}–{high:.1%})"
-    )
-    if score.balanced_accuracy is not None:
-        text += f", balanced over classes {score.balanced_accuracy:.1%}"
-    return text
-
-
-def _details(score: Score) -> Iterator[str]:
-    if score.copies:
-        yield f"Left out, as trained on or nearly the same: {counted(score.copies, 'image')}"
-    if score.scored_images and (others := score.images - score.scored_images):
-        yield f"That leaves out {counted(others, 'image')} without a label the model knows"
-    if score.h_score is not None:
-        yield (
-            f"H-score {score.h_score:.1%}, with the threshold fixed on the sources; "
-            f"AUROC {score.auroc:.1%}"
-        )
-    if score.unknown_accuracy is not None:
-        line = f"Unknown images rejected: {score.unknown_accuracy:.1%}"
-        if score.known_accuracy is not None:
-            line += f"; known images accepted and right: {score.known_accuracy:.1%}"
-        yield line
-    if score.h_score_oracle is not None:
-        yield f"Oracle H-score {score.h_score_oracle:.1%}, with the threshold tuned on its labels"

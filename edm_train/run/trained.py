@@ -25,7 +25,8 @@ from edm_train.run import migrations
 from edm_train.run.checkpoint import BEST, Description, Selection, read_tensors
 from edm_train.run.folder import RunFolder
 from edm_train.run.result import Result, read_result
-from edm_train.run.scores import Score, describe
+from edm_train.run.scores import Score
+from edm_train.run.show import describe
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,9 +47,9 @@ class TrainedRun(Description, display.Result):
 
         It is the caller's own copy: changing it changes no answer of this model.
         """
-        return self._new_network()
+        return self.new_network()
 
-    def _new_network(self) -> Network:
+    def new_network(self) -> Network:
         network = empty_network(self.architecture)
         network.load_state_dict(self.weights)
         network.calibrate(self.selection.temperature)
@@ -58,7 +59,7 @@ class TrainedRun(Description, display.Result):
     @cached_property
     def extractor(self) -> Extractor:
         """Runs the network up to its head, in the fastest runtime and by way of the cache."""
-        return Extractor.of(self._new_network())
+        return Extractor.of(self.new_network())
 
     @cached_property
     def result(self) -> Result:
@@ -89,6 +90,7 @@ class TrainedRun(Description, display.Result):
 
     @property
     def threshold(self) -> float | None:
+        """Only in older open-set runs. Newer ones reject by `selection.margin_threshold`."""
         return self.selection.threshold
 
     @property
@@ -116,9 +118,10 @@ class TrainedRun(Description, display.Result):
         choice = self.result.encoder_choice if self._has_result() else None
         lines = [str(choice)] if choice else []
         lines.append(f"Source validation accuracy: {self.val_accuracy:.1%}")
-        lines += describe(self._target_scores(), self.threshold)
-        if self._has_result() and (taught := self.result.teaching):
-            lines.append(str(taught))
+        rejects = self.selection.rejection.threshold is not None
+        lines += describe(self._target_scores(), rejects)
+        if self._has_result() and self.result.teaching:
+            lines.append(str(self.result.teaching))
             if self.architecture.adapter or not self.config.frozen:
                 lines.append("The cross-validation is of a new head on the starting features.")
         return "\n".join([*lines, *self.caveats])

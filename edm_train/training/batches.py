@@ -40,11 +40,14 @@ class Sampler:
     def __init__(
         self, parts: list[Part], config: Config, processes: Processes, device: torch.device
     ) -> None:
-        self.parts, self.config, self.device = parts, config, device
+        self.parts = parts
+        self.device = device
+        self.seed = config.seed
+        self.batch_size = config.batch_size
         count = config.batch_domains(len(parts))
         self.sizes = (config.batch_size // processes.count,) * count
         everything = np.arange(count * config.batch_size)
-        self.own = everything.reshape(count, processes.count, -1)[:, processes.rank].ravel()
+        self.places = everything.reshape(count, processes.count, -1)[:, processes.rank].ravel()
         """This process's places in the whole batch."""
         self.takes_all = count == len(parts)
         self.domains = upload(np.repeat(np.arange(count), self.sizes), device)
@@ -55,18 +58,18 @@ class Sampler:
         """The batch's sources, in order."""
         if self.takes_all:
             return np.arange(len(self.parts))
-        rng = stream(self.config.seed, "batch domains", step, draw)
+        rng = stream(self.seed, "batch domains", step, draw)
         return np.sort(rng.choice(len(self.parts), len(self.sizes), replace=False))
 
     def draw(self, step: int, draw: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows and labels of the whole batch."""
-        rng, size = stream(self.config.seed, "batches", step, draw), self.config.batch_size
+        rng = stream(self.seed, "batches", step, draw)
 
         def pick(source: int) -> np.ndarray:
-            if not self.config.balance:
-                return rng.integers(len(self.parts[source]), size=size)
-            shares = self._balanced[source]
-            return shares.searchsorted(rng.random(size) * shares[-1])
+            if not self._balanced:
+                return rng.integers(len(self.parts[source]), size=self.batch_size)
+            cumulative = self._balanced[source]  # Inverse transform sampling.
+            return cumulative.searchsorted(rng.random(self.batch_size) * cumulative[-1])
 
         drawn = [self.parts[source].take(pick(source)) for source in self.sources(step, draw)]
         return np.concatenate([p.rows for p in drawn]), np.concatenate([p.labels for p in drawn])
@@ -80,8 +83,8 @@ class Sampler:
 
 
 @dataclass(frozen=True)
-class Order:
-    """The host's half of a batch."""
+class StagedBatch:
+    """What the host prepares of a batch: its rows, their random changes and perhaps the pixels."""
 
     rows: np.ndarray
     labels: np.ndarray
@@ -103,7 +106,9 @@ class Batches:
         compiled: bool = False,
         resident: bool | None = None,
     ) -> None:
-        self.sources, self.config, self.device = sources, config, device
+        self.sources = sources
+        self.config = config
+        self.device = device
         self.sampler = Sampler(sources.training_parts, config, processes, device)
         held = sources.store, stacked(sources.training_parts)[0], config.basic_augment, device
         if resident is None:
@@ -114,9 +119,9 @@ class Batches:
         # A GPU works while a thread stages the next batch. On a CPU the two would only compete.
         self._worker = None
         if device.type == "cuda":
-            own_gpu = (torch.cuda.current_device(),)
-            self._worker = ThreadPoolExecutor(1, "crops", torch.cuda.set_device, own_gpu)
-        self._ahead: dict[tuple[int, int, int], Future[Order]] = {}
+            gpu = torch.cuda.current_device()
+            self._worker = ThreadPoolExecutor(1, "crops", torch.cuda.set_device, (gpu,))
+        self._ahead: dict[tuple[int, int, int], Future[StagedBatch]] = {}
 
     def use_compiler(self, compiled: bool) -> None:
         def prepared(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -128,33 +133,36 @@ class Batches:
     def batch(self, step: int, draw: int = 0, version: int = 0) -> Batch:
         """A step's `draw`-th batch. Each `version` has the same images, augmented afresh."""
         ahead = self._ahead.pop((step, draw, version), None)
-        order = ahead.result() if ahead else self._order(step, draw, version)
+        staged = ahead.result() if ahead else self._stage(step, draw, version)
         if self._worker:
             following = step + 1, draw, version
-            self._ahead[following] = self._worker.submit(self._order, *following)
-        labels = upload(order.labels, self.device)
-        return self.sampler.batch(self._images(order), labels, step, draw)
+            self._ahead[following] = self._worker.submit(self._stage, *following)
+        labels = upload(staged.labels, self.device)
+        return self.sampler.batch(self._images(staged), labels, step, draw)
 
-    def _order(self, step: int, draw: int, version: int) -> Order:
-        config, store, own = self.config, self.sources.store, self.sampler.own
+    def _stage(self, step: int, draw: int, version: int) -> StagedBatch:
+        """Each process draws for the whole batch and keeps its slice, so any number agree."""
+        config = self.config
+        places = self.sampler.places
         rows, labels = self.sampler.draw(step, draw)
-        boxes, changes, trivial = None, None, np.zeros(len(own), int)
+        boxes = changes = None
+        trivial = np.zeros(len(places), int)
         if config.basic_augment:
             rng = stream(config.seed, "augmentation", step, draw, version)
-            boxes = draw_boxes(store.shapes[rows], config.crop_area, rng)[own]
-            changes = draw_changes(len(rows), config, rng)[own]
-            trivial = draw_trivial(len(rows), config, rng)[own]
-        rows, labels = rows[own], labels[own]
-        pixels = self.crops.stage(rows, boxes)
+            boxes = draw_boxes(self.sources.store.shapes[rows], config.crop_area, rng)[places]
+            changes = draw_changes(len(rows), config, rng)[places]
+            trivial = draw_trivial(len(rows), config, rng)[places]
+        pixels = self.crops.stage(rows[places], boxes)
         if self._worker and pixels is not None:
             pixels = pixels.pin_memory()
-        return Order(rows, labels, boxes, changes, trivial, pixels)
+        return StagedBatch(rows[places], labels[places], boxes, changes, trivial, pixels)
 
-    def _images(self, order: Order) -> Tensor:
-        images = self.crops.images(order.rows, order.boxes, order.pixels)
-        if order.changes is None:
+    def _images(self, staged: StagedBatch) -> Tensor:
+        images = self.crops.images(staged.rows, staged.boxes, staged.pixels)
+        if staged.changes is None:
             return self._finish(images, None)
-        images, changes = apply_trivial(images, order.trivial), upload(order.changes, self.device)
+        images = apply_trivial(images, staged.trivial)
+        changes = upload(staged.changes, self.device)
         if self.device.type != "cpu":
             return self._finish(images, changes)
         size = max(CACHED_PIXELS // self.config.image_size**2, 1)
@@ -172,24 +180,27 @@ class FeatureBatches:
         self,
         extractor: Extractor,
         sources: Sources,
+        config: Config,
         augmentation: Augmentation,
         processes: Processes,
     ) -> None:
-        self.config, self.device = augmentation.config, extractor.device
-        self.sampler = Sampler(sources.training_parts, self.config, processes, self.device)
+        self.device = extractor.device
+        self.sampler = Sampler(sources.training_parts, config, processes, self.device)
         self.features = extractor.table(sources.store, stacked(sources.training_parts)[0])
-        views = range(self.config.views if augmentation.adds_domain else 0)
-        self.views = [view_table(extractor, sources, augmentation, view) for view in views]
+        views = range(config.views if augmentation.adds_domain else 0)
+        self.views = [view_table(extractor, sources, config, augmentation, view) for view in views]
 
     def batch(self, step: int, draw: int = 0) -> Batch:
-        sampler, sizes = self.sampler, self.sampler.sizes
-        rows, labels = (column[sampler.own] for column in sampler.draw(step, draw))
+        sampler = self.sampler
+        all_rows, all_labels = sampler.draw(step, draw)
+        rows = all_rows[sampler.places]
         features = upload(self.features[rows], self.device)
-        batch = sampler.batch(features, upload(labels, self.device), step, draw)
+        labels = upload(all_labels[sampler.places], self.device)
+        batch = sampler.batch(features, labels, step, draw)
         if not self.views:
             return batch
-        rng = stream(self.config.seed, "views", step, draw)
-        picks = rng.integers(len(self.views), size=len(sizes) * self.config.batch_size)[sampler.own]
+        rng = stream(sampler.seed, "views", step, draw)
+        picks = rng.integers(len(self.views), size=len(all_rows))[sampler.places]
         copies = np.stack([self.views[view][row] for view, row in zip(picks, rows, strict=True)])
         return batch.with_synthetic(upload(copies, self.device))
 

@@ -49,7 +49,8 @@ class Logs:
             write(evaluation.step, values)
 
     def finish(self, result: Result) -> None:
-        values = {f"result/{n}": v for n in SCORES if (v := getattr(result, n)) is not None}
+        scores = {name: getattr(result, name) for name in SCORES}
+        values = {f"result/{name}": value for name, value in scores.items() if value is not None}
         for write in self.writers:
             write(result.config["steps"], values)
 
@@ -72,7 +73,8 @@ def _tensorboard(config: Config, folder: Path) -> Iterator[Writer]:
 
         def write(step: int, values: Mapping[str, float]) -> None:
             if not opened:
-                # Opened late, so as to hide just the evaluations that a resumed run repeats.
+                # A resumed run repeats the evaluations since its last save. Opening at the first
+                # write tells us their first step, from which TensorBoard drops the old ones.
                 purged = step if "train/loss" in values else None
                 events = SummaryWriter(str(folder / "tensorboard"), purge_step=purged)
                 opened.append(stack.enter_context(events))
@@ -115,7 +117,8 @@ class TargetCurve:
     """
 
     def __init__(self, selector: Selector, data: RunData, folder: RunFolder) -> None:
-        self.selector, self.data = selector, data
+        self.selector = selector
+        self.data = data
         self.path = folder.path / "target-curve.json"
 
     def __call__(self, evaluation: Evaluation) -> None:
@@ -128,7 +131,8 @@ class TargetCurve:
 
     def points(self) -> list[CurvePoint]:
         """After training. SWAD has only one candidate: its average, which is made at the end."""
-        if self.selector.swad and (chosen := self.selector.best.selection):
+        chosen = self.selector.best.selection
+        if self.selector.swad and chosen:
             return [self._measure(chosen.step, chosen.val_accuracy)]
         return self._stored()
 
@@ -139,15 +143,18 @@ class TargetCurve:
     def _measure(self, step: int, val_accuracy: float) -> CurvePoint:
         parts = [part.take(part.labels != UNLABELLED) for part in self.data.test]
         parts = [part for part in parts if len(part) > 1]
-        logits = self.selector.logits(self.selector.candidate, parts, "Scoring the target")
-        pairs = zip(parts, logits, strict=True)
-        return CurvePoint(
-            step, val_accuracy, {p.domain: self._accuracy(p, own) for p, own in pairs}
-        )
+        logits_by_part = self.selector.logits(self.selector.candidate, parts, "Scoring the target")
+        pairs = zip(parts, logits_by_part, strict=True)
+        targets = {part.domain: self._accuracy(part, logits) for part, logits in pairs}
+        return CurvePoint(step, val_accuracy, targets)
 
     def _accuracy(self, part: Part, logits: np.ndarray) -> TargetAccuracy:
-        task, right = self.data.task, logits.argmax(axis=1) == part.labels
-        count = min(max(round(task.val_fraction * len(part)), 1), len(part) - 1)
+        task = self.data.task
+        is_right = logits.argmax(axis=1) == part.labels
+        held_out = min(max(round(task.val_fraction * len(part)), 1), len(part) - 1)
         order = shuffled(len(part), stream(task.split_seed, "oracle", unsigned(part.domain)))
-        shares = right, right[order[:count]], right[order[count:]]
-        return TargetAccuracy(*(float(share.mean()) for share in shares))
+        return TargetAccuracy(
+            whole=float(is_right.mean()),
+            validation=float(is_right[order[:held_out]].mean()),
+            test=float(is_right[order[held_out:]].mean()),
+        )

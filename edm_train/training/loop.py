@@ -33,23 +33,37 @@ class Loop:
         selector: Selector,
         folder: RunFolder,
         description: Description,
+        *,
+        steps: int,
+        eval_every: int,
+        save_interval: float,
         callbacks: Sequence[Callback] = (),
     ) -> None:
-        self.learner, self.selector = learner, selector
-        self.folder, self.description = folder, description
+        self.learner = learner
+        self.selector = selector
+        self.folder = folder
+        self.description = description
+        self.steps = steps
+        self.eval_every = eval_every
+        self.save_interval = save_interval
         self.callbacks = [self._log_evaluation, *callbacks]
-        self.config, self.processes = learner.config, learner.processes
+        self.processes = learner.processes
         self.first_step = self.next_step = -learner.method.preparation_steps
         self.loss_sum = torch.zeros((), device=learner.device)
         """Since the last evaluation."""
         self.step_seconds = 0.0
         self.last_save = -math.inf
 
+    @property
+    def step_ms(self) -> float:
+        """The mean time of a step, once the run has ended."""
+        return 1e3 * self.step_seconds / (self.steps - self.first_step)
+
     def run(self) -> None:
         if self.learner.needs_steps:
             self._train()
-        elif self.processes.leads and (solved := self.learner.solved):
-            self._record(self.config.steps, solved.loss)
+        elif self.processes.leads and self.learner.solved:
+            self._record(self.steps, self.learner.solved.loss)
         self.selector.finish()
         self._save_best(finished=True)
 
@@ -59,7 +73,7 @@ class Loop:
             self.learner.probe()
             if self.processes.leads:
                 self.selector.evaluate_start()
-        steps, every = self.config.steps, self.config.eval_every
+        steps = self.steps
         check_every = GPU_STEPS_PER_CHECK if self.learner.device.type == "cuda" else 1
         shown = progress("Training", steps - self.first_step, self.next_step - self.first_step)
         stops = False
@@ -67,13 +81,14 @@ class Loop:
             while self.next_step < steps:
                 started = time.perf_counter()
                 self._step()
-                evaluates = self.next_step % every == 0 or self.next_step == steps
-                stops = (evaluates or self.next_step % check_every == 0) and self._check(signals)
+                evaluates = self.next_step % self.eval_every == 0 or self.next_step == steps
+                checks = evaluates or self.next_step % check_every == 0
+                stops = checks and self._check(signals)
                 self.step_seconds += time.perf_counter() - started
                 advance(1)
                 if evaluates:
                     self._evaluate()
-                due = time.monotonic() - self.last_save >= self.config.save_interval
+                due = time.monotonic() - self.last_save >= self.save_interval
                 if stops or (evaluates and due) or self.next_step == steps:
                     self._save()
                 if stops:
@@ -99,24 +114,26 @@ class Loop:
         return signalled > 0
 
     def _evaluate(self) -> None:
-        total, self.loss_sum = self.loss_sum.item(), torch.zeros_like(self.loss_sum)
+        total = self.loss_sum.item()
+        self.loss_sum = torch.zeros_like(self.loss_sum)
         if self.next_step <= 0 or not self.processes.leads:
             return
         history = self.selector.history
-        self._record(
-            self.next_step, total / (self.next_step - (history[-1].step if history else 0))
-        )
+        last_evaluated = history[-1].step if history else 0
+        self._record(self.next_step, total / (self.next_step - last_evaluated))
 
     def _record(self, step: int, train_loss: float) -> None:
         if self.selector.evaluate(step, train_loss):
             self._save_best()
-        self.folder.write_metrics(history := self.selector.history)
+        history = self.selector.history
+        self.folder.write_metrics(history)
         for callback in self.callbacks:
             callback(history[-1])
 
     def _log_evaluation(self, evaluation: Evaluation) -> None:
-        best, solved = self.selector.best.selection, self.learner.solved
-        done = f"Step {evaluation.step}/{self.config.steps}"
+        best = self.selector.best.selection
+        solved = self.learner.solved
+        done = f"Step {evaluation.step}/{self.steps}"
         if solved and not self.learner.needs_steps:
             done = f"Solved with penalty {solved.head.penalty:g}"
         mark = " (best)" if best and best.step == evaluation.step and not solved else ""
@@ -158,14 +175,19 @@ class Loop:
         self.last_save = time.monotonic()
 
     def _restore(self) -> None:
-        if not (state := self.folder.load_state()):
+        state = self.folder.load_state()
+        if not state:
             return
         tensors, rest = state
         for prefix, part in self._parts().items():
-            own = (name for name in tensors if name.startswith(f"{prefix}."))
-            device = self.learner.device
-            part.load_state_dict({n.partition(".")[2]: tensors[n].to(device) for n in own})
-        self.next_step, self.step_seconds = rest["next_step"], rest["step_seconds"]
+            of_part = {
+                name.removeprefix(f"{prefix}."): tensor.to(self.learner.device)
+                for name, tensor in tensors.items()
+                if name.startswith(f"{prefix}.")
+            }
+            part.load_state_dict(of_part)
+        self.next_step = rest["next_step"]
+        self.step_seconds = rest["step_seconds"]
         self.loss_sum.fill_(rest["loss_sum"])
         self.selector.history = [Evaluation(**line) for line in rest["history"]]
         self.selector.best.selection = rest["selection"] and Selection(**rest["selection"])

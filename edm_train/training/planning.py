@@ -23,13 +23,12 @@ from edm_train.data.partition import Task, plan_task
 from edm_train.data.run_data import RunData, split_data
 from edm_train.data.scope import in_scope, located
 from edm_train.networks.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
-from edm_train.run import migrations
 from edm_train.run.checkpoint import Description, is_checkpoint
 from edm_train.run.folder import RunFolder
 from edm_train.run.model import Model, load_checkpoint
 from edm_train.training.processes import Processes
 from edm_train.training.step import check_method, method_settings
-from edm_train.training.warm_start import absolute, with_start
+from edm_train.training.warm_start import absolute, load_start, with_start
 
 log = logging.getLogger(__name__)
 
@@ -39,19 +38,23 @@ def rules_for(stored: Description | None) -> formats.Rules:
     return stored.rules if stored else formats.Rules()
 
 
-def resolve(
-    config: Config, catalog: Catalog, processes: Processes, stored: Description | None = None
-) -> tuple[Config, Task]:
-    """The configuration with every name and default spelled out, as the run records it.
+def resolve(config: Config, catalog: Catalog, processes: Processes) -> tuple[Config, Task]:
+    """The configuration and the task that `fit` would record in a new folder."""
+    config = with_start(config, load_start(config))
+    return spell_out(config, catalog, processes, formats.Rules())
 
-    `stored` describes the run that this one resumes.
+
+def spell_out(
+    config: Config, catalog: Catalog, processes: Processes, rules: formats.Rules
+) -> tuple[Config, Task]:
+    """The configuration with every name and default spelled out, and the task that it defines.
+
+    `config` must already have what it takes from a run that it resumes or starts from.
     """
     for name in config.log:
         import_extra(name, name)
     if config.benchmark not in (None, *BENCHMARKS):
         raise unknown("benchmark", str(config.benchmark), BENCHMARKS)
-    config = with_start(migrations.resumed(config, stored))
-    rules = rules_for(stored)
     config = config.replace(
         preset=config.preset,
         target=[located(catalog, target) for target in config.target],
@@ -94,20 +97,27 @@ def prepare_data(
     catalog: Catalog,
     stored: Description | None = None,
     recorded: ImageTable | None = None,
+    start: Model | None = None,
 ) -> RunData:
-    """Decode and split the images. A run that resumes gives its description and its table."""
+    """Decode and split the images.
+
+    A run that resumes gives its `stored` description and its `recorded` table. `start` is the run
+    of `from_run`, if the caller has loaded it already.
+    """
     rules = rules_for(stored)
     catalog, _ = in_scope(catalog, config, rules)
-    start = load_checkpoint(config.from_run) if config.from_run else None
+    start = start or load_start(config)
     preprocessing = stored.preprocessing if stored else _preprocessing(config, start)
-    kept, earlier = [], None
+    taught_files = []
+    earlier = None
     if start and rules.inherits_images:
-        task = _after(start, task)
-        kept, earlier = RunFolder(start.folder).labelled_files(task), start.image_table(config.data)
+        task = _with_labels_of(start, task)
+        taught_files = RunFolder(start.folder).labelled_files(task)
+        earlier = start.image_table(config.data)
     elif is_checkpoint(config.weights) and rules.inherits_images:
         earlier = _table_behind(config.weights)
     is_new = not (start or stored)
-    store = open_store(catalog, config, preprocessing, config.skip_unreadable, kept, is_new)
+    store = open_store(catalog, config, preprocessing, config.skip_unreadable, taught_files, is_new)
     if lost := task.target_labels.keys() - set(hex_digests(store).tolist()):
         raise InputError(
             f"{config.from_run} was taught {counted(len(lost), 'image')} that neither the data nor "
@@ -136,9 +146,10 @@ def _table_behind(weights: str) -> ImageTable | None:
         return None
 
 
-def _after(start: Model, task: Task) -> Task:
+def _with_labels_of(start: Model, task: Task) -> Task:
     """The task with the target labels of the run that it starts from. Newer ones correct them."""
-    old, new = start.task.target_labels, task.target_labels
+    old = start.task.target_labels
+    new = task.target_labels
     if dropped := sorted(set(old.values()) - set(task.classes)):
         warn(f"The sources lack {some(dropped)}, so the earlier labels of that are not trained on.")
     if corrected := sum(old.get(key, label) != label for key, label in new.items()):
@@ -151,18 +162,19 @@ def _preprocessing(config: Config, start: Model | None) -> Preprocessing:
     usual = Preprocessing(config.image_size)  # Until `with_encoder` has chosen the backbone.
     if config.backbone != CHOSEN:
         usual = preprocessing_for(config.backbone, config.image_size, 1.0, config.frozen)
-    own = start.preprocessing if start else replace(usual, depths=())
+    base = start.preprocessing if start else replace(usual, depths=())
     names = {"image_size", "center_crop", "keep_aspect", "pixel_range"}
-    return replace(own, **config.model_dump(include=names))
+    return replace(base, **config.model_dump(include=names))
 
 
 def _target_labels(config: Config, catalog: Catalog, task: Task) -> dict[str, str]:
-    """By content, so that no copy of such an image is ever scored, wherever it lies."""
+    """Each label by its image's digest, so that no copy of that image is scored, wherever it is."""
     if not task.targets:
         raise InputError("`labels` labels images of a target. Name it with `target`.")
     in_target = np.isin(catalog.domains, task.targets)[catalog.domain]
-    files, likely = config.labels or (), set(compress(catalog.names, in_target))
-    labels = read_labels(files, catalog.names, task.classes, config.encoding, likely).classes
+    target_names = set(compress(catalog.names, in_target))
+    files = config.labels or ()
+    labels = read_labels(files, catalog.names, task.classes, config.encoding, target_names).classes
     for row in labels:
         if not in_target[row]:
             raise InputError(f"`labels` names {catalog.names[row]}, which is in no `target`.")

@@ -27,23 +27,28 @@ from edm_train.networks.extraction import Extractor
 from edm_train.networks.head import fit_head
 from edm_train.networks.head_problem import weighting_of
 from edm_train.networks.runtime import inference_precision
-from edm_train.run.model import load_checkpoint
+from edm_train.run.model import Model
 from edm_train.training.averaging import snapshot
 from edm_train.training.batches import Batches, FeatureBatches
 from edm_train.training.optimizer import Optimizer, rate_factor
 from edm_train.training.processes import Processes
 from edm_train.training.solving import SolvedHead
-from edm_train.training.warm_start import copy_weights
+from edm_train.training.warm_start import copy_weights, load_start
 
 SGD_MOMENTUM = 0.9
-STEPS_PER_PROBE_BATCH, PROBE_IMAGES_PER_CLASS = 10, 20
+"""The customary value."""
+STEPS_PER_PROBE_BATCH = 10
+"""The linear probe reads one batch for this many steps, which costs about 3% of a run."""
+PROBE_IMAGES_PER_CLASS = 20
+"""However short the run, the probe reads this many images for each class. Set by hand."""
 COMPILER_TRIAL_STEPS = 3
 """Code is generated, and CUDA graphs are recorded, during the first few calls."""
 
 
 def check_method(config: Config, task: Task, processes: Processes) -> None:
     """Refuse what cannot train, before any image is decoded."""
-    method, sources = find_method(config.method, config.plugin), len(task.training_domains)
+    sources = len(task.training_domains)
+    method = find_method(config.method, config.plugin)
     augmentation = find_augmentation(config.augment, config.plugin)
     augmentation.require_sources(sources)
     in_batch = config.batch_domains(sources)
@@ -89,25 +94,32 @@ class Learner:
         device: torch.device,
         processes: Processes = Processes(),  # noqa: B008
         context: Context | None = None,
+        start: Model | None = None,
     ) -> None:
-        """`context` is by default that of a new run."""
+        """`context` is by default that of a new run, and `start` is loaded from `from_run`."""
         tune(device)
-        self.config, self.device, self.processes = config, device, processes
+        self.config = config
+        self.device = device
+        self.processes = processes
         compiled = config.compile == "on" or (config.compile == "auto" and device.type == "cuda")
-        self.method = build_method(config, task, context or method_context(config, task, device))
+        start = start or load_start(config)
+        context = context or method_context(config, task, device, start)
+        self.precision: Precision = "bfloat16" if context.bfloat16 else "float32"
+        self.method = build_method(config, task, context, start)
         place(self.method, device)
         if device.type == "cpu" and not compiled:
             speed_up_convolutions(self.method)
-        if device.type == "cpu" and self.method.context.bfloat16:
+        if device.type == "cpu" and context.bfloat16:
             guard_small_maps(self.method)
         self.optimizer = Optimizer(build_optimizer(config, self.method, fused=True))
         augmentation = find_augmentation(config.augment, config.plugin)
         self.augmentation = augmentation(config, SourceImages.of(sources, device))
         self.batches: Batches | FeatureBatches
         self.solved = None
-        if encoder := self.method.network.architecture.encoder:
+        encoder = self.method.network.architecture.encoder
+        if encoder:
             extractor = Extractor.of(self.method.network)
-            self.batches = FeatureBatches(extractor, sources, self.augmentation, processes)
+            self.batches = FeatureBatches(extractor, sources, config, self.augmentation, processes)
             if config.solve_head:
                 self.solved = self._solve(sources, [self.batches.features, *self.batches.views])
         else:
@@ -138,8 +150,8 @@ class Learner:
         return not (self.solved and self.config.method == "erm" and not self.config.adapter)
 
     def _solve(self, sources: Sources, tables: list[np.ndarray]) -> SolvedHead:
-        config, first = self.config, classifiers(self.method.network)[0]
-        solved = SolvedHead(first, sources, tables, weighting_of(config), config.penalty)
+        first = classifiers(self.method.network)[0]
+        solved = SolvedHead(first, sources, tables, weighting_of(self.config), self.config.penalty)
         for network in classifiers(self.method):
             solved.start(network)
         return solved
@@ -150,18 +162,25 @@ class Learner:
 
         A random head's first gradients would distort the pretrained features (Kumar et al. 2022).
         """
-        config, classes = self.config, self.method.context.num_classes
+        config = self.config
         if not config.linear_probe or config.from_run or self.solved:
             return
+        classes = self.method.context.num_classes
         least = math.ceil(PROBE_IMAGES_PER_CLASS * classes / sum(self.batches.sampler.sizes))
-        extra = range(
-            config.steps, config.steps + max(config.steps // STEPS_PER_PROBE_BATCH, least)
-        )
+        count = max(config.steps // STEPS_PER_PROBE_BATCH, least)
         self.seed_torch(config.steps)
         for network in classifiers(self.method.network):
-            seen = [(network.features(b.images), b.labels) for b in map(self.batches.batch, extra)]
-            features, labels = (torch.cat(own).cpu().numpy() for own in zip(*seen, strict=True))
-            network.set_head(fit_head(features, labels, classes))
+            features = []
+            labels = []
+            # These batches are numbered past the run's last step, so none is one that it trains on.
+            for index in range(config.steps, config.steps + count):
+                batch = self.batches.batch(index)
+                features.append(network.features(batch.images))
+                labels.append(batch.labels)
+            head = fit_head(
+                torch.cat(features).cpu().numpy(), torch.cat(labels).cpu().numpy(), classes
+            )
+            network.set_head(head)
             self.processes.average(network.head.parameters())
 
     def step(self, index: int) -> Tensor:
@@ -178,23 +197,27 @@ class Learner:
                 self.compiled = tuple(name for name in self.compiled if name != "CUDA graphs")
             return loss
         except Exception as error:  # Any fault but the compiler's comes again below.
-            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            first_line = str(error).strip().partition("\n")[0]
+            cause = f"{type(error).__name__}: {first_line}"
             warn(f"The compiled step failed ({cause}); running without compiling.")
         for module, state in before:
             module.load_state_dict(state)
         vars(self.method).pop("loss", None)
         if isinstance(self.batches, Batches):
             self.batches.use_compiler(False)
-        self.replays_graphs, self._trial_steps, self.compiled = False, 0, ()
+        self.replays_graphs = False
+        self._trial_steps = 0
+        self.compiled = ()
         return self._step(index)
 
     def _step(self, index: int) -> Tensor:
-        config, method, rank = self.config, self.method, self.processes.rank
+        config = self.config
+        method = self.method
         length = config.steps if index >= 0 else method.preparation_steps
         factor = rate_factor(index % length, length, config.warmup, config.decay_at)
         draws = itertools.count()
         self.seed_torch(index)
-        rng = stream(config.seed, "method", index, rank)
+        rng = stream(config.seed, "method", index, self.processes.rank)
         method.step = Step(index, factor * config.lr, rng, lambda: self.batch(index, next(draws)))
         method.zero_grad()
         if self.replays_graphs:
@@ -245,15 +268,16 @@ def method_context(
     config: Config,
     task: Task,
     device: torch.device,
+    start: Model | None,
     stored: Architecture | None = None,
     began_in: Precision | None = None,
 ) -> Context:
     """A run in progress keeps its `stored` encoder, and the precision that it `began_in`."""
     if config.frozen and find_method(config.method, config.plugin).shapes_features:
         config = config.replace(adapter=True)
-    start = load_checkpoint(config.from_run).architecture if config.from_run else None
+    inherited = start.architecture if start else None
     if stored and stored.encoder:
-        start = stored
+        inherited = stored
     # A head is too small to gain from rounding.
     wanted = began_in or ("float32" if config.frozen else config.precision)
     answers_in = inference_precision(config.precision, config.backbone, device)
@@ -262,17 +286,17 @@ def method_context(
         num_classes=len(task.classes),
         num_sources=len(task.training_domains),
         bfloat16=training_precision(wanted, device) == "bfloat16",
-        start=start,
+        start=inherited,
         inference_precision=stored.precision if stored else answers_in,
     )
 
 
-def build_method(config: Config, task: Task, context: Context) -> Method:
+def build_method(config: Config, task: Task, context: Context, start: Model | None) -> Method:
     method = find_method(config.method, config.plugin)
     torch.default_generator.manual_seed(derived_seed(config.seed, "weights"))
     built = method(method_settings(config), context)
-    if config.from_run:
-        copy_weights(load_checkpoint(config.from_run, "cpu"), built, task.classes)
+    if start:
+        copy_weights(start, built, task.classes)
     return built.train()  # A method applies its BatchNorm policy in `train`.
 
 

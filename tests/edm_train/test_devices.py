@@ -18,7 +18,7 @@ from edm_train.methods import METHODS
 from edm_train.training.averaging import snapshot
 from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes
-from edm_train.training.selection import Selector
+from edm_train.training.selection import Criteria, Selector
 from edm_train.training.step import Learner
 
 META, aten = torch.device("meta"), torch.ops.aten
@@ -111,7 +111,7 @@ def test_a_frozen_encoder_and_its_head(quick, method):
 def test_evaluation_reads_back_only_features_and_logits(quick):
     learner, data = on_meta(quick)
     with OneDevice(reads=3) as mode:
-        selector = Selector(learner, data.sources, data.task.classes)
+        selector = Selector(learner, data.sources, data.task.classes, Criteria.of(quick))
         logits = selector.logits(learner.method.network, data.sources.val, "Validating")
     assert mode.reads == 0 and [len(own) for own in logits] == [*map(len, data.sources.val)]
 

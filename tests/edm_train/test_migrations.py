@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -140,3 +141,14 @@ def test_a_run_of_format_1_still_goes_by_the_folders_beside_a_table(tmp_path):
     (data / "metadata.csv").write_text("\n".join(["path,label,domain", *rows]))
     model = load_checkpoint("format-1/finished", "cpu")
     assert model.evaluate(data).val_accuracy == model.val_accuracy
+
+
+def test_an_older_open_run_still_rejects_by_its_confidence_threshold():
+    model = load_checkpoint("format-2/finished", "cpu")
+    threshold = model.predict(DATA / "night")["confidence"].median()
+    older = replace(model, selection=replace(model.selection, threshold=threshold))
+    answers = older.predict(DATA / "night")
+    assert list(answers["label"] == "unknown") == list(answers["confidence"] < threshold)
+    assert "known-class accuracy" in str(older)
+    assert "known-class accuracy" in str(older.evaluate(DATA))
+    assert "known-class" not in str(model.evaluate(DATA))

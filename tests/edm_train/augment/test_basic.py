@@ -11,7 +11,7 @@ from torchvision.transforms import functional
 from edm_train import Config
 from edm_train.augment.basic import apply_changes, draw_boxes, draw_changes, pack_changes
 from edm_train.data.images.preprocessing import Preprocessing
-from edm_train.training.bench import pil_transform
+from edm_train.training.plain import pil_transform
 
 ADJUSTMENTS = (
     functional.adjust_brightness,

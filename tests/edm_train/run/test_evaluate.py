@@ -8,7 +8,8 @@ from PIL import Image
 
 from edm_train import evaluate, load_checkpoint
 from edm_train.data.partition import Part
-from edm_train.run.scores import Score, describe, score
+from edm_train.run.scores import Score, score
+from edm_train.run.show import describe
 
 
 @pytest.fixture
@@ -117,4 +118,4 @@ def test_many_domains_and_classes_fit_a_screen_and_show_the_worst(run):
 
 def test_a_result_stored_without_the_newer_scores_is_described():
     stored = Score(10, 8, 0.75, 1.0, {"cat": 0.75}, 0.5, 0.6, 0.7)
-    assert "6 of 8" in describe({"field": stored}, 0.4)[0]
+    assert "6 of 8" in describe({"field": stored}, rejects=True)[0]

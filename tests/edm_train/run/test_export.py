@@ -141,10 +141,9 @@ def test_an_open_set_ensemble_exports_with_its_threshold(quick, edm_train, tmp_p
     result = edm_train(
         "export", "--ckpt", model.folder, "--out", out := tmp_path / "a/b.onnx", "--json"
     )
-    assert (metadata(out)["classes"], metadata(out)["threshold"]) == (
-        ["across", "down"],
-        model.threshold,
-    )
+    about = metadata(out)
+    assert (about["classes"], about["threshold"]) == (["across", "down"], None)
+    assert about["margin_threshold"] == model.margin_threshold > 0
     assert result["agreeing"] == result["checked"] == 100
 
 

@@ -58,7 +58,7 @@ def test_auroc_counts_ties_as_half():
 
 
 def test_the_threshold_rejects_a_twentieth_of_validation():
-    assert rejection_threshold(logits_for(np.linspace(0.5, 0.9, 21))) == pytest.approx(0.52)
+    assert rejection_threshold(np.linspace(0.5, 0.9, 21)) == pytest.approx(0.52)
 
 
 def test_chance_is_the_best_single_class_with_domains_weighed_evenly():

@@ -77,10 +77,19 @@ def test_the_open_setting_reports_its_scores(edm_train, tmp_path):
     )
     scores = edm_train("evaluate", "--ckpt", tmp_path, "--json")
     assert scores["domains"]["faded"] == result["target_scores"]["faded"]
-    assert "Oracle H-score" in edm_train("evaluate", "--ckpt", tmp_path)
-    Image.new("RGB", (32, 32), "grey").save(tmp_path / "blank.png")
+    text = edm_train("evaluate", "--ckpt", tmp_path)
+    assert "Oracle H-score" in text and "known-class accuracy" in text
+    model = load_checkpoint(tmp_path, "cpu")
+    assert "known-class accuracy" in str(model)
+    assert result["threshold"] is None
+
+    blank = Image.new("RGB", (32, 32), "grey")
+    blank.save(tmp_path / "blank.png")
     (answer,) = edm_train("predict", "--ckpt", tmp_path, tmp_path, "--json")["predictions"]
-    assert (answer["label"] == "unknown") == (answer["confidence"] < result["threshold"])
+    pixels = torch.full((1, 3, 32, 32), blank.getpixel((0, 0))[0] / 255)
+    logits = model.network(model.preprocessing.normalise(pixels))
+    margin = (logits.max() - logits.mean()).item()
+    assert (answer["label"] == "unknown") == (margin < result["margin_threshold"])
 
 
 def test_a_non_finite_loss_keeps_the_last_good_checkpoint(quick, tmp_path, monkeypatch, metrics_of):

@@ -1,9 +1,11 @@
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from edm_train import Config, InputError, evaluate, fit, load_checkpoint
+from edm_train.run import trained
 
 IMAGES = torch.randn(4, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 
@@ -79,3 +81,11 @@ def test_labelled_target_images_are_trained_on_and_never_scored(
     assert evaluate(tmp_path / "run").domains["night"].images == 26
     again = fit(Config(data=stripes, from_run=tmp_path / "run", steps=1), tmp_path / "again")
     assert (again.target_labels, again.target_scores["night"].images) == (4, 26)
+
+
+def test_the_starting_run_is_read_once(quick, tmp_path, monkeypatch):
+    start = fit(quick, tmp_path / "first")
+    reading = Mock(wraps=trained.read_tensors)
+    monkeypatch.setattr(trained, "read_tensors", reading)
+    fit(quick, tmp_path / "second", from_run=start)
+    assert [call.args[0] for call in reading.call_args_list].count(start.path) == 1
