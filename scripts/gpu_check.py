@@ -25,8 +25,9 @@ BENCHMARKS = {
     "paper": ["--augment", "edm", "--preset", "paper"],
 }
 REHEARSAL = ["--image-size", "32", "--batch-size", "2", "--rounds", "1"]
-TEST_SECONDS, BENCH_SECONDS = 270, 105
-"""On a GPU, so that everything ends within ten minutes and a record is always written."""
+# On a GPU, the tests and the three benchmarks end within ten minutes, and a record is written.
+TEST_SECONDS = 270
+BENCH_SECONDS = 105
 
 
 def command(
@@ -45,7 +46,8 @@ def command(
     """
     if bool(data) != bool(target):
         raise InputError("Give both DATA and TARGET, or neither.")
-    hardware, started = describe(resolve_device(device)), time.monotonic()
+    hardware = describe(resolve_device(device))
+    started = time.monotonic()
     os.environ.update(HF_HUB_OFFLINE="1", EDM_TEST_DEVICE=device)
     is_rehearsal = device == "cpu"
     tests = ["pytest", "-q", "-m", "cuda", "tests/edm_train/test_cuda.py"]
@@ -55,7 +57,9 @@ def command(
     benchmarks: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as folder:
         common = ["--data", data or write_pictures(Path(folder)), "--target", target or "d"]
-        common += ["--device", device, "--weights", "none", "--json", *REHEARSAL * is_rehearsal]
+        common += ["--device", device, "--weights", "none", "--json"]
+        if is_rehearsal:
+            common += REHEARSAL
         for name, flags in BENCHMARKS.items():
             words = ["edm_train", "bench", *common, *flags]
             output, failure = python(words, None if is_rehearsal else BENCH_SECONDS)
@@ -63,11 +67,17 @@ def command(
                 failures[name] = failure
             else:
                 benchmarks[name] = json.loads(output)
-    found = {"hardware": hardware, "rehearsal": is_rehearsal, "seconds": time.monotonic() - started}
-    summary = printed.strip().rpartition("\n")[2]
-    write_json(record, found | {"tests": summary, "failures": failures, "benchmarks": benchmarks})
+    found = {
+        "hardware": hardware,
+        "rehearsal": is_rehearsal,
+        "seconds": time.monotonic() - started,
+        "tests": printed.strip().rpartition("\n")[2],
+        "failures": failures,
+        "benchmarks": benchmarks,
+    }
+    write_json(record, found)
     keys = "step_ms", "baseline_step_ms", "speedup", "peak_memory_mb", "baseline_peak_memory_mb"
-    rows = [[name, *(f"{own[key]:,.1f}" for key in keys)] for name, own in benchmarks.items()]
+    rows = [[name, *(f"{result[key]:,.1f}" for key in keys)] for name, result in benchmarks.items()]
     print_table(["", *keys], rows, f"On {hardware}. The record is {record}.")
     if failures:
         raise RunError("; ".join(f"{name} {why}" for name, why in failures.items()))
@@ -86,9 +96,10 @@ def python(words: list[str], seconds: int | None) -> tuple[str, str | None]:
 def write_pictures(folder: Path) -> str:
     rng = np.random.default_rng(0)
     for domain, label, index in product("abcd", "1234567", range(16)):
-        (own := folder / domain / label).mkdir(parents=True, exist_ok=True)
+        path = folder / domain / label / f"{index}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
         coarse = Image.fromarray(rng.integers(256, size=(48, 48, 3), dtype=np.uint8))
-        coarse.resize((227, 227)).save(own / f"{index}.jpg", quality=90)
+        coarse.resize((227, 227)).save(path, quality=90)
     return str(folder)
 
 

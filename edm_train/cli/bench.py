@@ -8,7 +8,7 @@ from edm_train.cli.flags import flag, parse_run_flags
 
 
 def main(argv: Sequence[str]) -> None:
-    config, own = parse_run_flags(
+    config, flags = parse_run_flags(
         argv,
         "edm-train bench",
         "Time a training step, or a frozen encoder's extraction, beside plain PyTorch and as a "
@@ -18,8 +18,8 @@ def main(argv: Sequence[str]) -> None:
     )
     from edm_train.training.bench import bench
 
-    result = bench(config, own.get("rounds", 5))
-    if own.get("json"):
+    result = bench(config, flags.get("rounds", 5))
+    if flags.get("json"):
         print_json(result)
     else:
         say(str(result))

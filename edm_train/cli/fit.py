@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def main(argv: Sequence[str]) -> None:
-    config, own = parse_run_flags(
+    config, flags = parse_run_flags(
         argv,
         "edm-train fit",
         "Train on the source domains, select on their validation images, and score the target. "
@@ -24,22 +24,22 @@ def main(argv: Sequence[str]) -> None:
         out=flag(Path, "The run's folder.", "(required)"),
         json=flag(bool, "Print the result as JSON."),
     )
-    if "out" not in own:
+    if "out" not in flags:
         raise InputError("Give --out, the folder to write the run into.")
     from edm_train.data.layouts.discover import open_catalog
 
     # New data is listed first, to show progress or a mistake at once: torch takes seconds to load.
-    is_new = not (config.from_run or (own["out"] / "config.json").exists())
+    is_new = not (config.from_run or (flags["out"] / "config.json").exists())
     catalog = open_catalog(config.data, config.read_options) if is_new else None
     from edm_train.training.processes import is_leader
     from edm_train.training.trainer import fit
 
-    model = fit(config, own["out"], catalog)
-    if is_leader() and own.get("json"):
+    model = fit(config, flags["out"], catalog)
+    if is_leader() and flags.get("json"):
         print_json(model.result)
     elif is_leader():
         say(with_flags(model))
-        say(f"The run is in {own['out']}. " + "\n".join(_next_steps(model)))
+        say(f"The run is in {flags['out']}. " + "\n".join(_next_steps(model)))
 
 
 def _next_steps(model: "Model") -> Iterator[str]:
@@ -50,8 +50,8 @@ def _next_steps(model: "Model") -> Iterator[str]:
     check = "edm-theory label --count 60 --out check.csv"
     if not model.targets:
         yield step("Next, classify new images", "edm-train predict FOLDER --out classes.csv")
-    elif (taught := model.teaching) and taught.more_helps:
-        more = f"edm-theory label --for training --count 20 --out after-{taught.labels}.csv"
+    elif model.teaching and model.teaching.more_helps:
+        more = f"edm-theory label --for training --count 20 --out after-{model.teaching.labels}.csv"
         yield step("Next, label more", more)
         yield step("Or stop teaching, and label a sample to certify", check)
     elif model.target_labels:

@@ -12,7 +12,12 @@ from edm_train.base.errors import InputError, unknown
 from edm_train.base.plugins import load_plugin
 from edm_train.cli.dispatch import gathered
 from edm_train.config.presets import PRESETS
-from edm_train.config.settings import Config, configure, read_config_file
+from edm_train.config.settings import (
+    Config,
+    configure,
+    leaves_nothing_to_a_preset,
+    read_config_file,
+)
 
 FIRST = (
     *("data", "target", "preset", "from_run", "labels", "group_column"),
@@ -22,16 +27,16 @@ FIRST = (
 
 
 def parse_run_flags(
-    argv: Sequence[str], prog: str, description: str, **own: Any
+    argv: Sequence[str], prog: str, description: str, **command_flags: Any
 ) -> tuple[Config, dict[str, Any]]:
-    """The configuration, and the values given for the command's `own` flags (see `flag`)."""
+    """The configuration, and the values given for `command_flags`, each made by `flag`."""
     argv = gathered([re.sub(r"^--from(?==|$)", "--from-run", word) for word in argv])
-    fields = _flags(Config, PRESETS) | own
+    fields = _flags(Config, PRESETS) | command_flags
     del fields["method_settings"]
     fields["config"] = flag(Path, "A TOML or JSON file of settings. Flags override it.")
     fields["help_all"] = flag(bool, "Show every flag, with each method's own settings.")
     if {"-h", "--help"} & {*argv}:
-        shown = {name: fields[name] for name in (*FIRST, *own, "config", "help_all")}
+        shown = {name: fields[name] for name in (*FIRST, *command_flags, "config", "help_all")}
         _parse(shown, prog, description, ["--help"])
 
     given, rest = _parse(fields, prog, description, argv)
@@ -49,12 +54,11 @@ def parse_run_flags(
             given.setdefault(method, {})[setting] = value
     _refuse(rest, fields)
 
-    values = {name: given.pop(name) for name in own if name in given}
-    pinned = {name for values in PRESETS.values() for name in values}
-    # Not every run's config.json has these.
-    pinned -= {"evaluations", "frozen", "linear_probe", "trivial_augment"}
-    pins_everything = from_file.keys() >= {"preset", *pinned}
-    if pins_everything and given.get("preset", from_file["preset"]) != from_file["preset"]:
+    values = {name: given.pop(name) for name in command_flags if name in given}
+    overrides_preset = (
+        "preset" in given and "preset" in from_file and given["preset"] != from_file["preset"]
+    )
+    if overrides_preset and leaves_nothing_to_a_preset(path):
         raise InputError(f"{path} fixes every setting, so --preset would change nothing.")
     if "out" in from_file:
         values.setdefault("out", Path(str(from_file.pop("out"))))
@@ -91,7 +95,9 @@ def _refuse(words: Sequence[str], fields: Collection[str]) -> None:
 def _flags(model: type[BaseModel], presets: dict[str, dict[str, Any]]) -> dict[str, Any]:
     flags = {}
     for name, field in model.model_fields.items():
-        defaults = [f"{preset}: {own[name]}" for preset, own in presets.items() if name in own]
+        defaults = [
+            f"{preset}: {values[name]}" for preset, values in presets.items() if name in values
+        ]
         if not field.is_required() and field.default not in (None, (), ""):
             defaults.insert(0, f"default: {field.default}")
         hint = f"({'; '.join(defaults)})" if defaults else ""

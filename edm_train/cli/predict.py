@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from edm_train.run.referral import Referral
 
 MOST_NAMED = 8
+"""Classes in the summary, and unreadable files in the error. Set by hand."""
 
 
 def command(
@@ -61,14 +62,16 @@ def command(
         for row in answers[answers["error"].isna()].itertuples():
             mark = "  referred" if referral and row.referred else ""
             say(f"{row.path}  {row.label}  {row.confidence:.3f}{mark}")
-    tell = say if out and not json else note  # Rows on standard output stay alone there.
+    # If the rows went to standard output, the rest goes to standard error, to keep pipes clean.
+    tell = say if out and not json else note
     if referral:
         tell(_referrals(answers, referral))
     if (referral or out) and len(paths) == 1 and paths[0].is_dir():
         words = "edm-theory", "monitor", "--ckpt", str(ckpt), "--target", str(paths[0])
         tell(f"Next, check that these images have not drifted:\n  {shlex.join(words)}")
     if errors := answers["error"].dropna().tolist():
-        if (out or json) and (more := len(errors) - MOST_NAMED) > 0:
+        more = len(errors) - MOST_NAMED
+        if (out or json) and more > 0:
             errors[MOST_NAMED:] = [f"And {more:,} more, each named in its row."]
         raise InputError("\n".join(errors))
 

@@ -56,7 +56,7 @@ def rules_of(format_version: int) -> Rules:
 
 
 def defaults_changed_since(format_version: int) -> set[str]:
-    """Settings that a stored run's own command may leave unsaid, though it means other values."""
+    """Settings whose default is no longer what it was. A run that resumes keeps its own values."""
     return {"preset", "keep_aspect", "solve_head", "blur_limit"} if format_version < 3 else set()
 
 

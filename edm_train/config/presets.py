@@ -105,14 +105,17 @@ PAPER_OPEN_OFFICE_HOME: dict[str, Any] = {
 def preset_values(
     preset: str, setting: str, benchmark: str | None, data: str, frozen: bool | None = None
 ) -> dict[str, Any]:
+    """What a preset gives in these circumstances. `frozen` is None unless the user has set it."""
     values = dict(PRESETS[preset])
-    if (preset, setting) == ("paper", "open"):
+    if preset == "paper" and setting == "open":
         values |= PAPER_OPEN
         if benchmark == "office_home":
             values |= PAPER_OPEN_OFFICE_HOME
-    if values.get("frozen") if frozen is None else frozen:
+    preset_is_frozen = values.get("frozen", False)
+    is_frozen = preset_is_frozen if frozen is None else frozen
+    if is_frozen:
         values |= HEAD_TRAINING
-    elif values.get("frozen"):
+    elif preset_is_frozen:
         values |= FINE_TUNING
     if data == "digits":
         values["flip"] = 0.0  # A mirrored digit is no longer that digit.

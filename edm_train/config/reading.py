@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 from edm_train.config.formats import Rules
 
-FOLDER, NO_DOMAIN = "folder", "none"
-"""In place of a column's name."""
+FOLDER = "folder"
+"""In place of a column's name: take the value from the image's folder."""
+NO_DOMAIN = "none"
+"""In place of the domain column's name: all the images are one domain."""
 
 
 @dataclass(frozen=True)

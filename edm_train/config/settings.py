@@ -17,7 +17,7 @@ from pydantic import (
 
 from edm_train.base.errors import InputError
 from edm_train.config import formats
-from edm_train.config.presets import CHOSEN, preset_values
+from edm_train.config.presets import CHOSEN, PRESETS, preset_values
 from edm_train.config.reading import ReadOptions
 from edm_train.config.schema import Settings, read_table
 
@@ -38,6 +38,13 @@ DATA_SETTINGS = {
     *("setting", "class_split", "benchmark", "split", "split_seed", "val_fraction"),
     *READING_SETTINGS,
 }
+
+
+EMA_HORIZONS = 12
+"""By default a run lasts this many of its moving average's horizons, 1 / (1 − decay). That gives
+a decay of 0.999 at the paper's 12,000 steps."""
+LEAST_EMA_DECAY = 0.5
+"""So that a run of a few steps still averages. Set by hand."""
 
 
 def _path_as_text(value: Any) -> Any:
@@ -232,20 +239,24 @@ class Config(Settings):
         given = self.model_fields_set
         if not (self.data or self.from_run):
             raise InputError("The setting 'data' is required, unless `from_run` is given.")
-        has_weights = self.weights != "none" and (self.backbone != "tiny" or "weights" in given)
-        if "preset" not in given and not (has_weights or self.frozen):
-            self.__dict__["preset"] = "fast"  # Nothing is worth freezing.
-        elif "preset" not in given and self._describes_its_backbone:
-            self.__dict__["preset"] = "frozen"  # There is no encoder left to choose.
+        if "preset" not in given:
+            self.__dict__["preset"] = self._default_preset()
         frozen = self.frozen if "frozen" in given else None
         values = preset_values(self.preset, self.setting, self.benchmark, self.data, frozen)
+
+        # These two defaults scale with the length of the run.
         steps = self.steps if "steps" in given else values.get("steps", self.steps)
         values["eval_every"] = math.ceil(steps / values.pop("evaluations"))
         if self.labels:  # Source validation cannot see what the target's labels add.
             values["eval_every"] = steps
-        horizon = (1 - values["ema_decay"]) * values["steps"] if "ema_decay" in values else 12
-        values["ema_decay"] = round(max(1 - horizon / steps, 0.5), 8)
-        if "center_crop" in given:  # As in every stored run, of which the oldest all squeezed.
+        horizons: float = EMA_HORIZONS
+        if "ema_decay" in values:
+            horizons = (1 - values["ema_decay"]) * values["steps"]
+        values["ema_decay"] = round(max(1 - horizons / steps, LEAST_EMA_DECAY), 8)
+
+        # Every stored run gives `center_crop`. The oldest have no `keep_aspect` and squeezed their
+        # images, so a preset must not turn it on for them.
+        if "center_crop" in given:
             values.pop("keep_aspect", None)
         if self.trial is not None:
             values |= {"seed": self.trial, "split_seed": self.trial}
@@ -274,11 +285,15 @@ class Config(Settings):
             raise InputError("`adapter` and `views` apply to a frozen encoder: add `frozen`.")
         return self
 
-    @property
-    def _describes_its_backbone(self) -> bool:
+    def _default_preset(self) -> Preset:
         given = self.model_fields_set
+        has_weights = self.weights != "none" and (self.backbone != "tiny" or "weights" in given)
+        if not (has_weights or self.frozen):
+            return "fast"  # Random weights are not worth freezing.
         is_fine_tuned = "frozen" in given and not self.frozen
-        return is_fine_tuned or bool(given & {"backbone", "weights", "image_size"})
+        if is_fine_tuned or given & {"backbone", "weights", "image_size"}:
+            return "frozen"  # The user has described the backbone, so none is left to choose.
+        return "auto"
 
     @property
     def read_options(self) -> ReadOptions:
@@ -314,21 +329,30 @@ def configure(*layers: Mapping[str, Any]) -> Config:
             elif value is not None:
                 values[name] = value
     method = values["method"] = str(values.get("method", "erm")).lower()
-    own = tables.pop("method_settings", {}) | tables.pop(method.replace("-", "_"), {})
+    method_settings = tables.pop("method_settings", {}) | tables.pop(method.replace("-", "_"), {})
     if others := [name for name, table in tables.items() if table]:
         raise InputError(
             f"There are settings for '{others[0]}', but the method is {method}. "
             "Remove them, or choose that `method`."
         )
-    return Config(**values, method_settings=own)
+    return Config(**values, method_settings=method_settings)
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
     """The settings in a TOML or JSON file, which may be a run's `config.json`."""
     table = read_table(path)
-    if "format_version" in table and isinstance(table.get("config"), dict):
-        return formats.settings(table)
-    return table
+    return formats.settings(table) if _is_of_a_run(table) else table
+
+
+def leaves_nothing_to_a_preset(path: Path) -> bool:
+    """Whether the file is a run's, or else gives every setting that any preset has."""
+    table = read_table(path)
+    of_presets = set().union(*PRESETS.values()) & Config.model_fields.keys()
+    return _is_of_a_run(table) or table.keys() >= of_presets
+
+
+def _is_of_a_run(table: Mapping[str, Any]) -> bool:
+    return "format_version" in table and isinstance(table.get("config"), dict)
 
 
 def _with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,8 +19,10 @@ from edm_train.run.scores import confidence
 from edm_train.run.trained import TrainedRun
 
 FORMAT_VERSION = 1
-SOURCES, SITE = "sources.npz", "site.npz"
+SOURCES = "sources.npz"
+SITE = "site.npz"
 KEPT_IMAGES = 500
+"""The size of the sample, which keeps the file small. Set by hand."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +46,22 @@ class Measures:
 
 
 def joined(parts: Sequence[Measures]) -> Measures:
-    return Measures(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return Measures(*map(np.concatenate, columns))
 
 
 def measure(model: TrainedRun, images: Images) -> Measures:
     features, logits = outputs(model.extractor, images)
     key = digest("looks", FORMAT_VERSION, model.preprocessing.key)
-    seen = cached_rows(key, images.digests, 7, images.views, lambda _, views: looks(views))
-    answers = logits.argmax(axis=1), confidence(logits), model.selection.rejection.rejects(logits)
-    return Measures(features, seen[:, :6], seen[:, 6], *answers)
+    appearance = cached_rows(key, images.digests, 7, images.views, lambda _, views: looks(views))
+    return Measures(
+        features=features,
+        colour=appearance[:, :6],
+        sharpness=appearance[:, 6],
+        predicted=logits.argmax(axis=1),
+        confidence=confidence(logits),
+        unknown=model.selection.rejection.rejects(logits),
+    )
 
 
 def looks(views: np.ndarray) -> np.ndarray:
@@ -91,8 +100,9 @@ def write_reference(model: TrainedRun, file: str, name: str, measures: Measures)
 
 
 def read_reference(model: TrainedRun, file: str) -> tuple[str, Measures] | None:
-    """With its name. None if there is none for these very weights."""
-    if not (path := model.folder / file).exists():
+    """The sample's name and its measures. None if there is none for these very weights."""
+    path = model.folder / file
+    if not path.exists():
         return None
     try:
         with path.open("rb") as opened, np.load(opened) as stored:

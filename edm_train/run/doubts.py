@@ -24,20 +24,28 @@ def doubted_labels(catalog: Catalog, model: TrainedRun) -> list[Doubt]:
     store = ImageStore(catalog, model.preprocessing, cache_gb=0)
     store.check_levels()
     rows = np.setdiff1d(np.flatnonzero(catalog.label != UNLABELLED), [*store.unreadable])
-    labels, sets = catalog.label[rows], copies.copy_sets(store.thumbnails[rows])
+    labels = catalog.label[rows]
     groups = groups_of(catalog)[rows]
-    sets = copies.merge_sets(sets, np.flatnonzero(groups != ""), groups[groups != ""])
-    if len(np.unique(sets)) < 2 or len(catalog.classes) < 2:
+    copy_sets = copies.copy_sets(store.thumbnails[rows])
+    clusters = copies.merge_sets(copy_sets, np.flatnonzero(groups != ""), groups[groups != ""])
+    if len(np.unique(clusters)) < 2 or len(catalog.classes) < 2:
         return []
+
     features = model.extractor.extract(Images.of(store, rows))
-    folds = head.group_folds(labels, sets)
+    folds = head.group_folds(labels, clusters)
     logits = head.held_out_logits(features, labels, len(catalog.classes), folds)
-    chances = softmax(logits / head.fit_temperature(logits, labels), axis=1)
-    margins = chances.max(axis=1) - chances[np.arange(len(rows)), labels]
-    names, classes = [catalog.names[row] for row in rows], catalog.classes
+    probabilities = softmax(logits / head.fit_temperature(logits, labels), axis=1)
+    predicted = probabilities.argmax(axis=1)
+    confidence = probabilities.max(axis=1)
+    # How much likelier the predicted class is than the label: zero where the two agree.
+    margins = confidence - probabilities[np.arange(len(rows)), labels]
+    disputed = np.argsort(-margins)[: np.count_nonzero(margins)]
     return [
         Doubt(
-            names[at], classes[labels[at]], classes[chances[at].argmax()], float(max(chances[at]))
+            catalog.names[rows[at]],
+            catalog.classes[labels[at]],
+            catalog.classes[predicted[at]],
+            float(confidence[at]),
         )
-        for at in np.argsort(-margins)[: np.count_nonzero(margins)]
+        for at in disputed
     ]

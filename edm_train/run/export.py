@@ -36,8 +36,9 @@ from edm_train.run.trained import TrainedRun, open_run
 log = logging.getLogger(__name__)
 
 CHECKED_IMAGES = 100
+"""Of the run's own, unless the user gives others. Set by hand."""
 TOLERANCE = 1e-3
-"""As a share of the largest logit."""
+"""How far the file's logits may be from torch's, as a share of the largest. Set by hand."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,8 +48,9 @@ class Export(Result):
     classes: tuple[str, ...]
     image_size: int
     threshold: float | None
+    """Only in older open-set runs: the confidence below which an image is unknown."""
     margin_threshold: float | None
-    """Open setting: below this an image is unknown. An older run has only `threshold`."""
+    """Open setting: the margin below which an image is unknown. It overrules `threshold`."""
     referral: Referral | None
     int8: bool
     checked: int
@@ -98,7 +100,8 @@ def export(
         int8: Round the weights of a transformer's matrix products, for speed.
         pixel_range: The values of black and white in 16-bit or float files, if not the run's.
     """
-    check_output(out := Path(out).expanduser())
+    out = Path(out).expanduser()
+    check_output(out)
     model = with_pixel_range(open_run(ckpt, "cpu"), pixel_range)
     catalog = open_images(check) if check else _sample_of_run(model)
     referral = None if int8 else read_referral(model.path)
@@ -120,9 +123,11 @@ def export(
         session = _session(partial)
         noise = [*_compare(model, session, open_images(_noise()), referral)]
         real = [*_compare(model, session, catalog, referral)] if catalog else []
-        sizes = [(case.difference, case.largest) for case in noise + real if case.read_alike]
-        difference, largest = np.max(sizes, axis=0)
-        if not difference <= (np.inf if int8 else TOLERANCE * largest):
+        comparable = [case for case in noise + real if case.read_alike]
+        difference = np.max([case.difference for case in comparable])
+        largest = np.max([case.largest_logit for case in comparable])
+        allowed = np.inf if int8 else TOLERANCE * largest
+        if not difference <= allowed:  # Written so that NaN fails too.
             raise RunError(
                 f"The exported model's logits differ from torch's by up to {difference:.3g}, so it "
                 "was not kept. Use `edm-train predict`, or upgrade torch and the ONNX packages."
@@ -163,19 +168,22 @@ def reading(preprocessing: Preprocessing) -> dict[str, Any]:
 def _session(path: Path) -> onnxruntime.InferenceSession:
     onnxruntime.disable_telemetry_events()  # Windows has its own, which no variable stops.
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # Only fatal errors.
     try:
         return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no base class.
         raise RunError(f"onnxruntime cannot load the exported model: {error}") from error
 
 
-class Case(NamedTuple):
+class CheckedImage(NamedTuple):
     name: str
     read_alike: bool = False
+    """Whether the recipe gets the pixels that `predict` gets."""
     agrees: bool = False
     difference: float = np.nan
-    largest: float = np.nan
+    """The most by which a logit of the file differs from the model's in float32."""
+    largest_logit: float = np.nan
 
 
 def _compare(
@@ -183,15 +191,17 @@ def _compare(
     session: onnxruntime.InferenceSession,
     catalog: Catalog,
     referral: Referral | None,
-) -> Iterator[Case]:
+) -> Iterator[CheckedImage]:
     """Each readable image, through `predict` and through the recipe and the file."""
 
     def answer(logits: np.ndarray) -> tuple[object, ...]:
         unknown = model.selection.rejection.rejects(logits)
-        return logits.argmax(), unknown, referral and referral.accepts(confidence(logits), unknown)
+        accepted = referral and referral.accepts(confidence(logits), unknown)
+        return logits.argmax(), unknown, accepted
 
     stored = session.get_modelmeta().custom_metadata_map
-    about, errors = {name: json.loads(text) for name, text in stored.items()}, dict[int, str]()
+    about = {name: json.loads(text) for name, text in stored.items()}
+    errors: dict[int, str] = {}
     for images in read_images(model, catalog, errors, "Checking"):
         views = images.views(np.arange(len(images)))
         predicted = predicted_logits(model, images, referral)[:, None]
@@ -200,13 +210,17 @@ def _compare(
             try:
                 pixels = recipe.read(catalog.files.read(row), about)
             except (OSError, ValueError, RuntimeError):
-                yield Case(catalog.names[row])
+                yield CheckedImage(catalog.names[row])
                 continue
             picture = Image.fromarray(np.rint(255 * pixels[0]).astype(np.uint8).transpose(1, 2, 0))
-            read_alike = np.array_equal(model.preprocessing.view(picture), view)
-            (theirs,) = session.run(None, {"images": pixels})
-            sizes = np.abs(theirs - exact).max(), np.abs(exact).max()
-            yield Case(catalog.names[row], read_alike, answer(theirs) == answer(ours), *sizes)
+            (from_file,) = session.run(None, {"images": pixels})
+            yield CheckedImage(
+                name=catalog.names[row],
+                read_alike=np.array_equal(model.preprocessing.view(picture), view),
+                agrees=answer(from_file) == answer(ours),
+                difference=np.abs(from_file - exact).max(),
+                largest_logit=np.abs(exact).max(),
+            )
     if errors:
         warn(f"The check leaves out {counted(len(errors), 'file')}. {errors[min(errors)]}")
 

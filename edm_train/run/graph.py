@@ -21,7 +21,9 @@ from edm_train.networks.encoder import FrozenEncoder
 from edm_train.run.trained import TrainedRun
 
 OPSET = 18
+"""The version of ONNX's operators that the file uses."""
 LARGEST_FILE = 2**31
+"""Protocol Buffers' limit on one message, in bytes."""
 
 
 def _triangle(distance: Tensor) -> Tensor:
@@ -30,7 +32,8 @@ def _triangle(distance: Tensor) -> Tensor:
 
 def _cubic(distance: Tensor) -> Tensor:
     """Keys's kernel with a = −1/2. Each of its two pieces is zero where it is clamped."""
-    near, far = distance.clamp(max=1), distance.clamp(1, 2)
+    near = distance.clamp(max=1)
+    far = distance.clamp(1, 2)
     return (1.5 * near - 2.5) * near * near + 1 - 0.5 * (((far - 5) * far + 8) * far - 4)
 
 
@@ -39,7 +42,8 @@ KERNELS: dict[str, Callable[[Tensor], Tensor]] = {"bilinear": _triangle, "bicubi
 
 def view(images: Tensor, preprocessing: Preprocessing) -> Tensor:
     """`preprocessing.view` for N×3×H×W values from 0 to 1, whose sizes may be symbolic."""
-    size, kernel = preprocessing.image_size, KERNELS[preprocessing.interpolation]
+    size = preprocessing.image_size
+    kernel = KERNELS[preprocessing.interpolation]
     height, width, top, left = preprocessing.geometry(*images.shape[2:])
 
     def weights(length: int, resized: int, start: int) -> Tensor:
@@ -60,7 +64,8 @@ def _bytes(values: Tensor) -> Tensor:
 class Pipeline(nn.Module):
     def __init__(self, model: TrainedRun) -> None:
         super().__init__()
-        self.network, self.preprocessing = copy.deepcopy(model.network), model.preprocessing
+        self.network = copy.deepcopy(model.network)
+        self.preprocessing = model.preprocessing
         for name, layer in list(self.network.named_modules()):
             if isinstance(layer, FrozenEncoder):  # As an ordinary layer, its weights are exported.
                 self.network.set_submodule(name, layer.encoder.module(model.device))
@@ -70,7 +75,8 @@ class Pipeline(nn.Module):
 
 
 def trace(model: TrainedRun, int8: bool) -> onnx.ModelProto:
-    pipeline, backbone = Pipeline(model).eval(), model.architecture.backbone
+    pipeline = Pipeline(model).eval()
+    backbone = model.architecture.backbone
     if sum(tensor.nbytes for tensor in pipeline.parameters()) >= LARGEST_FILE:
         raise InputError(f"The weights of {backbone} exceed the 2 GB that an ONNX file can hold.")
     size = model.preprocessing.image_size
@@ -91,7 +97,7 @@ def trace(model: TrainedRun, int8: bool) -> onnx.ModelProto:
     assert program is not None
     proto = _quantised(program.model_proto, backbone) if int8 else program.model_proto
     graph = proto.graph
-    # Stack traces, with this computer's paths. Without them, older runtimes can read the file.
+    # This metadata holds stack traces with local paths, and older runtimes cannot read it.
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
         del part.metadata_props[:]
     proto.ir_version = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
@@ -110,5 +116,6 @@ def _quantised(proto: onnx.ModelProto, backbone: str) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as folder, quiet():
         # Seven bits, since processors without VNNI overflow on eight.
         options = {"nodes_to_quantize": layers, "per_channel": True, "reduce_range": True}
-        quantize_dynamic(proto, path := Path(folder, "int8.onnx"), **options)
+        path = Path(folder, "int8.onnx")
+        quantize_dynamic(proto, path, **options)
         return onnx.load(path)

@@ -95,7 +95,8 @@ def _changes(
 
 def _domain_named(run: TrainedRun, catalog: Catalog, target: str | Path) -> str | None:
     """The run's name for the domain that `target` means. None for a folder elsewhere."""
-    folder, name = Path(target).expanduser().resolve(), str(target)
+    folder = Path(target).expanduser().resolve()
+    name = str(target)
     if folder.parent == Path(catalog.location) and catalog.has_domain(folder.name):
         name = folder.name
     elif is_folder(folder) and (isinstance(target, Path) or not catalog.has_domain(name)):
@@ -104,8 +105,10 @@ def _domain_named(run: TrainedRun, catalog: Catalog, target: str | Path) -> str 
         index = catalog.find_domain(name)
     except InputError as error:
         raise InputError(f"{error} Or give a folder of images.") from error
-    own = (name for name in run.sources + run.targets if catalog.has_domain(name))
-    name = next((n for n in own if catalog.find_domain(n) == index), catalog.domains[index])
+    # The run may spell the domain differently from the data.
+    present = filter(catalog.has_domain, run.sources + run.targets)
+    spellings = (known for known in present if catalog.find_domain(known) == index)
+    name = next(spellings, catalog.domains[index])
     if name in run.sources:
         raise InputError(
             f"The model was trained on {name}, so it is no target. "

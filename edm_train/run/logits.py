@@ -20,11 +20,14 @@ from edm_train.networks.extraction import Extractor, Images
 from edm_train.run.trained import Run, TrainedRun
 
 IMAGES_IN_MEMORY = 256
+"""New images are decoded this many at a time, to bound memory. Set by hand."""
 FEATURES_PER_BATCH = 4_096
+"""Rows that pass through a head at once, to bound memory. Set by hand."""
 ROUNDING_SAMPLE = 24
-"""Images that are run in both precisions, to learn how far rounding moves a logit."""
+"""Images that are run in both precisions, to learn how far rounding moves a logit. Set by hand."""
 CLOSE_CALL_DEVIATIONS = 2
-"""If rounding errors are normal, 2% of the changed answers lie beyond this many of them."""
+"""A close call is a lead within this many standard deviations of the rounding error. If that error
+is normal, this finds all but 2% of the answers that rounding changed."""
 
 Rule = Callable[[np.ndarray], np.ndarray]
 """From logits to a decision about each image, such as whether to refer it."""
@@ -45,7 +48,8 @@ def read_images(
 
     Unlike a store this writes nothing, since a new image is seldom seen twice.
     """
-    preprocessing, count = model.preprocessing, len(catalog)
+    preprocessing = model.preprocessing
+    count = len(catalog)
     digests = np.zeros((count, DIGEST_BYTES), np.uint8)
     levels = np.full((count, len(decode.Levels())), np.nan, np.float32)
 
@@ -79,10 +83,11 @@ def outputs(
     network = extractor.network
     assert network is not None
     extracted = extractor.extract(images, advance)
-    features, logits = [], []
+    features = []
+    logits = []
     with torch.no_grad(), unrounded():
-        for some in _pieces(extracted, FEATURES_PER_BATCH):
-            rows = upload(some, extractor.device)
+        for piece in _pieces(extracted, FEATURES_PER_BATCH):
+            rows = upload(piece, extractor.device)
             features.append(network.features(rows) if network.architecture.encoder else rows)
             logits.append(network.logits(features[-1]))
     return torch.cat(features).cpu().numpy(), torch.cat(logits).cpu().numpy()
@@ -104,7 +109,8 @@ def answers(
     _, logits = outputs(extractor, images, advance)
     nudge = np.zeros_like(logits)
     nudge[np.arange(len(logits)), logits.argmax(axis=1)] = close_call
-    higher, lower = logits + nudge, logits - nudge
+    higher = logits + nudge
+    lower = logits - nudge
     is_close = higher.argmax(axis=1) != lower.argmax(axis=1)
     for rule in rules:
         is_close |= rule(higher) != rule(lower)

@@ -21,7 +21,8 @@ from edm_train.data.uses import as_targets, stored_table_of, taught_part, with_e
 from edm_train.run.checkpoint import Description
 
 MOST_RENAMES_TRIED = 400
-"""Each try splits a domain, so data that shares few names with a run of many sources gets none."""
+"""Trying whether a domain is a renamed source means splitting it. If there are more such pairs
+than this, none is tried. Set by hand."""
 
 Location = str | Path | None
 
@@ -92,7 +93,8 @@ def _best_data(
     run: Description, data: Location, open_catalog: Callable[[Location], Catalog]
 ) -> tuple[ImageStore, dict[str, list[Part]]]:
     """Of `data` and the run's own: the one with more sources unchanged, and their splits."""
-    found, failure = [], InputError()
+    found = []
+    failure = InputError()
     for location in dict.fromkeys([data, None]):
         try:
             store = open_store(open_catalog(location), run.config, run.preprocessing, True)
@@ -121,17 +123,27 @@ def _without_leaks(table: ImageTable) -> ImageTable:
 
 def _source_splits(run: Description, store: ImageStore) -> dict[str, list[Part]]:
     """The training and validation images of each source that is unchanged, even if renamed."""
-    task, catalog, splits = run.task, store.catalog, {}
-    here = {n: catalog.find_domain(n) for n in task.sources + task.targets if catalog.has_domain(n)}
-    unnamed = set(range(len(catalog.domains))) - set(here.values())
-    renames = list(product((name for name in task.sources if name not in here), unnamed))
-    tries = [(name, here[name]) for name in task.sources if name in here]
-    clusters, before = np.arange(len(catalog)), np.full(len(catalog), "")
-    for name, index in tries + (renames if len(renames) <= MOST_RENAMES_TRIED else []):
+    task = run.task
+    catalog = store.catalog
+    present = filter(catalog.has_domain, task.sources + task.targets)
+    index_of = {name: catalog.find_domain(name) for name in present}
+    unclaimed = set(range(len(catalog.domains))) - set(index_of.values())
+    missing = [name for name in task.sources if name not in index_of]
+
+    # Each try is a source's name, and the domain of the data that may be that source.
+    tries = [(name, index_of[name]) for name in task.sources if name in index_of]
+    if len(missing) * len(unclaimed) <= MOST_RENAMES_TRIED:
+        tries += product(missing, unclaimed)
+
+    # These formats split each image by itself, with no regard to copies or to earlier runs.
+    clusters = np.arange(len(catalog))
+    earlier_uses = np.full(len(catalog), "")
+    splits = {}
+    for name, index in tries:
         domains = (*catalog.domains[:index], name, *catalog.domains[index + 1 :])
         whole = task.source_part(replace(catalog, domains=domains), name)
-        uses = task.uses(catalog, [whole], clusters, before)[whole.rows]
-        parts = [whole.take(uses == s, s).without(store.unreadable) for s in ("train", "val")]
+        uses = task.uses(catalog, [whole], clusters, earlier_uses)[whole.rows]
+        parts = [whole.take(uses == use, use).without(store.unreadable) for use in ("train", "val")]
         if fingerprint(parts, store.digests) == run.fingerprints[name]:
             splits[name] = parts
     return splits

@@ -51,25 +51,29 @@ def predict(
     catalog = open_images(_pictures(paths), every_file=True)
     warn_of_problems(catalog)
 
-    count, errors = len(catalog), dict[int, str]()
-    top, sure, strange = np.full(count, -1), np.full(count, np.nan), np.zeros(count, bool)
+    count = len(catalog)
+    errors: dict[int, str] = {}
+    predicted = np.full(count, -1)
+    confidences = np.full(count, np.nan)
+    is_rejected = np.zeros(count, bool)
     for images in read_images(model, catalog, errors, "Predicting"):
         logits = predicted_logits(model, images, referral, threshold)
-        top[images.rows], sure[images.rows] = logits.argmax(axis=1), confidence(logits)
-        strange[images.rows] = model.selection.rejection.rejects(logits)
-    nearest = np.array([*model.classes, None])[top]
-    unknown = strange if threshold is None else sure < threshold
+        predicted[images.rows] = logits.argmax(axis=1)
+        confidences[images.rows] = confidence(logits)
+        is_rejected[images.rows] = model.selection.rejection.rejects(logits)
+    nearest = np.array([*model.classes, None])[predicted]  # An unreadable image's -1 picks None.
+    is_unknown = is_rejected if threshold is None else confidences < threshold
     columns = {
         "path": catalog.names,
-        "label": np.where(unknown, UNKNOWN, nearest),
-        "confidence": sure,
+        "label": np.where(is_unknown, UNKNOWN, nearest),
+        "confidence": confidences,
         "nearest": nearest,
         "error": [errors.get(row) for row in range(count)],
     }
     # As objects, a missing name stays None. As text it would be NaN, which counts as true.
     table = pd.DataFrame(columns, dtype=object).astype({"path": str, "confidence": float})
     if referral:
-        table["referred"] = ~referral.accepts(sure, strange | unknown)
+        table["referred"] = ~referral.accepts(confidences, is_rejected | is_unknown)
     return table
 
 
@@ -80,10 +84,10 @@ def predicted_logits(
     extractor = model.extractor
     if referral and extractor.precision not in referral.precisions:
         extractor = extractor.in_float32
-    rules = [model.selection.rejection, Rejection(threshold)]
+    rules = [model.selection.rejection.rejects, Rejection(threshold).rejects]
     if referral:
-        rules.append(Rejection(referral.threshold))
-    return answers(extractor, images, model.selection.close_call, *(own.rejects for own in rules))
+        rules.append(Rejection(referral.threshold).rejects)
+    return answers(extractor, images, model.selection.close_call, *rules)
 
 
 def _pictures(given: Any) -> Iterator[Any]:

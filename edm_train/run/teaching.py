@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 SETTLED = 0.05
-"""A round that changes a smaller share of the answers gained less, and so will the next."""
+"""If a round changes a smaller share of the target's answers than this, another round is likely to
+gain little. Set by hand."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,6 +78,7 @@ def review(
     is_right = problem.with_sources_sampled(ENOUGH_SOURCE_ROWS).taught_right(clusters)
     labels = problem.labels[problem.is_taught]
     is_new = before >= 0
+    # With no earlier model to compare with, the cross-validated error says what is left to gain.
     unsettled = np.mean(~is_right) if changed is None else changed
     return Round(
         labels=len(labels),

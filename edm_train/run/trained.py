@@ -50,6 +50,7 @@ class TrainedRun(Description, display.Result):
         return self.new_network()
 
     def new_network(self) -> Network:
+        """Like `network`, but built anew and not kept."""
         network = empty_network(self.architecture)
         network.load_state_dict(self.weights)
         network.calibrate(self.selection.temperature)

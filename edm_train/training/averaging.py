@@ -9,8 +9,11 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 Weights = dict[str, Tensor]
 
 SWAD_START_SEGMENTS = 3
+"""The optimum patience N_s of Cha et al. (2021), at their default."""
 SWAD_PATIENCE = 6
+"""Their overfit patience N_e."""
 SWAD_TOLERANCE = 1.3
+"""Their tolerance rate r."""
 
 
 def snapshot(module: nn.Module) -> Weights:
@@ -42,7 +45,7 @@ class SWAD:
 
     Steps are grouped in segments. The valley starts at the first segment whose loss is no larger
     than the next two, and ends before six in a row exceed 1.3 times the mean of those three.
-    Each sum below is flat, and ends with its number of steps.
+    Each of `sums` is one flat vector of parameters, with the number of its steps appended.
     """
 
     def __init__(self) -> None:
@@ -96,9 +99,8 @@ def find_valley(losses: list[float]) -> range:
 @torch.no_grad()
 def set_parameters(network: nn.Module, flat: Tensor) -> None:
     parameters = list(network.parameters())
-    for parameter, values in zip(
-        parameters, flat.split([p.numel() for p in parameters]), strict=True
-    ):
+    pieces = flat.split([parameter.numel() for parameter in parameters])
+    for parameter, values in zip(parameters, pieces, strict=True):
         parameter.copy_(values.view(parameter.shape))
 
 

@@ -30,11 +30,13 @@ from edm_train.training.solving import FOLDS, problem_of, share_classes
 log = logging.getLogger(__name__)
 
 SAMPLE = 500
+"""Images that both encoders run on. The loser's share of that work is wasted. Set by hand."""
 MOST_CLASSES = 50
 """In the sample, so that it has about ten images of each."""
 SHARE_OF_PEAK = 0.8
-"""Of the machine's matrix-product rate, which extraction reaches with its decoding."""
+"""Extraction, with its decoding, reaches about this share of the machine's matrix-product rate."""
 SECONDS_WORTH_TELLING = 5
+"""A shorter wait is not announced. Set by hand."""
 LIGHTER_WAY = '`preset="frozen"` is the lighter way: it takes DINOv2 alone'
 
 
@@ -83,9 +85,10 @@ def _choose(config: Config, data: RunData, device: torch.device) -> EncoderChoic
     rows, labels = stacked(sample)
     domains = np.repeat(np.arange(len(sample)), [len(part) for part in sample])
     by_source = share_classes(labels, domains)
-    folds = (
-        domains % FOLDS if by_source else group_folds(labels, data.sources.clusters[rows], FOLDS)
-    )
+    if by_source:
+        folds = domains % FOLDS
+    else:
+        folds = group_folds(labels, data.sources.clusters[rows], FOLDS)
     candidates = [LARGER, LIGHTER]  # A tie goes to the first, as a lone source does.
     _announce(candidates, rows, config, data, device)
     scores = {}
@@ -96,8 +99,9 @@ def _choose(config: Config, data: RunData, device: torch.device) -> EncoderChoic
     best = max(scores, key=scores.__getitem__)
     if not by_source:
         return EncoderChoice(best, scores, len(rows), "fold")
-    is_singly = len(sample) <= FOLDS
-    return EncoderChoice(best, scores, len(rows), "source" if is_singly else "fifth of the sources")
+    if len(sample) <= FOLDS:
+        return EncoderChoice(best, scores, len(rows), "source")
+    return EncoderChoice(best, scores, len(rows), "fifth of the sources")
 
 
 def sample_of(sources: Sequence[Part], seed: int) -> list[Part]:
@@ -105,7 +109,8 @@ def sample_of(sources: Sequence[Part], seed: int) -> list[Part]:
     classes = np.unique(stacked(sources)[1])
     classes = classes[shuffled(len(classes), stream(seed, "encoder classes"))[:MOST_CLASSES]]
     parts = [part.take(np.isin(part.labels, classes)) for part in sources]
-    parts = sorted(filter(len, parts), key=len)  # What a small source leaves, the larger ones get.
+    # Smallest first, so that the larger sources make up for any that cannot fill its share.
+    parts = sorted(filter(len, parts), key=len)
     sample: list[Part] = []
     for index, part in enumerate(parts):
         share = (SAMPLE - sum(map(len, sample))) // (len(parts) - index)
@@ -133,7 +138,8 @@ def _store_for(backbone: str, store: ImageStore) -> ImageStore:
 
 
 def _extractor(candidate: Candidate, config: Config, device: torch.device) -> Extractor:
-    backbone, size = candidate.backbone, config.image_size
+    backbone = candidate.backbone
+    size = config.image_size
     encoder = find_encoder(backbone, "pretrained", size)
     precision = runtime.inference_precision(config.precision, backbone, device)
     return Extractor(Architecture(backbone, size, 0, encoder=encoder, precision=precision), device)
@@ -147,9 +153,9 @@ def _announce(
     device: torch.device,
 ) -> None:
     """Say what is about to be downloaded and encoded, while the user can still choose less."""
-    absent = [own for own in candidates if not hub.is_downloaded(own.repository)]
+    absent = [candidate for candidate in candidates if not hub.is_downloaded(candidate.repository)]
     if absent:
-        sizes = " and ".join(f"{own.name} ({own.megabytes:,} MB)" for own in absent)
+        sizes = " and ".join(f"{encoder.name} ({encoder.megabytes:,} MB)" for encoder in absent)
         log.info(f"Downloading {sizes}, once. {LIGHTER_WAY}, of {LIGHTER.megabytes} MB.")
 
     def gflop(candidate: Candidate, rows: np.ndarray) -> float:

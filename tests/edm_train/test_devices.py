@@ -58,7 +58,9 @@ def meta_as_a_gpu(monkeypatch, tmp_path):
         module = sys.modules[optimizer.__module__]
         monkeypatch.setattr(module, "_device_dtype_check_for_fused", lambda *args: None)
     monkeypatch.setattr(
-        torch, "_fused_sgd_", lambda own, grads, *a, **k: torch._foreach_add_(own, grads)
+        torch,
+        "_fused_sgd_",
+        lambda parameters, grads, *a, **k: torch._foreach_add_(parameters, grads),
     )
     monkeypatch.setitem(batches.PIXELS_PER_BATCH, "meta", batches.PIXELS_PER_BATCH["cuda"])
     monkeypatch.setenv("EDM_CACHE", str(tmp_path))  # Made-up features must reach no other test.
@@ -113,7 +115,7 @@ def test_evaluation_reads_back_only_features_and_logits(quick):
     with OneDevice(reads=3) as mode:
         selector = Selector(learner, data.sources, data.task.classes, Criteria.of(quick))
         logits = selector.logits(learner.method.network, data.sources.val, "Validating")
-    assert mode.reads == 0 and [len(own) for own in logits] == [*map(len, data.sources.val)]
+    assert mode.reads == 0 and [len(of_part) for of_part in logits] == [*map(len, data.sources.val)]
 
 
 def test_the_toolkit_extracts_features(demo_run, monkeypatch):

@@ -75,7 +75,9 @@ def test_a_command_that_relied_on_former_defaults_resumes(tmp_path, edm_train):
     )
     result = edm_train("fit", "--data", TABLE, *words.split(), "--out", run)
     assert (result["config"]["preset"], result["config"]["solve_head"]) == ("fast", False)
-    ours, stored = (load_file(own / "best.safetensors") for own in (run, TABLE.with_suffix("")))
+    ours, stored = (
+        load_file(folder / "best.safetensors") for folder in (run, TABLE.with_suffix(""))
+    )
     torch.testing.assert_close(ours, stored)
     assert load_checkpoint(run).evaluate().val_accuracy == result["val_accuracy"]
 

@@ -158,7 +158,9 @@ def test_close_calls_get_float32s_answer(model, hard):
 
 
 def test_close_calls_at_the_referral_threshold_get_it_too(model, hard):
-    rounded, exact = (torch.tensor(own).softmax(1).amax(1) for own in each_precision(model, hard))
+    rounded, exact = (
+        torch.tensor(values).softmax(1).amax(1) for values in each_precision(model, hard)
+    )
     threshold = float(exact.median())
     assert ((rounded < threshold) != (exact < threshold)).float().mean() > 0.03
     both = "bfloat16", "float32"
@@ -181,7 +183,9 @@ def test_a_certificate_counts_what_is_right_in_both_precisions(model, hard, tmp_
         csv.writer(file).writerows([("path", "label"), *rows])
     found = certify(model, tmp_path / "check.csv", accuracy=0.5)
     truth = np.repeat(np.arange(3), 100)
-    is_right = np.array([own.argmax(1) == truth for own in each_precision(model, hard / "night")])
+    is_right = np.array(
+        [values.argmax(1) == truth for values in each_precision(model, hard / "night")]
+    )
     assert found.right == is_right.all(axis=0).sum() < is_right.sum(axis=1).min()
     assert "only one of bfloat16 and float32" in str(found)
     assert read_referral(model.path).precisions == found.precisions == ("bfloat16", "float32")

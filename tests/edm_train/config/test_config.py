@@ -35,8 +35,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
 
 def test_the_file_may_name_the_run_folder(tmp_path):
     (tmp_path / "run.toml").write_text('data = "d"\nout = "runs/a"')
-    _, own = parse_run_flags(["--config", str(tmp_path / "run.toml")], "fit", "")
-    assert own["out"].parts == ("runs", "a")
+    _, flags = parse_run_flags(["--config", str(tmp_path / "run.toml")], "fit", "")
+    assert flags["out"].parts == ("runs", "a")
 
 
 def test_a_runs_own_config_repeats_it(demo_run):

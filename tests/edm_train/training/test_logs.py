@@ -10,7 +10,9 @@ def test_tensorboard_gets_every_evaluation(quick, tmp_path, metrics_of):
     result = fit(quick.replace(log="tensorboard"), tmp_path)
     read = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     logged = {event.step: event.value for event in read.Scalars("train/loss")}
-    assert logged == pytest.approx({own["step"]: own["train_loss"] for own in metrics_of(tmp_path)})
+    assert logged == pytest.approx(
+        {line["step"]: line["train_loss"] for line in metrics_of(tmp_path)}
+    )
     assert read.Scalars("result/target_accuracy")[0].value == pytest.approx(result.target_accuracy)
 
 

@@ -48,8 +48,8 @@ def test_a_run_probes_once_even_if_it_resumes(quick, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fit(config, tmp_path / "resumed", callbacks=[stop])
     runs = {"resumed": config, "whole": config, "plain": config.replace(linear_probe=False)}
-    for name, own in runs.items():
-        fit(own, tmp_path / name)
+    for name, config in runs.items():
+        fit(config, tmp_path / name)
     resumed, whole, plain = (load_file(tmp_path / name / "best.safetensors") for name in runs)
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
     assert not torch.allclose(plain["head.weight"], whole["head.weight"], atol=0.05)

@@ -46,8 +46,8 @@ def stems(images):
 def write_table(data, **columns):
     rows = [["path", "label", "domain", *columns]]
     for file in sorted(data.rglob("*.*g")):
-        own = (str(value(file)) for value in columns.values())
-        rows.append([str(file), file.parent.name, file.parts[-3], *own])
+        cells = (str(value(file)) for value in columns.values())
+        rows.append([str(file), file.parent.name, file.parts[-3], *cells])
     (table := data.parent / "table.csv").write_text("\n".join(map(",".join, rows)))
     return table
 
@@ -95,7 +95,9 @@ def test_a_run_keeps_its_split_unless_the_tables_changes(data, tmp_path, monkeyp
     )
     fit(table, tmp_path / "run", target="site", **SETTINGS)
     # As on a machine whose rounding makes that copy none.
-    monkeypatch.setattr("edm_train.data.run_data.copy_sets", lambda own: np.arange(len(own)))
+    monkeypatch.setattr(
+        "edm_train.data.run_data.copy_sets", lambda thumbnails: np.arange(len(thumbnails))
+    )
     assert "copy" in fit(table, tmp_path / "run", target="site", **SETTINGS).images.use
     table.write_text(
         table.read_text().replace("north2.png,cat,north,train", "north2.png,cat,north,val")

@@ -28,7 +28,7 @@ def encoders(tmp_path_factory):
             hidden_size=32, image_size=24, patch_size=24, **small
         )
         model = transformers.SiglipVisionModel(layout)
-        (weight,) = (own.data for key, own in model.named_parameters() if own.ndim == 4)
+        (weight,) = (tensor.data for key, tensor in model.named_parameters() if tensor.ndim == 4)
         if name == "blind":
             weight.copy_(weight.mean((2, 3), keepdim=True))
         else:
