@@ -3,6 +3,7 @@
 import filecmp
 import os
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -59,12 +60,15 @@ def read_labels(
     find = Finder(names)
     rows = {name: row for row, name in enumerate(names)}
     words = WORDS | dict(enumerate(classes))
+    image_named = _by_cell(names)
+    class_named = _by_cell(classes)
     labels = Labels({}, {})
     moved = []
     for where, image, cell in chain.from_iterable(_rows(path, encoding) for path in paths):
+        image = image_named.get(image, image)
         try:
-            answer = _answer(cell, classes)
-            if answer == BLANK and not (image and find(image)[0]):
+            answer = _answer(class_named.get(cell, cell), classes)
+            if answer == BLANK and not (image in rows or (image and find(image)[0])):
                 continue  # An unanswered row does no harm, even if its image is not here.
             name = image
             has_moved = False
@@ -118,10 +122,24 @@ def _rows(path: str | Path, encoding: str | None) -> Iterator[tuple[str, str, st
 
 def _unescaped(cell: str) -> str:
     """Without the apostrophe that keeps a spreadsheet from running text as a formula."""
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+    is_escaped = cell.startswith("'") and cell[1:].lstrip(" ").startswith(FORMULA_STARTS)
+    return cell[1:].strip() if is_escaped else cell
+
+
+def _by_cell(names: Iterable[str]) -> dict[str, str]:
+    """Each name by what is read back from its cell, unless another name is read back alike.
+
+    Reading drops the spaces around a name, and an apostrophe that looks like an escape.
+    """
+    alike = defaultdict(list)
+    for name in names:
+        alike[_unescaped(name.strip())].append(name)
+    return {cell: found[0] for cell, found in alike.items() if cell and len(found) == 1}
 
 
 def _answer(cell: str, classes: Sequence[str]) -> int:
+    if not cell:
+        return BLANK
     if cell in classes:
         return classes.index(cell)
     for spelling in plain, _as_number:
