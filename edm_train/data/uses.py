@@ -41,10 +41,15 @@ def stored_table_of(
 
 def with_earlier(table: ImageTable, earlier: ImageTable) -> ImageTable:
     """With the images that only an earlier run has seen, since its weights live on."""
-    seen_here = table.require("digest")[table.has_use(*SEEN_USES)]
-    is_gone = earlier.has_use(*SEEN_USES) & ~np.isin(earlier.require("digest"), seen_here)
-    gone = earlier.take(is_gone)
-    return concatenated([table, replace(gone, use=np.full(len(gone), "earlier"))])
+    seen_here = table.take(table.has_use(*SEEN_USES))
+    is_gone = ~np.isin(earlier.require("digest"), seen_here.require("digest"))
+    # An image may be here without its group, as is a taught one that only the run's folder still
+    # holds. Its earlier row is then all that keeps the rest of that group from being scored.
+    group_is_gone = ~np.isin(earlier.require("group"), [*seen_here.require("group"), ""])
+    kept = earlier.take(
+        (earlier.has_use(*SEEN_USES) & is_gone) | (earlier.has_use(*TRAINED_USES) & group_is_gone)
+    )
+    return concatenated([table, replace(kept, use=np.full(len(kept), "earlier"))])
 
 
 def uses_of(table: ImageTable, store: ImageStore, rows: np.ndarray) -> np.ndarray:
