@@ -83,9 +83,7 @@ def choose_domains(
             "To do so, list every domain to train on as `sources`."
         )
     if not chosen:
-        raise InputError(
-            "Every domain is held out, so none is left to train on. Name `sources`."
-        )
+        raise InputError("Every domain is held out, so none is left to train on. Name `sources`.")
     if holdout:
         if holdout >= len(chosen):
             raise InputError(
