@@ -14,7 +14,7 @@ from typing import Any
 
 from edm_train.augment import AUGMENTATIONS
 from edm_train.base.words import some
-from edm_train.config.presets import CHOSEN, method_values
+from edm_train.config.presets import method_values
 from edm_train.config.settings import EXECUTION_SETTINGS, Config
 from edm_train.methods.base import method_defaults
 from edm_train.run.result import Result
@@ -90,7 +90,7 @@ def settings_of(result: Result) -> SettingValues:
         settings["rejects_by"] = "margin"
     weights = f"{file_name(config['weights'])} ({result.weights_fingerprint})"
     if result.encoder_choice:  # Runs that each chose their encoder still share one protocol.
-        settings["backbone"] = CHOSEN
+        settings["backbone"] = "the encoder that each run chose"
         weights = "pretrained"
     sources_are_sorted = list(result.sources) == sorted(result.sources)
     return settings | {
