@@ -10,7 +10,7 @@ from edm_theory.api import radius
 from edm_theory.radius.wording import title
 from edm_train import Config, fit
 from edm_train.base.files import read_json, write_json
-from edm_train.base.tables import Entry, Table, print_tables, write_tables
+from edm_train.base.tables import Table, TableCell, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.layouts.discover import open_catalog
 from edm_train.studies.results.means import gain_entry, mean_entry, mean_over_seeds
@@ -84,13 +84,13 @@ def table(data: str, runs: pd.DataFrame, metric: str) -> Table:
         complete_seeds = scores.dropna()
         by_target["average"] = complete_seeds.T.groupby("augment").mean().T
     radii = runs.groupby(["target", "augment"])["r"].mean()
-    rows: list[list[Entry | str]] = []
+    rows: list[list[TableCell | str]] = []
     for target, by_augment in by_target.items():
         for augment in AUGMENTS:
-            r_cell: Entry | str = "–"
+            r_cell: TableCell | str = "–"
             if target in radii:
                 r = radii[target, augment]
-                r_cell = Entry(f"{r:.3f}", {"": r})
+                r_cell = TableCell(f"{r:.3f}", {"": r})
             mean = mean_over_seeds(by_augment[augment])
             gain = mean_over_seeds(by_augment[augment] - by_augment["none"])
             gain_cell = "–" if augment == "none" else gain_entry(gain)

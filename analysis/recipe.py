@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from analysis import PAPER_FIGS
-from edm_train.base.tables import Entry, Table, print_tables, write_tables
+from edm_train.base.tables import Table, TableCell, print_tables, write_tables
 from edm_train.cli.dispatch import run
-from edm_train.run.result import Result
+from edm_train.run.result import RunResult
 from edm_train.studies.results.finding import read_results
 from edm_train.studies.settings import settings_of, spell, varying
 
@@ -30,7 +30,7 @@ def command(out: Path = PAPER_FIGS / "recipe") -> None:
     print_tables(tables)
 
 
-def left_out(results: Sequence[Result]) -> Table:
+def left_out(results: Sequence[RunResult]) -> Table:
     scores = _scores_by_recipe(results)
     varied = list(scores.index.names)
     hardware = "; ".join(sorted({result.hardware for result in results}))
@@ -48,7 +48,7 @@ def left_out(results: Sequence[Result]) -> Table:
     rows = []
     for recipe, row_scores, row_ranks in zip(recipes, scores.to_numpy(), ranks, strict=True):
         entries = [
-            Entry(f"{score:.1f}", {"": round(score, 6)}, rank)
+            TableCell(f"{score:.1f}", {"": round(score, 6)}, rank)
             for score, rank in zip(row_scores, row_ranks, strict=True)
         ]
         rows.append([*recipe, *entries])
@@ -56,7 +56,7 @@ def left_out(results: Sequence[Result]) -> Table:
     return Table(title, [*varied, *scores.columns], rows, notes)
 
 
-def _scores_by_recipe(results: Sequence[Result]) -> pd.DataFrame:
+def _scores_by_recipe(results: Sequence[RunResult]) -> pd.DataFrame:
     """A row for each recipe, indexed by the settings that vary, and a column for each target."""
     # Without the method's name, erm.batch_norm and mixstyle.batch_norm share a column.
     all_settings = [

@@ -9,7 +9,7 @@ from analysis import PAPER_FIGS
 from edm_theory.api import from_checkpoint, radius
 from edm_train import Config, fit
 from edm_train.base.files import read_json, write_json
-from edm_train.base.tables import Entry, Table, print_tables, write_tables
+from edm_train.base.tables import Table, TableCell, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.layouts.discover import open_catalog
 from edm_train.studies.results.means import gain_entry, mean_entry, mean_over_seeds
@@ -88,13 +88,13 @@ def command(
     print_tables([table])
 
 
-def row(record: dict[str, Any]) -> list[Entry | str]:
+def row(record: dict[str, Any]) -> list[TableCell | str]:
     # The falls are listed best first.
     best = record["recommended"] or next(iter(record["falls"]))
     fall = record["falls"][best]
     without = record["without"]
     followed = record["followed"]
-    cells: list[Entry | str] = [record["model"], record["data"], record["target"]]
+    cells: list[TableCell | str] = [record["model"], record["data"], record["target"]]
     cells += [f"{record['r']:.2f}", best, "–" if fall is None else f"{fall:.0%}"]
     cells += [mean_entry(mean_over_seeds(without))]
     if not followed:

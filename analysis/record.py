@@ -22,7 +22,7 @@ from edm_train.base.errors import InputError, UnavailableError
 from edm_train.base.files import to_json, write_text
 from edm_train.base.words import counted
 from edm_train.cli.dispatch import run
-from edm_train.run.result import Result, read_result
+from edm_train.run.result import RunResult, read_result
 from edm_train.studies.results.comparison import target_of
 from edm_train.studies.results.finding import finished_runs, read_record
 from edm_train.studies.settings import DEFAULTS, data_name, file_name, settings_of
@@ -75,7 +75,7 @@ def record_runs(
 
 
 def reduce_run(
-    result: Result, subject: Subject | None, data_copy: str | None, without: Sequence[Part] = ()
+    result: RunResult, subject: Subject | None, data_copy: str | None, without: Sequence[Part] = ()
 ) -> dict[str, Any]:
     config = result.config
     default_copy = (
@@ -94,7 +94,7 @@ def reduce_run(
     }
 
 
-def _measurements(result: Result, subject: Subject, without: Sequence[Part]) -> dict[str, Any]:
+def _measurements(result: RunResult, subject: Subject, without: Sequence[Part]) -> dict[str, Any]:
     config = result.config
     subject.name = "The run"  # Its path must not reach the record by way of a message.
     restyles = issubclass(AUGMENTATIONS.get(config["augment"], object), Restyling)
@@ -122,7 +122,7 @@ def _measurements(result: Result, subject: Subject, without: Sequence[Part]) -> 
     return measured | {"left_out": left_out}
 
 
-def record_name(result: Result) -> Path:
+def record_name(result: RunResult) -> Path:
     config = result.config
     # Settings added after the run was made must not rename its record.
     added = DEFAULTS.keys() - config.keys()
@@ -147,7 +147,7 @@ def _bound(subject: Subject, config: dict[str, Any]) -> dict[str, Terms]:
     return bound(subject, repeats=REPEATS).versions
 
 
-def _scores(result: Result) -> tuple[Any, ...]:
+def _scores(result: RunResult) -> tuple[Any, ...]:
     """Enough to tell whether a record was made of this very run."""
     losses = {name: score.loss for name, score in result.target_scores.items()}
     return result.val_accuracy, losses

@@ -20,7 +20,7 @@ from edm_train import Config, fit
 from edm_train.base.devices import describe, resolve_device
 from edm_train.base.files import read_json, write_json
 from edm_train.base.randomness import stream
-from edm_train.base.tables import Entry, Table, print_tables, write_tables
+from edm_train.base.tables import Table, TableCell, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.catalog import Catalog
 from edm_train.data.domains import at_random
@@ -178,7 +178,7 @@ def error_table(error: pd.DataFrame, record: dict[str, Any]) -> Table:
     plan = record["plan"]
     rows = []
     for n in plan["counts"]:
-        row: list[Entry | str] = [str(n), mean_entry(mean_over_seeds(error["none", n]))]
+        row: list[TableCell | str] = [str(n), mean_entry(mean_over_seeds(error["none", n]))]
         for augment in SYNTHETIC:
             change = mean_over_seeds(error[augment, n] - error["none", n])
             is_clear = change is not None and (change.high or 0) < 0

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from analysis.paper.evidence import Evidence, plain_row, records_of
 from analysis.paper.labels import CITATION, data_title, label, row_label
-from edm_train.base.tables import Entry, Table
+from edm_train.base.tables import Table, TableCell
 from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.studies.results import wording
 from edm_train.studies.results.comparison import MethodComparison
@@ -21,7 +21,7 @@ ONE_SEED = "A cell of one seed shows that the method trains. It ranks nothing, w
 @dataclass(frozen=True)
 class Column:
     title: str
-    cells: dict[str, Entry | str]
+    cells: dict[str, TableCell | str]
     """By the row's label."""
     absent: str = NOT_RUN
     """What stands in a row that has no cell here."""
@@ -74,11 +74,11 @@ class ColumnGroup:
 
     def published_gain(self, metric: str, target: str) -> Column:
         values = self.published_values(metric, target)
-        cells: dict[str, Entry | str] = {}
+        cells: dict[str, TableCell | str] = {}
         for (method, augment), value in values.items():
             if augment != "none":
                 gain = round(value - values[method, "none"], 2)
-                cells[label(method, augment)] = Entry(signed(gain), {"": gain})
+                cells[label(method, augment)] = TableCell(signed(gain), {"": gain})
         return Column(target, cells, UNPUBLISHED)
 
     def scores(self, comparison: MethodComparison, metric: str, target: str) -> Column:
@@ -127,8 +127,8 @@ class ColumnGroup:
 
 
 def published_column(title: str, values: dict[tuple[str, str], float]) -> Column:
-    cells: dict[str, Entry | str] = {
-        label(method, augment): Entry(f"{value:.2f}", {"": value})
+    cells: dict[str, TableCell | str] = {
+        label(method, augment): TableCell(f"{value:.2f}", {"": value})
         for (method, augment), value in values.items()
     }
     return Column(title, cells, UNPUBLISHED)
@@ -144,7 +144,7 @@ def published_note(groups: Iterable[ColumnGroup]) -> str:
 
 def ranked(column: Column) -> Column:
     """Mark the best and the second best. Cells that print alike share a rank."""
-    entries = {name: cell for name, cell in column.cells.items() if isinstance(cell, Entry)}
+    entries = {name: cell for name, cell in column.cells.items() if isinstance(cell, TableCell)}
     if len(entries) < 2:
         return column
     values = {name: round(cell.numbers[""] or 0, 2) for name, cell in entries.items()}
@@ -160,10 +160,10 @@ def sheet(
     """Rows come in the order in which the columns first name them. Empty columns are left out."""
     columns = [column for column in columns if not column.is_empty]
     names = dict.fromkeys(name for column in columns for name in column.cells)
-    rows: list[list[Entry | str]] = [
+    rows: list[list[TableCell | str]] = [
         [name, *(column.cells.get(name, column.absent) for column in columns)] for name in names
     ]
-    entries = [cell for row in rows for cell in row if isinstance(cell, Entry)]
+    entries = [cell for row in rows for cell in row if isinstance(cell, TableCell)]
     notes = list(notes)
     if any(entry.rank for entry in entries):
         notes.append(RANKS)

@@ -10,7 +10,7 @@ from analysis.paper.probes import Embedding, Probes
 from edm_theory.api import Radius
 from edm_theory.bound.show import Terms
 from edm_train.config.formats import FORMAT_VERSION
-from edm_train.run.result import Result
+from edm_train.run.result import RunResult
 from edm_train.studies.settings import file_name
 
 
@@ -25,7 +25,7 @@ class RecordedForecast:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunRecord(Result):
+class RunRecord(RunResult):
     """A run's result, and what was measured on its checkpoint."""
 
     data: str

@@ -10,7 +10,7 @@ from analysis.paper.inference import Correlation, correlation_within
 from analysis.paper.labels import data_title, label
 from analysis.paper.records import RunRecord
 from edm_theory.radius.results import CONTROL
-from edm_train.base.tables import Entry, Table
+from edm_train.base.tables import Table, TableCell
 from edm_train.studies.results.comparison import AUGMENT_ORDER, Measure, MethodComparison, Row
 from edm_train.studies.results.means import NOT_RUN, SeedMean, mean_over_seeds, signed
 
@@ -91,7 +91,7 @@ class Study:
     def correlation(self, x: Measure, y: Measure, target: str) -> Correlation | None:
         return correlation_within([list(seed.values()) for seed in self.points(x, y, target)])
 
-    def correlation_entry(self, x: Measure, y: Measure, target: str) -> Entry | str:
+    def correlation_entry(self, x: Measure, y: Measure, target: str) -> TableCell | str:
         found = self.correlation(x, y, target)
         if not found:
             return UNDEFINED if self.points(x, y, target) else NOT_RUN
@@ -99,12 +99,12 @@ class Study:
         rounded: dict[str, float | None] = {
             name: round(value, 6) for name, value in numbers.items()
         }
-        return Entry(f"{in_words(found)} ({found.runs})", rounded)
+        return TableCell(f"{in_words(found)} ({found.runs})", rounded)
 
     def sheet(
         self,
         title: str,
-        cells: Callable[[str], Mapping[str, Entry | str]],
+        cells: Callable[[str], Mapping[str, TableCell | str]],
         notes: list[str],
         *,
         corner: str = "Method",

@@ -9,7 +9,7 @@ from analysis.paper.labels import label
 from analysis.paper.records import RunRecord
 from analysis.paper.study import CORRELATIONS, Study, accuracy, against, feature_r, studies, style_r
 from edm_theory.forecast.estimate import FORECASTS
-from edm_train.base.tables import Entry, Table
+from edm_train.base.tables import Table, TableCell
 from edm_train.studies.results.comparison import Measure
 from edm_train.studies.results.means import NOT_RUN, gain_entry, mean_entry, mean_over_seeds
 from edm_train.studies.results.wording import GAINS, MEANS
@@ -52,14 +52,14 @@ def controls(evidence: Evidence) -> list[Table]:
     return tables
 
 
-def contrasts(study: Study, column: str, measure: Measure = accuracy) -> dict[str, Entry | str]:
+def contrasts(study: Study, column: str, measure: Measure = accuracy) -> dict[str, TableCell | str]:
     return {
         against(*pair): gain_entry(mean_over_seeds(study.differences(*pair, measure, column)))
         for pair in study.contrasts
     }
 
 
-def accuracies(study: Study, column: str) -> dict[str, Entry | str]:
+def accuracies(study: Study, column: str) -> dict[str, TableCell | str]:
     return {
         label("erm", name): mean_entry(
             mean_over_seeds(study.per_seed(name, accuracy, column).values())
@@ -68,16 +68,16 @@ def accuracies(study: Study, column: str) -> dict[str, Entry | str]:
     }
 
 
-def seeds(study: Study, column: str) -> dict[str, Entry | str]:
+def seeds(study: Study, column: str) -> dict[str, TableCell | str]:
     names = ["Deviation of a paired difference, points", *(f"Seeds for {x}" for x in EFFECTS)]
     deviation = paired_deviation([study.per_seed(name, accuracy, column) for name in study.rows])
     if deviation is None:
         return dict.fromkeys(names, NOT_RUN)
     points = round(100 * deviation, 2)
-    entries = [Entry(f"{points:.2f}", {"": points})]
+    entries = [TableCell(f"{points:.2f}", {"": points})]
     for effect in EFFECTS.values():
         count = seeds_needed(deviation, effect)
-        entries.append(Entry(str(count), {"": count}))
+        entries.append(TableCell(str(count), {"": count}))
     return dict(zip(names, entries, strict=True))
 
 
@@ -119,7 +119,7 @@ def radius_within_target(evidence: Evidence) -> list[Table]:
     ]
 
 
-def r_correlations(study: Study, target: str) -> dict[str, Entry | str]:
+def r_correlations(study: Study, target: str) -> dict[str, TableCell | str]:
     return {space: study.correlation_entry(r, accuracy, target) for space, r in R_IN.items()}
 
 
@@ -153,14 +153,14 @@ def forecast_misses(evidence: Evidence) -> list[Table]:
     ]
 
 
-def misses(study: Study, target: str) -> dict[str, Entry | str]:
+def misses(study: Study, target: str) -> dict[str, TableCell | str]:
     return {
         name: gain_entry(study.mean(partial(miss, key), target), digits=1)
         for key, name in GUESSES.items()
     }
 
 
-def forecast_correlations(study: Study, target: str) -> dict[str, Entry | str]:
+def forecast_correlations(study: Study, target: str) -> dict[str, TableCell | str]:
     return {
         name: study.correlation_entry(partial(guess, key), true_error, target)
         for key, name in GUESSES.items()

@@ -17,7 +17,7 @@ from analysis.paper.columns import (
 from analysis.paper.evidence import Evidence, records_of
 from analysis.paper.labels import CITATION, data_title, label
 from analysis.paper.records import Timing
-from edm_train.base.tables import Entry, Table
+from edm_train.base.tables import Table, TableCell
 from edm_train.data.openset import CLASS_ORDER, CLASS_SPLITS
 from edm_train.studies.results.means import NOT_RUN
 from edm_train.studies.results.wording import GAINS, MEANS, METRICS
@@ -184,8 +184,8 @@ def table_4(evidence: Evidence) -> list[Table]:
 
 def timing_columns(timings: Mapping[tuple[str, str], Timing], tag: str) -> list[Column]:
     """`timings` are by method and augmentation."""
-    ours: dict[str, Entry | str] = {}
-    baseline: dict[str, Entry | str] = {}
+    ours: dict[str, TableCell | str] = {}
+    baseline: dict[str, TableCell | str] = {}
     for (method, augment), timing in timings.items():
         our_rounds, baseline_rounds = zip(*timing.rounds_ms, strict=True)
         ours[label(method, augment)] = time_entry(timing.step_ms, our_rounds)
@@ -216,21 +216,21 @@ def setup(timing: Timing) -> str:
     return ", ".join(facts)
 
 
-def time_entry(median: float, rounds: Sequence[float]) -> Entry:
+def time_entry(median: float, rounds: Sequence[float]) -> TableCell:
     fastest = min(rounds)
     slowest = max(rounds)
     numbers = {"": median, " fastest": fastest, " slowest": slowest}
     text = f"{median:.1f} ({fastest:.1f}–{slowest:.1f})"
-    return Entry(text, {name: round(ms, 2) for name, ms in numbers.items()})
+    return TableCell(text, {name: round(ms, 2) for name, ms in numbers.items()})
 
 
 def ratios(title: str, times: Mapping[tuple[str, str], float], absent: str = NOT_RUN) -> Column:
     """Each time, by method and augmentation, over that of the method alone."""
-    cells: dict[str, Entry | str] = {}
+    cells: dict[str, TableCell | str] = {}
     for (method, augment), ms in times.items():
         if base_ms := times.get((method, "none")):
             ratio = ms / base_ms
-            cells[label(method, augment)] = Entry(f"{ratio:.2f}×", {"": round(ratio, 3)})
+            cells[label(method, augment)] = TableCell(f"{ratio:.2f}×", {"": round(ratio, 3)})
     return Column(title, cells, absent)
 
 

@@ -30,7 +30,7 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 @dataclass(frozen=True)
-class Entry:
+class TableCell:
     """A number in a table."""
 
     text: str
@@ -47,7 +47,7 @@ class Entry:
 class Table:
     title: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[Entry | str]]
+    rows: Sequence[Sequence[TableCell | str]]
     notes: Sequence[str] = ()
 
     @classmethod
@@ -56,7 +56,7 @@ class Table:
         rows = []
         for texts, values in zip(as_text(frame).values, frame.astype(object).values, strict=True):
             row = [
-                text if isinstance(value, str) else Entry(text, {"": value})
+                text if isinstance(value, str) else TableCell(text, {"": value})
                 for text, value in zip(texts, values, strict=True)
             ]
             rows.append(row)
@@ -120,7 +120,7 @@ def _csv(tables: Sequence[Table]) -> str:
         for row in table.rows:
             lines.append({"table": table.title})
             for column, cell in zip(table.columns, row, strict=True):
-                parts = cell.numbers if isinstance(cell, Entry) else {"": cell}
+                parts = cell.numbers if isinstance(cell, TableCell) else {"": cell}
                 columns.setdefault(column, {}).update(dict.fromkeys(parts))
                 lines[-1] |= {column + ending: value for ending, value in parts.items()}
     names = [column + ending for column, endings in columns.items() for ending in endings]
@@ -128,7 +128,7 @@ def _csv(tables: Sequence[Table]) -> str:
 
 
 def _texts(table: Table, escape: Callable[[str], str], best: str, second: str) -> list[list[str]]:
-    def text(cell: Entry | str) -> str:
+    def text(cell: TableCell | str) -> str:
         if isinstance(cell, str):
             return escape(cell)
         return {1: best, 2: second}.get(cell.rank or 0, "{}").format(escape(cell.text))

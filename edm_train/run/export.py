@@ -161,7 +161,7 @@ def reading(preprocessing: Preprocessing) -> dict[str, Any]:
         "keep_aspect": preprocessing.keep_aspect,
         "interpolation": preprocessing.interpolation,
         "pixel_range": preprocessing.pixel_range,
-        "whites": preprocessing.scale.whites,
+        "whites": preprocessing.scale.white_levels,
     }
 
 

@@ -12,7 +12,7 @@ from edm_train.data.run_data import RunData
 from edm_train.run.evaluate import evaluate
 from edm_train.run.loading import load_data
 from edm_train.run.predict import predict
-from edm_train.run.result import Result
+from edm_train.run.result import RunResult
 from edm_train.run.show import Scores
 from edm_train.run.trained import TrainedRun, read_run
 
@@ -32,7 +32,7 @@ class Model(TrainedRun):
     """
 
     def __getattr__(self, name: str) -> Any:
-        if name not in Result.__annotations__:
+        if name not in RunResult.__annotations__:
             raise AttributeError(f"'Model' object has no attribute '{name}'")
         try:
             return getattr(self.result, name)

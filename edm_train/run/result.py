@@ -57,7 +57,7 @@ class EncoderChoice:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class RunResult:
     """Accuracies are fractions. Over several domains, each is their unweighted mean."""
 
     format_version: int = FORMAT_VERSION
@@ -105,10 +105,10 @@ class Result:
     """With the `auto` preset."""
 
 
-def read_result(run: str | Path) -> Result:
+def read_result(run: str | Path) -> RunResult:
     path = Path(run) / "result.json"
     stored = read_json(path, FORMAT_VERSION)
     try:
-        return TypeAdapter(Result).validate_python(stored | {"config": formats.settings(stored)})
+        return TypeAdapter(RunResult).validate_python(stored | {"config": formats.settings(stored)})
     except (KeyError, TypeError, ValidationError) as error:
         raise InputError(f"{path} is damaged. Restore it from a copy.") from error

@@ -24,7 +24,7 @@ from edm_train.networks.extraction import Extractor
 from edm_train.run import migrations
 from edm_train.run.checkpoint import BEST, Description, Selection, read_tensors
 from edm_train.run.folder import RunFolder
-from edm_train.run.result import Result, read_result
+from edm_train.run.result import RunResult, read_result
 from edm_train.run.scores import Score
 from edm_train.run.show import describe
 
@@ -63,7 +63,7 @@ class TrainedRun(Description, display.Result):
         return Extractor.of(self.new_network())
 
     @cached_property
-    def result(self) -> Result:
+    def result(self) -> RunResult:
         if not self._has_result():
             raise InputError(f"{self.path} has no result.json beside it. `evaluate` scores it.")
         return read_result(self.folder)

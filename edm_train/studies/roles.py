@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from edm_train.base.errors import InputError, unknown
-from edm_train.run.result import Result
+from edm_train.run.result import RunResult
 from edm_train.studies.settings import AUGMENT_SETTINGS, SettingValues, settings_of
 
 Role = Literal["protocol", "row", "candidate"]
@@ -74,7 +74,7 @@ class Roles:
             if name != "searched" and roles.of(name, value) == role
         }
 
-    def check(self, results: Iterable[Result]) -> None:
+    def check(self, results: Iterable[RunResult]) -> None:
         known = {name for result in results for name in settings_of(result)}
         for name in (*self.select, *self.rows):
             if name in UNSELECTABLE:

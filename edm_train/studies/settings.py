@@ -17,7 +17,7 @@ from edm_train.base.words import some
 from edm_train.config.presets import method_values
 from edm_train.config.settings import EXECUTION_SETTINGS, Config
 from edm_train.methods.base import method_defaults
-from edm_train.run.result import Result
+from edm_train.run.result import RunResult
 
 SettingValues = dict[str, Any]
 """By name. A method's settings have a dot, as in `dann.alpha`."""
@@ -75,7 +75,7 @@ def departures(config: Mapping[str, Any]) -> dict[str, Any]:
     return changed | dotted(config["method"], changed_in_method)
 
 
-def settings_of(result: Result) -> SettingValues:
+def settings_of(result: RunResult) -> SettingValues:
     """All that decides a run, apart from its target and seed."""
     config = DEFAULTS | result.config  # An older run lacks the settings added since.
     ignored = IGNORED | unused_settings(config)

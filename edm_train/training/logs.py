@@ -19,7 +19,7 @@ from edm_train.data.partition import Part, shuffled
 from edm_train.data.run_data import RunData
 from edm_train.data.spelling import unsigned
 from edm_train.run.folder import RunFolder
-from edm_train.run.result import CurvePoint, Result, TargetAccuracy
+from edm_train.run.result import CurvePoint, RunResult, TargetAccuracy
 from edm_train.training.selection import Evaluation, Selector
 
 Writer = Callable[[int, Mapping[str, float]], None]
@@ -48,7 +48,7 @@ class Logs:
         for write in self.writers:
             write(evaluation.step, values)
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         scores = {name: getattr(result, name) for name in SCORES}
         values = {f"result/{name}": value for name, value in scores.items() if value is not None}
         for write in self.writers:

@@ -28,7 +28,7 @@ from edm_train.run.baseline import remember_sources
 from edm_train.run.checkpoint import BEST, Description, Selection
 from edm_train.run.folder import RunFolder
 from edm_train.run.model import Model, load_checkpoint
-from edm_train.run.result import EncoderChoice, Result
+from edm_train.run.result import EncoderChoice, RunResult
 from edm_train.run.scores import Score, mean_over_domains, score
 from edm_train.training.encoder_choice import with_encoder
 from edm_train.training.logs import TargetCurve, open_logs
@@ -209,7 +209,7 @@ def _result(
     folder: RunFolder,
     step_ms: float,
     hardware: str,
-) -> Result:
+) -> RunResult:
     """Score the selected weights. Only a trial has looked at its targets' labels before."""
     config = plan.config
     data = plan.data
@@ -226,7 +226,7 @@ def _result(
     provenance = folder.read_config()  # A resumed run reports what was found when it began.
     choice = provenance.get("encoder_choice")
     start = plan.start and replace(plan.start, device=learner.device)
-    return Result(
+    return RunResult(
         val_accuracy=selection.val_accuracy,
         target_accuracy=mean_over_domains(scores.values(), "accuracy"),
         h_score=mean_over_domains(scores.values(), "h_score"),

@@ -42,7 +42,7 @@ class Copies:
 
 
 @dataclass(frozen=True)
-class Findings:
+class AuditFindings:
     held_out_by_name: list[str]
     """Domains that `fit` will not train on, because they are named like test sets."""
     source_class_counts: dict[str, int]
@@ -69,7 +69,7 @@ def examine(
     targets: Collection[str],
     sources: Collection[str],
     pixel_range: decode.PixelRange | None,
-) -> Findings:
+) -> AuditFindings:
     trained_on, held_out = named_roles(catalog, sources, targets)
     held_out_by_name = []
     if not sources:
@@ -80,7 +80,7 @@ def examine(
 
     images, scale = _examine_at_measured_depths(catalog, pixel_range)
     identical, near_copies = _sets_of_copies(images)
-    return Findings(
+    return AuditFindings(
         held_out_by_name=held_out_by_name,
         source_class_counts=class_counts(catalog, trained_on),
         unreadable={row: image.reason for row, image in enumerate(images) if not image.is_readable},

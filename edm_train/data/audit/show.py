@@ -10,7 +10,7 @@ import pandas as pd
 
 from edm_train.base.display import Result
 from edm_train.base.words import counted, some
-from edm_train.data.audit.findings import Copies, Findings, HarmfulCopies
+from edm_train.data.audit.findings import AuditFindings, Copies, HarmfulCopies
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.domains import imbalance_warning
 
@@ -81,7 +81,7 @@ class Audit(Result):
         )
 
 
-def describe(catalog: Catalog, findings: Findings) -> Audit:
+def describe(catalog: Catalog, findings: AuditFindings) -> Audit:
     # By name, since a manifest may list one file in several rows.
     unreadable = {
         catalog.names[row]: reason or OUT_OF_MEMORY for row, reason in findings.unreadable.items()
@@ -117,7 +117,7 @@ def _split_counts(catalog: Catalog, rows: np.ndarray) -> dict[str, int]:
 
 
 def _problems(
-    catalog: Catalog, findings: Findings, unreadable: dict[str, str]
+    catalog: Catalog, findings: AuditFindings, unreadable: dict[str, str]
 ) -> Iterator[tuple[ProblemCode, str]]:
     for problem in catalog.problems:
         yield "listing", problem

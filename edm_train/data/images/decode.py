@@ -77,11 +77,6 @@ class Scale(NamedTuple):
             return (FULL_16_BITS,)
         return tuple(white for white, _ in self.depths) or USUAL_WHITE_LEVELS
 
-    @property
-    def whites(self) -> tuple[int, ...]:
-        """`white_levels`, under the name that they have in an exported model's metadata."""
-        return self.white_levels
-
     def white_level_for(self, greatest: float) -> int:
         """The lowest white level that holds an image's greatest value."""
         return next((white for white in self.white_levels if greatest <= white), FULL_16_BITS)

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from edm_train.base.errors import warn
-from edm_train.run.result import Result
+from edm_train.run.result import RunResult
 from edm_train.studies.results.means import SeedMean, mean_over_seeds
 from edm_train.studies.results.rules import RULES, SOURCE_VALIDATION, ScoredRun
 from edm_train.studies.roles import Role, Roles
@@ -33,7 +33,7 @@ AUGMENT_ORDER = ("none", "double", "jitter", "inter", "edm", "edm-wide")
 class Cell:
     """The runs of one row on one target, under the settings that were chosen."""
 
-    runs: dict[int, Result]
+    runs: dict[int, RunResult]
     """By seed."""
     chosen: SettingValues
     candidates: list[SettingValues]
@@ -58,7 +58,7 @@ class Row:
             name += f"+{self.settings['augment']}"
         return " ".join([name, *spell(self.variant)])
 
-    def runs_on(self, target: str) -> dict[int, Result]:
+    def runs_on(self, target: str) -> dict[int, RunResult]:
         """By seed."""
         return self.cells[target].runs if target in self.cells else {}
 
@@ -103,7 +103,7 @@ class MethodComparison:
         return [cell for row in self.rows for cell in row.cells.values()]
 
     @property
-    def runs(self) -> list[Result]:
+    def runs(self) -> list[RunResult]:
         """Only those that were selected."""
         return [run for cell in self.cells for run in cell.runs.values()]
 
@@ -144,7 +144,7 @@ class MethodComparison:
 
 
 def compare(
-    results: Iterable[Result],
+    results: Iterable[RunResult],
     roles: Roles = Roles(),  # noqa: B008
     rule: str = SOURCE_VALIDATION,
 ) -> list[MethodComparison]:
@@ -162,7 +162,7 @@ def compare(
     return comparisons
 
 
-def target_of(result: Result) -> str:
+def target_of(result: RunResult) -> str:
     return "+".join(sorted(result.targets)) or NO_TARGET
 
 
@@ -208,7 +208,7 @@ def _select_in_each_trial(runs: Sequence[ScoredRun], roles: Roles) -> Cell:
     )
 
 
-def _variant(settings: SettingValues, varied: Sequence[str], example: Result) -> SettingValues:
+def _variant(settings: SettingValues, varied: Sequence[str], example: RunResult) -> SettingValues:
     """The settings to show in a row's name, after its method and augmentation.
 
     They are those that depart from the preset, and those that vary and make rows only because the
@@ -228,7 +228,7 @@ def _row_order(row: Row) -> tuple[bool, str, int, str]:
 
 
 def _group_by(
-    key: Callable[[Result], Any], runs: Iterable[ScoredRun]
+    key: Callable[[RunResult], Any], runs: Iterable[ScoredRun]
 ) -> dict[Any, list[ScoredRun]]:
     groups = defaultdict(list)
     for each in runs:
@@ -241,17 +241,17 @@ def _group_by_role(
 ) -> list[tuple[SettingValues, list[ScoredRun]]]:
     """The runs that agree in every setting with this role, with those settings."""
 
-    def part(run: Result) -> SettingValues:
+    def part(run: RunResult) -> SettingValues:
         return roles.part(settings_of(run), role)
 
     groups = _group_by(lambda run: as_key(part(run)), runs)
     return [(part(group[0].run), group) for group in groups.values()]
 
 
-def _distinct(results: Iterable[Result]) -> list[Result]:
+def _distinct(results: Iterable[RunResult]) -> list[RunResult]:
     """A copied or repeated run is no new seed: counting it would shrink the standard error."""
     results = list(results)
-    distinct: dict[str, Result] = {}
+    distinct: dict[str, RunResult] = {}
     for run in results:
         identity = as_key([settings_of(run), target_of(run), run.config["seed"]])
         distinct.setdefault(identity, run)

@@ -9,7 +9,7 @@ from edm_train.base.errors import InputError
 from edm_train.base.files import read_json
 from edm_train.config import formats
 from edm_train.config.formats import FORMAT_VERSION
-from edm_train.run.result import Result, read_result
+from edm_train.run.result import RunResult, read_result
 
 T = TypeVar("T")
 
@@ -32,13 +32,13 @@ def unfinished_runs(folder: Path) -> dict[Path, str]:
     return {run: _status(run) for run in sorted(runs) if not (run / "result.json").exists()}
 
 
-def read_results(folder: Path) -> list[Result]:
+def read_results(folder: Path) -> list[RunResult]:
     """From the runs under `folder` or, failing those, from records that were made of runs."""
     if runs := finished_runs(folder):
         return [read_result(run) for run in runs]
     if unfinished_runs(folder):
         return []
-    return [read_record(path, Result) for path in sorted(_find(folder, "*.json"))]
+    return [read_record(path, RunResult) for path in sorted(_find(folder, "*.json"))]
 
 
 def read_record(path: Path, kind: type[T]) -> T:

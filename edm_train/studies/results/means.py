@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scipy.stats import sem
 
 from edm_train.base.intervals import t_bounds
-from edm_train.base.tables import Entry
+from edm_train.base.tables import TableCell
 
 ROUNDING = 1e-12
 """Values closer than this differ only by floating-point rounding, and count as equal."""
@@ -40,7 +40,7 @@ def mean_over_seeds(per_seed: Iterable[float]) -> SeedMean | None:
 NOT_RUN = "not run"
 
 
-def mean_entry(value: SeedMean | None) -> Entry | str:
+def mean_entry(value: SeedMean | None) -> TableCell | str:
     """Mean ± standard error (seeds)."""
     if value is None:
         return NOT_RUN
@@ -48,10 +48,10 @@ def mean_entry(value: SeedMean | None) -> Entry | str:
     spread = "" if error is None else f" ± {100 * error:.2f}"
     text = f"{100 * value.mean:.2f}{spread} ({value.seeds})"
     numbers = _in_percent({"": value.mean, " standard error": error})
-    return Entry(text, numbers | {" seeds": value.seeds})
+    return TableCell(text, numbers | {" seeds": value.seeds})
 
 
-def gain_entry(value: SeedMean | None, digits: int = 2) -> Entry | str:
+def gain_entry(value: SeedMean | None, digits: int = 2) -> TableCell | str:
     """Mean difference [95% interval] (pairs of runs)."""
     if value is None:
         return NOT_RUN
@@ -59,7 +59,7 @@ def gain_entry(value: SeedMean | None, digits: int = 2) -> Entry | str:
     shown = [signed(number, digits) for number in numbers.values() if number is not None]
     mean, *ends = shown
     interval = f" [{', '.join(ends)}]" if ends else ""
-    return Entry(f"{mean}{interval} ({value.seeds})", numbers | {" seeds": value.seeds})
+    return TableCell(f"{mean}{interval} ({value.seeds})", numbers | {" seeds": value.seeds})
 
 
 def signed(number: float, digits: int = 2) -> str:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
-from edm_train.run.result import CurvePoint, Result, TargetAccuracy
+from edm_train.run.result import CurvePoint, RunResult, TargetAccuracy
 from edm_train.studies.settings import settings_of
 
 SOURCE_VALIDATION = "source-validation"
@@ -23,15 +23,15 @@ ORACLE = "oracle"
 @dataclass(frozen=True)
 class ScoredRun:
     score: float
-    run: Result
+    run: RunResult
 
 
-def by_source_validation(runs: Sequence[Result]) -> list[ScoredRun]:
+def by_source_validation(runs: Sequence[RunResult]) -> list[ScoredRun]:
     """Training has chosen each run's checkpoint in this way already."""
     return [ScoredRun(run.val_accuracy, run) for run in _without_folds(runs)]
 
 
-def by_leaving_one_out(runs: Sequence[Result]) -> list[ScoredRun]:
+def by_leaving_one_out(runs: Sequence[RunResult]) -> list[ScoredRun]:
     """A checkpoint's score is the mean, over the sources, of a fold's accuracy on that source.
 
     A run that lacks one of its folds gets no score, and is left out.
@@ -55,7 +55,7 @@ def by_leaving_one_out(runs: Sequence[Result]) -> list[ScoredRun]:
     return scored
 
 
-def by_oracle(runs: Sequence[Result]) -> list[ScoredRun]:
+def by_oracle(runs: Sequence[RunResult]) -> list[ScoredRun]:
     """One look at the target for each run: at its last checkpoint, with no early stopping."""
     scored = []
     for run in _without_folds(runs):
@@ -66,14 +66,14 @@ def by_oracle(runs: Sequence[Result]) -> list[ScoredRun]:
     return scored
 
 
-RULES: dict[str, Callable[[Sequence[Result]], list[ScoredRun]]] = {
+RULES: dict[str, Callable[[Sequence[RunResult]], list[ScoredRun]]] = {
     SOURCE_VALIDATION: by_source_validation,
     LEAVE_ONE_OUT: by_leaving_one_out,
     ORACLE: by_oracle,
 }
 
 
-def _without_folds(runs: Sequence[Result]) -> list[Result]:
+def _without_folds(runs: Sequence[RunResult]) -> list[RunResult]:
     """A run on two targets counts as a fold only if a trial on one target is in its family."""
     if not any(len(run.targets) == 2 for run in runs):
         return list(runs)
@@ -85,18 +85,18 @@ def _without_folds(runs: Sequence[Result]) -> list[Result]:
     return [run for run in runs if len(run.targets) != 2 or _family(run) not in families_of_trials]
 
 
-def _family(run: Result) -> str:
+def _family(run: RunResult) -> str:
     """A key that runs share if they differ only in which domains they hold out."""
     settings = settings_of(run) | dict.fromkeys(("sources", "source_count", "source_order"))
     domains = sorted((*run.sources, *run.targets))
     return json.dumps([settings, run.config["seed"], domains], sort_keys=True)
 
 
-def _fold_key(run: Result, *also_held_out: str) -> tuple[str, frozenset[str]]:
+def _fold_key(run: RunResult, *also_held_out: str) -> tuple[str, frozenset[str]]:
     return _family(run), frozenset((*run.targets, *also_held_out))
 
 
-def _checkpoints(run: Result) -> list[CurvePoint]:
+def _checkpoints(run: RunResult) -> list[CurvePoint]:
     """A trial scores its targets at every evaluation.
 
     Any other run has only its selected checkpoint, scored on the whole of each target.
@@ -111,7 +111,7 @@ def _checkpoints(run: Result) -> list[CurvePoint]:
     return [CurvePoint(run.config["steps"], run.val_accuracy, targets)]
 
 
-def _accuracy_by_step(run: Result, target: str) -> dict[int, float]:
+def _accuracy_by_step(run: RunResult, target: str) -> dict[int, float]:
     return {
         point.step: point.targets[target].whole
         for point in _checkpoints(run)
@@ -119,7 +119,7 @@ def _accuracy_by_step(run: Result, target: str) -> dict[int, float]:
     }
 
 
-def _result_at(run: Result, point: CurvePoint, part: Literal["whole", "test"]) -> Result:
+def _result_at(run: RunResult, point: CurvePoint, part: Literal["whole", "test"]) -> RunResult:
     """The run's result had it selected this checkpoint, scored on this part of the target."""
     if not run.target_curve:
         return run

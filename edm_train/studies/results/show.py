@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from edm_train.base.tables import Entry, Table
+from edm_train.base.tables import Table, TableCell
 from edm_train.studies.results import wording
 from edm_train.studies.results.means import SeedMean, gain_entry, mean_entry
 from edm_train.studies.results.report import ByColumn, Choice, ProtocolSummary, ResultsReport
@@ -41,8 +41,8 @@ def _score_tables(summary: ProtocolSummary, metric: str) -> Iterator[Table]:
     coverage = list(wording.coverage_notes(left_out, filled))
 
     def cells(
-        values: ByColumn, entry: Callable[[SeedMean | None], Entry | str]
-    ) -> list[Entry | str]:
+        values: ByColumn, entry: Callable[[SeedMean | None], TableCell | str]
+    ) -> list[TableCell | str]:
         return [NOT_SCORED if name in unscored else entry(mean) for name, mean in values.items()]
 
     means = [[row.name, *cells(row.means[metric], mean_entry)] for row in summary.rows]

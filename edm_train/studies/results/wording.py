@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from edm_train.base.words import some
-from edm_train.run.result import Result
+from edm_train.run.result import RunResult
 from edm_train.studies.results.comparison import NO_TARGET, MethodComparison, target_of
 from edm_train.studies.results.rules import LEAVE_ONE_OUT, ORACLE, SOURCE_VALIDATION
 from edm_train.studies.settings import data_name, departures, spell, varying
@@ -124,7 +124,7 @@ def seeds_in_words(seeds: Iterable[int]) -> str:
     return " ".join(["seeds" if len(numbers) > 1 else "seed", *numbers])
 
 
-def _unscored_targets(run: Result, metric: str) -> list[str]:
+def _unscored_targets(run: RunResult, metric: str) -> list[str]:
     """The run's targets that take no part in this metric."""
     if getattr(run, metric, None) is None:
         return list(run.targets)

@@ -6,7 +6,7 @@ import pytest
 
 from edm_train import Config
 from edm_train.base.files import write_json
-from edm_train.run.result import Result
+from edm_train.run.result import RunResult
 from edm_train.run.scores import Score
 
 
@@ -36,7 +36,7 @@ def add(tmp_path):
             "config": config.model_dump(mode="json"),
         }
         folder = tmp_path / f"run{next(numbers)}"
-        write_json(folder / "result.json", Result(**values | (facts or {})))
+        write_json(folder / "result.json", RunResult(**values | (facts or {})))
         return folder
 
     return write
