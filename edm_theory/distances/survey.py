@@ -215,11 +215,14 @@ class Survey:
         floors = of_halves * np.eye(len(names))
         is_deterministic = plan.code == "whole" and space == "features" and estimator != "sliced"
         if plan.code == "bootstrap":
-            mean, low, high = self._bootstrap(metric, domains, rng) + t_bounds(floors)
+            # The first is zero on the diagonal and the second off it, so the sum joins them.
+            between_domains = self._bootstrap(metric, domains, rng)
+            within_domains = np.array(t_bounds(floors))
+            mean, low, high = between_domains + within_domains
         elif plan.code == "whole":
-            wholes = [
-                metric.matrix(domains) for _ in range(1 if is_deterministic else self.repeats)
-            ]
+            # The floors fill the zero diagonals. A single matrix is broadcast over the repeats.
+            count = 1 if is_deterministic else self.repeats
+            wholes = np.array([metric.matrix(domains) for _ in range(count)])
             mean, low, high = t_bounds(floors + wholes)
         else:
             mean, low, high = t_bounds(of_halves)
@@ -235,8 +238,12 @@ class Survey:
 
         off_diagonal = 1 - np.eye(len(names))
         floor = mean.diagonal()
+        # Each distance as a multiple of its two domains' mean floor. It comes from the halves,
+        # not from `mean`, so that distance and floor are of samples of the same size.
+        between_halves = of_halves.mean(axis=0) * off_diagonal
+        floor_of_pair = (floor[:, None] + floor) / 2
         with np.errstate(divide="ignore", invalid="ignore"):
-            in_floors = of_halves.mean(axis=0) * off_diagonal / ((floor[:, None] + floor) / 2)
+            in_floors = between_halves / floor_of_pair
 
         def by_name(values: np.ndarray) -> dict[str, Any]:
             return dict(zip(names, values.tolist(), strict=True))

@@ -73,7 +73,8 @@ class Job:
         self.lock = threading.RLock()
         self.phase = "opening"
         self.answers: dict[int, int] = {}
-        """This phase's, by row, in the order in which they were given."""
+        """This phase's, by row, in the order in which they were given. An answer is a class's
+        number, or a negative code for "none of these" or "cannot tell"."""
         self.queue: list[int] = []
         """The rows to ask about, in order. Those that have an answer are skipped."""
         self.rows: dict[str, int] = {}
@@ -277,6 +278,7 @@ class Job:
         with self.lock:
             # The image that is on the screen stays there.
             on_screen = self._waiting(1) if self.phase == "teach" else []
+            # Answered rows are kept, in case one was undone while the head was being solved.
             self.queue = [*on_screen, *order, *answers]
         if labels and len(unanswered):
             changed = np.mean(logits.argmax(axis=1) != logits_a_round_ago.argmax(axis=1))

@@ -80,9 +80,10 @@ class Config(Settings):
     max_images: Annotated[int, Field(ge=4)] | None = None
     """For a quick look: use a sample of this many images of each domain, drawn by --split-seed."""
     preset: Preset = "auto"
-    """A head on whichever frozen encoder suits the sources, the best on a CPU; on DINOv2, which is
-    lighter; or on SigLIP. Then the published protocol; fine-tuning at 224 px for a GPU or for a
-    CPU; at 64 px for a quick check; or a tiny network in seconds."""
+    """auto: a head on whichever frozen encoder suits the sources, the best on a CPU. frozen: on
+    DINOv2, which is lighter. frozen-large: on SigLIP. paper: the published protocol. fast and cpu:
+    fine-tuning at 224 px, for a GPU and for a CPU. small: at 64 px, for a quick check. demo: a
+    tiny network, in seconds."""
     method: str = "erm"
     """The training method, such as erm, dann, groupdro or difex-norm."""
     method_settings: dict[str, Any] = Field(default_factory=dict)
@@ -251,6 +252,7 @@ class Config(Settings):
             values["eval_every"] = steps
         horizons: float = EMA_HORIZONS
         if "ema_decay" in values:
+            # The preset's decay suits the preset's steps. Keep as many horizons in this run.
             horizons = (1 - values["ema_decay"]) * values["steps"]
         values["ema_decay"] = round(max(1 - horizons / steps, LEAST_EMA_DECAY), 8)
 
@@ -292,7 +294,9 @@ class Config(Settings):
             return "fast"  # Random weights are not worth freezing.
         is_fine_tuned = "frozen" in given and not self.frozen
         if is_fine_tuned or given & {"backbone", "weights", "image_size"}:
-            return "frozen"  # The user has described the backbone, so none is left to choose.
+            # The user has described the backbone, so none is left to choose. Despite its name,
+            # this preset fine-tunes that backbone if `frozen` is false.
+            return "frozen"
         return "auto"
 
     @property

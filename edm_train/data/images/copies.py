@@ -250,7 +250,9 @@ def _outlines(thumbnails: np.ndarray) -> np.ndarray:
     # A sine window, so that the edges, which a crop changes most, count least.
     taper = np.sin(np.pi * (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE)
     spectra = _spectra(thumbnails, np.outer(taper, taper))
-    emphasis = np.hypot(*np.indices((FREQUENCIES, FREQUENCIES), np.float32)) ** 0.5
+    # The lowest frequencies are the strongest in most images, so higher ones get more weight.
+    along_y, along_x = np.indices((FREQUENCIES, FREQUENCIES), np.float32)
+    emphasis = np.hypot(along_y, along_x) ** 0.5
     outlines = spectra[:, :FREQUENCIES, :FREQUENCIES] * emphasis
     # A blank image's outline stays near zero, so it has no copy but an identical file.
     lengths = np.linalg.norm(outlines, axis=(1, 2), keepdims=True)

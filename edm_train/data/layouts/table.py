@@ -192,12 +192,12 @@ def _header(lines: list[str], expected: Collection[str]) -> tuple[int, str, list
         # In a tie, the first line that has at least two cells wins.
         return columns_found, min(len(cells - {""}), 2)
 
-    candidates = (
-        (index, separator, [cell.strip() for cell in cells])
-        for index, line in enumerate(line[:MOST_HEADER_CHARACTERS].lstrip("# ") for line in lines)
-        for separator in SEPARATORS
-        for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
-    )
+    candidates = []
+    for index, line in enumerate(lines):
+        text = line[:MOST_HEADER_CHARACTERS].lstrip("# ")
+        for separator in SEPARATORS:
+            cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+            candidates.append((index, separator, [cell.strip() for cell in cells]))
     return max(candidates, key=merit)
 
 
@@ -208,6 +208,8 @@ def json_sheet(text: str, name: str) -> Sheet:
     for number, line in enumerate([text] if is_list else text.split("\n"), 1):
         try:
             if line.strip():
+                # A list is parsed whole, as "line" 1, and its objects are numbered from there.
+                # A line of JSON Lines becomes a list of one, whose object gets the line's number.
                 values = json.loads(line if is_list else f"[{line}]")
                 records.update(enumerate(values, number))
         except json.JSONDecodeError as error:
@@ -305,6 +307,8 @@ def choose_columns(sheet: Sheet, options: ReadOptions) -> Columns:
     template = "{0}"
     for role, usual_names in COLUMNS.items():
         given = getattr(options, f"{role}_column", None)
+        # `word` is a column's name, `folder`, `none`, a path pattern, or one-hot columns as A,B,C.
+        # The user's word replaces the usual names. A convention's is tried after them.
         word = given or convention.columns.get(role)
         names = [] if given else list(usual_names)
         if "choice" in names and not options.rules.reads_choice_column:
@@ -316,9 +320,11 @@ def choose_columns(sheet: Sheet, options: ReadOptions) -> Columns:
         if at is not None:
             places[role] = [at]
         elif not word or role == "split":
-            continue
-        elif (word == FOLDER and role != "path") or (role, word) == ("domain", NO_DOMAIN):
-            places[role] = []
+            continue  # Nothing was asked for, or only a convention's optional column of splits.
+        elif word == FOLDER and role != "path":
+            places[role] = []  # The folders tell.
+        elif word == NO_DOMAIN and role == "domain":
+            places[role] = []  # There is a single domain.
         elif role == "path" and "{" in word:
             template, places[role] = _template(sheet, word)
         else:
@@ -372,13 +378,12 @@ def _is_hot(cell: str) -> bool | None:
 
 def _one_hot(sheet: Sheet, taken: Mapping[str, Sequence[int]]) -> list[int]:
     """The other columns of zeros and ones, if every row that is filled in has a single one."""
-    places = [
-        at
-        for at, (_, cells) in enumerate(sheet.cells.items())
-        if all(at not in columns for columns in taken.values())
-        and any(cells)
-        and None not in map(_is_hot, cells)
-    ]
+    places = []
+    for at, (_, cells) in enumerate(sheet.cells.items()):
+        has_a_role = any(at in columns for columns in taken.values())
+        is_binary = any(cells) and all(_is_hot(cell) is not None for cell in cells)
+        if is_binary and not has_a_role:
+            places.append(at)
     rows = sheet.cells.iloc[:, places].to_numpy()
     sums = {sum(bool(_is_hot(cell)) for cell in row) for row in rows if any(row)}
     return places if len(places) > 1 and sums == {1} else []
