@@ -15,7 +15,7 @@ from edm_theory.forecast.numbers import from_rehearsals, with_classes, with_labe
 from edm_theory.forecast.options import ForecastOptions
 from edm_theory.forecast.second_opinion import open_judge, with_second_opinion
 from edm_theory.forecast.show import FORECASTS, MOST_CLASSES, Forecast
-from edm_theory.site.sample import Sample, checked, class_names, is_reserved
+from edm_theory.site.sample import checked, class_names
 from edm_train.base.errors import InputError, unknown
 from edm_train.base.words import some
 from edm_train.features.opening import as_subject
@@ -33,8 +33,8 @@ def forecast(
 ) -> Forecast:
     """The target's error, with a range. It needs no target label.
 
-    A partly labelled target's labels are used. If every image has one, they fill the oracle fields
-    and nothing else. An image of a class that the model lacks counts as a mistake.
+    Only the labels of a random sample replace the forecast. If every image has a label, they fill
+    the oracle fields and nothing else. An image of a class that the model lacks is a mistake.
 
     Args:
         subject: A model, or a table of features.
@@ -55,22 +55,15 @@ def forecast(
         numbers, judged = with_second_opinion(numbers, heads, judge)
 
     label_cautions = []
-    if sample and _seems_picked_for_training(subject, sample):
-        numbers = replace(
-            numbers, caution_codes=[*numbers.caution_codes, "labels_picked_for_training"]
-        )
-    elif sample:
+    if sample and sample.certified:
         numbers = with_labels(numbers, sample)
         label_cautions = sample.cautions
+    elif sample:
+        numbers = replace(numbers, caution_codes=[*numbers.caution_codes, "labels_not_random"])
 
     numbers = with_oracle(numbers, heads)
     numbers = with_classes(numbers, heads, sample, judged)
     return Forecast.of(numbers, label_cautions)
-
-
-def _seems_picked_for_training(subject: Subject, sample: Sample) -> bool:
-    """Picking for training avoids the reserved third of a site, which a random sample would hit."""
-    return not sample.certified and not is_reserved(subject, sample.rows).any()
 
 
 def _in_class_order(

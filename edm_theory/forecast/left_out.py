@@ -20,6 +20,9 @@ FEWEST_FOR_A_FORECAST = 8
 """Images of the target, and held-out images of the sources. Set by hand."""
 MOST_FITTED = 10_000
 """The heads are fitted to a sample of this many training images, to bound the time."""
+FITTED_PER_CLASS = 100
+"""With many classes, the sample grows to this many for each. Heads that are fitted to fewer are
+much weaker than the model, and their mistakes would be forecast as its own. Set by hand."""
 MOST_MEASURED = 1_500
 """r compares at most this many images a side, because it needs the distance of every pair."""
 MOST_HEADS = 5
@@ -95,8 +98,9 @@ class LeftOutHeads:
             is_training[validation] = class_folds(subject.label[validation]) > 0
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(is_training))
         taught = np.flatnonzero(subject.use == "taught")
-        self._fitted_rows = np.append(taught, shuffled[:MOST_FITTED])
-        self._images_per_fitted_row = max(len(shuffled) / MOST_FITTED, 1)
+        most_fitted = max(MOST_FITTED, FITTED_PER_CLASS * self.classes)
+        self._fitted_rows = np.append(taught, shuffled[:most_fitted])
+        self._images_per_fitted_row = max(len(shuffled) / most_fitted, 1)
 
         # r is measured from these rows.
         self._reference_rows = np.append(taught, shuffled[:MOST_MEASURED])

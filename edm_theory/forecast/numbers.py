@@ -18,7 +18,7 @@ from edm_theory.site.sample import Sample, class_names
 from edm_train.base.errors import UnavailableError
 
 CannotTell = Literal["one_source", "beyond_rehearsals", "piled_on_one_class"]
-Caution = Literal["shares_assumed_moved", "unknown_classes", "labels_picked_for_training"]
+Caution = Literal["shares_assumed_moved", "unknown_classes", "labels_not_random", "no_split"]
 Trouble = Literal[
     "wrong_on_labels",
     "never_predicted",
@@ -84,12 +84,14 @@ class ForecastNumbers:
     cannot_tell_codes: list[CannotTell]
     """Why the evidence cannot say, if so. Then the range is 0 to 1, and the error only a guess."""
     basis: Literal["rehearsals", "second opinion", "labels"] = "rehearsals"
-    range_kind: Literal["empirical", "certified", "valid only for a random sample"] = "empirical"
+    range_kind: Literal["empirical", "certified"] = "empirical"
     signs: dict[str, float]
     """The error by each of our estimators: confidence, distance, disagreement and shares."""
     estimates: dict[str, float]
     """The error by each published estimator, for comparison."""
     validation_error: float
+    has_split: bool = True
+    """If not, `validation_error` is of all source rows, which may have been trained on."""
     rehearsals: RehearsalNumbers
     class_shares: list[float]
     """The shares that are expected: those given, or else the sources'."""
@@ -161,6 +163,7 @@ def from_rehearsals(
     cautions: dict[Caution, bool] = {
         "shares_assumed_moved": share_gap - _gap_by_chance(expected_shares, len(rows)) > high,
         "unknown_classes": subject.is_open_set(target),
+        "no_split": not subject.has_split,
     }
     return ForecastNumbers(
         target=target,
@@ -172,6 +175,7 @@ def from_rehearsals(
         signs=error_by,
         estimates=published_errors(heads, rows, expected_shares),
         validation_error=heads.source_error,
+        has_split=subject.has_split,
         rehearsals=rehearsals,
         class_shares=expected_shares.tolist(),
         share_gap=share_gap,
@@ -180,7 +184,7 @@ def from_rehearsals(
 
 
 def with_labels(numbers: ForecastNumbers, sample: Sample) -> ForecastNumbers:
-    """With the error and range of a labelled sample, in place of those without labels."""
+    """With the error and range of a random sample, in place of those without labels."""
     return replace(
         numbers,
         predicted_error=sample.error,
@@ -188,7 +192,7 @@ def with_labels(numbers: ForecastNumbers, sample: Sample) -> ForecastNumbers:
         high=sample.high,
         cannot_tell_codes=[],
         basis="labels",
-        range_kind="certified" if sample.certified else "valid only for a random sample",
+        range_kind="certified",
         labels=len(sample.rows),
         labels_wrong=int(sample.wrong.sum()),
         caution_codes=[],

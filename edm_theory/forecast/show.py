@@ -44,9 +44,13 @@ CAUTION_SENTENCES: dict[Caution, str] = {
         "Images of classes that the model lacks count as mistakes, and the range may miss "
         "some of them."
     ),
-    "labels_picked_for_training": (
-        "These labels seem picked for training, which seeks out hard images. So they are "
-        "counted for each class, but do not move the forecast."
+    "labels_not_random": (
+        "These labels are no random sample from `edm-theory label`. So they are counted for each "
+        "class, but do not move the forecast."
+    ),
+    "no_split": (
+        "If the model was trained on the source rows, the forecast is too high. Mark the "
+        "held-out ones in the array 'split'."
     ),
 }
 TROUBLE_WORDS: dict[Trouble, str] = {
@@ -59,7 +63,6 @@ TROUBLE_WORDS: dict[Trouble, str] = {
     "rarely_predicted": "rarely predicted",
 }
 RANGE_WORDS = {"empirical": "likely", "certified": "certified at 95%"}
-"""Any other kind of range is shown as it is named."""
 MOST_AT_RISK = 3
 """Classes that the sentence names, so that it stays short."""
 MOST_CLASSES = 12
@@ -94,7 +97,7 @@ class Rehearsals(RehearsalNumbers, Result):
     def draw(self, axes: Axes) -> None:
         from edm_theory.common.theme import BLUE, GREY, ORANGE
 
-        axes.plot(0, 0, "o", color=GREY, label="Source validation")
+        axes.plot(0, 0, "o", color=GREY, label="Sources")
         if self.slope is not None:
             distances = [rehearsal.r for rehearsal in self.left_out]
             points_lost = [100 * rehearsal.rise for rehearsal in self.left_out]
@@ -154,7 +157,7 @@ class Forecast(ForecastNumbers, Result):
         accuracy = f"accuracy on {self.target}"
         if self.cannot_tell_codes:
             return f"Cannot tell without labels: {accuracy} could be anything ({ends})."
-        how_sure = RANGE_WORDS.get(self.range_kind, self.range_kind)
+        how_sure = RANGE_WORDS[self.range_kind]
         return f"Expect about {1 - self.predicted_error:.0%} {accuracy} ({how_sure}: {ends})."
 
     def __str__(self) -> str:
@@ -169,7 +172,11 @@ class Forecast(ForecastNumbers, Result):
         if judge := self.second_opinion:
             use = "narrows the range" if judge.narrows else "has not earned a narrower range"
             yield f"{judge.name} disagrees on {judge.disagreement:.0%} of the images, and {use}."
-        yield f"Source validation accuracy is {1 - self.validation_error:.1%}."
+        accuracy = f"{1 - self.validation_error:.1%}"
+        if self.has_split:
+            yield f"Source validation accuracy is {accuracy}."
+        else:
+            yield f"Accuracy is {accuracy} on the source rows, which are not known to be held out."
         if self.true_error_oracle is not None:
             yield f"The target's own labels give {1 - self.true_error_oracle:.1%} (oracle)."
         if at_risk := [f"{name} ({words})" for name, words in self.at_risk().items()]:
@@ -231,7 +238,8 @@ class Forecast(ForecastNumbers, Result):
 
         dots = [("Forecast", np.nan if self.cannot_tell_codes else self.predicted_error, BLUE)]
         dots += [(f"By {key}", error, GREY) for key, error in self.signs.items()]
-        dots.append(("Source validation", self.validation_error, GREY))
+        of_sources = "Source validation" if self.has_split else "Source rows"
+        dots.append((of_sources, self.validation_error, GREY))
         if self.true_error_oracle is not None:
             dots.append(("True (oracle)", self.true_error_oracle, INK))
 

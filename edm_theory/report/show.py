@@ -91,7 +91,7 @@ def accuracies(analyses: Sequence[Findings]) -> pd.DataFrame:
             "Expected": None if forecast.cannot_tell_codes else forecast.predicted_error,
             "From": forecast.high,
             "To": forecast.low,
-            "Source validation": forecast.validation_error,
+            "Source validation": forecast.validation_error if forecast.has_split else None,
             "True (oracle)": forecast.true_error_oracle,
         }
 

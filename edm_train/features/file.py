@@ -70,6 +70,7 @@ def from_features(
         head=head,
         weighting=Weighting(bool(arrays.get("balance")), bool(arrays.get("open_setting"))),
         frozen=bool(arrays.get("frozen")),
+        has_split="split" in arrays,
         compared=int(arrays.get("compared", 1)),
         population=population,
         trained=trained,

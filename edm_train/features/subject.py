@@ -39,6 +39,8 @@ class Subject(ImageTable):
     """How the run weighed its images."""
     frozen: bool = False
     """Whether the features come from an encoder that never saw the sources."""
+    has_split: bool = True
+    """False if a file does not say which rows were trained on, so that all count as held out."""
     compared: int = 1
     """How many checkpoints were compared on the held-out images, to select this one."""
     population: dict[str, int] = field(default_factory=dict)

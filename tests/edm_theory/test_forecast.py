@@ -198,14 +198,13 @@ def test_a_judge_that_shares_every_mistake_does_not_flatter():
     assert result.predicted_error == pytest.approx(result.true_error_oracle, abs=0.1)
 
 
-def test_a_partly_labelled_target_reaches_the_range_and_the_class_table():
+def test_a_partly_labelled_target_reaches_the_class_table_but_not_the_forecast():
     subject = site(0.2, looks=np.where(EVEN == 3, 0, EVEN), separation=8)
     hidden = np.arange(len(subject.label)) >= subject.rows("site")[40]
     result = forecast(replace(subject, label=np.where(hidden, -1, subject.label)))
-    assert (result.labels, result.labels_wrong, result.predicted_error) == (40, 10, 0.25)
-    assert result.range_kind != "certified" and result.cautions
-    missed = result.classes["d"]
-    assert (missed.predicted_share, missed.estimated_share, missed.labels) == (0, 0.25, 10)
+    assert result.headline() == forecast(subject).headline()
+    assert "labels_not_random" in result.caution_codes
+    assert (result.classes["d"].predicted_share, result.classes["d"].labels) == (0, 10)
     *_, classes = result.tables().values()
     assert classes.loc[0, ["Class", "Labels right"]].tolist() == ["d", "0 of 10"]
 
@@ -223,10 +222,55 @@ def test_labels_picked_for_training_reach_the_class_table_but_not_the_forecast(t
     picked.to_csv(file := tmp_path / "teach.csv", index=False)
     alone, result = forecast(blind), forecast(blind, labels=file)
     assert result.headline() == alone.headline()
-    assert result.caution_codes == ["labels_picked_for_training"]
+    assert result.caution_codes == ["labels_not_random"]
     assert sum(each.labels for each in result.classes.values()) == 20
     *_, classes = result.tables().values()
     assert "Labels right" in classes and "By the labels" not in classes
+
+
+def test_only_a_random_sample_replaces_the_forecast(tmp_path):
+    subject = site(separation=2)
+    blind = replace(subject, label=np.where(subject.use == "test", -1, subject.label))
+    rows = subject.rows("site")
+    easy = rows[subject.logits[rows].argmax(axis=1) == subject.label[rows]][:20]
+    drawn = [int(path[4:]) for path in label(blind, 40).path]
+
+    def with_labels_of(rows):
+        lines = [f"row {row},{subject.classes[subject.label[row]]}\n" for row in rows]
+        (file := tmp_path / "labels.csv").write_text("path,label\n" + "".join(lines))
+        return forecast(blind, labels=file)
+
+    assert with_labels_of(easy).headline() == forecast(blind).headline()
+    sampled = with_labels_of(drawn)
+    assert (sampled.basis, sampled.range_kind, sampled.labels) == ("labels", "certified", 40)
+
+
+def test_many_classes_and_no_shift_are_forecast_rightly(monkeypatch):
+    monkeypatch.setattr("edm_theory.forecast.left_out.MOST_FITTED", 300)  # As 10,000 to 1,000.
+    rng, classes = np.random.default_rng(0), 60
+    rows = np.arange(110 * classes)
+    labels, turn = rows % classes, rows // classes
+    features = 0.45 * rng.normal(size=(classes, 96))[labels] + rng.normal(size=(len(rows), 96))
+    use = np.select([turn < 80, turn < 100], ["train", "val"], "test")
+    subject = Subject(
+        domain=np.where(use == "test", "site", (turn % 3).astype(str)),
+        use=use,
+        label=labels,
+        features=features,
+        head=fit_head(features[use == "train"], labels[use == "train"], classes),
+    )
+    result = forecast(subject)
+    assert result.predicted_error == pytest.approx(result.true_error_oracle, abs=0.05)
+
+
+def test_rows_without_a_split_are_not_called_validation(tmp_path):
+    subject = site()
+    arrays = {name: getattr(subject, name) for name in ("domain", "label", "features", "logits")}
+    np.savez(tmp_path / "plain.npz", **arrays)
+    result = forecast(from_features(tmp_path / "plain.npz", target="site"))
+    assert "validation" not in str(result) and "not known to be held out" in str(result)
+    assert not result.has_split and "no_split" in result.caution_codes
+    assert "Source validation accuracy" in str(forecast(subject))
 
 
 def test_a_run_and_its_features_file_give_one_forecast(edm_theory, run, features_file, tmp_path):
