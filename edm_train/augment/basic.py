@@ -19,16 +19,24 @@ BLENDS = 3
 """The colour changes other than the hue."""
 
 
-def draw_boxes(shapes: np.ndarray, least_area: float, rng: np.random.Generator) -> np.ndarray:
-    """A crop (top, left, height, width) for each picture of `shapes` (height, width)."""
+def draw_boxes(
+    shapes: np.ndarray, least_area: float, rng: np.random.Generator, squeezed: bool = False
+) -> np.ndarray:
+    """A crop (top, left, height, width) for each picture of `shapes` (height, width).
+
+    A crop is at most 4:3, so it seldom reaches the ends of a long picture. With `squeezed`, it is
+    drawn as if the picture had first been squeezed to a square, as evaluation squeezes it.
+    """
     tries = len(shapes), CROP_TRIES, 1
     area = shapes.prod(axis=1)[:, None, None] * rng.uniform(least_area, 1, tries)
     aspect = ASPECT_LIMIT ** rng.uniform(-1, 1, tries)
-    sizes = np.sqrt(area * aspect ** np.array([-1, 1])).round().astype(np.int64)
+    stretch = (shapes / shapes[:, ::-1])[:, None] if squeezed else 1
+    sizes = np.sqrt(area * aspect ** np.array([-1, 1]) * stretch).round().astype(np.int64)
     fits = ((sizes > 0) & (sizes <= shapes[:, None])).all(axis=2)
     found = fits.any(axis=1, keepdims=True)
     central = np.minimum(shapes, (shapes[:, ::-1] * ASPECT_LIMIT).round().astype(np.int64))
-    size = np.where(found, sizes[np.arange(len(shapes)), fits.argmax(axis=1)], central)
+    fallback = shapes if squeezed else central
+    size = np.where(found, sizes[np.arange(len(shapes)), fits.argmax(axis=1)], fallback)
     slack = shapes - size
     corner = np.where(found, np.floor(rng.random(slack.shape) * (slack + 1)), slack // 2)
     return np.concatenate([corner.astype(np.int64), size], axis=1)

@@ -61,13 +61,18 @@ class StreamedImages:
     """
 
     def __init__(
-        self, store: ImageStore, rows: np.ndarray, cropped: bool, device: torch.device
+        self,
+        store: ImageStore,
+        rows: np.ndarray,
+        cropped: bool,
+        device: torch.device,
+        squeezed: bool = False,
     ) -> None:
         self.store, self.size, self.device = store, store.preprocessing.image_size, device
         self.crop: Callable[..., Tensor] = resized_crops
         self.batched = device.type != "cpu"
         """A CPU resizes bytes one picture at a time faster than it does floats in a batch."""
-        largest = int(_windows(_shapes(store, rows, cropped)).max())
+        largest = int(_windows(_shapes(store, rows, cropped), squeezed).max())
         self.window = min(largest, CHEAP_REDUCTION * self.size)
 
     def stage(self, rows: np.ndarray, boxes: np.ndarray | None) -> Tensor:
@@ -106,17 +111,22 @@ class ResidentImages:
     """
 
     def __init__(
-        self, store: ImageStore, rows: np.ndarray, cropped: bool, device: torch.device
+        self,
+        store: ImageStore,
+        rows: np.ndarray,
+        cropped: bool,
+        device: torch.device,
+        squeezed: bool = False,
     ) -> None:
         self.store, self.size, self.device = store, store.preprocessing.image_size, device
         self.crop: Callable[..., Tensor] = resized_crops
-        rows = _small_enough(store, rows, cropped)
+        rows = _small_enough(store, rows, cropped, squeezed)
         self.slots = np.full(len(store.catalog), -1)
         self.slots[rows] = np.arange(len(rows))
         shapes = _shapes(store, rows, cropped)
         areas = shapes.prod(axis=1)
         self.starts_and_widths = np.column_stack([areas.cumsum() - areas, shapes[:, 1]])
-        self.window = int(_windows(shapes).max())
+        self.window = int(_windows(shapes, squeezed).max())
         self.pixels = torch.empty((int(areas.sum()), 3), dtype=torch.uint8, device=device)
         # A few at a time, so that the host never holds them all.
         for first in track(range(0, len(rows), UPLOAD_IMAGES), "Uploading images", None):
@@ -126,9 +136,16 @@ class ResidentImages:
             self.pixels[start : start + len(pixels)] = torch.from_numpy(pixels)
 
     @staticmethod
-    def fit(store: ImageStore, rows: np.ndarray, cropped: bool, device: torch.device) -> bool:
+    def fit(
+        store: ImageStore,
+        rows: np.ndarray,
+        cropped: bool,
+        device: torch.device,
+        squeezed: bool = False,
+    ) -> bool:
         """Whether some of these pictures can be cropped in a batch, and a GPU has room for them."""
-        needed = 3 * _shapes(store, _small_enough(store, rows, cropped), cropped).prod(axis=1).sum()
+        kept = _small_enough(store, rows, cropped, squeezed)
+        needed = 3 * _shapes(store, kept, cropped).prod(axis=1).sum()
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
         return bool(0 < needed < RESIDENT_SHARE * free)
 
@@ -162,14 +179,17 @@ def _shapes(store: ImageStore, rows: np.ndarray, cropped: bool) -> np.ndarray:
     )
 
 
-def _windows(shapes: np.ndarray) -> np.ndarray:
-    """The longest side that a crop of each picture can have."""
+def _windows(shapes: np.ndarray, squeezed: bool) -> np.ndarray:
+    """The longest side that a crop of each picture can have. `draw_boxes` explains `squeezed`."""
+    if squeezed:
+        return shapes.max(axis=1)
     return np.minimum(shapes.max(axis=1), np.ceil((shapes.min(axis=1) + 1) * ASPECT_LIMIT))
 
 
-def _small_enough(store: ImageStore, rows: np.ndarray, cropped: bool) -> np.ndarray:
+def _small_enough(store: ImageStore, rows: np.ndarray, cropped: bool, squeezed: bool) -> np.ndarray:
     """The rows worth cropping in a batch: a few large pictures must not slow every step."""
-    windows, size = _windows(_shapes(store, rows, cropped)), store.preprocessing.image_size
+    windows = _windows(_shapes(store, rows, cropped), squeezed)
+    size = store.preprocessing.image_size
     usual = np.quantile(windows, 1 - RARE_SHARE, method="lower")
     return rows[windows <= np.clip(usual, CHEAP_REDUCTION * size, LARGEST_REDUCTION * size)]
 

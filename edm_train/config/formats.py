@@ -46,11 +46,32 @@ class Rules:
     """Copies of an image, and its group, stay on one side of the split."""
     inherits_images: bool = True
     """A run knows the images and the target labels of the run that it starts from."""
+    knows_scenes: bool = True
+    """Look-alikes that are many, or whose labels differ, are different pictures and no copies."""
+    questions_overlap: bool = True
+    """Sites may each count their groups from 1, and leaving out much of a target stops the run."""
+    inherits_trained_groups: bool = True
+    """No copy or group of what an earlier run trained on is validated on, whatever a table says."""
+    crops_whole_field: bool = True
+    """A random crop has about the picture's shape. Otherwise it is at most 4:3."""
+    spares_mirrored_classes: bool = True
+    """No image is flipped if two classes are mirror images of each other."""
+    refuses_partial_reads: bool = True
+    """An animation, or a band of data that is tagged as alpha, makes a file unreadable."""
 
 
 def rules_of(format_version: int) -> Rules:
-    if format_version >= 3:
+    if format_version >= 4:
         return Rules()
+    if format_version == 3:
+        return Rules(
+            knows_scenes=False,
+            questions_overlap=False,
+            inherits_trained_groups=False,
+            crops_whole_field=False,
+            spares_mirrored_classes=False,
+            refuses_partial_reads=False,
+        )
     none = Rules(**{rule.name: False for rule in fields(Rules)})
     return replace(none, reads_any_table_beside_images=format_version == 2)
 

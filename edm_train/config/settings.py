@@ -206,7 +206,8 @@ class Config(Settings):
     crop_area: Annotated[float, Field(gt=0, le=1)] = 0.7
     """The least share of an image that a random crop keeps."""
     flip: Share = 0.5
-    """The chance of a horizontal flip; 0 on digits and writers."""
+    """The chance of a horizontal flip; 0 on digits and writers. Nothing is flipped if two classes
+    are found to be mirror images."""
     color_jitter: Annotated[float, Field(ge=0, le=0.5)] = 0.3
     """The strength of the brightness, contrast, saturation and hue changes."""
     grayscale: Share = 0.1

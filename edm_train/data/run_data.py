@@ -1,14 +1,17 @@
 """A run's data: its images, decoded and split so that none is scored after being trained on."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from edm_train.base.files import to_json
-from edm_train.data.image_table import SOURCE_USES, ImageTable, Use, concatenated
-from edm_train.data.images.copies import copy_sets, merge_sets, originals
+from edm_train.config.formats import Rules
+from edm_train.data.image_table import SOURCE_USES, TRAINED_USES, ImageTable, Use, concatenated
+from edm_train.data.images.copies import copy_sets, merge_sets, roboflow_keys
+from edm_train.data.images.scenes import is_of_scene
 from edm_train.data.images.store import ImageStore, hex_digests
+from edm_train.data.overlap import MUCH, shares_group
 from edm_train.data.partition import Part, Task, fingerprint, groups_of, stacked
 from edm_train.data.uses import (
     Target,
@@ -35,6 +38,7 @@ class Sources:
     """Per row of the store: a number that images share if they must stay in one fold."""
     targets: tuple[np.ndarray, ...] = ()
     """Each target's rows without their labels, only for an augmentation that aims at them."""
+    rules: Rules = field(default_factory=Rules)
 
     @property
     def training_parts(self) -> list[Part]:
@@ -84,7 +88,7 @@ def split_data(
     store: ImageStore,
     earlier: ImageTable | None = None,
     recorded: ImageTable | None = None,
-    separates_copies: bool = True,
+    rules: Rules = Rules(),  # noqa: B008
 ) -> RunData:
     """Split the sources, whatever the targets hold, and then see which target images are new.
 
@@ -102,11 +106,11 @@ def split_data(
     if unchanged:
         uses[rows] = unchanged.use
         clusters[rows] = unchanged.require("cluster")
-    elif separates_copies:
+    elif rules.separates_copies:
         before = uses.copy()
-        before[rows] = uses_of(earlier, store, rows) if earlier else ""
+        before[rows] = _earlier_uses(earlier, store, rows, rules) if earlier else ""
         before[taught.rows] = "train"
-        uses[rows], clusters = _split_without_leaks(task, store, wholes, rows, before)
+        uses[rows], clusters = _split_without_leaks(task, store, wholes, rows, before, rules)
     else:
         uses[rows] = task.uses(catalog, wholes, clusters, uses)[rows]
 
@@ -121,7 +125,7 @@ def split_data(
 
     for name in task.targets:
         readable_part(task, store, name)  # Raises if a target has no image.
-    targets = as_targets(table, task, store, task.targets)
+    targets = as_targets(table, task, store, task.targets, rules)
     parts = [*(target.test for target in targets), *(target.copies for target in targets)]
     table = concatenated([table, stored_table_of(store, parts, task, clusters)])
 
@@ -129,35 +133,76 @@ def split_data(
     return RunData(
         task=task,
         table=table,
-        sources=Sources(store, train, val, taught, clusters),
+        sources=Sources(store, train, val, taught, clusters, rules=rules),
         targets=targets,
         fingerprints={parts[0].domain: fingerprint(parts, store.digests) for parts in by_domain},
         target_store=store,
     )
 
 
+def _earlier_uses(
+    earlier: ImageTable, store: ImageStore, rows: np.ndarray, rules: Rules
+) -> np.ndarray:
+    """`uses_of`, but a copy of a trained image, or one of its group, counts as trained on."""
+    uses = uses_of(earlier, store, rows, rules)
+    if rules.inherits_trained_groups:
+        copies = np.flatnonzero(uses == "copy")
+        trained = earlier.take(earlier.has_use(*TRAINED_USES))
+        uses[copies[uses_of(trained, store, rows[copies], rules) != "test"]] = "train"
+        # Even a former validation image, if it has since joined such a group.
+        uses[shares_group(groups_of(store.catalog)[rows], trained.require("group"))] = "train"
+    return uses
+
+
 def _split_without_leaks(
-    task: Task, store: ImageStore, sources: list[Part], rows: np.ndarray, before: np.ndarray
+    task: Task,
+    store: ImageStore,
+    sources: list[Part],
+    rows: np.ndarray,
+    before: np.ndarray,
+    rules: Rules,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The use of each of `rows`, and each store row's cluster: its copies and its group."""
     catalog = store.catalog
     groups = groups_of(catalog)
     copies = merge_sets(np.arange(len(catalog)), rows, hex_digests(store)[rows])
+    together = copies
     if task.near_copies:
-        copies = merge_sets(copies, rows, copy_sets(store.thumbnails[rows]))
-        copies = merge_sets(copies, rows, originals(catalog, rows))
+        sets = copy_sets(store.thumbnails[rows])
+        in_scene = np.zeros(len(rows), bool)
+        if rules.knows_scenes:
+            in_scene = is_of_scene(sets, store.thumbnails[rows])
+        copies = merge_sets(copies, rows[~in_scene], sets[~in_scene])
+        copies = merge_sets(copies, rows, roboflow_keys(catalog, rows))
+        # A scene stays on one side like a group, unless the other side would then lack its class.
+        is_joined = in_scene & ~_fills_a_class(sets, catalog.domain[rows], catalog.label[rows])
+        together = merge_sets(copies, rows[is_joined], sets[is_joined])
     grouped = rows[groups[rows] != ""]
-    clusters = merge_sets(copies, grouped, groups[grouped])
+    clusters = merge_sets(together, grouped, groups[grouped])
     uses = task.uses(catalog, sources, clusters, before)[rows]
 
     # Validation keeps one copy of a picture in each domain. Counting it several times would make
     # every confidence interval too narrow.
     val = np.flatnonzero(uses == "val")
     uses[val] = "copy"
-    picture_and_domain = np.stack([copies, catalog.domain], axis=1)[rows[val]]
-    _, first = np.unique(picture_and_domain, axis=0, return_index=True)
+    identity = [copies, catalog.domain]
+    if rules.knows_scenes:  # Look-alikes with different labels are different pictures.
+        identity.append(catalog.label)
+    _, first = np.unique(np.stack(identity, axis=1)[rows[val]], axis=0, return_index=True)
     uses[val[first]] = "val"
     return uses, clusters
+
+
+def _fills_a_class(sets: np.ndarray, domains: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each image, whether its set holds much of some class in some domain."""
+
+    def equals(*columns: np.ndarray) -> np.ndarray:
+        """For each image, how many have the same values."""
+        _, kind, counts = np.unique(columns, axis=1, return_inverse=True, return_counts=True)
+        return counts[kind.ravel()]
+
+    is_filled = equals(sets, domains, labels) > MUCH * equals(domains, labels)
+    return np.isin(sets, sets[is_filled])
 
 
 def _same_images(

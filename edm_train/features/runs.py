@@ -38,6 +38,8 @@ from edm_train.run.model import Model, load_checkpoint
 MOST_TRAINING = 2_000
 """Of a source's training images, where each costs a pass through a fine-tuned network. Estimates
 need only a sample of them, whose size was set by hand."""
+TRAINING_PER_CLASS = 30
+"""With many classes the sample grows to this many for each, so that heads can be fitted to it."""
 
 
 def from_checkpoint(
@@ -58,7 +60,7 @@ def from_checkpoint(
         target: One of the run's targets, or a new folder of images, labelled or not.
         sources: Which of the run's sources to analyse. By default, all.
         device: auto, cpu, cuda or cuda:INDEX.
-        every_image: Keep all of a fine-tuned run's training images, not 2,000 a source.
+        every_image: Keep all of a fine-tuned run's training images, not only a sample.
         on_demand: Leave `features` and `logits` empty. `label` and `certify` need only a few rows.
     """
     model = load_checkpoint(ckpt, device)
@@ -67,7 +69,8 @@ def from_checkpoint(
     assert network is not None
     chosen = pick_sources(model.sources, sources)
     loaded = model.load_data(data, target)
-    most = None if every_image or model.architecture.encoder else MOST_TRAINING
+    enough = max(MOST_TRAINING, TRAINING_PER_CLASS * len(model.classes))
+    most = None if every_image or model.architecture.encoder else enough
     training = [part for part in loaded.sources.train if part.domain in chosen]
     held_out = [part for part in loaded.sources.val if part.domain in chosen]
     pieces = [(loaded.store, sample(part, most)) for part in training]
@@ -161,7 +164,8 @@ def from_data(
     if not chosen:
         raise InputError(f"{data} has no domain besides the target. Add a source.")
     task = Task(catalog.classes, tuple(chosen), targets, "random", 0, config.val_fraction)
-    store = open_store(catalog, config, Preprocessing(image_size), skip_unreadable=True)
+    preprocessing = Preprocessing(image_size, depths=(), refuses_partial_reads=True)
+    store = open_store(catalog, config, preprocessing, skip_unreadable=True, is_new=True)
     parts = [replace(readable_part(task, store, name), use="val") for name in chosen]
     parts += [readable_part(task, store, name) for name in targets]
     pieces = [(store, part) for part in parts]

@@ -84,7 +84,8 @@ def rebuilt_table(
             f"New ones leave out {copies:,}."
         )
 
-    targets = as_targets(table, task, store, [*filter(catalog.has_domain, task.targets)])
+    present = [*filter(catalog.has_domain, task.targets)]
+    targets = as_targets(table, task, store, present, run.rules)
     parts = [*(target.test for target in targets), *(target.copies for target in targets)]
     return concatenated([table, stored_table_of(store, parts, task, clusters)])
 

@@ -25,6 +25,8 @@ def read(encoded: bytes, about: dict) -> np.ndarray:
         image = Image.fromarray(np.rint(bands).astype(np.uint8))
         image.info["exif"] = exif
     image = ImageOps.exif_transpose(image).convert("RGBA")
+    if np.asarray(image)[..., 3].max() < 128:
+        raise ValueError("Its alpha channel would fade the picture to white. Save it as RGB.")
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     side = about["resize_to"]
     size = [side * n // min(image.size) if about["keep_aspect"] else side for n in image.size]
@@ -33,12 +35,13 @@ def read(encoded: bytes, about: dict) -> np.ndarray:
 
 
 def _is_unusual(image: Any) -> bool:
-    """A TIFF of several pages, a deep one that is inverted or in planes, or a deep PPM or PGM."""
+    """Animated; a TIFF with pages or extra bands, or deep and inverted or planar; a deep PPM."""
     if image.format == "PPM":
         return image.mode == "I" or image.tile[0].args[-1] == 65535
     if image.format != "TIFF":
-        return False
+        return image.format != "MPO" and getattr(image, "is_animated", False)
     tags = image.tag_v2
     is_deep, is_inverted = max(tags.get(258, [1])) > 8, tags.get(262) == 0
     is_in_planes = tags.get(284) == 2 and tags.get(277, 1) > 1
-    return image.n_frames > 1 or (is_deep and (is_inverted or is_in_planes))
+    has_extra_band = 338 in tags
+    return image.n_frames > 1 or has_extra_band or (is_deep and (is_inverted or is_in_planes))

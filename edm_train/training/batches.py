@@ -110,7 +110,11 @@ class Batches:
         self.config = config
         self.device = device
         self.sampler = Sampler(sources.training_parts, config, processes, device)
-        held = sources.store, stacked(sources.training_parts)[0], config.basic_augment, device
+        # The published protocol has torchvision's crops, whatever a benchmark's pictures are like.
+        is_published = config.preset == "paper" and config.benchmark is not None
+        self.squeezed = sources.rules.crops_whole_field and not (config.keep_aspect or is_published)
+        rows, _ = stacked(sources.training_parts)
+        held = sources.store, rows, config.basic_augment, device, self.squeezed
         if resident is None:
             resident = ResidentImages.fit(*held)
         self.resident = ResidentImages(*held) if resident else None
@@ -149,7 +153,8 @@ class Batches:
         trivial = np.zeros(len(places), int)
         if config.basic_augment:
             rng = stream(config.seed, "augmentation", step, draw, version)
-            boxes = draw_boxes(self.sources.store.shapes[rows], config.crop_area, rng)[places]
+            shapes = self.sources.store.shapes[rows]
+            boxes = draw_boxes(shapes, config.crop_area, rng, self.squeezed)[places]
             changes = draw_changes(len(rows), config, rng)[places]
             trivial = draw_trivial(len(rows), config, rng)[places]
         pixels = self.crops.stage(rows[places], boxes)

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from edm_train.base.errors import warn
 from edm_train.base.words import counted, some
 from edm_train.config import Config
@@ -37,6 +39,8 @@ def _about_the_data(config: Config, data: RunData) -> Iterator[str]:
     yield from _sizes("target", data.test)
     if copies := int((data.table.use == "copy").sum()):
         yield f"{counted(copies, 'image')} left out of the scores, as copies or by their group"
+    if unused := _test_rows_of_sources(data):
+        yield f"{counted(unused, 'source image')} not used, being in the data's test split"
     if labelled := len(task.target_labels):
         yield f"{counted(labelled, 'labelled target image')} trained on, and not scored"
     available = len(data.sources.training_parts)
@@ -46,6 +50,14 @@ def _about_the_data(config: Config, data: RunData) -> Iterator[str]:
         yield f"{step} drawn at random"
     elif in_batch > MOST_IN_A_BATCH and not config.frozen:
         yield f"{step}; `domains_per_batch=4` would take less time and memory"
+
+
+def _test_rows_of_sources(data: RunData) -> int:
+    catalog = data.store.catalog
+    if catalog.split is None or data.task.split == "random":
+        return 0
+    in_sources = np.isin(catalog.domains, data.task.sources)[catalog.domain]
+    return int(np.sum(in_sources & (catalog.split == "test")))
 
 
 def _sizes(role: str, parts: Sequence[Part], val: Sequence[Part] = ()) -> Iterator[str]:
@@ -73,13 +85,19 @@ def warn_of_gaps(data: RunData, balance: bool) -> None:
             )
 
 
+def warn_of_mirrors(pairs: Sequence[tuple[str, str]]) -> None:
+    if pairs:
+        names = some([f"{first} and {second}" for first, second in pairs], separator="; ")
+        warn(f"These classes are mirror images, so no image is flipped, as with `flip=0`: {names}.")
+
+
 def warn_of_weaknesses(selection: Selection, data: RunData, balance: bool) -> None:
     chance = chance_level([part.labels for part in data.sources.val], len(data.task.classes))
     if is_near_chance(selection.val_accuracy, chance):
         warn(
             f"Source validation accuracy, {selection.val_accuracy:.1%}, is near chance: always "
             f"naming one class scores {chance:.1%}. Check the labels, `lr`, `steps`, `weights` "
-            "and the method's settings."
+            "and the method's settings. If a mirrored image is of another class, give `flip=0`."
         )
     if named := [f"{name} (0 of {count:,})" for name, count in selection.never_right.items()]:
         remedy = "Add images of them" + ("." if balance else ", or try `balance`.")

@@ -15,11 +15,12 @@ from edm_train.data.benchmarks import BENCHMARKS
 from edm_train.data.catalog import Catalog
 from edm_train.data.domains import held_out_splits, named_roles
 from edm_train.data.image_table import ImageTable
+from edm_train.data.images.mirrors import mirrored_classes
 from edm_train.data.images.preprocessing import Preprocessing
 from edm_train.data.images.store import file_digest, hex_digests
 from edm_train.data.labels import read_labels
 from edm_train.data.opening import open_store
-from edm_train.data.partition import Task, plan_task
+from edm_train.data.partition import Task, plan_task, stacked
 from edm_train.data.run_data import RunData, split_data
 from edm_train.data.scope import in_scope, located
 from edm_train.networks.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
@@ -123,7 +124,7 @@ def prepare_data(
             f"{config.from_run} was taught {counted(len(lost), 'image')} that neither the data nor "
             "its folder 'labelled' holds now. Add the folder that does to `target`."
         )
-    data = split_data(task, store, earlier, recorded, rules.separates_copies)
+    data = split_data(task, store, earlier, recorded, rules)
     for train, val in zip(data.sources.train, data.sources.val, strict=True):
         if not (len(train) and len(val)):
             raise InputError(
@@ -136,6 +137,16 @@ def prepare_data(
         targets = tuple(part.rows for part in data.test if len(part))
         return replace(data, sources=replace(data.sources, targets=targets))
     return data
+
+
+def classes_spoiled_by_flips(config: Config, data: RunData) -> list[tuple[str, str]]:
+    """The pairs of classes that the run's flips would turn into each other."""
+    flips = config.flip > 0 and (config.basic_augment or config.augment == "double")
+    if not (flips and data.sources.rules.spares_mirrored_classes):
+        return []
+    rows, labels = stacked(data.sources.train)
+    names = data.task.classes
+    return [(names[a], names[b]) for a, b in mirrored_classes(data.store.thumbnails[rows], labels)]
 
 
 def _table_behind(weights: str) -> ImageTable | None:
@@ -164,7 +175,8 @@ def _preprocessing(config: Config, start: Model | None) -> Preprocessing:
         usual = preprocessing_for(config.backbone, config.image_size, 1.0, config.frozen)
     base = start.preprocessing if start else replace(usual, depths=())
     names = {"image_size", "center_crop", "keep_aspect", "pixel_range"}
-    return replace(base, **config.model_dump(include=names))
+    refuses = formats.Rules().refuses_partial_reads
+    return replace(base, **config.model_dump(include=names), refuses_partial_reads=refuses)
 
 
 def _target_labels(config: Config, catalog: Catalog, task: Task) -> dict[str, str]:

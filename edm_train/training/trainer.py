@@ -33,8 +33,8 @@ from edm_train.run.scores import Score, mean_over_domains, score
 from edm_train.training.encoder_choice import with_encoder
 from edm_train.training.logs import TargetCurve, open_logs
 from edm_train.training.loop import Callback, Loop
-from edm_train.training.notices import announce, warn_of_gaps, warn_of_weaknesses
-from edm_train.training.planning import prepare_data, rules_for, spell_out
+from edm_train.training.notices import announce, warn_of_gaps, warn_of_mirrors, warn_of_weaknesses
+from edm_train.training.planning import classes_spoiled_by_flips, prepare_data, rules_for, spell_out
 from edm_train.training.processes import Processes, process_group
 from edm_train.training.rounds import review_round
 from edm_train.training.selection import Criteria, Diverged, Selector
@@ -139,14 +139,17 @@ def _train(
     hardware = describe(device)
     if processes.count > 1:
         hardware = f"{processes.count} processes, each on {hardware}"
+    mirrored = classes_spoiled_by_flips(config, data)
     if processes.leads:
         warn_of_gaps(data, config.balance)
+        warn_of_mirrors(mirrored)
         announce(config, data, hardware)
 
     context = _context(plan, folder, device)
     if config.frozen:  # Extract every image at once, so that one progress bar shows the whole wait.
         Extractor(context.architecture, device).table(data.store, stacked(data.parts)[0])
-    learner = Learner(config, data.task, data.sources, device, processes, context, plan.start)
+    in_effect = config.replace(flip=0.0) if mirrored else config
+    learner = Learner(in_effect, data.task, data.sources, device, processes, context, plan.start)
     if caution := learner.augmentation.caution():
         warn(caution)
     network = learner.method.network
@@ -163,6 +166,7 @@ def _train(
             "weights_fingerprint": backbone_fingerprint(network) if context.pretrained else None,
             "encoder_choice": plan.encoder_choice,
             "training_precision": learner.precision,
+            "mirrored_classes": mirrored,
             "versions": _versions(),
             "hardware": hardware,
         }

@@ -23,7 +23,8 @@ def remember_site(subject: Subject, target: str) -> None:
     model = subject.origin.model
     pictures = subject.origin.pictures
     assert model and pictures
-    rows = baseline.kept_rows(subject.rows(target))
+    # With the images that no score counts, since a batch is compared whole.
+    rows = baseline.kept_rows(np.flatnonzero(subject.domain == target))
     hex_digests = subject.require("digest")[rows]
     digests = np.array([list(bytes.fromhex(text)) for text in hex_digests], np.uint8)
     images = Images(

@@ -12,13 +12,14 @@ import numpy as np
 from edm_train.base.console import track
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.domains import class_counts, held_out_splits, named_roles
-from edm_train.data.images import copies, decode, depths
+from edm_train.data.images import copies, decode, depths, scenes
 from edm_train.data.images.store import map_rows
+from edm_train.data.overlap import is_much, numbered_apart, shares_group
 
 STRIP_ROWS = 512
 """An image is hashed in strips, since all at once would copy it twice. Set by hand."""
 
-Harm = Literal["source_and_target", "across_splits", "repeated", "different_labels"]
+Harm = Literal["source_and_target", "across_splits", "repeated", "different_labels", "scene"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,16 @@ class Copies:
 
 
 @dataclass(frozen=True)
+class SharedGroups:
+    """The images of a target whose group has a name that a source uses too."""
+
+    target: str
+    images: int
+    example: str
+    outcome: Literal["numbered_apart", "left_out", "stops"]
+
+
+@dataclass(frozen=True)
 class AuditFindings:
     held_out_by_name: list[str]
     """Domains that `fit` will not train on, because they are named like test sets."""
@@ -51,6 +62,7 @@ class AuditFindings:
     level_problems: list[depths.LevelProblem]
     identical: Copies
     near_copies: Copies
+    shared_groups: list[SharedGroups]
 
 
 class _Examined(NamedTuple):
@@ -80,14 +92,47 @@ def examine(
 
     images, scale = _examine_at_measured_depths(catalog, pixel_range)
     identical, near_copies = _sets_of_copies(images)
+    in_scenes = _rows_in_scenes(images, near_copies)
+    harmful = list(_harmful(catalog, near_copies, in_use, held_out, in_scenes))
+    possible_targets = held_out or catalog.domains
     return AuditFindings(
         held_out_by_name=held_out_by_name,
         source_class_counts=class_counts(catalog, trained_on),
         unreadable={row: image.reason for row, image in enumerate(images) if not image.is_readable},
         level_problems=list(depths.level_problems(catalog, _levels(images), scale, is_new=True)),
         identical=Copies(identical, list(_harmful(catalog, identical, in_use, held_out))),
-        near_copies=Copies(near_copies, list(_harmful(catalog, near_copies, in_use, held_out))),
+        near_copies=Copies(near_copies, harmful),
+        shared_groups=list(_shared_groups(catalog, trained_on, possible_targets)),
     )
+
+
+def _shared_groups(
+    catalog: Catalog, sources: Collection[str], targets: Collection[str]
+) -> Iterator[SharedGroups]:
+    if catalog.group is None:
+        return
+    in_sources = np.isin(catalog.domains, list(sources))[catalog.domain]
+    for target in targets:
+        in_target = catalog.domain == catalog.find_domain(target)
+        groups = catalog.group[in_target]
+        others = catalog.group[in_sources & ~in_target]
+        is_apart = numbered_apart(groups, others, catalog.domain[in_sources & ~in_target])
+        is_shared = shares_group(groups, others[~is_apart])
+        outcome: Literal["numbered_apart", "left_out", "stops"] = "left_out"
+        if is_much(is_shared, catalog.label[in_target]):
+            outcome = "stops"
+        elif not is_shared.any():
+            is_shared = shares_group(groups, others)
+            outcome = "numbered_apart"
+        if is_shared.any():
+            yield SharedGroups(target, int(is_shared.sum()), str(groups[is_shared][0]), outcome)
+
+
+def _rows_in_scenes(images: list[_Examined], sets: list[list[int]]) -> set[int]:
+    rows = np.array([row for members in sets for row in members], int)
+    numbers = np.arange(len(sets)).repeat([len(members) for members in sets]) if sets else rows
+    thumbnails = np.array([images[row].thumbnail for row in rows])
+    return set(rows[scenes.is_of_scene(numbers, thumbnails)].tolist())
 
 
 def _examine_at_measured_depths(
@@ -147,7 +192,11 @@ def _sharing_a_key(rows: list[int], keys: list[str] | list[int]) -> list[list[in
 
 
 def _harmful(
-    catalog: Catalog, sets: list[list[int]], in_use: Collection[str], targets: Collection[str]
+    catalog: Catalog,
+    sets: list[list[int]],
+    in_use: Collection[str],
+    targets: Collection[str],
+    in_scenes: Collection[int] = (),
 ) -> Iterator[HarmfulCopies]:
     def domain_of(row: int) -> str:
         return catalog.domains[catalog.domain[row]]
@@ -164,7 +213,9 @@ def _harmful(
             splits = sorted(set(catalog.split[source_rows].tolist()) - {""})
 
         harms: list[Harm] = []
-        if in_sources and in_targets:
+        if rows[0] in in_scenes:
+            harms.append("scene")
+        elif in_sources and in_targets:
             harms.append("source_and_target")
         elif len(splits) > 1:
             harms.append("across_splits")

@@ -16,6 +16,15 @@ from edm_train.data.domains import imbalance_warning
 
 OUT_OF_MEMORY = "decoding it ran out of memory. Shrink the image, or allow more memory"
 
+SHARED_GROUP_SENTENCES = {
+    "numbered_apart": "Each domain counts from the start, so they are taken for different groups.",
+    "left_out": "A target's score leaves those images out.",
+    "stops": (
+        "That is too much to leave out of a target, so `fit` would stop. If each site names its "
+        "groups by itself, put the site's name into the values of `group_column`."
+    ),
+}
+
 ProblemCode = Literal[
     "listing",
     "held_out_by_name",
@@ -24,6 +33,7 @@ ProblemCode = Literal[
     "class_imbalance",
     "identical",
     "near_copies",
+    "shared_groups",
 ]
 """`listing` is anything that was noticed in the folders and tables, before an image was read."""
 
@@ -134,6 +144,14 @@ def _problems(
         yield "identical", sentence
     for sentence in _about_copies(catalog, "near copies", findings.near_copies):
         yield "near_copies", sentence
+    for outcome, consequence in SHARED_GROUP_SENTENCES.items():
+        places = [
+            f"{counted(shared.images, 'image')} of {shared.target} (as in '{shared.example}')"
+            for shared in findings.shared_groups
+            if shared.outcome == outcome
+        ]
+        if places:
+            yield "shared_groups", f"A source has the groups of {some(places)}. {consequence}"
 
 
 def _about_copies(catalog: Catalog, kind: str, copies: Copies) -> Iterator[str]:
@@ -155,5 +173,7 @@ def _place(copies: HarmfulCopies) -> str:
             return f"across the {' and '.join(copies.splits)} splits"
         case "repeated":
             return f"in {sources or targets}"
+        case "scene":
+            return "that are so large that they count as different pictures of one scene"
         case "different_labels":
             return "with different labels"

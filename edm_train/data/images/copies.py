@@ -86,20 +86,36 @@ def thumbnail(image: Image.Image) -> np.ndarray:
 
 def copy_sets(thumbnails: np.ndarray) -> np.ndarray:
     """A number for each image, which its copies share. Recoloured ones count."""
-    return cached(digest("copies", VERSION, thumbnails), lambda: _link_copies(thumbnails, 0))
+    return cached(digest("copies", VERSION, thumbnails), lambda: _link_copies(thumbnails, 0)[0])
 
 
 def has_copy(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Which of the images are copies of a `known` one, in about its colours."""
+    return originals_of(thumbnails, known) >= 0
+
+
+def originals_of(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """For each image, the `known` one that it is a copy of, or −1."""
     if not (len(thumbnails) and len(known)):
-        return np.zeros(len(thumbnails), bool)
+        return np.full(len(thumbnails), -1)
     both = np.concatenate([known, thumbnails])
-    key = digest("copies", VERSION, both, len(known))
-    sets = cached(key, lambda: _link_copies(both, len(known)))
-    return sets[len(known) :] == sets[0]
+    key = digest("originals", VERSION, both, len(known))
+    return cached(key, lambda: _link_copies(both, len(known))[1])[len(known) :]
 
 
-def originals(catalog: Catalog, rows: np.ndarray) -> np.ndarray:
+def orientations_to(thumbnails: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The orientation in which each image is most like the other of its pair."""
+    orientations = []
+    for first, second in zip(_batches(thumbnails), _batches(others), strict=True):
+        wanted = _outlines(second).reshape(len(second), -1, 1)
+        cosines = _in_every_orientation(_outlines(first)) @ wanted
+        # A symmetric picture fits in several orientations, and then the first of them is taken.
+        fits = cosines[..., 0] >= cosines.max(axis=1) - NOISE
+        orientations.append(fits.argmax(axis=1))
+    return np.concatenate(orientations)
+
+
+def roboflow_keys(catalog: Catalog, rows: np.ndarray) -> np.ndarray:
     """A key for each row, which Roboflow's variants of one image share.
 
     They may be rotated or padded beyond recognition, but they keep the original's name.
@@ -125,16 +141,17 @@ def _merge_pairs(sets: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.
     return merged[sets]
 
 
-def _link_copies(thumbnails: np.ndarray, known_count: int) -> np.ndarray:
-    """A set number for each image, which its copies share.
+def _link_copies(thumbnails: np.ndarray, known_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A set number for each image, which its copies share, and the image that it was linked to.
 
     If `known_count` is not 0, that many images at the start are taken as one set, and the rest are
     compared only with those. Otherwise every image is compared with all the others.
     """
     rows = np.arange(known_count, len(thumbnails))
     sets = np.concatenate([np.zeros(known_count, int), rows])
+    links = np.full(len(thumbnails), -1)
     if len(thumbnails) < 2:
-        return sets
+        return sets, links
     outlines = np.concatenate([_outlines(batch) for batch in _batches(thumbnails)])
     searched = outlines[:known_count] if known_count else outlines
     candidates, orientations, limits = _candidates(outlines[known_count:], searched)
@@ -155,7 +172,8 @@ def _link_copies(thumbnails: np.ndarray, known_count: int) -> np.ndarray:
             is_copy[batch] = _difference(images, look_alikes) < limits[batch]
         failures += is_tried & ~is_copy
         sets = _merge_pairs(sets, rows[is_copy], candidate[is_copy])
-    return sets
+        links[rows[is_copy]] = candidate[is_copy]
+    return sets, links
 
 
 def _candidates(new: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -37,6 +37,11 @@ TIFF_PREVIEW_OR_MASK = 0b101
 PNG_BIT_DEPTH_AT = 24
 """The place of the byte in a PNG file that gives its bits per channel."""
 
+ANIMATED_FORMATS = "GIF", "PNG", "WEBP", "AVIF"
+"""The further pictures in a JPEG or HEIC file are previews and depth maps."""
+FAINT = 128
+"""A picture whose alpha is below this everywhere is nearly lost on white. Set by hand."""
+
 FULL_16_BITS = 65535
 WHITE_LEVELS = 255, 1023, 4095, 16383, FULL_16_BITS
 """The value of white at 8, 10, 12, 14 and 16 bits."""
@@ -64,6 +69,8 @@ class Scale(NamedTuple):
     pixel_range: PixelRange | None = None
     depths: Depths | None = ()
     """None for runs of formats 1 and 2, which read all 16 bits and a TIFF's first page."""
+    refuses_partial_reads: bool = True
+    """See `Rules`. It decides which files are read, and never their pixels."""
 
     @property
     def takes_first_page(self) -> bool:
@@ -127,6 +134,8 @@ def decode_with_levels(encoded: bytes, scale: Scale | None = None) -> tuple[Imag
         with suppress(*DAMAGED_EXIF):  # Viewers, too, show the picture.
             ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
+            if (scale or Scale()).refuses_partial_reads:
+                _check_alpha(image.convert("RGBA"), is_tiff=encoded.startswith(TIFF_SIGNATURES))
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
         if image.mode != "RGB":
@@ -144,6 +153,23 @@ def decode_with_levels(encoded: bytes, scale: Scale | None = None) -> tuple[Imag
         raise UndecodableError(f"truncated or damaged ({error})") from error
 
 
+def _check_alpha(image: Image.Image, is_tiff: bool) -> None:
+    """Refuse an alpha channel that seems to be a band of data, such as near infrared.
+
+    A mask is opaque or clear in most places, and a band is in between. Only in a TIFF is that
+    enough, since the programs that write those tag any fourth band as alpha.
+    """
+    counts = np.array(image.getchannel("A").histogram())
+    is_graded = counts[1:-1].sum() > counts.sum() / 2 and np.count_nonzero(counts) > 1
+    is_faint = not counts[FAINT:].any()
+    hides_a_picture = is_faint and image.convert("RGB").getcolors(maxcolors=1) is None
+    if hides_a_picture or (is_tiff and is_graded):
+        raise InputError(
+            "its alpha channel would fade the picture to white, and seems to be a band of data "
+            "such as infrared. Save three of the bands as RGB"
+        )
+
+
 def _decode_with_pillow(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
     formats = [*FORMATS]
     brands = encoded[8:32]
@@ -153,6 +179,9 @@ def _decode_with_pillow(encoded: bytes, scale: Scale) -> tuple[Image.Image, Leve
     image = Image.open(io.BytesIO(encoded), formats=formats)
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
+    is_animated = image.format in ANIMATED_FORMATS and getattr(image, "is_animated", False)
+    if is_animated and scale.refuses_partial_reads:
+        raise InputError("an animation. Save each frame that matters as a file")
 
     # For a PPM or PGM file, the last argument of Pillow's decoder is the file's white level.
     arguments = image.tile[0].args if image.tile else None
@@ -210,6 +239,9 @@ def _decode_tiff(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
         is_grey_or_rgb = page.photometric in grey_and_rgb
         is_jpeg = page.compression == COMPRESSION.JPEG and page.bitspersample == 8
         if "C" not in sizes and (is_jpeg or not is_grey_or_rgb or np.min(page.bitspersample) < 8):
+            has_unnamed_band = EXTRASAMPLE.UNSPECIFIED in page.extrasamples
+            if has_unnamed_band and scale.refuses_partial_reads and page.samplesperpixel > 3:
+                raise InputError(f"a TIFF of {page.samplesperpixel} channels. Save three of them")
             return _decode_with_pillow(encoded, scale)  # Palettes, inks and the like.
 
         bands = sizes.get("S", 1) * sizes.get("C", 1)

@@ -28,10 +28,12 @@ class Preprocessing:
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     depths: Depths | None = None
     """The bit depths of the run's images: () until measured, and None in formats 1 and 2."""
+    refuses_partial_reads: bool = False
+    """The rule of this name, which a stored run lacks before format 4."""
 
     @property
     def scale(self) -> Scale:
-        return Scale(self.pixel_range, self.depths)
+        return Scale(self.pixel_range, self.depths, self.refuses_partial_reads)
 
     @property
     def key(self) -> tuple[object, ...]:

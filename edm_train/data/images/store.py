@@ -143,7 +143,8 @@ class ImageStore:
     def _open(self) -> None:
         # An entry without views holds only the index and thumbnails, and so serves every backbone.
         pixels = self.preprocessing.key if self._keeps_views else self.preprocessing.scale.key
-        kept = pixels, self._keeps_views, self._keeps_pictures
+        refuses = self.preprocessing.refuses_partial_reads
+        kept = pixels, refuses, self._keeps_views, self._keeps_pictures
         slot = self.catalog.location, *kept, *self.catalog.scope
         stamp = FORMAT_VERSION, PIL.__version__, copies.SHAPE, self.catalog.files.stamp()
         open_entry("images", slot, stamp, self._build, self._load, self._is_current)

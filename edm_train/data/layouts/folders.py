@@ -10,12 +10,17 @@ from edm_train.base.words import counted, some
 from edm_train.config.reading import ReadOptions
 from edm_train.data.benchmarks import resembled
 from edm_train.data.catalog import Entry, Found
-from edm_train.data.images.decode import COMMON_SUFFIXES, SUFFIXES
+from edm_train.data.images.decode import COMMON_SUFFIXES, FOREIGN_SUFFIXES, SUFFIXES
 from edm_train.data.layouts.trees import Finder, Folder, Listing, Zip, join
 from edm_train.data.spelling import plain, split_named
 
 NOT_CLASSES = {"images", "imgs", "unlabelled", "unlabeled"}
 """Names of folders that only hold images, and say nothing of their class."""
+CONTAINERS = (
+    *(".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar", ".npy", ".npz", ".h5", ".hdf5"),
+    *(".mp4", ".mov", ".avi", ".mkv", ".webm", ".mpg"),
+)
+"""Of files that may hold pictures, which are not read from them."""
 
 
 @dataclass
@@ -253,11 +258,22 @@ def _oddities(top: Node, root: Node, class_folders: list[Node]) -> Iterator[str]
         if node.images and node not in used:
             paths = [join(node.path, name) for name in node.images]
             yield f"Left out {counted(len(paths), 'image')} in no class folder: {some(paths)}."
+    named_as_empty: set[Node] = set()
     for node in root.walk():
         for folder in node.subfolders if node.total else ():
             if not folder.total and not any(name.endswith(".txt") for name in folder.others):
+                named_as_empty.update(folder.walk())
                 yield f"Left out the folder {folder.path}, which holds no images."
     yield from other_files(used)
+    unread = [
+        join(node.path, name)
+        for node in top.walk()
+        if node not in used and node not in named_as_empty
+        for name in node.others
+        if name.lower().endswith((*FOREIGN_SUFFIXES, *CONTAINERS))
+    ]
+    if unread:
+        yield f"Left out {counted(len(unread), 'file')} that may hold images: {some(unread)}."
     nested = [folder.path for folder in class_folders if folder.children and not _splits(folder)]
     if nested:
         yield f"Read the subfolders of {some(nested)} as part of them, not as classes."

@@ -94,6 +94,7 @@ def _read_lists(source: DataRoot, lists: list[ListFile]) -> Found:
     problems = []
     for file in sorted(lists, key=lambda file: PRECEDENCE.index(file.split)):
         repeated = []
+        claimed = []
         for listed, number in _parse(source, file.path):
             path = _located(source, listed, file.domain)
             if not path:
@@ -103,8 +104,12 @@ def _read_lists(source: DataRoot, lists: list[ListFile]) -> Found:
                 if domain := file.domain or in_folders.domain:
                     label = in_folders.label if has_domains else _folder_name(path, domain)
                     lines[path] = Entry(path, domain, label, file.split), number
+            elif file.domain not in ("", lines[path][0].domain):
+                claimed.append(path)
             elif (lines[path][0].split, file.split) == ("train", "val"):
                 repeated.append(path)
+        if claimed:
+            problems.append(f"{file.path} repeats images of another domain: {some(claimed)}.")
         if repeated:
             problems.append(f"{file.path} repeats training images, kept there: {some(repeated)}.")
     if missing:

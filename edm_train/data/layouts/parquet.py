@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from edm_train.base.console import track
 from edm_train.base.errors import InputError
 from edm_train.base.files import cache_folder
+from edm_train.base.words import counted, some
 from edm_train.config.reading import NO_DOMAIN, ReadOptions
 from edm_train.data.catalog import Entry, Found
 from edm_train.data.images.decode import is_image_name
@@ -46,13 +47,21 @@ def read(source: DataRoot) -> Found | None:
     """Accepts a file that was named, or those of a folder that holds no domain folders."""
     paths = source.paths((".parquet",)) if isinstance(source.tree, Folder) else []
     paths = [path for path in paths if plain_sheet(source, path) is None]
-    if not paths or (not source.file and source.by_folders.has_domains):
+    if not paths:
+        return None
+    if not source.file and source.by_folders.has_domains:
+        for path in paths:
+            source.passed_over.setdefault(path, "Its images lie beside domain folders.")
         return None
     for path in paths:
         source.passed_over.pop(path, None)
     shards = Shards([source.tree.root / path for path in paths], source.options)
     entries = [entry for shard_entries in shards.entries.values() for entry in shard_entries]
-    return Found("parquet", entries, reader=shards, is_from_table=True)
+    problems = []
+    if not source.file and (loose := source.images):
+        count = counted(len(loose), "image")
+        problems.append(f"Left out {count} beside the parquet files: {some(loose)}.")
+    return Found("parquet", entries, problems, reader=shards, is_from_table=True)
 
 
 def plain_sheet(source: DataRoot, path: str) -> Sheet | None:

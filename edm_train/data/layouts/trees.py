@@ -17,6 +17,7 @@ from urllib.parse import unquote
 from edm_train.base.console import track
 from edm_train.base.errors import InputError
 from edm_train.base.text import EAST_ASIAN, decode_text
+from edm_train.base.words import some
 from edm_train.data.images.decode import is_image_name
 from edm_train.data.spelling import plain, printable
 
@@ -80,7 +81,12 @@ class Folder:
             problems.append(f"Left out {folder}, a link to a folder above itself.")
             return
         _, folders, files = next(os.walk(real, onerror=_cannot_list))
-        yield folder, [name for name in files if not HIDDEN.match(name)]
+        files = [name for name in files if not HIDDEN.match(name)]
+        # A broken link to a folder is listed as a file. One to an image fails when it is read.
+        for name in files:
+            if not is_image_name(name) and _is_broken_link(real / name):
+                problems.append(f"Left out {join(folder, name)}, a link that leads nowhere.")
+        yield folder, files
         for name in sorted(name for name in folders if not HIDDEN.match(name)):
             yield from self._walk(join(folder, name), (*above, real), problems)
 
@@ -131,7 +137,13 @@ class Zip:
         encoded = "/".join(parts).encode("cp437")
         text = decode_text(encoded, f"The list of files in {root}", encoding, ZIP_CODE_PAGES)
         decoded = dict(zip(parts, text.split("/"), strict=False))
-        self._entries = {self._path(entry, decoded): entry for entry in entries}
+        paths = [self._path(entry, decoded) for entry in entries]
+        self._entries = dict(zip(paths, entries, strict=True))
+        self._shadowed = [
+            path
+            for path, entry in zip(paths, entries, strict=True)
+            if entry.CRC != self._entries[path].CRC
+        ]
 
     def _path(self, entry: zipfile.ZipInfo, decoded: dict[str, str]) -> str:
         parts = entry.filename.split("/")
@@ -151,6 +163,11 @@ class Zip:
                 names = listing.files.setdefault(folder, [])
                 if name:  # A folder's entry ends with a slash.
                     names.append(name)
+        if self._shadowed:
+            listing.problems.append(
+                f"The zip holds different files of one name, and the last is read: "
+                f"{some(self._shadowed)}."
+            )
         return listing
 
     def has(self, path: str) -> bool:
@@ -170,6 +187,10 @@ class Zip:
     def version(self, path: str) -> str:
         entry = self._entries.get(path)
         return f"{path} {entry.file_size} {entry.CRC}" if entry else f"{path} missing"
+
+
+def _is_broken_link(path: Path) -> bool:
+    return path.is_symlink() and not os.path.exists(path)  # noqa: PTH110 (it never raises)
 
 
 def _cannot_list(error: OSError) -> None:

@@ -34,7 +34,15 @@ def seeded(examples):
 
 DOMAINS = ("a", "b", "c")
 CLASSES = ("cat", "dog")
-GROUPS = ("p1", "p2", "p3", "p4")
+GROUPS = ("p11", "p12", "p13", "p14")  # Groups that count from 1 would be each domain's own.
+
+
+@pytest.fixture(autouse=True, scope="module")
+def any_overlap_is_left_out():
+    """The drawn targets share so much with their sources that `fit` would stop."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("edm_train.data.overlap.FEWEST_IN_DOUBT", np.inf)
+        yield
 
 
 def store_of(images):
@@ -132,7 +140,7 @@ def test_what_an_earlier_run_saw_does_not_leak(first, second, has_same_images):
     # A validation image that has changed its group is known only by the new one.
     forgotten = set() if has_same_images else set(GROUPS)
     assert validated_on(earlier) & scored(data) <= forgotten
-    assert trained_on(earlier) & validated_on(data) <= set(GROUPS)  # For groups, see below.
+    assert not trained_on(earlier) & validated_on(data)
 
 
 def test_a_trained_group_is_remembered_when_its_image_comes_back_without_it():
@@ -145,9 +153,6 @@ def test_a_trained_group_is_remembered_when_its_image_comes_back_without_it():
     assert not scored(data)
 
 
-@pytest.mark.xfail(
-    strict=True, reason="`uses_of` does not say whether a copy is of a trained image"
-)
 def test_a_group_that_only_an_earlier_run_trained_on_is_not_validated_on():
     task = Task(CLASSES, ("a",), (), split="manifest", split_seed=0, val_fraction=0.2)
     first = store_of([("a", "cat", 0, "p1", "train"), ("a", "cat", 1, "p2", "val")])

@@ -108,6 +108,7 @@ def test_the_recipe_refuses_what_it_would_misread():
         imagecodecs.tiff_encode(deep[0], photometric="miniswhite"),
         imagecodecs.tiff_encode(deep, photometric="rgb", planarconfig="separate"),
         imagecodecs.tiff_encode(deep.astype(np.uint8), photometric="minisblack"),
+        imagecodecs.tiff_encode(deep[..., :4].astype(np.uint8), photometric="rgb"),
         b"P5 5 12 4095 " + deep.astype(">u2").tobytes(),
         b"P6 5 4 65535 " + deep.astype(">u2").tobytes(),
     ]
