@@ -14,7 +14,7 @@ FEWEST_COUNTED = 3
 """Fewer groups than this show no way of numbering them. Set by hand."""
 LEAST_FILLED = 0.8
 """A site that counts its groups uses this share of the numbers up to its last. Set by hand."""
-NUMBERED = re.compile(r"\D*(\d{1,9})\D*")
+NUMBERED = re.compile(r"(\D*)(\d{1,9})(\D*)")
 
 
 def is_much(is_left_out: np.ndarray, labels: np.ndarray) -> bool:
@@ -51,8 +51,10 @@ def shares_group(groups: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _counts_from_one(groups: Collection[str]) -> bool:
-    """As 1, 2, 3 or P001, P002, P003 do."""
-    numbers = {int(match[1]) for match in map(NUMBERED.fullmatch, groups) if match}
-    if len(numbers) < max(len(groups), FEWEST_COUNTED):
+    """As 1, 2, 3 or P001, P002, P003 do. The names must differ in nothing but their numbers."""
+    matches = [match for match in map(NUMBERED.fullmatch, groups) if match]
+    numbers = {int(match[2]) for match in matches}
+    forms = {(match[1], match[3]) for match in matches}
+    if len(numbers) < max(len(groups), FEWEST_COUNTED) or len(forms) > 1:
         return False
     return min(numbers) <= 1 and len(numbers) >= LEAST_FILLED * max(numbers)
