@@ -132,6 +132,7 @@ def test_a_file_and_its_run_agree_on_taught_rows_and_on_the_size_of_a_sample(qui
 
 def test_a_large_source_is_sampled_but_keeps_its_true_size(run, monkeypatch):
     monkeypatch.setattr("edm_train.features.runs.MOST_TRAINING", 10)
+    monkeypatch.setattr("edm_train.features.runs.TRAINING_PER_CLASS", 1)
     sampled, whole = from_checkpoint(run), from_checkpoint(run, every_image=True)
     assert (len(sampled.training("dawn")), sampled.training_size("dawn")) == (10, 36)
     assert len(whole.training("dawn")) == whole.training_size("dawn") == 36
