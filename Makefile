@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LOWEST := .venv/lowest
+EXTRAS := dicom heic slurm tensorboard wandb
 # For `make gpu-check`, which makes pictures of its own unless DATA and TARGET are given.
 DEVICE ?= cuda
 RECORD ?= runs/gpu-check.json
 CHECK_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON))
 
-.PHONY: install demo test lint figures gpu-check slurm-trial
+.PHONY: install demo test test-lowest lint figures gpu-check slurm-trial
 
 install: $(INSTALLED)
 
@@ -21,6 +23,16 @@ demo: install
 # The models in the tests are too small to gain from threads, so files run side by side instead.
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The tests with the oldest release of each dependency that pyproject.toml allows. It builds a second
+# environment, with a second torch. The tools that run the tests are the newest that fit.
+test-lowest: install
+	$(BIN)/uv venv --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
+		$(addprefix --extra ,$(EXTRAS)) --output-file $(LOWEST)/lowest.txt
+	$(BIN)/uv pip install --python $(LOWEST) --requirements $(LOWEST)/lowest.txt --editable . \
+		httpx hypothesis playwright pytest pytest-xdist
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

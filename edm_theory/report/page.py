@@ -6,7 +6,6 @@ import base64
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from importlib.metadata import version
 
 import jinja2
 import numpy as np
@@ -17,6 +16,7 @@ from edm_theory.common.results import tables
 from edm_theory.report.options import ReportOptions
 from edm_theory.report.show import Analysis, Overview, accuracies
 from edm_train.base.display import as_text
+from edm_train.base.version import VERSION
 from edm_train.base.words import some
 from edm_train.config.messages import with_flags
 from edm_train.features.subject import Subject
@@ -59,7 +59,7 @@ def render_page(
         with_images=options.images,
         samples=samples,
         at_risk=examples_at_risk,
-        version=version("edm-dg"),
+        version=VERSION,
     )
 
 

@@ -34,9 +34,8 @@ from edm_train.base import console
 from edm_train.base.display import as_text
 from edm_train.base.errors import InputError, InputWarning, RunError
 from edm_train.base.files import atomic, read_json, write_json, write_text
-from edm_train.base.text import csv_text
 from edm_train.data.image_table import SOURCE_USES
-from edm_train.data.labels import BLANK, COLUMNS, WORDS, read_labels
+from edm_train.data.labels import BLANK, WORDS, labels_csv, read_labels
 from edm_train.features.runs import from_checkpoint
 from edm_train.networks.head_problem import ENOUGH_SOURCE_ROWS
 from edm_train.run.model import load_checkpoint
@@ -319,7 +318,7 @@ class Job:
         """The file is replaced whole, and only then is the answer counted."""
         if answers:
             rows = [(self.path_of(row), self.words[answer]) for row, answer in answers.items()]
-            write_text(self.file, csv_text(COLUMNS, rows))
+            write_text(self.file, labels_csv(rows))
         else:
             self.file.unlink()
         self.answers = answers

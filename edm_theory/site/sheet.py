@@ -14,8 +14,7 @@ from edm_theory.site.templates import TEMPLATES
 from edm_train.base.destination import check_destination
 from edm_train.base.errors import InputError
 from edm_train.base.files import write_text
-from edm_train.base.text import csv_text
-from edm_train.data.labels import COLUMNS
+from edm_train.data.labels import COLUMNS, labels_csv
 from edm_train.features.subject import Subject
 
 THUMBNAIL_SIDE = 384
@@ -33,7 +32,7 @@ def write_table_and_sheet(subject: Subject, rows: np.ndarray, table: Path) -> No
     check_replaceable(table)  # Someone may have saved it while the images were read.
     if sheet:
         write_text(table.with_suffix(".html"), sheet)
-    write_text(table, csv_text(COLUMNS, [(path, "") for path in paths]))
+    write_text(table, labels_csv((path, "") for path in paths))
 
 
 def check_replaceable(table: Path) -> None:

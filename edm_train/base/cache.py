@@ -1,13 +1,16 @@
 """The cache of features, decoded images and converted networks, which processes share.
 
 Features are rows of one SQLite file, found by a digest of all that decides them, so none is stale.
-Work goes on without that file if it cannot be read or written.
 
 An entry of images/ or networks/ is a folder named <slot>-<stamp>. The slot says what it caches and
 the stamp in which state, so a new stamp supersedes the rest of its slot. The slot's lock is held to
 build, open or remove one.
+
+The cache may only ever cost time. If it is locked or cannot be written, whatever it holds is still
+read, features are computed without being stored, and an entry is built in a temporary folder.
 """
 
+import atexit
 import hashlib
 import io
 import logging
@@ -15,6 +18,7 @@ import os
 import shutil
 import sqlite3
 import sys
+import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -24,10 +28,10 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from edm_train.base.console import progress
-from edm_train.base.errors import InputError
+from edm_train.base.console import note, progress
+from edm_train.base.errors import InputError, warn
 from edm_train.base.files import cache_folder
 
 if TYPE_CHECKING:
@@ -51,10 +55,17 @@ CREATE INDEX IF NOT EXISTS by_key ON pieces (key);
 """Pieces are only appended, so a write costs the same however much is stored."""
 INDEX = "index.npz"
 """Written last: an entry without it is what a killed build left behind."""
+LOCK_SECONDS = 5
+"""The wait for a lock, before the user is told of it. A write takes far less. Set by hand."""
+STALLED_SECONDS = 30
+"""A build that writes nothing for this long is no longer waited for. Set by hand."""
+
+_troubled: set[Path] = set()
+"""What has failed in this process. The user has been told, and it is not waited for again."""
 
 
 class CacheError(InputError):
-    """The cache's folder cannot be written."""
+    """Neither the cache's folder nor a temporary one can be written."""
 
 
 def digest(*parts: object) -> str:
@@ -177,19 +188,39 @@ def _database() -> Iterator[sqlite3.Connection]:
     file = cache_folder() / "features.sqlite"
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        database = sqlite3.connect(file)
-    except (OSError, sqlite3.Error):
+        database = sqlite3.connect(file, timeout=0 if file in _troubled else LOCK_SECONDS)
+    except (OSError, sqlite3.Error) as error:
+        _go_on_without(file, error)
         database = sqlite3.connect(":memory:")
     try:
         with closing(database), database:
-            with suppress(sqlite3.Error):  # Whatever failed will fail again in the block.
+            try:
                 database.executescript(SCHEMA)
+            except sqlite3.Error:  # It will fail again in the block, and need not wait again.
+                database.execute("PRAGMA busy_timeout = 0")
             yield database
     except (sqlite3.Error, OverflowError, ValueError) as error:
         logging.getLogger(__name__).debug("Going on without %s: %s", file, error)
         if type(error) in (sqlite3.DatabaseError, ValueError):  # Damaged, not just unavailable.
             with suppress(OSError):
                 file.unlink()
+        elif isinstance(error, sqlite3.OperationalError):
+            _go_on_without(file, error)
+
+
+def _go_on_without(path: Path, error: Exception) -> None:
+    if path not in _troubled:
+        _troubled.add(path)
+        warn(
+            f"Cannot add to the cache in {path} ({_cause(error)}), so some work is done again "
+            "each time. To avoid that, set EDM_CACHE to a folder on a local disk."
+        )
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Timeout):
+        return "it is locked"
+    return getattr(error, "strerror", None) or str(error)
 
 
 def _store(key: str, images: bytes, array: np.ndarray) -> None:
@@ -227,20 +258,78 @@ def open_entry(
     """`load` the entry, building it first if it is absent, damaged, or once loaded not current."""
     root = cache_folder() / kind
     entry = root / f"{digest(slot)[:16]}-{digest(stamp)[:16]}"
+
+    def loads() -> bool:
+        return _loads(entry, load) and is_current()
+
     try:
         root.mkdir(parents=True, exist_ok=True)
-        with _lock(entry):
-            if not (_loads(entry, load) and is_current()):
+        with _held(entry):
+            if not loads():
                 _evict(root, _slot(entry), SHARES[kind] * _kept_bytes())
                 _build(entry, build)
                 load(entry)
-            with suppress(PermissionError):  # Another user's entry.
+            with suppress(OSError):  # Another user's entry.
                 os.utime(entry)
     except OSError as error:
+        # An entry that has its index is whole, so it can be read without the lock.
+        if not loads():
+            _go_on_without(root, error)
+            _open_temporary(build, load)
+
+
+@contextmanager
+def _held(entry: Path) -> Iterator[None]:
+    """Hold the slot's lock, waiting for as long as another process is building the entry."""
+    lock = _lock(entry)
+    try:
+        lock.acquire(timeout=0 if entry.parent in _troubled else LOCK_SECONDS)
+    except NotImplementedError as error:
+        raise OSError("its file system has no locks") from error
+    except Timeout:
+        if entry.parent in _troubled:
+            raise
+        note(f"Waiting for another process, which has locked the cache in {entry.parent}")
+    while not lock.is_locked:
+        written = _size(entry)
+        try:
+            lock.acquire(timeout=STALLED_SECONDS)
+        except Timeout:
+            if _size(entry) == written:
+                raise
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _size(entry: Path) -> int:
+    with suppress(OSError):
+        return sum(file.stat().st_size for file in entry.iterdir())
+    return 0
+
+
+def _open_temporary(build: Callable[[Path], None], load: Callable[[Path], None]) -> None:
+    """The folder goes at once, since mapped files outlive their names."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="edm-", ignore_cleanup_errors=True) as folder:
+            build(Path(folder))
+            load(Path(folder))
+    except OSError as error:
         raise CacheError(
-            f"Cannot use the cache in {root}: {error.strerror or error}. Free some "
-            "space, or set EDM_CACHE to another folder."
+            f"Cannot write to the cache in {cache_folder()}, nor to a temporary folder: "
+            f"{_cause(error)}. Free some space, or set EDM_CACHE to another folder."
         ) from error
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)  # Windows keeps mapped files.
+
+
+def scratch_file() -> IO[bytes]:
+    """In the cache's folder if that can be written, since the system's may be held in memory."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=cache_folder())
+    except OSError:
+        return tempfile.TemporaryFile()
 
 
 def mapped(path: Path, shape: tuple[int, ...]) -> np.ndarray:
@@ -282,8 +371,7 @@ def _evict(root: Path, superseded: str, room: float) -> None:
     entries = []
     for entry in root.glob("*-*"):
         with suppress(OSError):  # Another process has just removed it.
-            size = sum(file.stat().st_size for file in entry.iterdir())
-            entries.append((entry.stat().st_mtime, size, entry))
+            entries.append((entry.stat().st_mtime, _size(entry), entry))
     for used, size, entry in sorted(entries, reverse=True):
         is_expired = time.time() - used > KEPT_DAYS * 86_400 or size > room
         # Timeout, an OSError, means that someone is building or opening it.

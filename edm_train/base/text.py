@@ -22,12 +22,17 @@ GARBLED = re.compile("[ÃĂ][\xa0-\xbf]")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
+def read_bytes(path: Path) -> bytes:
+    """Of a table. It stops just over the limit, for the decoder to refuse."""
     try:
         with path.open("rb") as file:
-            return decode_text(file.read(MAX_TEXT_BYTES + 1), str(path), encoding)
+            return file.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return decode_text(read_bytes(path), str(path), encoding)
 
 
 def decode_text(

@@ -38,6 +38,10 @@ class Rules:
     """A table's paths may be in another case, or from another machine."""
     reads_any_table_beside_images: bool = True
     """Otherwise only a CSV file with the usual columns is read, and only if folders do not do."""
+    reads_workbooks: bool = True
+    """An Excel workbook beside the images counts as a table."""
+    reads_dicom: bool = True
+    """DICOM files count as images, and their patients as groups."""
     labels_target_folders: bool = True
     """In a separate target folder, a subfolder that is named after a class labels its images."""
     holds_out_test_domains: bool = True
@@ -71,6 +75,8 @@ def rules_of(format_version: int) -> Rules:
             crops_whole_field=False,
             spares_mirrored_classes=False,
             refuses_partial_reads=False,
+            reads_workbooks=False,
+            reads_dicom=False,
         )
     none = Rules(**{rule.name: False for rule in fields(Rules)})
     return replace(none, reads_any_table_beside_images=format_version == 2)

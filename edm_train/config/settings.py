@@ -130,7 +130,8 @@ class Config(Settings):
     """A table's column of domains, `folder`, or `none` for a single domain."""
     group_column: str | None = None
     """A table's column of patients, slides or videos, or `folder`. Each stays on one side of the
-    split, and is not scored in a target if it was trained on."""
+    split, and is not scored in a target if it was trained on. DICOM files are grouped by patient,
+    unless this is given or is `none`."""
     encoding: str | None = None
     """Of tables and lists that are not Unicode, such as cp1250. Detected by default."""
     pixel_range: tuple[float, float] | None = None
@@ -160,7 +161,7 @@ class Config(Settings):
     """Also --from. Start from this run's weights and target labels, and by default its data, target
     and preset."""
     labels: Names | None = None
-    """CSV files that label some target images, as from `edm-theory label`. They are trained on,
+    """Tables that label some target images, as from `edm-theory label`. They are trained on,
     and only the others are scored."""
 
     steps: PositiveInt = 3_000

@@ -4,17 +4,20 @@ import filecmp
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from edm_train.base.errors import InputError, unknown, warn
-from edm_train.base.text import FORMULA_STARTS, read_text
+from edm_train.base.text import FORMULA_STARTS, csv_text, decode_text, read_bytes
 from edm_train.base.words import counted, some
 from edm_train.data.catalog import NO_LABEL
+from edm_train.data.layouts import workbook
 from edm_train.data.layouts.table import COLUMNS as SPELLINGS
-from edm_train.data.layouts.table import NO_VALUE, as_name, csv_sheet
+from edm_train.data.layouts.table import NO_VALUE, Sheet, as_name, csv_sheet
 from edm_train.data.layouts.trees import UPLOADED, Finder, folders_of, narrowed
 from edm_train.data.spelling import plain
 
@@ -30,6 +33,11 @@ OTHER_WORDS = {
     **dict.fromkeys(("?", "unsure", "notsure", "unclear"), CANNOT_TELL),
 }
 """What people write for those answers. If a class has such a name, it means that class."""
+FRAGILE = re.compile(
+    r"[\x00-\x1f\ud800-\udfff\ufeff\ufffe\uffff]|^\s|\s$|^'"
+    r"""|^#(?=\S*[!?])|^\[(?=several|a formula)|^\{(?="choices")"""
+)
+"""Characters of a path that a table would lose, or that would make its cell look faulty."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,25 @@ class Labels:
     def classes(self) -> dict[int, int]:
         """The answers that are classes."""
         return {row: answer for row, answer in self.answers.items() if answer >= 0}
+
+
+def distinct_names(paths: np.ndarray) -> np.ndarray:
+    """A path that is empty, or that several rows share, is followed by its row."""
+    _, kinds, counts = np.unique(paths, return_inverse=True, return_counts=True)
+    names = paths.tolist()
+    for row in np.flatnonzero((counts[kinds] > 1) | (paths == "")):
+        names[row] = f"{names[row]} (row {row})".lstrip()
+    return np.array(names, str)
+
+
+def labels_csv(rows: Iterable[Sequence[str]]) -> str:
+    """From each image's path and answer: a file that `read_labels` reads, whatever the paths."""
+    return csv_text(COLUMNS, [(_spelled_out(path), answer) for path, answer in rows])
+
+
+def _spelled_out(path: str) -> str:
+    """With a code such as \\u000a for each fragile character."""
+    return FRAGILE.sub(lambda found: f"\\u{ord(found[0]):04x}", path)
 
 
 def read_labels(
@@ -60,7 +87,8 @@ def read_labels(
     find = Finder(names)
     rows = {name: row for row, name in enumerate(names)}
     words = WORDS | dict(enumerate(classes))
-    image_named = _by_cell(names)
+    spelled_out = {_spelled_out(name): name for name in names}
+    image_named = _by_cell(names) | spelled_out
     class_named = _by_cell(classes)
     labels = Labels({}, {})
     moved = []
@@ -68,12 +96,13 @@ def read_labels(
         image = image_named.get(image, image)
         try:
             answer = _answer(class_named.get(cell, cell), classes)
-            if answer == BLANK and not (image in rows or (image and find(image)[0])):
+            exact = _longest_ending(image, spelled_out)
+            if answer == BLANK and not (image in rows or exact or (image and find(image)[0])):
                 continue  # An unanswered row does no harm, even if its image is not here.
             name = image
             has_moved = False
             if image not in rows:
-                name, has_moved = _located(find, image, likely, example=names[-1])
+                name, has_moved = _located(find, image, exact, likely, example=names[-1])
             row = rows[name]
             earlier = labels.answers.get(row, BLANK)
             if BLANK not in (answer, earlier) and answer != earlier:
@@ -110,14 +139,25 @@ def read_labels(
 
 def _rows(path: str | Path, encoding: str | None) -> Iterator[tuple[str, str, str]]:
     """For each row: its file and line, its path and its label."""
-    sheet = csv_sheet(read_text(Path(path).expanduser(), encoding), str(path))
+    sheet = _sheet(path, encoding)
     image, label = (sheet.find(*SPELLINGS[role]) for role in COLUMNS)
     if image is None or label is None:
         raise InputError(
             f"{path} needs a column named path and one named label. Its columns are {sheet.listed}."
         )
     images, labels = (sheet.column(at).map(_unescaped) for at in (image, label))
-    return zip((f"{path}, line {line}" for line in images.index), images, labels, strict=True)
+    places = (f"{sheet.name}, {sheet.unit} {number}" for number in images.index)
+    return zip(places, images, labels, strict=True)
+
+
+def _sheet(path: str | Path, encoding: str | None) -> Sheet:
+    encoded = read_bytes(Path(path).expanduser())
+    if workbook.is_workbook(encoded):
+        return workbook.workbook_sheet(encoded, str(path))
+    text = decode_text(encoded, str(path), encoding)
+    if text.startswith(labels_csv([])):  # No image's name can then be taken for the header.
+        return csv_sheet(text, str(path), header_within=1)
+    return csv_sheet(text, str(path))
 
 
 def _unescaped(cell: str) -> str:
@@ -158,11 +198,27 @@ def _as_number(name: str) -> str:
     return re.sub(r"^0+(?=\d+$)", "", as_name(name))
 
 
-def _located(find: Finder, image: str, likely: Collection[str], example: str) -> tuple[str, bool]:
+def _longest_ending(image: str, names: Mapping[str, str]) -> str | None:
+    """The name that the path ends in, letter for letter."""
+    parts = image.split("/")
+    endings = ("/".join(parts[start:]) for start in range(len(parts)))
+    return next((names[ending] for ending in endings if ending in names), None)
+
+
+def _located(
+    find: Finder, image: str, exact: str | None, likely: Collection[str], example: str
+) -> tuple[str, bool]:
     """The image's name, and whether the folders of its two paths differ."""
     if not image:
         raise InputError("There is a label but no path. Fill it in, or remove the row.")
     names, shared = find(image)
+    # The loose search may confuse names that differ in case, or take a backslash for a folder.
+    # A bare file name is not exact enough, though, to choose among images in several folders.
+    if exact:
+        fits_as_well = not names or len(folders_of(exact)) >= max(shared, 1)
+        is_as_likely = exact in likely or not any(name in likely for name in names)
+        if fits_as_well and is_as_likely:
+            return exact, False
     names = narrowed(names, lambda name: name in likely)
     advice = "Check that these labels are for this target."
     if not names:

@@ -17,6 +17,7 @@ from edm_train.data.catalog import NO_LABEL, UNLABELLED, Catalog
 from edm_train.data.layouts.discover import open_images
 from edm_train.data.layouts.folders import NOT_CLASSES
 from edm_train.data.partition import groups_of, shuffled
+from edm_train.data.patients import with_patients
 from edm_train.data.spelling import is_pattern, plain, split_named, unsigned
 
 
@@ -104,7 +105,7 @@ def open_folder(
         added = replace(added, classes=(), label=none, problems=(*added.problems, problem))
     if options.group_column == FOLDER:
         added = replace(added, group=_folder_groups(added, folder))
-    return added
+    return with_patients(added, options)
 
 
 def _folder_groups(catalog: Catalog, top: Path) -> np.ndarray:

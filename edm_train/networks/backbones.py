@@ -1,7 +1,7 @@
 """Feature extractors by name: `tiny`, any model of timm, or any image encoder of transformers."""
 
 import json
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
@@ -26,12 +26,13 @@ def tagged_name(name: str) -> str:
         _require_timm_config(name)
         return name
     path = Path(name.removeprefix(FOLDER)).expanduser()
-    is_bare = "/" not in name and not name.startswith(FOLDER)
+    is_bare = not _has_separator(name) and not name.startswith(FOLDER)
     if is_bare and (not path.is_dir() or timm_backbone.is_registered(name)):
         return timm_backbone.current_name(name)
     if path.is_file():
         raise InputError(f"{path} is a file. Give its folder as `backbone`, or it as `weights`.")
-    if not path.is_dir() and name.startswith(("/", ".", "~", FOLDER)):
+    is_local = name.startswith((".", "~", FOLDER)) or "\\" in name or PureWindowsPath(name).anchor
+    if is_local and not path.is_dir():
         raise InputError(f"There is no backbone folder {path}.")
     repo = str(path.resolve()) if path.is_dir() else name
     prefix = FOLDER if path.is_dir() else HUB
@@ -76,7 +77,7 @@ def weights_file(
 
 def backbone_config(tagged: str) -> str | None:
     """The JSON that defines a backbone from the hub or a folder, for a checkpoint to keep."""
-    return json.dumps(_library(tagged).config_file(tagged)) if "/" in tagged else None
+    return json.dumps(_library(tagged).config_file(tagged)) if _has_separator(tagged) else None
 
 
 def create_backbone(
@@ -110,8 +111,13 @@ def feature_width(backbone: Any) -> int:
     return getattr(backbone, "head_hidden_size", None) or backbone.num_features
 
 
+def _has_separator(name: str) -> bool:
+    """As a hub name has, or a folder on any system. A model that timm registers has none."""
+    return "/" in name or "\\" in name
+
+
 def _library(tagged: str) -> ModuleType:
-    is_timm = "/" not in tagged or tagged.startswith((HUB, FOLDER))
+    is_timm = not _has_separator(tagged) or tagged.startswith((HUB, FOLDER))
     return timm_backbone if is_timm else transformers_backbone
 
 

@@ -91,5 +91,10 @@ def _digest_of(files: list[Path]) -> str:
                 hashlib.file_digest(file, lambda: total)
         return np.array(total.hexdigest())
 
-    stamps = [(str(path), path.stat().st_size, path.stat().st_ctime_ns) for path in files]
-    return str(cached(digest("sha256", stamps), compute))
+    return str(cached(digest("sha256", [*map(_stamp, files)]), compute))
+
+
+def _stamp(path: Path) -> tuple[object, ...]:
+    """A copy can set mtime back, and on Windows ctime is the time of creation. So both count."""
+    status = path.stat()
+    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns

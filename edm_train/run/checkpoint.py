@@ -127,7 +127,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             if not header.get("format_version", "").isdecimal():
                 raise DamagedFile(f"{path} is damaged, or EDM did not write it. {remedy}")
             check_version(path, header, FORMAT_VERSION)
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            # Copies, since Windows can neither delete nor replace a file that is still mapped.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise DamagedFile(f"{path} is not a readable checkpoint ({error}). {remedy}") from error
     if header.pop("checksum", None) != _checksum(tensors, header):

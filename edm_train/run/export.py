@@ -26,7 +26,7 @@ from edm_train.data.images.preprocessing import Preprocessing
 from edm_train.data.layouts.discover import open_images
 from edm_train.data.scope import only
 from edm_train.run import onnx_input as recipe
-from edm_train.run.graph import trace
+from edm_train.run.graph import check_batches, trace
 from edm_train.run.logits import outputs, read_images, with_pixel_range
 from edm_train.run.predict import predicted_logits
 from edm_train.run.referral import Referral, read_referral, weights_hash
@@ -121,6 +121,7 @@ def export(
     with atomic(out) as partial:
         partial.write_bytes(proto.SerializeToString())
         session = _session(partial)
+        check_batches(session, model.preprocessing.image_size)
         noise = [*_compare(model, session, open_images(_noise()), referral)]
         real = [*_compare(model, session, catalog, referral)] if catalog else []
         comparable = [case for case in noise + real if case.read_alike]

@@ -17,7 +17,7 @@ from edm_train.config import formats
 from edm_train.config.formats import FORMAT_VERSION
 from edm_train.config.settings import EXECUTION_SETTINGS, Config
 from edm_train.data.image_table import ImageTable
-from edm_train.data.images.store import hex_digests
+from edm_train.data.images.store import copy_to_keep
 from edm_train.data.partition import Task
 from edm_train.data.run_data import RunData
 from edm_train.methods.base import method_defaults
@@ -123,11 +123,10 @@ class RunFolder:
             return
         write_table(self.images, data.table, description.data_key)
         # Copies of the labelled images, for later rounds to train on wherever the site has gone.
-        catalog = data.store.catalog
-        digests = hex_digests(data.store)
         for row in data.sources.taught.rows.tolist():
-            with atomic(self.labelled / (digests[row] + Path(catalog.names[row]).suffix)) as file:
-                file.write_bytes(catalog.files.read(row))
+            name, content = copy_to_keep(data.store.catalog, row)
+            with atomic(self.labelled / name) as file:
+                file.write_bytes(content)
         write_json(
             self.config, {"format_version": FORMAT_VERSION, **vars(description), **provenance}
         )

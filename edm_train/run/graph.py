@@ -9,9 +9,12 @@ import copy
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 import torch
+from onnx.helper import make_node
 from torch import Tensor, nn
 from torch.export import Dim
 
@@ -24,6 +27,8 @@ OPSET = 18
 """The version of ONNX's operators that the file uses."""
 LARGEST_FILE = 2**31
 """Protocol Buffers' limit on one message, in bytes."""
+BATCH_TOLERANCE = 1e-4
+"""How far other images may move an image's logits, as a share of the largest. Set by hand."""
 
 
 def _triangle(distance: Tensor) -> Tensor:
@@ -118,4 +123,59 @@ def _quantised(proto: onnx.ModelProto, backbone: str) -> onnx.ModelProto:
         options = {"nodes_to_quantize": layers, "per_channel": True, "reduce_range": True}
         path = Path(folder, "int8.onnx")
         quantize_dynamic(proto, path, **options)
-        return onnx.load(path)
+        quantised = onnx.load(path)
+    _round_each_token_alone(quantised.graph)
+    return quantised
+
+
+def _round_each_token_alone(graph: onnx.GraphProto) -> None:
+    """Replace the quantiser's one scale for a whole batch, which makes images affect each other.
+
+    Each row x of a product's input gets the scale s = max|x| / 127, and becomes round(x / s) + 128.
+    """
+    constants: dict[str, np.ndarray] = {
+        "int8_last_axis": np.array([-1], np.int64),
+        "int8_greatest": np.array(127, np.float32),
+        "int8_least_scale": np.array(1e-12, np.float32),  # For a row of zeros.
+        "int8_one": np.array(1, np.float32),
+        "int8_zero_point": np.array(128, np.uint8),
+    }
+    graph.initializer.extend(
+        onnx.numpy_helper.from_array(constants[name], name) for name in constants
+    )
+    nodes = []
+    for node in graph.node:
+        if node.op_type != "DynamicQuantizeLinear":
+            nodes.append(node)
+            continue
+        (values,) = node.input
+        rounded, scale, zero_point = node.output
+        sizes, peak, step, scaled = (f"{scale}_{n}" for n in ("sizes", "peak", "step", "scaled"))
+        nodes += [
+            make_node("Abs", [values], [sizes]),
+            make_node("ReduceMax", [sizes, "int8_last_axis"], [peak]),
+            make_node("Div", [peak, "int8_greatest"], [step]),
+            make_node("Max", [step, "int8_least_scale"], [scale]),
+            make_node("Div", [values, scale], [scaled]),
+            make_node("QuantizeLinear", [scaled, "int8_one", "int8_zero_point"], [rounded]),
+            make_node("Identity", ["int8_zero_point"], [zero_point]),
+        ]
+    del graph.node[:]
+    graph.node.extend(nodes)
+    del graph.value_info[:]  # They give each scale as one number.
+
+
+def check_batches(session: Any, image_size: int) -> None:
+    """Stop if onnxruntime's logits for an image depend on the other images in its batch."""
+    coarse = np.random.default_rng(0).random((2, 3, 7, 7), np.float32)
+    image, other = nn.functional.interpolate(torch.tensor(coarse), image_size).numpy()
+    beside_itself, *beside_others = (
+        session.run(None, {"images": np.stack([image, neighbour])})[0][0]
+        for neighbour in (image, other, np.zeros_like(image), other.round())
+    )
+    difference = np.abs(beside_itself - beside_others).max()
+    if difference > BATCH_TOLERANCE * np.abs(beside_itself).max():
+        raise RunError(
+            f"The exported model's logits for an image change by {difference:.3g} with the other "
+            "images in its batch, so it was not kept. Use `edm-train predict`."
+        )

@@ -10,6 +10,8 @@ from PIL import Image, ImageOps
 
 def read(encoded: bytes, about: dict) -> np.ndarray:
     """The picture as 1×3×H×W values from 0 to 1. `about` is the model's metadata."""
+    if encoded[128:132] == b"DICM":
+        raise ValueError("DICOM is not read here. Save it as PNG, as EDM decodes it.")
     image: Image.Image = Image.open(io.BytesIO(encoded))
     if _is_unusual(image):
         raise ValueError("This kind of file would be misread. Save it as PNG.")

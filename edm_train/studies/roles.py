@@ -8,12 +8,12 @@ Each setting has one of three roles:
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from edm_train.base.errors import InputError, unknown
 from edm_train.run.result import RunResult
-from edm_train.studies.settings import AUGMENT_SETTINGS, SettingValues, settings_of
+from edm_train.studies.settings import AUGMENT_SETTINGS, BASIC_SETTINGS, SettingValues, settings_of
 
 Role = Literal["protocol", "row", "candidate"]
 
@@ -67,7 +67,9 @@ class Roles:
     def part(self, settings: SettingValues, role: Role) -> SettingValues:
         """The settings with this role. Those that a random search drew are candidates."""
         searched = [name for name in settings.get("searched", ()) if name not in self.rows]
-        roles = replace(self, select=[*self.select, *searched])
+        # Without `basic_augment` only an augmentation reads these, so they are its settings.
+        of_augmentation = () if settings.get("basic_augment", True) else BASIC_SETTINGS
+        roles = Roles(select=[*self.select, *searched], rows=[*self.rows, *of_augmentation])
         return {
             name: value
             for name, value in settings.items()

@@ -23,6 +23,8 @@ SettingValues = dict[str, Any]
 """By name. A method's settings have a dot, as in `dann.alpha`."""
 
 AUGMENT_SETTINGS = ("eta", "alpha_extra", "alpha_inter", "edm_momentum", "blur_limit")
+BASIC_SETTINGS = ("crop_area", "flip", "color_jitter", "grayscale")
+"""Of the usual crop, flip and colour changes. `double` reads them even without `basic_augment`."""
 PRESET_INPUTS = ("data", "preset", "setting", "benchmark")
 # `skip_unreadable` and `cache_gb` can change a run, but only in ways that show in its data's
 # fingerprint and its `crops_from`, which are compared instead.
@@ -48,8 +50,9 @@ def unused_settings(config: Mapping[str, Any]) -> set[str]:
     if config["optimizer"] != "sgd":
         unused.add("nesterov")
     if not config["basic_augment"]:
-        unused |= {"crop_area", "crop_originals", "flip", "color_jitter", "grayscale"}
-        unused.add("trivial_augment")
+        unused |= {"crop_originals", "trivial_augment"}
+        if augmentation and not augmentation.recrops:
+            unused.update(BASIC_SETTINGS)
     return unused
 
 
@@ -79,6 +82,8 @@ def settings_of(result: RunResult) -> SettingValues:
     """All that decides a run, apart from its target and seed."""
     config = DEFAULTS | result.config  # An older run lacks the settings added since.
     ignored = IGNORED | unused_settings(config)
+    if not config["basic_augment"]:  # Stored records of `double` are named without the defaults.
+        ignored |= {name for name in BASIC_SETTINGS if config[name] == DEFAULTS[name]}
     settings = {name: value for name, value in config.items() if name not in ignored}
     method_settings = method_defaults(config["method"]) | config["method_settings"]
     settings |= dotted(config["method"], method_settings)

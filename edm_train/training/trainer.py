@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from edm_train.base.devices import describe, resolve_device, settings_restored, without_autocast
 from edm_train.base.errors import InputError, RunError, is_out_of_memory, warn
 from edm_train.base.files import write_json
+from edm_train.base.version import VERSION
 from edm_train.config import Config, formats
 from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.layouts.discover import open_catalog
@@ -297,8 +298,8 @@ def _failures_explained(folder: RunFolder) -> Iterator[None]:
 
 
 def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in ("edm-dg", "torch", "openvino", "timm", "transformers", "numpy", "pillow"):
+    versions = {"python": platform.python_version(), "edm-dg": VERSION}
+    for package in ("torch", "openvino", "timm", "transformers", "numpy", "pillow"):
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     return versions

@@ -1,4 +1,5 @@
 import base64
+import importlib.metadata
 import json
 import re
 import shlex
@@ -21,6 +22,7 @@ from edm_theory.api import (
     write_report,
 )
 from edm_train import fit
+from edm_train.base.version import VERSION
 
 TARGET = "<img src=x onerror=alert(1)>"
 SOURCE = r"$\bad{$ & <b>"
@@ -82,6 +84,15 @@ def test_nothing_is_called_certified_without_labels_of_the_target(hostile):
     drawn = "".join(text for figure in page.figures() for text in figure.itertext())
     assert f"{1 - hostile.analyses[0].certificates.environment.bound:.1%}" in page.text
     assert "certified" not in (page.text + drawn).lower()
+
+
+def test_a_tree_that_is_not_installed_writes_a_report(features_file, tmp_path, monkeypatch):
+    installed = importlib.metadata.distribution
+    monkeypatch.setattr(
+        importlib.metadata, "distribution", lambda name: installed(name.replace("edm", "absent"))
+    )
+    write_report(from_features(features_file), tmp_path / "report.html")
+    assert f"Written by EDM {VERSION}." in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_the_answer_comes_before_the_theory(features_file, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from edm_train.base.errors import InputError, warn
 from edm_train.base.precision import Precision
 from edm_train.base.words import counted
 from edm_train.data.image_table import SOURCE_USES
-from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, read_labels
+from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, distinct_names, read_labels
 from edm_train.features.subject import Subject
 
 DELTA = 0.05
@@ -96,8 +96,8 @@ class _SiteAnswers:
 
 def names_of(subject: Subject) -> np.ndarray:
     """What a file of labels calls each row."""
-    if subject.path is not None:
-        return subject.path
+    if subject.path is not None:  # A features file may give several rows one path.
+        return subject.path if subject.origin.pictures else distinct_names(subject.path)
     return np.array([f"row {row}" for row in range(len(subject.domain))])
 
 

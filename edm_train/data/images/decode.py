@@ -16,6 +16,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edm_train.base.errors import InputError, import_extra
+from edm_train.data.images import dicom
 
 MAX_PIXELS = 150_000_000
 """Larger images are refused, so that one file cannot fill the memory. Set by hand."""
@@ -26,7 +27,7 @@ COMMON_SUFFIXES = tuple(".jpg .jpeg .jfif .png .webp .bmp .gif .tif .tiff .ppm .
 SUFFIXES = (*COMMON_SUFFIXES, ".avif", ".heic", ".heif", ".hif", ".jpe", ".pbm", ".pnm")
 FOREIGN_SUFFIXES = (
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".raw", ".rw2", ".exr", ".hdr"),
-    *(".czi", ".dcm", ".dicom", ".fits", ".lif", ".lsm", ".nd2", ".ndpi", ".nii", ".svs"),
+    *(".czi", ".fits", ".lif", ".lsm", ".nd2", ".ndpi", ".nii", ".svs"),
     *(".eps", ".ico", ".j2k", ".jp2", ".jxl", ".pcx", ".psd", ".svg", ".tga"),
 )
 """Of files that people call images, but that must be converted first."""
@@ -112,7 +113,7 @@ def reason(error: UndecodableError | OSError) -> str:
 
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+    return name.lower().endswith(SUFFIXES + dicom.SUFFIXES)
 
 
 def check_range(pixel_range: PixelRange | None) -> None:
@@ -129,6 +130,8 @@ def decode_with_levels(encoded: bytes, scale: Scale | None = None) -> tuple[Imag
     if not encoded:
         raise UndecodableError("the file is empty")
     decoder = _decode_tiff if encoded.startswith(TIFF_SIGNATURES) else _decode_with_pillow
+    if dicom.is_dicom(encoded):
+        decoder = _decode_dicom
     try:
         image, levels = decoder(encoded, scale or Scale())
         with suppress(*DAMAGED_EXIF):  # Viewers, too, show the picture.
@@ -268,8 +271,14 @@ def _decode_tiff(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
         return image, levels
 
 
+def _decode_dicom(encoded: bytes, scale: Scale) -> tuple[Image.Image, Levels]:
+    pixels = dicom.read_pixels(encoded, MAX_PIXELS, use_window=not scale.pixel_range)
+    image, levels = _from_values(pixels.values, pixels.white or UNSTATED, scale, has_alpha=False)
+    return ImageOps.invert(image) if pixels.is_inverted else image, levels
+
+
 def _from_values(
-    values: np.ndarray, stated_white: int, scale: Scale, has_alpha: bool
+    values: np.ndarray, stated_white: float, scale: Scale, has_alpha: bool
 ) -> tuple[Image.Image, Levels]:
     """An 8-bit image from H×W×bands values. One band is grey, and two are red and green."""
     colour_bands = values.shape[2] - has_alpha

@@ -22,7 +22,7 @@ from edm_train.base.cache import INDEX, mapped, open_entry
 from edm_train.base.console import track
 from edm_train.base.errors import InputError
 from edm_train.data.catalog import Catalog
-from edm_train.data.images import copies, decode, depths
+from edm_train.data.images import copies, decode, depths, dicom
 
 if TYPE_CHECKING:  # It imports torch, which `check` has no need to wait for.
     from edm_train.data.images.preprocessing import Preprocessing
@@ -52,7 +52,18 @@ def map_rows(function: Callable[[int], T], rows: np.ndarray) -> Iterator[T]:
 
 def file_digest(encoded: bytes) -> bytes:
     """What runs and caches know an image by."""
+    if encoded.startswith(dicom.COPY_MARK):
+        return encoded[len(dicom.COPY_MARK) :][:DIGEST_BYTES]
     return hashlib.sha256(encoded).digest()[:DIGEST_BYTES]
+
+
+def copy_to_keep(catalog: Catalog, row: int) -> tuple[str, bytes]:
+    """The name and the content under which a run keeps an image: DICOM loses its header."""
+    encoded = catalog.files.read(row)
+    digest = file_digest(encoded)
+    if dicom.is_dicom(encoded):
+        return f"{digest.hex()}.dcm", dicom.stripped(encoded, digest)
+    return digest.hex() + Path(catalog.names[row]).suffix, encoded
 
 
 def read_image(catalog: Catalog, row: int, scale: decode.Scale | None = None) -> Image.Image:

@@ -15,9 +15,10 @@ from edm_train.data.benchmarks import DOWNLOADABLE, download_folder, resembled
 from edm_train.data.catalog import Catalog, Entry, Found, Reader, assemble
 from edm_train.data.domains import class_gaps, departures
 from edm_train.data.images.decode import FOREIGN_SUFFIXES
-from edm_train.data.layouts import lists, manifest, parquet
+from edm_train.data.layouts import lists, manifest, parquet, workbook
 from edm_train.data.layouts.folders import DataRoot, Node, nest, other_files, read_domain
 from edm_train.data.layouts.trees import Folder, InMemory, Zip
+from edm_train.data.patients import with_patients
 from edm_train.data.spelling import plain, printable
 
 ImageInput = str | os.PathLike[str] | Image.Image
@@ -25,7 +26,7 @@ NAMES = ("digits", *DOWNLOADABLE)
 MOST_PASSED_OVER = 3
 """The most unused tables whose reasons are given. Any more are only named. Set by hand."""
 EXPECTED = (
-    "Expected <domain>/<class>/<image> folders or a zip of them, a CSV, TSV or JSON Lines "
+    "Expected <domain>/<class>/<image> folders or a zip of them, a CSV, Excel or JSON Lines "
     "manifest with the columns path, label and domain, or parquet files."
 )
 
@@ -87,6 +88,7 @@ def _open_path(path: Path, options: ReadOptions) -> Catalog:
         ]
     found.problems = unused + found.problems
     catalog = assemble(found, found.reader or source.tree, str(location), options.rules)
+    catalog = with_patients(catalog, options)
     problems = [*catalog.problems, *class_gaps(catalog)]
     if benchmark := resembled(catalog.domains, catalog.classes):
         problems += departures(catalog, benchmark)
@@ -117,7 +119,8 @@ def _data_root(path: Path, options: ReadOptions) -> DataRoot:
         return DataRoot(Zip(folder / path.name, encoding), options)
     if suffix in manifest.FILES:
         return DataRoot(Folder(folder), options, path.name)
-    remedy = "Save it as CSV" if suffix in manifest.WORKBOOKS else "Unpack it if it is packed"
+    is_spreadsheet = suffix in workbook.OTHER_SUFFIXES
+    remedy = workbook.SAVE_AGAIN if is_spreadsheet else "Unpack it if it is packed"
     raise InputError(f"Cannot read data from {path}. {EXPECTED} {remedy}.")
 
 
@@ -150,7 +153,7 @@ def open_images(
     """Files, folders, zips and PIL images as one domain, in the order given.
 
     Class folders give labels, and `classes` helps to tell them. With `every_file`, an image of a
-    kind that cannot be read, such as DICOM, gets a row that fails when it is read. Otherwise it is
+    kind that cannot be read, such as RAW, gets a row that fails when it is read. Otherwise it is
     named among the problems.
     """
     options = options or ReadOptions()
@@ -200,7 +203,7 @@ def _images_in(source: DataRoot, every_file: bool, problems: list[str]) -> Node:
     if tables := source.paths(manifest.TABLES):
         problems.append(
             f"Did not use the table {some(tables)}: a folder of images is labelled by its "
-            "subfolders. A CSV file of path and label can be given as `labels`."
+            "subfolders. A table of path and label can be given as `labels`."
         )
     return top
 

@@ -10,6 +10,7 @@ from edm_train.base.words import counted, some
 from edm_train.config.reading import ReadOptions
 from edm_train.data.benchmarks import resembled
 from edm_train.data.catalog import Entry, Found
+from edm_train.data.images import dicom
 from edm_train.data.images.decode import COMMON_SUFFIXES, FOREIGN_SUFFIXES, SUFFIXES
 from edm_train.data.layouts.trees import Finder, Folder, Listing, Zip, join
 from edm_train.data.spelling import plain, split_named
@@ -40,11 +41,23 @@ class DataRoot:
 
     @property
     def suffixes(self) -> tuple[str, ...]:
+        if self.options.rules.reads_dicom:
+            return SUFFIXES + dicom.SUFFIXES
         return SUFFIXES if self.options.rules.lists_every_image_type else COMMON_SUFFIXES
 
     @cached_property
+    def unnamed_dicom(self) -> set[str]:
+        """The DICOM files that only their content shows to be so."""
+        paths = self.listing.paths(("",)) if self.options.rules.reads_dicom else []
+        return {
+            path
+            for path in filter(dicom.lacks_suffix, paths)
+            if dicom.has_signature(self.tree.head(path, dicom.HEAD_BYTES))
+        }
+
+    @cached_property
     def images(self) -> list[str]:
-        return self.listing.paths(self.suffixes)
+        return sorted([*self.listing.paths(self.suffixes), *self.unnamed_dicom])
 
     @cached_property
     def find(self) -> Finder:
@@ -130,7 +143,7 @@ def nest(source: DataRoot, suffixes: tuple[str, ...]) -> Node:
     for path, names in sorted(source.listing.files.items()):
         node = node_at(path)
         for name in sorted(names):
-            if name.lower().endswith(suffixes):
+            if name.lower().endswith(suffixes) or join(path, name) in source.unnamed_dicom:
                 node.images.append(name)
             else:
                 node.others.append(name)

@@ -15,7 +15,7 @@ from edm_train.base.words import counted, some
 from edm_train.config.reading import FOLDER, NO_DOMAIN
 from edm_train.data.catalog import Entry, Found
 from edm_train.data.images.decode import is_image_name
-from edm_train.data.layouts import parquet
+from edm_train.data.layouts import parquet, workbook
 from edm_train.data.layouts.folders import DataRoot
 from edm_train.data.layouts.table import (
     NO_VALUE,
@@ -31,10 +31,9 @@ from edm_train.data.layouts.trees import SERVED, UPLOADED, folders_of, narrowed
 from edm_train.data.spelling import plain
 
 JSON = (".jsonl", ".ndjson", ".json")
-FILES = (".csv", ".tsv", ".txt", ".tab", *JSON, ".parquet")
-TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", "metadata.json")
+FILES = (".csv", ".tsv", ".txt", ".tab", *JSON, ".parquet", *workbook.SUFFIXES)
+TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", "metadata.json", *workbook.SUFFIXES)
 """Those of FILES that count when they only lie beside the images."""
-WORKBOOKS = (".xlsx", ".xls", ".ods")
 USE_FOLDERS = 'To go by the folders, give `label_column="folder"` `domain_column="folder"`.'
 USE_ALONE = "To use it, give it as `data`."
 
@@ -83,6 +82,8 @@ def _open(source: DataRoot, path: str) -> Columns | None:
         sheet = parquet.plain_sheet(source, path)
     elif path.lower().endswith(JSON):
         sheet = json_sheet(source.text(path), name)
+    elif workbook.is_workbook(encoded := source.read(path)):
+        sheet = workbook.workbook_sheet(encoded, name, options.columns)
     else:
         sheet = csv_sheet(source.text(path), name, options.columns)
     return choose_columns(sheet, options) if sheet else None
@@ -134,6 +135,8 @@ def _encoding_is_guessed(source: DataRoot, table: str) -> bool:
     if source.options.encoding or table.lower().endswith(".parquet"):
         return False
     encoded = source.read(table)
+    if workbook.is_workbook(encoded):
+        return False
     is_utf_16_or_32 = b"\0" in encoded
     is_utf_8 = encoded.decode(errors="ignore").encode() == encoded
     return not (is_utf_16_or_32 or is_utf_8)
@@ -233,9 +236,12 @@ def _without_placeholders(entries: list[Entry]) -> list[Entry]:
 
 
 def _tables_beside(source: DataRoot) -> dict[str, list[Entry]]:
-    source.passed_over |= dict.fromkeys(source.paths(WORKBOOKS), "Save it as CSV to use it.")
+    unread = source.paths(workbook.OTHER_SUFFIXES)
+    source.passed_over |= dict.fromkeys(unread, f"{workbook.SAVE_AGAIN} to use it.")
     tables = {}
     for path in source.paths(TABLES):
+        if path.lower().endswith(workbook.SUFFIXES) and not source.options.rules.reads_workbooks:
+            continue
         columns = None
         try:
             columns = _open(source, path)

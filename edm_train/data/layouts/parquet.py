@@ -3,7 +3,6 @@
 import json
 import mmap
 import re
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from edm_train.base.cache import scratch_file
 from edm_train.base.console import track
 from edm_train.base.errors import InputError
 from edm_train.base.files import cache_folder
@@ -154,8 +154,7 @@ class Shards:
     def _spool(self, shard: Path) -> dict[str, memoryview]:
         """Parquet cannot fetch one row cheaply, so copy the images to a file that can."""
         try:
-            cache_folder().mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=cache_folder()) as spool:
+            with scratch_file() as spool:
                 places = {}
                 for path, encoded in self.images(shard):
                     start = spool.tell()

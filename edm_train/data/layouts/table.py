@@ -5,7 +5,7 @@ import io
 import json
 import re
 import string
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -47,10 +47,13 @@ HOT = {"1": True, "true": True, "0": False, "false": False, "": False}
 AS_FLOAT = re.compile(r"-?\d{1,9}\.0+|-?\d{1,9},00?|-?\d\.\d+[eE]\+0\d")
 SEVERAL = "[several values]"
 """Stands for a cell that holds a list or an object. It is a fault only if its column is used."""
+UNCOMPUTED = "[a formula]"
+"""Stands for a workbook's formula whose result was not saved with it."""
 FAULTS = {
-    r".*\n": "a value that runs over several lines. Close its quote",
+    r".*\n": "a value that runs over several lines. Close its quote, or join the lines",
     r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)": "the spreadsheet error {} in place of a name",
     rf'{re.escape(SEVERAL)}|\{{"choices"': "several values where one belongs",
+    re.escape(UNCOMPUTED): "a formula with no result. Open the file in Excel, and save it again",
 }
 SLIDE = "patient_{patient:0>3}_node_{node}"
 PATCH = f"patches/{SLIDE}/patch_{SLIDE}_x_{{x_coord}}_y_{{y_coord}}.png"
@@ -136,10 +139,12 @@ class Sheet:
             raise InputError(f"{where}, has {fault.format(faulty.iloc[0])}.")
 
 
-def csv_sheet(text: str, name: str, expected: Collection[str] = ()) -> Sheet:
+def csv_sheet(
+    text: str, name: str, expected: Collection[str] = (), header_within: int = HEADER_WITHIN_LINES
+) -> Sheet:
     """`expected` are columns that the user named, which help to find the header."""
     lines = text.split("\n")
-    header_at, separator, header = _header(lines[:HEADER_WITHIN_LINES], expected)
+    header_at, separator, header = _header(lines[:header_within], expected)
     lines = lines[header_at + 1 :]
     width = len(header)
     line_widths = [line.count(separator) + 1 for line in lines]
@@ -170,35 +175,42 @@ def csv_sheet(text: str, name: str, expected: Collection[str] = ()) -> Sheet:
     first_lines = header_at + 2 + heights.cumsum() - heights
     cells = cells.map(str.strip).set_axis(first_lines)
 
-    # Where files were joined, the header comes again.
-    titles = [title.casefold() for title in header]
-    is_title = cells.iloc[:, :width].map(lambda cell: cell.lstrip("# ").casefold()) == titles
-    is_filled = (cells != "").any(axis=1)
-    cells = cells[is_filled & ~is_title.all(axis=1)]
-
-    sheet = Sheet(name, cells.iloc[:, :width].set_axis(header, axis=1))
-    is_long = (cells.iloc[:, width:] != "").any(axis=1)
+    sheet = sheet_under(header, cells, name)
+    is_long = (cells.loc[sheet.cells.index].iloc[:, width:] != "").any(axis=1)
     sheet.refuse(is_long[is_long], f"more cells than the header. Quote any that hold {separator!r}")
     return sheet
 
 
-def _header(lines: list[str], expected: Collection[str]) -> tuple[int, str, list[str]]:
-    """The line and separator that give the most of COLUMNS and of `expected`, and its cells."""
+def sheet_under(header: list[str], cells: pd.DataFrame, name: str, unit: str = "line") -> Sheet:
+    """Without empty rows, and without the header where it comes again, as in joined files."""
+    titled = cells.iloc[:, : len(header)]
+    titles = [title.casefold() for title in header]
+    is_title = titled.map(lambda cell: cell.lstrip("# ").casefold()) == titles
+    is_filled = (cells != "").any(axis=1)
+    return Sheet(name, titled[is_filled & ~is_title.all(axis=1)].set_axis(header, axis=1), unit)
+
+
+def columns_found(titles: Iterable[str], expected: Collection[str]) -> int:
+    """How many of COLUMNS and of `expected` are among these."""
     wanted = [*COLUMNS.values(), *((plain(column),) for column in expected)]
+    spellings = set(map(plain, titles))
+    return sum(not spellings.isdisjoint(names) for names in wanted)
 
-    def merit(header: tuple[int, str, list[str]]) -> tuple[int, int]:
-        cells = set(map(plain, header[2]))
-        columns_found = sum(not cells.isdisjoint(names) for names in wanted)
-        # In a tie, the first line that has at least two cells wins.
-        return columns_found, min(len(cells - {""}), 2)
 
+def header_merit(cells: Collection[str], expected: Collection[str]) -> tuple[int, int]:
+    """The header is the first row with the most merit. In a tie, it has at least two cells."""
+    return columns_found(cells, expected), min(len(set(map(plain, cells)) - {""}), 2)
+
+
+def _header(lines: list[str], expected: Collection[str]) -> tuple[int, str, list[str]]:
+    """The line and separator that give the best header, and its cells."""
     candidates = []
     for index, line in enumerate(lines):
         text = line[:MOST_HEADER_CHARACTERS].lstrip("# ")
         for separator in SEPARATORS:
             cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
             candidates.append((index, separator, [cell.strip() for cell in cells]))
-    return max(candidates, key=merit)
+    return max(candidates, key=lambda candidate: header_merit(candidate[2], expected))
 
 
 def json_sheet(text: str, name: str) -> Sheet:
@@ -323,8 +335,8 @@ def choose_columns(sheet: Sheet, options: ReadOptions) -> Columns:
             continue  # Nothing was asked for, or only a convention's optional column of splits.
         elif word == FOLDER and role != "path":
             places[role] = []  # The folders tell.
-        elif word == NO_DOMAIN and role == "domain":
-            places[role] = []  # There is a single domain.
+        elif word == NO_DOMAIN and role in ("domain", "group"):
+            places[role] = []  # There is a single domain, or there are no groups.
         elif role == "path" and "{" in word:
             template, places[role] = _template(sheet, word)
         else:

@@ -9,6 +9,7 @@ import unicodedata
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path, PureWindowsPath
@@ -28,7 +29,8 @@ MAX_EXPANSION = 100
 FREE_EXPANSION_BYTES = 250_000_000
 """Any archive may unpack to this much: small ones of plain drawings do compress a hundredfold."""
 HIDDEN = re.compile(
-    r"(^|/)(\.|(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|lost\+found|Thumbs\.db|desktop\.ini)(/|$))"
+    r"(^|/)(\.|~\$.*\.xls[xm]$|"  # Excel keeps such a file beside an open workbook.
+    r"(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|lost\+found|Thumbs\.db|desktop\.ini)(/|$))"
 )
 ZIP_CODE_PAGES = "cp437", "cp850", "cp852", "cp866", *EAST_ASIAN
 # Bits of a zip entry's flags.
@@ -104,6 +106,14 @@ class Folder:
             raise OSError("not a regular file")
         _check_size(status.st_size)
         return self._full(path).read_bytes()
+
+    def head(self, path: str, count: int) -> bytes:
+        """Its first bytes, or none if it cannot be read."""
+        with suppress(OSError):
+            if self.has(path):
+                with self._full(path).open("rb") as file:
+                    return file.read(count)
+        return b""
 
     def version(self, path: str) -> str:
         """Includes the inode's change time, which `cp -p` and `rsync` cannot set back."""
@@ -183,6 +193,11 @@ class Zip:
                 return file.read(entry.file_size)  # Not to the end: it may lie about its size.
         except Exception as error:  # Each compression method has its own error type.
             raise OSError(f"damaged in the archive ({error})") from error
+
+    def head(self, path: str, count: int) -> bytes:
+        with suppress(OSError):
+            return self.read(path)[:count]
+        return b""
 
     def version(self, path: str) -> str:
         entry = self._entries.get(path)

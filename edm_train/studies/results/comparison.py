@@ -12,6 +12,8 @@ from edm_train.studies.results.means import SeedMean, mean_over_seeds
 from edm_train.studies.results.rules import RULES, SOURCE_VALIDATION, ScoredRun
 from edm_train.studies.roles import Role, Roles
 from edm_train.studies.settings import (
+    BASIC_SETTINGS,
+    DEFAULTS,
     PER_TRIAL,
     SettingValues,
     as_key,
@@ -153,7 +155,9 @@ def compare(
     comparisons = []
     for protocol, protocol_runs in _group_by_role(scored, roles, "protocol"):
         groups = _group_by_role(protocol_runs, roles, "row")
-        varied = varying([settings for settings, _ in groups])
+        # A run that leaves one of these at its default does not list it.
+        defaults = {name: DEFAULTS[name] for name in BASIC_SETTINGS}
+        varied = varying([defaults | settings for settings, _ in groups])
         rows = [
             Row(settings, _variant(settings, varied, runs[0].run), _cells(runs, roles))
             for settings, runs in groups

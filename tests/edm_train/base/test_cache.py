@@ -1,9 +1,12 @@
+import sqlite3
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+from edm_train import InputWarning
+from edm_train.base import cache
 from edm_train.base.cache import cached, cached_rows
 from edm_train.base.files import cache_folder
 
@@ -98,3 +101,24 @@ def test_the_cache_folder_is_where_the_first_release_put_it(tmp_path, monkeypatc
     monkeypatch.setenv("XDG_CACHE_HOME", "")
     monkeypatch.setenv("HOME", str(tmp_path))
     assert cache_folder() == tmp_path / ".cache/edm"
+
+
+@pytest.mark.parametrize(("lock", "recomputed"), [("EXCLUSIVE", DISTINCT), ("IMMEDIATE", 0)])
+def test_a_locked_cache_is_waited_for_once_and_named(file, monkeypatch, lock, recomputed):
+    computed()
+    holder = sqlite3.connect(file, isolation_level=None)
+    holder.execute(f"BEGIN {lock}")
+    waits = []
+    connect = sqlite3.connect
+
+    def watched(path, timeout):
+        waits.append(timeout)
+        return connect(path, timeout=0)
+
+    monkeypatch.setattr(sqlite3, "connect", watched)
+    with pytest.warns(InputWarning, match="locked.*EDM_CACHE") as said:
+        assert [computed("another"), computed()] == [DISTINCT, recomputed]
+    assert len(said) == 1
+    assert waits[0] == cache.LOCK_SECONDS and not any(waits[3:])
+    holder.close()
+    assert computed() == 0

@@ -174,10 +174,10 @@ def test_several_data_sets_are_not_taken_for_domains(tmp_path):
         ({}, "nowhere", "does not exist"),
         ({}, ".", "holds nothing. Expected <domain>/<class>/<image>"),
         ({"1.png": IMAGE}, ".", "no labelled images .* holds 1.png"),
-        ({"a/b/1.dcm": IMAGE}, ".", "holds a/b/1.dcm"),
+        ({"a/b/1.nii": IMAGE}, ".", "holds a/b/1.nii"),
         ({"a.zip": "<html>Quota exceeded</html>"}, "a.zip", "not a complete zip"),
         ({"a.tar.gz": "x"}, "a.tar.gz", "Unpack it"),
-        ({"a.xlsx": "x"}, "a.xlsx", "Save it as CSV"),
+        ({"a.xls": "x"}, "a.xls", "Save it as CSV"),
     ],
 )
 def test_what_is_not_data_says_what_was_expected(tmp_path, files, data, message):
@@ -238,14 +238,14 @@ def test_a_zip_from_windows_and_a_damaged_entry(tmp_path):
 
 def test_open_images_takes_files_and_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(
-        write(tmp_path, laid_out() | {"new/b.png": IMAGE, "new/c.dcm": "", "one": IMAGE})
+        write(tmp_path, laid_out() | {"new/b.png": IMAGE, "new/c.nii": "", "one": IMAGE})
     )
     labelled = open_images([Path("photo")], "art")
     assert [row[1:] for row in contents(labelled)] == [row[1:] for row in expected(ROWS[9:18])]
     assert (labelled.domains, labelled.names[0]) == (("art",), "photo/cat/0.png")
     loose = open_images([Path("new"), Path("one"), Path("new/b.png")], "x")
     assert (loose.names, loose.label.tolist()) == (["new/b.png", "one"], [-1, -1])
-    assert loose.problems == ("Left out 1 file of no known image type: c.dcm.",)
+    assert loose.problems == ("Left out 1 file of no known image type: c.nii.",)
     everything = open_images([Path()], "x")
     assert len(everything) == len(ROWS) + 1
     assert not set(everything.classes) & set(DOMAINS)

@@ -1,10 +1,18 @@
 import unicodedata
 
+import numpy as np
 import pytest
 
 from edm_train import InputError, InputWarning
 from edm_train.base.text import csv_text
-from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, read_labels
+from edm_train.data.labels import (
+    BLANK,
+    CANNOT_TELL,
+    NONE_OF_THESE,
+    distinct_names,
+    labels_csv,
+    read_labels,
+)
 
 NAMES = ["photo/dog/1.png", "site/a/1.png", "site/b/1.png", "site/b/café.png", "site/b/2.png"]
 CLASSES = ("back_pack", "dog", "+ve")
@@ -107,3 +115,10 @@ def test_a_sign_tells_classes_apart(read):
     assert read("path,label\n2.png,ab−\na/1.png,ab\n", classes=("AB", "AB-")) == {4: 1, 1: 0}
     with pytest.raises(InputError, match="Unknown class 'AB-'"):
         read("path,label\n2.png,AB-\n", classes=("AB", "O"))
+
+
+def test_rows_that_share_a_path_are_labelled_apart(read):
+    names = distinct_names(np.array(["1.png", "1.png", "2.png", ""])).tolist()
+    assert names == ["1.png (row 0)", "1.png (row 1)", "2.png", "(row 3)"]
+    text = labels_csv([(names[0], "dog"), (names[1], "back_pack"), (names[3], "dog")])
+    assert read(text, names) == {0: 1, 1: 0, 3: 1}

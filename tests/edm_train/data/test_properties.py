@@ -17,7 +17,15 @@ from edm_train.base.text import csv_text
 from edm_train.data.catalog import Entry, Found, assemble
 from edm_train.data.images.preprocessing import Preprocessing
 from edm_train.data.images.store import ImageStore, hex_digests
-from edm_train.data.labels import BLANK, CANNOT_TELL, COLUMNS, NONE_OF_THESE, WORDS, read_labels
+from edm_train.data.labels import (
+    BLANK,
+    CANNOT_TELL,
+    COLUMNS,
+    NONE_OF_THESE,
+    WORDS,
+    labels_csv,
+    read_labels,
+)
 from edm_train.data.layouts.discover import open_catalog
 from edm_train.data.layouts.trees import InMemory
 from edm_train.data.partition import Task, groups_of, stacked
@@ -271,3 +279,31 @@ def test_labels_survive_a_round_trip(labelled):
         file = write(Path(folder), {"labels.csv": text.encode()}) / "labels.csv"
         labels = read_labels(file, list(answers), classes)
     assert labels.answers == dict(enumerate(answers.values()))
+
+
+AWKWARD = st.sampled_from(
+    [
+        *"\n\r\t \x1b\ufeff\u2028'=#\"\\,;/aAé",
+        "e\u0301",
+        "#REF!",
+        "[a formula]",
+        ";path;label;domain;",
+    ]
+)
+AWKWARD_NAMES = st.lists(AWKWARD | PIECES, min_size=1, max_size=4).map("".join)
+
+
+@seeded(300)
+@given(st.lists(AWKWARD_NAMES, min_size=1, max_size=6, unique=True), st.booleans())
+@example(["a.png", " a.png", "=1", "'=1", "a\nb", "a\rb", "a\n#b\nc", "#REF!.png"], False)
+@example(["P1/a.png", "p1/a.png", "a\\b.png", "a/b.png", "é.png", "e\u0301.png", "x.png "], True)
+def test_any_name_that_is_written_for_labelling_is_read_back(names, is_on_disk):
+    """`label` gives a file on disk by its absolute path, here in a folder that is not UTF-8."""
+    if is_on_disk:
+        names = [f"site/{name}" for name in names]
+    classes = [f"class {number}" for number in range(len(names))]
+    paths = [f"/caf\udce9/{name}" if is_on_disk else name for name in names]
+    text = labels_csv(zip(paths, classes, strict=True))
+    with tempfile.TemporaryDirectory() as folder:
+        file = write(Path(folder), {"labels.csv": text}) / "labels.csv"
+        assert read_labels(file, names, classes).answers == {n: n for n in range(len(names))}

@@ -5,13 +5,14 @@ import os
 import resource
 import signal
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from edm_train import InputError
+from edm_train import InputError, InputWarning
 from edm_train.base import cache
 from edm_train.data.images.decode import decode
 from edm_train.data.images.preprocessing import Preprocessing
@@ -156,10 +157,37 @@ def test_a_failed_write_says_what_to_do_and_frees_its_space(data):
     assert reads_to_open(data) == len(ROWS)
 
 
-def test_a_cache_folder_that_cannot_be_made(data, monkeypatch):
+@pytest.mark.parametrize("is_parquet", [False, True])
+def test_a_cache_folder_that_cannot_be_made_only_costs_time(data, monkeypatch, is_parquet):
     monkeypatch.setenv("EDM_CACHE", str(data / "art/cat/0.png"))
-    with pytest.raises(InputError, match="set EDM_CACHE"):
-        reads_to_open(data)
+    scratch = data.with_name("scratch")
+    scratch.mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    if is_parquet:
+        data = write(data.with_name("packed"), {"data.parquet": parquet()})
+    with pytest.warns(InputWarning, match="set EDM_CACHE"):
+        assert [reads_to_open(data), reads_to_open(data)] == [len(ROWS)] * 2
+    assert not list(scratch.iterdir())
+
+
+def test_a_warm_cache_that_cannot_be_written_is_still_read(data):
+    reads_to_open(data)
+    for lock in entries(data)[0].parent.glob("*.lock"):
+        lock.unlink()
+    Path(cache._lock(entries(data)[0]).lock_file).mkdir()  # Permissions would not stop root.
+    assert reads_to_open(data) == 0
+
+
+def test_an_entry_that_stays_locked_is_given_up(data, monkeypatch):
+    monkeypatch.setattr(cache, "LOCK_SECONDS", 0.01)
+    monkeypatch.setattr(cache, "STALLED_SECONDS", 0.01)
+    reads_to_open(data)
+    (entry,) = entries(data)
+    with cache._lock(entry):
+        assert reads_to_open(data) == 0
+        (entry / cache.INDEX).unlink()
+        with pytest.warns(InputWarning, match="it is locked"):
+            assert reads_to_open(data) == len(ROWS)
 
 
 @pytest.mark.parametrize("name", ["views", "copies", "thumbnails", cache.INDEX])

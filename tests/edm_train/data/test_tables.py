@@ -74,7 +74,7 @@ def test_a_table_that_agrees_with_the_folders_changes_nothing(tmp_path):
         ("notes.csv", "camera,lens\na,b", "`path_column"),
         ("to-label.csv", "path,label\nart/cat/0.png,dog", "only 1 of the images"),
         ("old.csv", "path,label,domain\nx/y.png,dog,art", "None of the images"),
-        ("labels.xlsx", "", "Save it as CSV"),
+        ("labels.xls", "", "Save it as CSV"),
         ("metadata.jsonl", "{oops", "not JSON"),
         ("out.csv", table("path,label,confidence", "{d}/{c}/{n},cat,1"), "predictions"),
     ],

@@ -149,7 +149,7 @@ def test_an_open_set_ensemble_exports_with_its_threshold(quick, edm_train, tmp_p
 
 
 def test_a_frozen_transformer_is_in_the_file_and_int8_has_no_certificate(
-    quick, certify, stripes, tmp_path
+    quick, certify, stripes, tmp_path, monkeypatch
 ):
     small = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
     layout = transformers.SiglipVisionConfig(hidden_size=32, image_size=24, patch_size=8, **small)
@@ -161,6 +161,18 @@ def test_a_frozen_transformer_is_in_the_file_and_int8_has_no_certificate(
     assert (whole.agreeing, rounded.checked) == (30, 30)
     assert rounded.size_bytes < whole.size_bytes and rounded.max_difference > whole.max_difference
     assert [metadata(e.path)["referral_threshold"] for e in (whole, rounded)] == [0.5, None]
+
+    session = onnxruntime.InferenceSession(rounded.path)
+    images = np.random.default_rng(0).random((4, 3, 16, 16), np.float32)
+    images[1:] *= np.array([0, 0.2, 0.6], np.float32)[:, None, None, None]
+    alone = [session.run(None, {"images": image[None]})[0][0] for image in images]
+    np.testing.assert_allclose(session.run(None, {"images": images})[0], alone, atol=1e-4)
+    assert rounded.agreeing >= 28
+
+    # The check refuses the quantiser's own graph, which has one scale for a batch.
+    monkeypatch.setattr(graph, "_round_each_token_alone", lambda graph: None)
+    with pytest.raises(RunError, match="other images in its batch"):
+        export(run, tmp_path / "mixed.onnx", stripes / "dawn", int8=True)
 
 
 @pytest.fixture

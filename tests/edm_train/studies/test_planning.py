@@ -92,3 +92,14 @@ def test_a_bad_file_is_refused_before_any_run(sweep_file, refusal, tmp_path, lin
     flags = ["--slurm"] if lines.startswith("[slurm]") else []
     assert message in refusal("sweep", sweep_file(lines), "--out", tmp_path / "runs", *flags)
     assert not (tmp_path / "runs").exists()
+
+
+def test_double_keeps_its_settings_on_a_frozen_encoder(planned):
+    runs = planned(
+        "frozen = true\naugment = ['none', 'double']\nflip = [0.0, 0.2]\ncrop_area = 0.9"
+    )
+    assert values(runs[1:], "augment", "flip", "crop_area") == [
+        ("double", 0, 0.9),
+        ("double", 0.2, 0.9),
+    ]
+    assert runs[0]["config"]["augment"] == "none"

@@ -224,3 +224,11 @@ def test_an_unlabelled_target_never_heads_a_number(add, edm_train, tmp_path):
     add(0.5, target="b")
     printed = edm_train("results", tmp_path)
     assert "87.50" not in printed and printed.count("no score") == 2 and "not run" not in printed
+
+
+def test_what_double_reads_on_a_frozen_encoder_makes_rows_of_one_table(add, rows):
+    add(0.5, frozen=True)
+    add(0.6, frozen=True, augment="double")
+    add(0.7, frozen=True, augment="double", flip=0.0)
+    found = {name: accuracy(row)["mean"] for name, row in rows().items()}
+    assert found == {"erm": 0.5, "erm+double": 0.6, "erm+double flip=0.0": 0.7}
