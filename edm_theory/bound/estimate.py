@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from edm_theory.bound.guarantees import new_domain_bounds, style_bounds
 from edm_theory.bound.lipschitz import lipschitz_constants
-from edm_theory.bound.measure import measure_theorem
+from edm_theory.bound.measure import measure_theorem, target_risk
 from edm_theory.bound.options import (
     BoundOptions,
     CertificateOptions,
@@ -98,6 +98,7 @@ def bound(
         floor=printed.floor,
         left_out=left_out | (in_styles.left_out if in_styles else {}),
         new_domain=NewDomain(**vars(in_new_domain)) if in_new_domain else None,
+        target_risk_oracle=target_risk(subject, target),
     )
 
 

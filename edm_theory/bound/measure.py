@@ -10,6 +10,7 @@ from edm_theory.maths.heads import losses, mean_loss
 from edm_theory.maths.radius import Reach, doublings
 from edm_theory.maths.transport import w1
 from edm_theory.radius.draws import Draws
+from edm_train.features.subject import Subject
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,15 @@ class MeasuredTheorem:
     terms: TheoremTerms
     floor: float
     """W1 between two samples of the target itself."""
+
+
+def target_risk(subject: Subject, target: str) -> float | None:
+    """The mean of 1 − p(true class) on the target's labelled images, if it has any: an oracle."""
+    rows = subject.labelled(target)
+    if not len(rows):
+        return None
+    logits = subject.linear_head().logits(subject.require("features")[rows])
+    return float(losses(logits, subject.label[rows]).mean())
 
 
 def measure_theorem(draws: Draws, version: Version, delta: float) -> MeasuredTheorem:

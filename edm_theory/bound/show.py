@@ -46,7 +46,10 @@ class Terms(TheoremTerms):
             return f"totals {self.total:.2f}, under 1, but as a proxy and not a guarantee."
         remedy = "No number of such domains would bring it under 1."
         if self.domains_needed:
-            remedy = f"It would take {self.domains_needed:,} such real domains to bring it under 1."
+            remedy = (
+                f"It would take {self.domains_needed:,} real domains to bring it under 1, if r "
+                "stayed as it is and each had the sources' risk, size and distance."
+            )
         return f"is vacuous: it totals {self.total:.2f}, for a loss that cannot exceed 1. {remedy}"
 
     def against_n(self) -> pd.DataFrame:
@@ -55,7 +58,11 @@ class Terms(TheoremTerms):
             for terms in self.what_if or [self]
         ]
         frame = pd.DataFrame(rows, columns=["N", "r", "Empirical", "Environment", "Task", "Total"])
-        frame.attrs["notes"] = ["Synthetic domains are not independent draws, as real ones are."]
+        frame["If like the sources"] = [sum(self.inputs.terms(n)) for n in frame["N"]]
+        frame.attrs["notes"] = [
+            "Synthetic domains are not independent draws, as real ones are. The total counts the "
+            "risk, size and distance measured on each, and the last column those of the sources."
+        ]
         return frame
 
     def draw(self, axes: Axes, title: str) -> None:
@@ -171,6 +178,8 @@ class Bound(Result):
     """Why each part that is missing could not be computed."""
     new_domain: NewDomain | None = None
     """With several labelled targets: a guarantee for one more."""
+    target_risk_oracle: float | None = None
+    """What the theorem bounds: the mean of 1 − p(true class) on the target's labelled images."""
 
     @property
     def versions(self) -> dict[str, Terms]:
@@ -184,8 +193,13 @@ class Bound(Result):
     def __str__(self) -> str:
         lines = [str(self.new_domain)] if self.new_domain else []
         lines += [f"{name}, Theorem 1 {terms.vacuity()}" for name, terms in self.versions.items()]
+        if self.target_risk_oracle is not None:
+            lines.append(
+                f"On the labelled images of {self.target}, that loss averages "
+                f"{self.target_risk_oracle:.2f} (oracle)."
+            )
         if self.estimate:
-            lines.append(f"Source error + L·r is an estimate, and no bound. {self.estimate}")
+            lines.append(str(self.estimate))
         return "\n".join(lines)
 
     def table(self) -> pd.DataFrame:
@@ -231,18 +245,6 @@ class Bound(Result):
             tables["A new domain"] = self.new_domain.table()
         levels = f"N = {self.as_printed.n} and δ = {self.as_printed.inputs.delta}"
         tables[f"Theorem 1 for {self.target}, with {levels}"] = self.table()
-
-        rehearsals = self.estimate
-        if rehearsals and rehearsals.estimate is not None and not rehearsals.is_beyond:
-            row = {
-                "Source error": rehearsals.source_error,
-                "Measured L": rehearsals.slope,
-                "r, by energy": rehearsals.r,
-                "Target error": rehearsals.estimate,
-                "Accuracy": 1 - rehearsals.estimate,
-            }
-            formats = dict.fromkeys(["Source error", "Target error", "Accuracy"], PERCENT)
-            tables["Source error + L·r: an estimate"] = with_formats(pd.DataFrame([row]), formats)
 
         curve = title(self.curve)
         for name, terms in self.versions.items():

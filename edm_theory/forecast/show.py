@@ -83,8 +83,11 @@ class Rehearsals(RehearsalNumbers, Result):
         line = f"On left-out sources, accuracy falls by {100 * self.slope:.2g} points a unit of r."
         if self.estimate is None:
             return line
-        end = "lies far beyond them" if self.is_beyond else f"would get {1 - self.estimate:.0%}"
-        return f"{line} At r = {self.r:.3g}, {self.target} {end}."
+        beyond = ", far beyond them" if self.is_beyond else ""
+        return (
+            f"{line} {self.target} lies at r = {self.r:.3g}{beyond}. That line alone can miss by "
+            "far: for the target's accuracy, with a range, use `edm-theory forecast`."
+        )
 
     def table(self) -> pd.DataFrame:
         rows = [

@@ -8,8 +8,9 @@ from edm_theory.api import (
     certificates,
     from_checkpoint,
     from_features,
-    radius,
 )
+from edm_theory.bound.show import Terms
+from edm_theory.bound.theorem import TheoremInputs, theorem_1
 from edm_train import evaluate
 
 
@@ -23,8 +24,10 @@ def test_the_headline_rests_on_real_sources_and_training_images(
     right = softmax(stored["logits"][rows], axis=1)[np.arange(rows.sum()), stored["label"][rows]]
     assert printed["inputs"]["sizes"][0] == rows.sum()
     assert printed["inputs"]["risks"][0] == pytest.approx(1 - right.mean(), abs=1e-5)
-    curve = radius(from_features(features_file), space="features").curves["edm"].r
-    assert [terms["inputs"]["r"] for terms in printed["what_if"]] == pytest.approx(curve)
+    of_target = stored["role"] == "target"
+    on_target = softmax(stored["logits"][of_target], axis=1)
+    right = on_target[np.arange(of_target.sum()), stored["label"][of_target]]
+    assert result["target_risk_oracle"] == pytest.approx(1 - right.mean(), abs=1e-5)
     assert printed["n"] == 3 and printed["vacuous"] and result["as_proved"]["vacuous"]
     assert result["certificate"]["measured"] < result["certificate"]["bound"] < 1
     assert result["certificate"]["compared"] == from_checkpoint(run).compared > 1
@@ -43,6 +46,8 @@ def test_target_labels_change_only_what_is_marked_oracle(features_file, npz):
     arrays["label"][arrays["role"] == "target"] = -1
     blind, labelled = bound(from_features(npz(**arrays))), bound(from_features(features_file))
     assert blind.as_proved is None and "no labels" in blind.left_out["as_proved"]
+    assert blind.target_risk_oracle is None and "averages" not in str(blind)
+    assert f"averages {labelled.target_risk_oracle:.2f} (oracle)" in str(labelled)
     assert (blind.as_printed, blind.certificate) == (labelled.as_printed, labelled.certificate)
 
 
@@ -90,11 +95,28 @@ def test_a_certificate_measures_the_error_in_the_styles_drawn(run):
     assert 1 - evaluate(run).val_accuracy < blanked.measured - 0.3
 
 
-def test_source_error_plus_l_r_stands_beside_the_theorem(edm_theory, sites):
+def test_source_error_plus_l_r_is_recorded_but_not_printed_without_a_range(edm_theory, sites):
     flags = "--features", sites(4, 1, spread=2), "--repeats", 2
     found = edm_theory("bound", *flags, "--json")["estimate"]
     assert found["estimate"] == pytest.approx(found["source_error"] + found["slope"] * found["r"])
-    assert f"would get {1 - found['estimate']:.0%}" in edm_theory("bound", *flags)
+    printed = edm_theory("bound", *flags)
+    assert "%" not in printed and "edm-theory forecast" in printed
+
+
+def test_the_table_bears_out_how_many_domains_are_needed():
+    def terms(risks):
+        count = len(risks)
+        sizes = {"sizes": [500] * count, "distances": [1.0] * count}
+        return theorem_1(
+            TheoremInputs(version="printed", risks=risks, r=1, constant=0.1, delta=0.05, **sizes)
+        )
+
+    real = terms([0.1] * 3)
+    needed = real.domains_needed
+    what_if = [terms([0.1] * 3 + [0.9] * (n - 3)) for n in (needed - 1, needed)]
+    table = Terms(**vars(real) | {"what_if": what_if}).against_n()
+    assert (table["Total"] > 1).all()
+    assert (table["If like the sources"] < 1).tolist() == [False, True]
 
 
 def test_the_bound_certifies_a_new_domain(edm_theory, sites):
