@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from analysis import PAPER_FIGS
 from edm_theory.api import from_checkpoint, radius
 from edm_train import Config, fit
+from edm_train.base.errors import InputError
 from edm_train.base.files import read_json, write_json
 from edm_train.base.tables import Table, TableCell, print_tables, write_tables
 from edm_train.cli.dispatch import run
@@ -57,7 +57,7 @@ def command(
     target: tuple[str, ...] = (),
     model: Literal["frozen", "fine-tuned"] = "frozen",
     runs: Path = Path("runs/recommendations"),
-    out: Path = PAPER_FIGS / "recommendations",
+    out: Path = Path("runs/recommendations"),
 ) -> None:
     """Tabulate the gain from following the recommendation, from the records in OUT/records.
 
@@ -73,6 +73,8 @@ def command(
             record = {"format_version": FORMAT_VERSION} | follow(data, name, model, runs)
             write_json(out / "records" / f"{model}-{record['data']}-{name}.json", record)
     records = [read_json(path, FORMAT_VERSION) for path in sorted(out.glob("records/*.json"))]
+    if not records:
+        raise InputError(f"{out} has no records. Give --data to make them.")
     table = Table(
         "Accuracy without and with the recommended augmentation (not blind: it saw the target)",
         ["Model", "Data", "Target", "r", "Best", "Fall", "Without", "With", "Gain"],

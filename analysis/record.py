@@ -28,7 +28,7 @@ from edm_train.studies.results.finding import finished_runs, read_record
 from edm_train.studies.settings import DEFAULTS, data_name, file_name, settings_of
 
 REPEATS = 3
-"""Of the radius and the bound in feature space. Set by hand."""
+"""Of the bound. Set by hand."""
 DIGITS = 5
 """The significant digits that a record keeps of each measurement. Set by hand."""
 
@@ -137,8 +137,7 @@ def record_name(result: RunResult) -> Path:
 
 def _radius(subject: Subject, curve: str) -> Radius:
     in_style = radius(subject, space="style", curves=[*STYLE_CURVES, curve])
-    in_features = radius(subject, space="features", curves=[curve], repeats=REPEATS)
-    return replace(in_features, style=in_style)
+    return replace(in_style, settings={}, plane=None)  # The settings hold the run's path.
 
 
 def _bound(subject: Subject, config: dict[str, Any]) -> dict[str, Terms]:

@@ -37,7 +37,12 @@ AUGMENTS = ("none", *SYNTHETIC)
 IMAGES_PER_BATCH = 32
 MOST_WRITERS_PER_BATCH = 16
 TARGETS_PER_RADIUS = 8
-RADIUS_DRAWS: dict[str, Any] = {"repeats": 2, "max_synthetic": 8, "images": 20}
+RADIUS_OPTIONS: dict[str, Any] = {
+    "space": "features",
+    "estimator": "energy",
+    "repeats": 2,
+    "max_synthetic": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ def study(data: str, runs: Path, plan: WritersPlan) -> dict[str, Any]:
             sources = at_random(result.sources, count, seed, "study")
             sample = fixed_budget(catalog, sources, result.targets, plan.images, seed)
             writers_per_batch = min(count, MOST_WRITERS_PER_BATCH)
-            r = radii(runs / "reference", sources, seed)
+            r = mean_radius(runs / "reference", sources, seed)
             for augment in AUGMENTS:
                 config = Config(
                     **common,
@@ -90,7 +95,7 @@ def study(data: str, runs: Path, plan: WritersPlan) -> dict[str, Any]:
                 accuracy = fit(config, runs / f"{count}-{augment}-{seed}", sample).target_accuracy
                 assert accuracy is not None
                 cell = {"n": count, "augment": augment, "seed": seed}
-                cells.append(cell | {"error": 1 - accuracy, "r": r[augment]})
+                cells.append(cell | {"error": 1 - accuracy, "r": r})
     bounds = bound(subject, max_synthetic=0, repeats=2)
     terms = ("n", "empirical", "environment", "task", "total")
     return {
@@ -123,23 +128,12 @@ def fixed_budget(
     return replace(chosen, domains=tuple(catalog.domains[i] for i in used), domain=domain)
 
 
-def radii(reference: Path, sources: Sequence[str], seed: int) -> dict[str, float]:
-    """The energy radius in one model's features, without and with synthetic domains."""
+def mean_radius(reference: Path, sources: Sequence[str], seed: int) -> float:
+    """The energy radius from these sources in one model's features, averaged over some targets."""
     subject = from_checkpoint(reference, sources=sources)
-    by_target = []
-    for target in at_random(subject.targets, TARGETS_PER_RADIUS, seed, "study targets"):
-        found = radius(
-            subject,
-            target=target,
-            space="features",
-            estimator="energy",
-            curves=SYNTHETIC,
-            **RADIUS_DRAWS,
-            seed=seed,
-        )
-        with_synthetic = {augment: found.curves[augment].r[-1] for augment in SYNTHETIC}
-        by_target.append({"none": found.start} | with_synthetic)
-    return pd.DataFrame(by_target).mean().to_dict()
+    targets = at_random(subject.targets, TARGETS_PER_RADIUS, seed, "study targets")
+    found = [radius(subject, target=target, seed=seed, **RADIUS_OPTIONS) for target in targets]
+    return float(np.mean([each.start for each in found]))
 
 
 def command(
@@ -214,15 +208,15 @@ def guarantee_table(record: dict[str, Any]) -> Table:
 @theme()
 def draw(error: pd.DataFrame, r: pd.DataFrame, plan: dict[str, Any], path: Path) -> None:
     figure, row = panels(2)
-    for values, axes in zip((100 * error, r), row, strict=True):
-        curves = {augment: Curve.over(values[augment].to_numpy()) for augment in AUGMENTS}
+    for values, augments, axes in (100 * error, AUGMENTS, row[0]), (r, ["none"], row[1]):
+        curves = {augment: Curve.over(values[augment].to_numpy()) for augment in augments}
         plot_curves(axes, plan["counts"], curves)
         count_axis(axes, plan["counts"], "N: real writers")
     row[0].set(title="Error on unseen writers", ylabel="Error, %", ylim=(0, None))
     row[1].set(title="Distance to unseen writers", ylabel="r (energy distance)")
     shared_legend(figure)
     line = f"{plan['images']} training images at every N. Bands: 95% over {plan['seeds']} seeds."
-    caption(figure, [f"{line} r: in one model, with 8 synthetic domains."])
+    caption(figure, [f"{line} r: in one model, from the real writers alone."])
     save(figure, path)
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from edm_theory.distances.estimate import Distances, distances
     from edm_theory.forecast.estimate import Forecast, forecast
     from edm_theory.forecast.rehearsals import rehearse
-    from edm_theory.radius.estimate import Radius, StylePlane, radius, style_plane
+    from edm_theory.radius.estimate import Radius, StylePlane, compare_radii, radius, style_plane
     from edm_theory.report.tsne.estimate import tsne
     from edm_theory.report.write import write_report
     from edm_theory.site.certificate import Certificate, certify
@@ -41,6 +41,7 @@ _MODULES = {
     "lipschitz": "edm_theory.bound.estimate",
     "Radius": "edm_theory.radius.estimate",
     "StylePlane": "edm_theory.radius.estimate",
+    "compare_radii": "edm_theory.radius.estimate",
     "radius": "edm_theory.radius.estimate",
     "style_plane": "edm_theory.radius.estimate",
     "rehearse": "edm_theory.forecast.rehearsals",

@@ -38,13 +38,19 @@ class RunRecord(RunResult):
     styles: dict[str, list[float]] | None = None
     """Each domain's channel means and then deviations."""
     radius: Radius | None = None
-    """Under the run's own augmentation, or under EDM if that restyles nothing."""
+    """In style space. An older record has that as the `style` of a radius in feature space."""
     bound: dict[str, Terms] | None = None
     forecast: RecordedForecast | None = None
     probes: Probes | None = None
     embedding: Embedding | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     """Why each part that is None does not apply to this run."""
+
+    @property
+    def style_radius(self) -> Radius | None:
+        if self.radius is None or self.radius.space == "style":
+            return self.radius
+        return self.radius.style
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,6 @@ from analysis.paper.evidence import Evidence, by_seed, plain_row, records_of
 from analysis.paper.inference import Correlation, correlation_within
 from analysis.paper.labels import data_title, label
 from analysis.paper.records import RunRecord
-from edm_theory.radius.results import CONTROL
 from edm_train.base.tables import Table, TableCell
 from edm_train.studies.results.comparison import AUGMENT_ORDER, Measure, MethodComparison, Row
 from edm_train.studies.results.means import NOT_RUN, SeedMean, mean_over_seeds, signed
@@ -143,15 +142,7 @@ def style_r(run: RunRecord) -> float | None:
 
     For a run that restyles nothing, it is the r of the sources alone.
     """
-    style = run.radius.style if run.radius else None
+    style = run.style_radius
     if not style:
         return None
     return style.curves[run.augment].r[-1] if run.augment in style.curves else style.start
-
-
-def feature_r(run: RunRecord) -> float | None:
-    """r in feature space, divided by the network's floor, since each network has its own scale."""
-    if not (run.radius and run.radius.floor):
-        return None
-    curves = run.radius.curves
-    return curves.get(run.augment, curves[CONTROL]).r[-1] / run.radius.floor

@@ -7,18 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from analysis.paper.drawing import for_each_protocol, grid, not_run, shared_legend
-from analysis.paper.evidence import by_seed, plain_row, records_of, targets_with
+from analysis.paper.evidence import records_of, targets_with
 from analysis.paper.inference import centred
 from analysis.paper.labels import label
 from analysis.paper.records import RecordedForecast
-from analysis.paper.study import CORRELATIONS, Study, accuracy, feature_r, in_words, style_r
-from edm_theory.api import Radius
-from edm_theory.common.theme import GREY, INK, LOOKS, PALETTE, count_axis, looks, short
+from analysis.paper.study import CORRELATIONS, Study, accuracy, in_words, style_r
+from edm_theory.common.theme import GREY, INK, LOOKS, PALETTE, looks, short
 from edm_theory.forecast.estimate import FORECASTS
-from edm_theory.radius.figures import DOMAINS, MEANINGS, plot_curves, plot_radius
-from edm_theory.radius.results import Curve
+from edm_theory.radius.figures import MEANINGS, plot_radius
 from edm_theory.radius.wording import title
-from edm_train.studies.results.comparison import AUGMENT_ORDER, Measure
+from edm_train.studies.results.comparison import AUGMENT_ORDER
 from edm_train.studies.results.means import mean_over_seeds
 
 GAINS_CAPTION = (
@@ -61,65 +59,33 @@ def plot_gains(axes: Axes, study: Study, column: str) -> None:
     axes.set(title=short(column), xlabel="Points")
 
 
-RESTYLING = ("edm", "inter", "edm-wide", "jitter")
 RADIUS_CAPTION = (
-    f"r is {MEANINGS['hull']}. Left: in style space, which depends on no network. Middle: in the "
-    "features of plain ERM; the control adds unchanged source images, and the floor is the "
-    "distance between two samples of the target. Right: each ERM network under the augmentation "
-    "that it was trained with, as a share of its own floor. Bands are 95% intervals over repeated "
-    "samples, for the network of the lowest seed."
+    f"r is {MEANINGS['hull']}, in style space, which depends on no network. Bands are 95% "
+    "intervals over repeated draws of styles."
 )
 
 
 @for_each_protocol
 def radius_against_n(study: Study) -> tuple[Figure, list[str]]:
-    """r against N for each target: in style space, and in the features of ERM's networks."""
+    """r against N in style space, for each target."""
     comparison = study.comparison
     targets = targets_with(comparison, "radius")
-    figure, panels = grid(len(targets), 3)
-    for target, (left, middle, right) in zip(targets, panels, strict=True):
-        radii = {}
-        for augment in ("none", *RESTYLING):
-            runs = by_seed(plain_row(comparison, "erm", augment), target).values()
-            if found := [run.radius for run in runs if run.radius]:
-                radii[augment] = found[0]
-        style = next((radius.style for radius in radii.values()), None)
-        for axes, radius, what in ((left, style, "styles"), (middle, radii.get("none"), "ERM")):
-            if radius:
-                plot_radius(radius, axes)
-                axes.set_title(f"{short(target)}: {what}")
-            else:
-                not_run(axes, f"{short(target)}: {what}")
-        radii.pop("none", None)
-        plot_against_control(right, f"{short(target)}: trained with each", radii)
+    figure, panels = grid(1, len(targets), (3.3, 3.4))
+    for target, axes in zip(targets, panels.flat, strict=True):
+        runs = (run for run in records_of(comparison) if list(run.targets) == [target])
+        if radius := next((run.style_radius for run in runs if run.style_radius), None):
+            plot_radius(radius, axes)
+            axes.set(title=short(target), xlabel="N: real + synthetic domains")
+        else:
+            not_run(axes, short(target))
     shared_legend(figure)
     return figure, [RADIUS_CAPTION]
 
 
-def plot_against_control(axes: Axes, title: str, radii: dict[str, Radius]) -> None:
-    """`radii` holds, by augmentation, the radius of the network that was trained with it."""
-    if not radii:
-        return not_run(axes, title)
-    curves = {}
-    for name, radius in radii.items():
-        difference = radius.against_control[name].difference
-        floor = radius.floor or 1
-        in_floors = {
-            field: [value / floor for value in values] for field, values in vars(difference).items()
-        }
-        curves[name] = Curve(**in_floors)
-    plot_curves(axes, radius.n, curves)
-    axes.axhline(0, color=INK, linewidth=1)
-    count_axis(axes, radius.n, DOMAINS)
-    axes.set(title=title, ylabel="(r − the control's r) / floor")
-
-
-SPACES = (("styles", style_r, "r"), ("features", feature_r, "r / floor"))
 R_AND_ACCURACY_CAPTION = (
-    "Each point is a run of ERM, less the mean of the runs with its target and seed. r is taken at "
-    "the largest N under the run's own augmentation; a run that restyles nothing adds unchanged "
-    "source images instead. In feature space it is a multiple of the network's own floor. If a "
-    "shorter r helped, points would lie from upper left to lower right."
+    "Each point is a run of ERM, less the mean of the runs with its target and seed. r is taken in "
+    "style space, at the largest N under the run's own augmentation, or from the sources alone if "
+    "that restyles nothing. If a shorter r helped, points would lie from upper left to lower right."
 )
 
 
@@ -128,19 +94,18 @@ def radius_against_accuracy(study: Study) -> tuple[Figure, list[str]]:
     """Within a target, does a shorter r go with a higher accuracy?"""
     measured = [target for target in study.targets if study.points(style_r, accuracy, target)]
     targets = measured or study.targets
-    figure, panels = grid(len(SPACES), len(targets), (3.3, 3.1))
-    for (space, r_of, xlabel), row in zip(SPACES, panels, strict=True):
-        for target, axes in zip(targets, row, strict=True):
-            plot_r_and_accuracy(axes, f"{short(target)}: {space}", study, target, r_of, xlabel)
+    figure, panels = grid(1, len(targets), (3.3, 3.4))
+    for target, axes in zip(targets, panels.flat, strict=True):
+        plot_r_and_accuracy(axes, study, target)
     shared_legend(figure)
     return figure, [R_AND_ACCURACY_CAPTION, f"Under each panel: {CORRELATIONS}"]
 
 
-def plot_r_and_accuracy(
-    axes: Axes, name: str, study: Study, target: str, r_of: Measure, xlabel: str
-) -> None:
+def plot_r_and_accuracy(axes: Axes, study: Study, target: str) -> None:
+    name = short(target)
+    xlabel = "Change in r"
     styles = looks(AUGMENT_ORDER)
-    for points in study.points(r_of, accuracy, target):  # Those of one seed at a time.
+    for points in study.points(style_r, accuracy, target):  # Those of one seed at a time.
         if len(points) < 2:
             continue
         for augment, (x, y) in zip(points, centred(list(points.values())), strict=True):
@@ -148,12 +113,12 @@ def plot_r_and_accuracy(
             axes.plot(x, 100 * y, look.marker, color=look.color, label=label("erm", augment))
     if not axes.has_data():
         return not_run(axes, name)
-    if found := study.correlation(r_of, accuracy, target):
+    if found := study.correlation(style_r, accuracy, target):
         xlabel += f"\n{in_words(found)} ({found.runs})"
     for line in (axes.axhline, axes.axvline):
         line(0, color=INK, linewidth=1, zorder=1)
     axes.locator_params(axis="x", nbins=4)
-    axes.set(title=name, xlabel=f"Change in {xlabel}", ylabel="Change in accuracy, points")
+    axes.set(title=name, xlabel=xlabel, ylabel="Change in accuracy, points")
 
 
 BOUND_CAPTION = (

@@ -7,7 +7,7 @@ from analysis.paper.evidence import Evidence
 from analysis.paper.inference import POWER, paired_deviation, seeds_needed
 from analysis.paper.labels import label
 from analysis.paper.records import RunRecord
-from analysis.paper.study import CORRELATIONS, Study, accuracy, against, feature_r, studies, style_r
+from analysis.paper.study import CORRELATIONS, Study, accuracy, against, studies, style_r
 from edm_theory.forecast.estimate import FORECASTS
 from edm_train.base.tables import Table, TableCell
 from edm_train.studies.results.comparison import Measure
@@ -81,46 +81,32 @@ def seeds(study: Study, column: str) -> dict[str, TableCell | str]:
     return dict(zip(names, entries, strict=True))
 
 
-R_IN = {"Style space": style_r, "Feature space": feature_r}
 WHICH_R = (
-    "r is taken at the largest N under the run's own augmentation; a run that restyles nothing "
-    "adds unchanged source images instead. In feature space it is divided by the network's own "
-    "floor, to put networks on one scale."
+    "r is taken in style space, at the largest N under the run's own augmentation. For a run that "
+    "restyles nothing, it is that of the sources alone."
 )
 SIGN = (
     "If a shorter r went with a higher accuracy, these would be negative. In style space r has "
     "one value for each augmentation, so the correlation rests on the few that move it."
 )
-CHANGES = (
-    "Percent of the floor: mean difference [95% t interval] (seeds), paired by seed. The intervals "
-    "are not corrected for their number."
-)
 
 
 def radius_within_target(evidence: Evidence) -> list[Table]:
-    """Within a target, what does each augmentation do to r, and does accuracy follow?"""
+    """Within a target, does accuracy follow what each augmentation does to r?"""
     return [
-        sheet
-        for study in studies(evidence)
-        for sheet in (
-            study.sheet(
-                "Correlation of r with target accuracy",
-                partial(r_correlations, study),
-                [CORRELATIONS, WHICH_R, SIGN],
-                corner="r in",
-                average=False,
-            ),
-            study.sheet(
-                "Change in feature-space r",
-                partial(contrasts, study, measure=feature_r),
-                [CHANGES, WHICH_R, *study.caveats],
-            ),
+        study.sheet(
+            "Correlation of r with target accuracy",
+            partial(r_correlations, study),
+            [CORRELATIONS, WHICH_R, SIGN],
+            corner="r in",
+            average=False,
         )
+        for study in studies(evidence)
     ]
 
 
 def r_correlations(study: Study, target: str) -> dict[str, TableCell | str]:
-    return {space: study.correlation_entry(r, accuracy, target) for space, r in R_IN.items()}
+    return {"Style space": study.correlation_entry(style_r, accuracy, target)}
 
 
 VALIDATION = "validation"

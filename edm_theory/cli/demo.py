@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edm_theory.cli.flags import tell, write
+from edm_theory.cli.flags import tell
+from edm_theory.cli.radius import write_radius
 from edm_theory.common.results import record
 from edm_train.cli.dispatch import print_json, run
 
@@ -52,7 +53,7 @@ def command(out: Path = Path("runs/demo"), device: str = "auto", json: bool = Fa
     show(f"1. Train with EDM on three domains, and not on {TARGET} (edm-train fit)", model)
     subject = from_checkpoint(model)
     curves = radius(subject)
-    write(curves, out, "radius")
+    write_radius(curves, subject, out)
     show("2. Do synthetic domains reach the target? (edm-theory radius)", curves)
     report = write_report(subject, out / "report.html")
     show("3. How well will it do there? (edm-theory report)", *report.analyses[0].answer())

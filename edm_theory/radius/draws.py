@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from edm_theory.maths.checks import check_varies
 from edm_theory.maths.energy import stratification_bias
 from edm_theory.maths.heads import HeadFitter
 from edm_theory.maths.radius import EnergyFold, Repeat
@@ -24,10 +25,10 @@ from edm_train.features.subject import Subject
 from edm_train.features.views import FEWEST_IN_A_FOLD, Design, Folds, halve
 from edm_train.features.views import Curve as Augmenter
 
-TARGET_IMAGES = 192
+TARGET_IMAGES = 400
 """Per fold, for the energy distance. Real images need no new pass through the network, so it takes
 this many however few synthetic ones the time budget allows. The number was set by hand."""
-SOURCE_IMAGES = 600
+SOURCE_IMAGES = 900
 """The same for all sources together."""
 TARGET_FACTOR = 4
 """For W1, the target's sample is this many times the size of a domain's. Set by hand."""
@@ -72,9 +73,13 @@ class Draws:
         target: str,
         curves: Mapping[str, Augmenter],
         max_synthetic: int | None = None,
+        is_paired: bool = False,
         **asked: float | None,
     ) -> Self:
-        """The draws that were `asked` for; the others are as many as the time budget allows."""
+        """The draws that were `asked` for; the others are as many as the time budget allows.
+
+        If they are paired, the budget goes to more domains with fewer images each.
+        """
         subject.require("features")
         design = subject.origin.design.updated(synthetic=max_synthetic, target=target, **asked)
         if small := small_sources(subject):
@@ -85,7 +90,9 @@ class Draws:
         biases = [
             0.0 if subject.frozen else held_out_bias(subject, source) for source in subject.foldable
         ]
-        design = subject.origin.views.plan(design, len(curves) or 1)
+        views = subject.origin.views
+        plan = views.paired_plan if is_paired else views.plan
+        design = plan(design, len(curves) or 1)
         return cls(subject, target, curves, design, np.array(biases))
 
     def repeats(self, label: str) -> Iterator[Repeat]:
@@ -146,23 +153,19 @@ class Draws:
         return Repeat(target, sources, synthetic)
 
     def energy_folds(
-        self, repeat: int, synthetic: np.ndarray, order: Iterable[int] = ()
+        self, folds: Folds, repeat: int, order: Iterable[int] = ()
     ) -> list[EnergyFold]:
-        """A repeat's two folds for the energy distance, given one curve's `synthetic` features.
-
-        The sources come in `order`, if that is given.
-        """
+        """A repeat's two folds of the target and the sources, which come in `order` if given."""
         features = self.subject.require("features")
-        folds = self.subject.folds(self.design, repeat)
         target = self.target_folds(repeat)
         sources = self._enlarged_sources(folds, repeat)
         sources = [sources[index] for index in order] or sources
+        check_varies("features", features[target], features[folds.sources])
         both = []
         for fold in 0, 1:
-            real_rows = [target[fold], *(source[fold] for source in sources)]
-            all_rows = [*real_rows, *folds.synthetic[:, fold]]
-            samples = [*(features[rows] for rows in real_rows), *synthetic[:, fold]]
-            both.append(EnergyFold(samples, np.concatenate(all_rows), self._bias_between(all_rows)))
+            rows = [target[fold], *(source[fold] for source in sources)]
+            samples = [features[each] for each in rows]
+            both.append(EnergyFold(samples, np.concatenate(rows), self._bias_between(rows)))
         return both
 
     def _enlarged_sources(self, folds: Folds, repeat: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -178,24 +181,22 @@ class Draws:
         group = np.zeros(len(subject))
         group[used[:, 0]] = -1
         group[used[:, 1]] = 1
-        most = max(SOURCE_IMAGES // len(folds.sources), used.shape[2])
+        share = SOURCE_IMAGES // len(folds.sources)
         rng = stream(self.design.seed, "spare images", repeat)
         sources = []
         for name, held_out in subject.foldable.items():
             # A frozen encoder has not seen the training images either, so they take part.
             rows = subject.rows(name) if subject.frozen else held_out
             lined_up = rows[(group[rows] + rng.random(len(rows))).argsort()]
-            size = min(len(rows) // 2, most)
+            most_used = max((group[rows] == side).sum() for side in (-1, 1))
+            size = min(len(rows) // 2, max(share, most_used))
             sources.append((lined_up[:size], lined_up[-size:]))
         return sources
 
     def _bias_between(self, samples: Sequence[np.ndarray]) -> np.ndarray:
-        """For every two samples of rows: each source's bias, times the share of their pairs in
-        which both images come from that source."""
-        sources = np.array([*self.subject.foldable])
-        domain = self.subject.domain
-        shares = np.array([(domain[rows, None] == sources).mean(axis=0) for rows in samples])
-        return (shares * self.biases) @ shares.T
+        """For the target's rows and then each source's: a source's bias, where it meets itself."""
+        of_source = dict(zip(self.subject.foldable, self.biases, strict=True))
+        return np.diag([of_source.get(self.subject.domain[rows[0]], 0.0) for rows in samples])
 
     def with_sample_sizes(self, numbers: RadiusNumbers) -> RadiusNumbers:
         """`numbers`, with the target and the samples that they rest on."""

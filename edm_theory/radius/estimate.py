@@ -13,19 +13,21 @@ from typing import TYPE_CHECKING, Any
 
 from edm_theory.common.options import keywords
 from edm_theory.radius.draws import Draws, labelled_rows, named_curves
-from edm_theory.radius.features import energy_radius, w1_radius
-from edm_theory.radius.options import Curves, RadiusOptions
+from edm_theory.radius.features import energy_radius, heads_radius, paired_curves, w1_radius
+from edm_theory.radius.options import EDM_SETTINGS, Curves, RadiusOptions
+from edm_theory.radius.paired import PairedDraws
 from edm_theory.radius.real import RealSources
-from edm_theory.radius.show import (
-    Radius,
-    StylePlane,
+from edm_theory.radius.runs import check_distinct, grouped
+from edm_theory.radius.show import Radius, RadiusComparison, StylePlane
+from edm_theory.radius.style import STYLE_CURVES, plane_points, sampling_radius, style_radius
+from edm_theory.radius.verdicts import (
     feature_verdict,
     real_verdict,
     sampling_verdict,
     style_verdict,
+    w1_verdict,
 )
-from edm_theory.radius.style import STYLE_CURVES, plane_points, sampling_radius, style_radius
-from edm_train.base.errors import UnavailableError
+from edm_train.base.errors import InputError, UnavailableError
 from edm_train.features.opening import as_subject
 from edm_train.features.subject import Subject
 
@@ -54,10 +56,9 @@ def radius(
 ) -> Radius:
     """The distance r from the target to the training domains, against their number N.
 
-    Without `space`, the result is that of feature space and its `style` field holds style space's.
-    Without `estimator`, it is by W1 and its `energy` field holds the energy distance's. The verdict
-    rests on the energy distance either way. The curve `all` ranks every augmentation, by the energy
-    distance alone.
+    `curves` holds the distance that the verdict is about. By default that is the energy distance in
+    feature space, and the fields `wasserstein` and `style` hold the same curves by W1 and in style
+    space. The curve `all` ranks every augmentation, by the energy distance alone.
 
     In Python, `curves` may also map names to values of `augment`, to `Augmentation` classes, to
     functions `(images[, rng]) -> images` of values in [0, 1], or to style generators
@@ -69,6 +70,36 @@ def radius(
             farthest from the sources.
     """
     subject = as_subject(subject, target)
+    result = _estimate(subject, target, options)
+    if options.compared and not (result.style or result).variations:
+        raise InputError(
+            f"Several values of `{next(iter(options.compared))}` are compared on EDM's distance to "
+            "the target in style space, which is not drawn here. Give one value, or "
+            '`space="style"` with `curves="edm"`.'
+        )
+    return replace(result, settings=settings_of(subject, options, result))
+
+
+@keywords(RadiusOptions)
+def compare_radii(
+    subjects: Sequence[Subject | Model | str | Path],
+    *,
+    target: str | Path | None = None,
+    options: RadiusOptions,
+) -> RadiusComparison:
+    """The `radius` of several models. Runs that differ only in their seed are pooled.
+
+    Args:
+        subjects: Models, the paths of their runs, or tables of features.
+        target: As in `radius`.
+    """
+    opened = [as_subject(subject, target) for subject in subjects]
+    check_distinct(opened)
+    results = [radius(subject, target=target, **dict(options)) for subject in opened]
+    return RadiusComparison(grouped(opened, results), results)
+
+
+def _estimate(subject: Subject, target: str | Path | None, options: RadiusOptions) -> Radius:
     if options.real:
         return _with_real_sources(subject, target, options)
     if options.definition == "sampling":
@@ -83,10 +114,33 @@ def radius(
     result = _in_feature_or_heads_space(subject, target, options)
     if options.space is None:
         try:
-            return replace(result, style=_in_style_space(subject, target, options))
+            return result.explained_by(_in_style_space(subject, target, options))
         except UnavailableError as error:
             log.info(f"Leaving out style space. {error}")
     return result
+
+
+def settings_of(subject: Subject, options: RadiusOptions, result: Radius) -> dict[str, Any]:
+    """What was analysed, and how. Where a size is None, each space records what it drew."""
+    model = subject.origin.model
+    design = subject.origin.design.updated(**options.design_changes)
+    return {
+        "checkpoint": str(model.path.resolve()) if model else subject.name,
+        "training_seed": model.config.seed if model else None,
+        "sources": list(subject.sources),
+        "target": result.target,
+        "space": options.space,
+        "definition": options.definition,
+        "estimator": options.estimator,
+        "real": options.real,
+        "curves": list(result.curves),
+        "max_synthetic": options.max_synthetic,
+        "repeats": options.repeats,
+        "images": options.images,
+        "seed": design.seed,
+        **{name: getattr(design, name) for name in EDM_SETTINGS},
+        "compared": {name: list(values) for name, values in options.compared.items()},
+    }
 
 
 def _asks_for_all(curves: Curves | None) -> bool:
@@ -94,44 +148,42 @@ def _asks_for_all(curves: Curves | None) -> bool:
     return isinstance(names, Sequence) and "all" in names
 
 
-def _design_changes(options: RadiusOptions) -> dict[str, Any]:
-    """The options that are fields of a `Design` too. None leaves a field as it is."""
-    return {name: getattr(options, name) for name in ("repeats", "images", "eta", "seed")}
-
-
 def _in_feature_or_heads_space(subject: Subject, target: str, options: RadiusOptions) -> Radius:
-    space = options.space or "features"
-    curves = named_curves(subject, options.curves, subject.origin.views.curves)
-    draws = Draws.of(subject, target, curves, options.max_synthetic, **_design_changes(options))
-    draws = replace(draws, control=True)
-    if space == "heads":
+    in_heads = options.space == "heads"
+    named = named_curves(subject, options.curves, subject.origin.views.curves)
+    # A head is fitted to one domain's images alone, so heads space needs many of them.
+    draws = Draws.of(
+        subject, target, named, options.max_synthetic, not in_heads, **options.design_changes
+    )
+    if in_heads:
         labelled_rows(subject, target)  # Refuses an unlabelled target before the slow part.
-    repeats = list(draws.repeats("Radius"))
+    paired = PairedDraws.of(draws, options.definition)
+    curves = paired_curves(paired)
 
-    test = energy_radius(draws, repeats, options.definition)
-    verdict = feature_verdict(test)
-    by_energy = Radius.of(test, verdict)
+    test = energy_radius(paired, curves)
+    by_energy = Radius.of(test, feature_verdict(test))
     if options.estimator == "energy":
         return by_energy
-    by_w1 = Radius.of(w1_radius(draws, repeats, space, test), verdict)
-    if options.estimator is None and space == "features":
+    numbers = heads_radius(draws, test) if in_heads else w1_radius(paired, curves, test)
+    by_w1 = Radius.of(numbers, w1_verdict(numbers, test))
+    if in_heads or options.estimator == "exact":
         return replace(by_w1, energy=by_energy)
-    return by_w1
+    return replace(by_energy, wasserstein=by_w1)
 
 
 def _in_style_space(subject: Subject, target: str, options: RadiusOptions) -> Radius:
     design = subject.origin.design.updated(synthetic=STYLE_SYNTHETIC, repeats=STYLE_REPEATS)
     design = design.updated(
-        synthetic=options.max_synthetic, target=target, **_design_changes(options)
+        synthetic=options.max_synthetic, target=target, **options.design_changes
     )
     curves = named_curves(subject, options.curves, STYLE_CURVES)
-    numbers = style_radius(subject, curves, design, options.definition)
+    numbers = style_radius(subject, curves, design, options.definition, options.compared)
     return Radius.of(numbers, style_verdict(numbers))
 
 
 def _sampling(subject: Subject, options: RadiusOptions) -> Radius:
     design = subject.origin.design.updated(synthetic=STYLE_SYNTHETIC, repeats=SAMPLING_REPEATS)
-    design = design.updated(synthetic=options.max_synthetic, **_design_changes(options))
+    design = design.updated(synthetic=options.max_synthetic, **options.design_changes)
     numbers = sampling_radius(subject, named_curves(subject, options.curves, STYLE_CURVES), design)
     return Radius.of(numbers, sampling_verdict(numbers))
 
@@ -140,15 +192,14 @@ def _with_real_sources(
     subject: Subject, target: str | Path | None, options: RadiusOptions
 ) -> Radius:
     design = subject.origin.design.updated(synthetic=0, repeats=REAL_REPEATS)
-    design = design.updated(**_design_changes(options))
+    design = design.updated(**options.design_changes)
     sources = RealSources.of(subject, target, design, options.definition)
     numbers = sources.radius(options.estimator or "energy", design.repeats)
-    verdict = real_verdict(numbers)
-    result = Radius.of(numbers, verdict)
+    result = Radius.of(numbers, real_verdict(numbers))
     if options.estimator:
         return result
     by_w1 = sources.radius("exact", min(design.repeats, REAL_W1_REPEATS))
-    return replace(Radius.of(by_w1, verdict), energy=result)
+    return replace(result, wasserstein=Radius.of(by_w1, real_verdict(by_w1)))
 
 
 def style_plane(

@@ -1,10 +1,10 @@
 """The radius against N, and the style plane that explains it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,19 +19,21 @@ from edm_theory.common.theme import (
     BLUE,
     GREY,
     INK,
+    PALETTE,
+    PANEL,
     RED,
     caption,
     count_axis,
     looks,
-    panels,
     short,
     theme,
 )
 from edm_theory.radius.draws import named_curves
 from edm_theory.radius.options import Curves
-from edm_theory.radius.results import CONTROL, REAL, Curve, RadiusNumbers
-from edm_theory.radius.style import STYLE_CURVES, PlanePoints
-from edm_theory.radius.wording import SPACES, title
+from edm_theory.radius.results import CONTROL, REAL, Blend, Curve, PlanePoints, RadiusNumbers
+from edm_theory.radius.runs import RunGroup
+from edm_theory.radius.style import STYLE_CURVES
+from edm_theory.radius.wording import INTERVALS_OF_RUNS, SPACES, group_name, title
 from edm_train.base.errors import UnavailableError
 from edm_train.base.randomness import stream
 from edm_train.features.subject import Subject
@@ -53,6 +55,8 @@ THUMBNAIL_PIXELS = 128
 ROW_INCHES = 0.56
 MOST_NAMED = 8
 """More domains than this get smaller marks in the style plane, and no names."""
+MOST_BLENDED = 5
+"""More sources than this share one bar in a blend."""
 LONG_DASHES = 0, (6, 3)
 
 
@@ -64,13 +68,16 @@ class Strip(NamedTuple):
 
 
 def sample_strips(
-    subject: Subject, target: str | None, curves: Curves | None = None, seed: int | None = None
+    subject: Subject, target: str | None, curves: Curves | None = None, **drawn_with: float | None
 ) -> list[Strip]:
-    """A few source images, the same under each curve, and the target's. A file gives none."""
+    """A few source images, the same under each curve, and the target's. A file gives none.
+
+    `drawn_with` are fields of a `Design`.
+    """
     images = subject.origin.pictures
     if images is None:
         return []
-    design = subject.origin.design.updated(seed=seed, target=target)
+    design = subject.origin.design.updated(target=target, **drawn_with)
     rng = stream(design.seed, "samples")
 
     def strip(name: str, pixels: np.ndarray) -> Strip:
@@ -94,18 +101,101 @@ def sample_strips(
 
 @theme()
 def curves_figure(
-    parts: Sequence[RadiusNumbers], headline: str, has_test_beside_w1: bool
+    parts: Sequence[RadiusNumbers], strips: Sequence[Strip], headline: str, why: str
 ) -> Figure:
-    """A panel of r against N for each part."""
-    figure, row = panels(len(parts))
-    figure.set_figwidth(max(figure.get_figwidth(), 6.5))
-    for part, axes in zip(parts, row, strict=True):
-        plot_radius(part, axes)
+    """A panel of r against N for each part, and below them the panels that explain it."""
+    explanations: list[Callable[[Axes], None]] = []
+    if plane := parts[-1].plane:
+        explanations.append(partial(plot_style_plane, plane))
+    if parts[0].blends and parts[0].ranking and parts[0].radius != "mean":
+        explanations.append(partial(plot_blends, parts[0].blends, parts[0].n[-1]))
+    if strips:
+        explanations.append(partial(plot_samples, strips))
+    curves: list[Callable[[Axes], None]] = [partial(plot_radius, part) for part in parts]
+    fit_in_a_row = len(curves) + len(explanations) <= 3
+    rows = [curves + explanations] if fit_in_a_row else [curves, explanations]
+
+    columns = max(map(len, rows))
+    figure = Figure(figsize=(max(PANEL[0] * columns, 6.5), (PANEL[1] + 0.6) * len(rows)))
+    grid = figure.add_gridspec(len(rows), columns)
+    for row, plots in enumerate(rows):
+        for column, plot in enumerate(plots):
+            plot(figure.add_subplot(grid[row, column]))
     note = f"r is {MEANINGS[parts[0].radius]}. Bands: 95% intervals."
-    if has_test_beside_w1:
-        note += " The verdict rests on the energy distance, which unlike W1 has no floor."
-    add_words(figure, headline, note)
+    if parts[0].against_control:
+        note += (
+            " In a model's space they are for the change from the control, which alters nothing."
+        )
+    add_words(figure, headline, *filter(None, [why, note]))
     return figure
+
+
+@theme()
+def comparison_figure(groups: Sequence[RunGroup], runs: Sequence[RadiusNumbers]) -> Figure:
+    """A panel for each group. Thin lines are the single runs of one that is pooled."""
+    columns = min(len(groups), 3)
+    rows = -(-len(groups) // columns)
+    figure = Figure(figsize=(max(PANEL[0] * columns, 6.5), (PANEL[1] + 0.6) * rows))
+    first = runs[0]
+    for place, group in enumerate(groups, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        plot_curves(axes, group.n, group.curves)
+        if len(group.runs) > 1:
+            for (name, look), run in product(looks(group.curves).items(), group.runs):
+                axes.plot(group.n, runs[run].curves[name].r, color=look.color, lw=0.6, alpha=0.6)
+        count_axis(axes, group.n, counted_by(first))
+        unit = "energy distance" if first.estimator == "energy" else UNITS[first.space]
+        to_target = f" to {short(group.target, 18)}" if group.target else ""
+        axes.set(title=short(group_name(group), 40), ylabel=f"r{to_target} ({unit})")
+        axes.set_ylim(bottom=min(0, *(min(curve.r) for curve in group.curves.values())))
+        legend_below(axes)
+    note = f"r is {MEANINGS[first.radius]} ({first.kind}). {INTERVALS_OF_RUNS}"
+    caption(figure, [f"{note} Thin lines are single seeds."])
+    return figure
+
+
+def plot_blends(blends: Mapping[str, Blend], n: int, axes: Axes) -> None:
+    """A stacked bar for each curve."""
+    names = ["sources alone" if name == CONTROL else short(title(name), 14) for name in blends]
+    sources = list(next(iter(blends.values())).sources)
+    weights = np.array([[*blend.sources.values(), blend.synthetic] for blend in blends.values()])
+    if len(sources) > MOST_BLENDED:
+        sources = [f"{len(sources)} sources"]
+        weights = np.column_stack([weights[:, :-1].sum(axis=1), weights[:, -1]])
+    colors = [*(str(shade) for shade in np.linspace(0.35, 0.85, len(sources))), PALETTE[-1]]
+    lefts = weights.cumsum(axis=1) - weights
+    for part, color, widths, left in zip(
+        [*sources, "synthetic"], colors, weights.T, lefts.T, strict=True
+    ):
+        axes.barh(names, widths, 0.6, left, color=color, edgecolor="white", label=short(part, 14))
+    axes.set(title=f"The nearest blend in features, N = {n}", xlabel="Weight", xlim=(0, 1))
+    axes.invert_yaxis()
+    axes.grid(visible=False)
+    legend_below(axes)
+
+
+def plot_samples(strips: Sequence[Strip], axes: Axes) -> None:
+    for row, strip in enumerate(strips):
+        plot_strip(strip, row, axes)
+    axes.set_yticks(range(len(strips)), [short(strip.name, 18) for strip in strips])
+    axes.set(xlim=(0, RANKED_IMAGES), ylim=(len(strips) - 0.5, -0.5), xticks=[], frame_on=False)
+    axes.set(title="Sample images", anchor="N")
+    axes.grid(visible=False)
+
+
+def plot_strip(strip: Strip, row: int, axes: Axes) -> None:
+    for column, picture in enumerate(strip.pictures[:RANKED_IMAGES]):
+        left = column + 0.04
+        bottom = row + 0.46
+        axes.imshow(picture, extent=(left, column + 0.96, bottom, row - 0.46))
+        axes.add_patch(Rectangle((left, bottom), 0.92, -0.92, fill=False, ec=GREY, lw=0.4))
+
+
+def legend_below(axes: Axes) -> None:
+    """Outside the axes, where no line can cross it."""
+    axes.legend(
+        loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, columnspacing=0.8, handlelength=1.6
+    )
 
 
 @theme()
@@ -123,20 +213,17 @@ def ranking_figure(test: RadiusNumbers, headline: str, strips: Sequence[Strip]) 
     return figure
 
 
-def add_words(figure: Figure, headline: str, note: str) -> None:
-    figure.suptitle(headline, x=0.01, ha="left", fontweight="bold", fontsize=13, wrap=True)
-    caption(figure, [note])
+def add_words(figure: Figure, headline: str, *notes: str) -> None:
+    if headline:
+        figure.suptitle(headline, x=0.01, ha="left", fontweight="bold", fontsize=13, wrap=True)
+    caption(figure, notes)
 
 
 def plot_strips(strips: Sequence[Strip], axes: Axes, rows: int) -> None:
     """The axes share their rows with the ranking's bars, which start at 0. The target's is −1."""
     sources, *curves, target = strips
     for row, strip in enumerate([target, *curves, sources], -1):
-        for column, picture in enumerate(strip.pictures[:RANKED_IMAGES]):
-            left = column + 0.04
-            bottom = row + 0.46
-            axes.imshow(picture, extent=(left, column + 0.96, bottom, row - 0.46))
-            axes.add_patch(Rectangle((left, bottom), 0.92, -0.92, fill=False, ec=GREY, lw=0.4))
+        plot_strip(strip, row, axes)
     bar_names = [label.get_text() for label in axes.get_yticklabels()]
     axes.set_yticks(range(-1, rows - 1), [short(target.name), *bar_names])
     axes.set(xlim=(0, RANKED_IMAGES), ylim=(rows - 1.5, -1.5), xticks=[], frame_on=False)
@@ -172,14 +259,32 @@ def plot_curves(axes: Axes, n: list[int], curves: Mapping[str, Curve]) -> None:
         axes.fill_between(n, curve.low, curve.high, color=look.color, alpha=0.16, linewidth=0)
 
 
+def with_paired_bands(result: RadiusNumbers) -> dict[str, Curve]:
+    """The error in the sources' r is common to all curves, and would hide how they differ."""
+    if not result.against_control:
+        return result.curves
+    control = result.curves[CONTROL]
+    curves = {}
+    for name, tested in result.against_control.items():
+        low = np.add(control.r, tested.difference.low).tolist()
+        high = np.add(control.r, tested.difference.high).tolist()
+        curves[name] = replace(result.curves[name], low=low, high=high)
+    return curves | {CONTROL: replace(control, low=control.r, high=control.r)}
+
+
+def counted_by(result: RadiusNumbers) -> str:
+    if REAL in result.curves:
+        return "N: real sources"
+    return "N: styles drawn" if result.radius == "sampling" else DOMAINS
+
+
 def plot_radius(result: RadiusNumbers, axes: Axes) -> None:
-    plot_curves(axes, result.n, result.curves)
-    counted = "N: styles drawn" if result.radius == "sampling" else DOMAINS
-    count_axis(axes, result.n, "N: real sources" if REAL in result.curves else counted)
+    plot_curves(axes, result.n, with_paired_bands(result))
+    count_axis(axes, result.n, counted_by(result))
     axes.set_title(f"{SPACES[result.space].capitalize()} ({result.kind})")
     axes.set_ylabel(f"r ({UNITS[result.space]})")
     if result.estimator == "energy":
-        axes.set(title=f"Energy distance ({result.kind})", ylabel="r (energy distance)")
+        axes.set_ylabel("r (energy distance)")
         axes.axhline(0, color=INK, linewidth=1, linestyle=LONG_DASHES, label="like domains")
         if REAL in result.exponents:
             rate = [result.start / n for n in result.n]
@@ -190,9 +295,19 @@ def plot_radius(result: RadiusNumbers, axes: Axes) -> None:
     elif result.cited_exponent is None:
         top = max(max(curve.high) for curve in result.curves.values())
         axes.set_ylim(0, max(1.06 * top, 1e-3))
+        plot_limits(result, axes)
     else:
         plot_rates(result, result.cited_exponent, axes)
-    axes.legend()
+    legend_below(axes)
+
+
+def plot_limits(style: RadiusNumbers, axes: Axes) -> None:
+    if "edm" not in style.limits or style.outside_span is None:
+        return
+    label = f"EDM at {style.limit_styles:,}"
+    axes.axhline(style.limits["edm"], color=BLUE, linewidth=1, linestyle=":", label=label)
+    label = "least for any η"
+    axes.axhline(style.outside_span, color=INK, linewidth=1, linestyle=LONG_DASHES, label=label)
 
 
 def plot_rates(result: RadiusNumbers, cited_exponent: float, axes: Axes) -> None:
@@ -210,7 +325,11 @@ def plot_rates(result: RadiusNumbers, cited_exponent: float, axes: Axes) -> None
 @theme()
 def style_plane_figure(plane: PlanePoints) -> Figure:
     figure = Figure(figsize=(5.5, 4.5))
-    axes = figure.subplots()
+    plot_style_plane(plane, figure.subplots())
+    return figure
+
+
+def plot_style_plane(plane: PlanePoints, axes: Axes) -> None:
     for name, look in looks(plane.synthetic).items():
         x, y = np.reshape(plane.synthetic[name], (-1, 2)).T
         axes.scatter(x, y, 14, look.color, marker=look.marker, alpha=0.6, lw=0, label=title(name))
@@ -234,5 +353,4 @@ def style_plane_figure(plane: PlanePoints) -> Figure:
     axes.margins(0.12)
     axes.set(xlabel="Brightness: mean of the channels", ylabel="Contrast: their deviation")
     axes.set_title("Styles and hulls (one draw)")
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3)
-    return figure
+    legend_below(axes)

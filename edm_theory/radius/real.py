@@ -77,6 +77,6 @@ class RealSources:
         if estimator == "exact":
             r, _ = Reach(points.target, points.sources[order]).along(self.counts, self.definition)
             return r, w1(*points.target)
-        folds = draws.energy_folds(repeat, synthetic=points.sources[:0], order=order)
+        folds = draws.energy_folds(draws.subject.folds(draws.design, repeat), repeat, order)
         estimate = EnergyEstimate.of([folds], self.counts, self.definition)
         return estimate.r[0].tolist(), energy_distance(*points.target)

@@ -15,15 +15,16 @@ from edm_theory.maths.radius import EnergyEstimate
 from edm_theory.radius.options import RadiusEstimator, Space
 from edm_train.base.intervals import t_bounds
 
-Outcome = Literal["reaches", "no fall", "too few images", "bunched"]
+Outcome = Literal["reaches", "small fall", "no fall", "too few images", "bunched"]
 """What the test says of one curve. Only stored results hold `bunched`."""
 Finding = Literal[
     "among_sources",  # r is surely near zero.
     "shift_unclear",  # r is neither clearly above zero nor surely near it.
     "no_synthetic_domains",  # r is above zero, and no curve was drawn.
     "reaches",  # Some curve reaches toward the target.
-    "fall_unclear",  # None does clearly, but more images might show that one does.
-    "no_fall",  # None does.
+    "fall_unclear",  # None does clearly, but more images might show that the best does.
+    "small_fall",  # None does clearly, but the best surely shortens r a little.
+    "no_fall",  # None shortens r.
 ]
 """What the test says of all curves together."""
 Lead = Literal["ahead", "behind", "unclear"]
@@ -86,6 +87,46 @@ class Ranked:
     """The fall as a share of the sources' r, unless that is about zero."""
 
 
+@dataclass(frozen=True)
+class Blend:
+    """The weights at the largest N, averaged over the folds that chose them."""
+
+    sources: dict[str, float]
+    synthetic: float
+    """Of all synthetic domains together."""
+
+
+@dataclass(frozen=True)
+class Variation:
+    """EDM's r in style space at the largest N, with one thing changed."""
+
+    setting: str
+    """`eta`, `alpha_inter` or `alpha_extra`; or `without`, for a source that is left out."""
+    value: float | str
+    r: float
+    change: Interval
+    """From the r with nothing changed."""
+
+
+Point = list[float]
+"""Brightness and contrast: the average over channels of the mean, and of the deviation."""
+
+
+@dataclass(frozen=True)
+class PlanePoints:
+    """Style space, projected on brightness and contrast.
+
+    The projection is linear, so a target outside a hull here is outside it in style space too.
+    One that looks inside may still be outside, by its colour.
+    """
+
+    sources: dict[str, Point]
+    targets: dict[str, Point]
+    synthetic: dict[str, list[Point]]
+    hulls: dict[str, list[Point]]
+    """Corners in order: of `sources` alone, and of the sources with each curve's styles."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class RadiusNumbers:
     """r against N, in one space and by one distance."""
@@ -105,7 +146,7 @@ class RadiusNumbers:
     floor: float | None = None
     """The distance between two disjoint samples of the target."""
     images: int | None = None
-    """Per synthetic domain and fold, and for W1 per source too."""
+    """Per synthetic domain and fold. The domains that a blend uses may have got more."""
     target_images: int | None = None
     set_aside: list[str] = field(default_factory=list)
     """The sources with too few held-out images to take part."""
@@ -120,6 +161,20 @@ class RadiusNumbers:
     edm_against_inter: Lead | None = None
     """Whether EDM's radius is clearly shorter than Inter's, where both were drawn."""
 
+    # Why r stops where it does.
+    blends: dict[str, Blend] = field(default_factory=dict)
+    """In feature space, by curve."""
+    limits: dict[str, float] = field(default_factory=dict)
+    """In style space: each curve's r with the styles of all repeats together. That stands in for
+    N without bound, where r to a blend or to the nearest domain may be a little shorter still."""
+    limit_styles: int | None = None
+    """How many styles those are."""
+    outside_span: float | None = None
+    """From the target's channel means to the affine span of the sources'. EDM's means stay in that
+    span whatever its settings, so its r in style space is never shorter."""
+    variations: list[Variation] = field(default_factory=list)
+    plane: PlanePoints | None = None
+
     # The rate at which r falls, for `sampling` and for real sources.
     exponents: dict[str, Interval] = field(default_factory=dict)
     """b in r ∝ N^(−b)."""
@@ -133,6 +188,13 @@ class RadiusNumbers:
     def start(self) -> float:
         """r from the sources alone, where every curve begins."""
         return next(iter(self.curves.values())).r[0]
+
+    @property
+    def best(self) -> Ranked:
+        """The curve that the finding is about."""
+        tested = self.against_control
+        may_fall = [ranked for ranked in self.ranking if tested[ranked.name].outcome != "no fall"]
+        return (self.ranked_with("reaches") or may_fall or self.ranking)[0]
 
     def ranked_with(self, outcome: Outcome) -> list[Ranked]:
         """The curves that have this outcome, shortest radius first."""

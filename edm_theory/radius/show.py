@@ -1,17 +1,30 @@
-"""The radius in sentences and tables. `figures` draws it."""
+"""The radius as a result that shows itself. `verdicts` has its sentences, `figures` its plots."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from edm_theory.radius.features import LARGE_FALL
-from edm_theory.radius.results import CONTROL, REAL, Lead, RadiusNumbers, Ranked
-from edm_theory.radius.style import PlanePoints
-from edm_theory.radius.wording import SPACES, number_format, title
+from edm_theory.radius.results import PlanePoints, RadiusNumbers
+from edm_theory.radius.runs import RunGroup
+from edm_theory.radius.verdicts import (
+    MOST_CURVES,
+    NO_PROMISE,
+    Verdict,
+    what_would_help,
+    why_it_stops,
+)
+from edm_theory.radius.wording import (
+    INTERVALS_OF_RUNS,
+    SPACES,
+    group_name,
+    number_format,
+    title,
+    variation_name,
+)
 from edm_train.base.display import Result, with_formats
 from edm_train.base.words import some
 
@@ -19,22 +32,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from edm_theory.radius.figures import Strip
-
-MOST_CURVES = 4
-"""More than this many are ranked, and not shown against N."""
-LEADS: dict[Lead, str] = {
-    "ahead": "EDM beats Inter.",
-    "behind": "EDM loses to Inter.",
-    "unclear": "EDM does not clearly beat Inter.",
-}
-
-
-class Verdict(NamedTuple):
-    headline: str
-    detail: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.headline}\n{self.detail}" if self.detail else self.headline
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -46,7 +43,11 @@ class Radius(Result, RadiusNumbers):
     style: Radius | None = None
     """The same in style space, when both were asked for."""
     energy: Radius | None = None
-    """The same by the energy distance, when both were asked for."""
+    """Where these curves are by W1: the same by the energy distance, which the test is on."""
+    wasserstein: Radius | None = None
+    """The same by W1, when both distances were asked for."""
+    settings: dict[str, Any] = field(default_factory=dict, compare=False)
+    """The checkpoint, its training seed and every option."""
 
     @classmethod
     def of(cls, numbers: RadiusNumbers, verdict: Verdict) -> Radius:
@@ -55,13 +56,22 @@ class Radius(Result, RadiusNumbers):
             return replace(result, target=f"{numbers.targets_in_turn} targets in turn")
         return result
 
+    def explained_by(self, style: Radius) -> Radius:
+        lines = self.verdict, why_it_stops(style), what_would_help(style)
+        verdict = "\n".join(filter(None, lines)) if self.has_a_gap else self.verdict
+        return replace(self, style=style, verdict=verdict)
+
+    @property
+    def has_a_gap(self) -> bool:
+        return self.finding not in ("among_sources", "shift_unclear")
+
     @property
     def is_ranking(self) -> bool:
         return len(self.ranking) > MOST_CURVES
 
     @property
     def _parts(self) -> list[Radius]:
-        return [part for part in (self.energy, self, self.style) if part]
+        return [part for part in (self.energy, self, self.wasserstein, self.style) if part]
 
     def __str__(self) -> str:
         return self.verdict
@@ -75,7 +85,18 @@ class Radius(Result, RadiusNumbers):
         for part in self._parts:
             if not (self.is_ranking and part.estimator == "energy"):
                 tables.append(part._table_along_n())
+            if part.variations:
+                tables.append(part._variations_table())
         return dict(tables)
+
+    def _variations_table(self) -> tuple[str, pd.DataFrame]:
+        rows = [
+            (variation_name(variation), variation.r, format(variation.change, "+.3f"))
+            for variation in self.variations
+        ]
+        frame = pd.DataFrame(rows, columns=["EDM with", "r", "Change"])
+        heading = f"One change at a time, in style space at N = {self.n[-1]} (estimates)"
+        return heading, with_formats(frame, {"r": "{:.3f}"})
 
     def _ranking_table(self) -> tuple[str, pd.DataFrame]:
         form = number_format(max(abs(ranked.r.high) for ranked in self.ranking))
@@ -92,10 +113,11 @@ class Radius(Result, RadiusNumbers):
         frame = pd.DataFrame(rows, columns=["Augmentation", "r", "Fall", "Share of r", "Outcome"])
         frame.attrs["notes"] = [
             f"Each curve has {self.repeats} repeats of {self.n[-1] - self.n[0]} synthetic domains, "
-            f"with {self.images} images in each of two folds. The 95% intervals hold together."
+            f"each with {self.images} images or more in each of two folds, before and after the "
+            "change. The 95% intervals hold together."
         ]
         heading = f"Fall in the energy distance r to {self.target} (estimates)"
-        return heading, with_formats(frame, {"r": f"{{:{form}}}", "Share of r": "{:.0%}"})
+        return heading, with_formats(frame, {"r": f"{{:{form}}}", "Share of r": "{:z.0%}"})
 
     def _table_along_n(self) -> tuple[str, pd.DataFrame]:
         form = number_format(max(abs(r) for curve in self.curves.values() for r in curve.r))
@@ -108,104 +130,64 @@ class Radius(Result, RadiusNumbers):
         elif self.floor is not None:
             by_distance = ", by W1"
             notes.append(f"Two samples of the target lie {self.floor:{form}} apart: the floor.")
-        if self.set_aside and not self.energy:
+        if self.set_aside and self.estimator == "energy":
             notes.append(f"Set aside as too small: {some(self.set_aside)}.")
+        if self.limits:
+            limits = (f"{r:{form}} for {title(name)}" for name, r in self.limits.items())
+            notes.append(f"With {self.limit_styles:,} styles: {', '.join(limits)}.")
         frame.attrs["notes"] = notes
         to_target = f" to {self.target}" if self.target else ""
         heading = f"r ({self.radius}){to_target} in {SPACES[self.space]}{by_distance} ({self.kind})"
         return heading, with_formats(frame, dict.fromkeys(columns, f"{{:{form}}}"))
 
-    def plot(self, strips: Sequence[Strip] = ()) -> Figure:
-        """A ranking is drawn beside `strips`, its sample images, if they are given."""
+    def plot(self, strips: Sequence[Strip] = (), verdict: bool = True) -> Figure:
+        """With `strips` of sample images, if given. A figure for print leaves out the `verdict`."""
         from edm_theory.radius.figures import curves_figure, ranking_figure
 
         first = self._parts[0]
+        headline = self.headline if verdict else ""
         if self.is_ranking and first.estimator == "energy":
-            return ranking_figure(first, self.headline, strips)
-        has_test_beside_w1 = bool(self.energy and self.ranking)
-        return curves_figure(self._parts, self.headline, has_test_beside_w1)
+            return ranking_figure(first, headline, strips)
+        why = why_it_stops(self.style) if verdict and self.style and self.has_a_gap else ""
+        return curves_figure(self._parts, strips, headline, why)
 
 
-def feature_verdict(test: RadiusNumbers) -> Verdict:
-    """For the result of `energy_radius`."""
-    start = test.curves[CONTROL].at(0)
-    form = number_format(max(abs(start.low), abs(start.high)))
-    detail = [f"The energy distance r from {test.target} to the sources is {start:{form}}."]
-    is_ranking = len(test.ranking) > MOST_CURVES
+@dataclass(frozen=True, repr=False)
+class RadiusComparison(Result):
+    groups: list[RunGroup]
+    runs: list[Radius]
 
-    def fall(best: Ranked) -> str:
-        return f"With {title(best.name)} it falls by {best.fall:{form}}"
+    def __str__(self) -> str:
+        lines = []
+        for group in self.groups:
+            start = next(iter(group.curves.values())).at(0)
+            form = number_format(abs(start.mean))
+            ends = (f"{group.curves[name].r[-1]:{form}} with {title(name)}" for name in group.falls)
+            lines.append(
+                f"{group_name(group)}: r is {start:{form}} at N = {group.n[0]}, and at "
+                f"N = {group.n[-1]} it is {some(list(ends))}."
+            )
+        scale = "Each network's features have a scale of their own, so compare shares of r."
+        return "\n".join([*lines, f"{scale} {NO_PROMISE}"])
 
-    def short_fall(best: Ranked) -> str:
-        return f"{fall(best)}, where a clear fall of {LARGE_FALL * start.mean:{form}} would count."
+    def table(self) -> pd.DataFrame:
+        rows = []
+        for group in self.groups:
+            for name, fall in group.falls.items():
+                start = group.curves[name].r[0]
+                end = group.curves[name].r[-1]
+                share = fall.mean / start if group.curves[name].low[0] > 0 else None
+                fall_text = format(fall, number_format(abs(start)))
+                rows.append((group_name(group), title(name), start, end, fall_text, share))
+        columns = ["Run", "Curve", "First r", "Last r", "Fall", "Share of r"]
+        frame = pd.DataFrame(rows, columns=columns).astype({"Share of r": float})
+        frame.attrs["notes"] = [INTERVALS_OF_RUNS]
+        return with_formats(frame, {"Share of r": "{:z.0%}"})
 
-    if test.finding == "among_sources":
-        headline = "To this model, the target is already among the sources."
-    elif test.finding == "shift_unclear":
-        headline = "Too few images to tell whether the target differs from the sources."
-    elif test.finding == "no_synthetic_domains":
-        headline = "The target differs from the sources."
-        detail.append("No synthetic domain was drawn.")
-    elif test.finding == "reaches":
-        best, *others = test.ranked_with("reaches")
-        share = min(best.share or 0, 1)  # An unbiased estimate of r may lie a little below zero.
-        headline = f"{title(best.name)} reaches toward the target: it shortens r by {share:.0%}."
-        if others:
-            headline += f" Also reaching: {some([title(other.name) for other in others])}."
-        detail.append(
-            f"{fall(best)}. This choice has seen the target's images, so a run that follows it is "
-            f'no blind test: train with `augment="{best.name}"` and `target_informed=True`.'
-        )
-    elif test.finding == "fall_unclear":
-        best = test.ranked_with("too few images")[0]
-        headline = f"Too few images to tell whether {title(best.name)} reaches toward the target."
-        detail.append(short_fall(best))
-        detail.append(
-            "More draws (`images`, `repeats`) may tell, or more images of the target and the "
-            "sources."
-        )
-    else:
-        best, *others = test.ranking
-        headline = f"{title(best.name)} does not reach toward the target."
-        if others:
-            headline = f"None of these {len(test.ranking)} reaches toward the target."
-        detail.append(short_fall(best))
-        if not is_ranking:
-            detail.append('`curves="all"` tries every augmentation.')
-    if test.edm_against_inter and not is_ranking:
-        detail.append(LEADS[test.edm_against_inter])
-    return Verdict(headline, " ".join(detail))
+    def plot(self) -> Figure:
+        from edm_theory.radius.figures import comparison_figure
 
-
-def real_verdict(numbers: RadiusNumbers) -> Verdict:
-    r = numbers.curves[REAL].r
-    form = number_format(abs(r[0]))
-    if numbers.estimator == "exact":
-        rate = f"W1 cannot fall far below its floor, {numbers.floor:{form}}."
-    elif exponent := numbers.exponents.get(REAL):
-        rate = f"It follows N^(−b) with b = {exponent:.2f}, where the paper's 1/N has b = 1."
-    else:
-        rate = "It is too near zero to show a rate."
-    ends = f"from {r[0]:{form}} with one to {r[-1]:{form}} with {numbers.n[-1]}"
-    return Verdict(f"Real domains take r {ends}.", rate)
-
-
-def style_verdict(numbers: RadiusNumbers) -> Verdict:
-    headline = f"In colour statistics, the sources alone leave r = {numbers.start:.3f}."
-    if len(numbers.n) == 1:
-        return Verdict(headline)
-    ends = (f"{curve.at(-1):.3f} with {title(name)}" for name, curve in numbers.curves.items())
-    return Verdict(headline, f"At N = {numbers.n[-1]} it is {'; '.join(ends)}.")
-
-
-def sampling_verdict(numbers: RadiusNumbers) -> Verdict:
-    fits = "; ".join(f"{b:.2f} for {title(name)}" for name, b in numbers.exponents.items())
-    return Verdict(
-        f"r falls as N^(−b), with b = {fits}.",
-        "The paper says r ∝ 1/N (b = 1) in one place and exp(1/N), which levels off, in another. "
-        f"The theorem it cites gives b = 1/max(d, 2): {numbers.cited_exponent:.2f} if styles fill "
-        f"all {numbers.style_dimensions} dimensions, and at most 0.50.",
-    )
+        return comparison_figure(self.groups, self.runs)
 
 
 @dataclass(frozen=True, repr=False)

@@ -5,17 +5,24 @@ points is the W2 distance between the paper's Gaussians.
 """
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import ConvexHull
 
 from edm_theory.maths.definition import Definition
 from edm_theory.maths.intervals import t_interval
-from edm_theory.maths.radius import distance_to_points, doublings
+from edm_theory.maths.radius import distance_to_points, distance_to_span, doublings
 from edm_theory.maths.transport import w1
-from edm_theory.radius.results import RESOLUTION, Curve, RadiusNumbers
+from edm_theory.radius.results import (
+    RESOLUTION,
+    Curve,
+    PlanePoints,
+    Point,
+    RadiusNumbers,
+    Variation,
+)
 from edm_train.base.errors import InputError, UnavailableError
 from edm_train.base.randomness import stream
 from edm_train.features.subject import Subject
@@ -31,8 +38,15 @@ REFERENCE_FACTOR = 16
 """For `sampling`, a draw this many times the largest N stands in for the whole distribution of
 styles. Set by hand."""
 
-Point = list[float]
-"""Brightness and contrast: the average over channels of the mean, and of the deviation."""
+USUAL_VALUES: dict[str, tuple[float, ...]] = {
+    "eta": (0.3, 0.5, 0.7),
+    "alpha_inter": (0.1, 2.0),
+    "alpha_extra": (0.1, 2.0),
+}
+"""What is tried of each setting, unless values are given. All these were set by hand."""
+VARIATION_REPEATS = 20
+MOST_LEFT_OUT = 6
+"""Among more sources than this, none is left out."""
 
 
 def synthetic_styles(
@@ -58,18 +72,28 @@ def synthetic_styles(
 
 
 def style_radius(
-    subject: Subject, curves: Mapping[str, Augmenter], design: Design, definition: Definition
+    subject: Subject,
+    curves: Mapping[str, Augmenter],
+    design: Design,
+    definition: Definition,
+    tried: Mapping[str, Sequence[float]],
 ) -> RadiusNumbers:
-    """From the style of `design.target` to the sources' styles and ever more synthetic ones."""
+    """From the style of `design.target` to the sources' styles and ever more synthetic ones.
+
+    `tried` has the values of EDM's settings to compare, where they are not the usual ones.
+    """
     target = subject.domain_style(str(design.target))
     sources, styles = synthetic_styles(subject, curves, design)
     counts = doublings(design.synthetic)
+    channels = len(target) // 2
+
+    def distance(drawn: np.ndarray) -> float:
+        return distance_to_points(target, np.vstack([sources, drawn]), definition)
 
     def along_n(drawn: np.ndarray) -> list[float]:
-        spans = (np.vstack([sources, drawn[:count]]) for count in counts)
-        return [distance_to_points(target, span, definition) for span in spans]
+        return [distance(drawn[:count]) for count in counts]
 
-    return RadiusNumbers(
+    numbers = RadiusNumbers(
         space="style",
         radius=definition,
         n=[len(sources) + count for count in counts],
@@ -79,7 +103,52 @@ def style_radius(
         },
         repeats=design.repeats,
         target=design.target,
+        outside_span=distance_to_span(target[:channels], sources[:, :channels]),
     )
+    if not design.synthetic:
+        return numbers
+    draws_edm = "edm" in curves.values()
+    return replace(
+        numbers,
+        limits={name: distance(np.vstack([*repeats])) for name, repeats in styles.items()},
+        limit_styles=design.repeats * design.synthetic,
+        variations=variations(subject, design, definition, tried) if draws_edm else [],
+        plane=_plane(subject, [str(design.target)], styles),
+    )
+
+
+def variations(
+    subject: Subject, design: Design, definition: Definition, tried: Mapping[str, Sequence[float]]
+) -> list[Variation]:
+    """EDM's r at the largest N under other settings, and without each source, one at a time."""
+    target = subject.domain_style(str(design.target))
+    styles = np.stack([subject.domain_style(source) for source in subject.sources])
+
+    def r_by_repeat(design: Design, sources: np.ndarray) -> np.ndarray:
+        generator = subject.origin.views.style_generator("edm", design)
+        assert generator is not None
+        r = []
+        for repeat in range(min(design.repeats, VARIATION_REPEATS)):
+            rng = stream(design.seed, "styles", repeat)
+            drawn = draw_styles(generator, sources, design.synthetic, rng)
+            r.append(distance_to_points(target, np.vstack([sources, drawn]), definition))
+        return np.array(r)
+
+    unchanged = r_by_repeat(design, styles)
+
+    def variation(setting: str, value: float | str, r: np.ndarray) -> Variation:
+        return Variation(setting, value, float(r.mean()), t_interval(r - unchanged))
+
+    found = [
+        variation(setting, value, r_by_repeat(design.updated(**{setting: value}), styles))
+        for setting, values in (USUAL_VALUES | dict(tried)).items()
+        for value in values
+    ]
+    if 2 < len(styles) <= MOST_LEFT_OUT:
+        for index, source in enumerate(subject.sources):
+            others = np.delete(styles, index, axis=0)
+            found.append(variation("without", source, r_by_repeat(design, others)))
+    return found
 
 
 def sampling_radius(
@@ -118,26 +187,15 @@ def sampling_radius(
     )
 
 
-@dataclass(frozen=True)
-class PlanePoints:
-    """Style space, projected on brightness and contrast.
-
-    The projection is linear, so a target outside a hull here is outside it in style space too.
-    One that looks inside may still be outside, by its colour.
-    """
-
-    sources: dict[str, Point]
-    targets: dict[str, Point]
-    synthetic: dict[str, list[Point]]
-    hulls: dict[str, list[Point]]
-    """Corners in order: of `sources` alone, and of the sources with each curve's styles."""
-
-
 def plane_points(subject: Subject, curves: Mapping[str, Augmenter], design: Design) -> PlanePoints:
     """Every domain, and the synthetic styles of the first repeat."""
-    sources = {name: project(subject.domain_style(name)) for name in subject.sources}
-    targets = {name: project(subject.domain_style(name)) for name in subject.targets}
     _, styles = synthetic_styles(subject, curves, design)
+    return _plane(subject, subject.targets, styles)
+
+
+def _plane(subject: Subject, shown: Sequence[str], styles: Mapping[str, np.ndarray]) -> PlanePoints:
+    sources = {name: project(subject.domain_style(name)) for name in subject.sources}
+    targets = {name: project(subject.domain_style(name)) for name in shown}
     synthetic = {name: [project(style) for style in repeats[0]] for name, repeats in styles.items()}
     hulls = {"sources": corners([*sources.values()])}
     for name, points in synthetic.items():

@@ -3,8 +3,13 @@
 import math
 
 from edm_theory.radius.options import Space
-from edm_theory.radius.results import RESOLUTION
+from edm_theory.radius.results import RESOLUTION, Variation
+from edm_theory.radius.runs import RunGroup
+from edm_train.base.words import counted
 
+INTERVALS_OF_RUNS = (
+    "The 95% intervals are over training seeds where runs are pooled, and otherwise over draws."
+)
 SPACES: dict[Space, str] = {
     "style": "style space",
     "features": "feature space",
@@ -14,6 +19,18 @@ SPACES: dict[Space, str] = {
 
 def title(curve: str) -> str:
     return {"edm": "EDM", "inter": "Inter"}.get(curve, curve)
+
+
+def group_name(group: RunGroup) -> str:
+    others = len(group.runs) - 1
+    return f"{group.name} and {counted(others, 'other seed')}" if others else group.name
+
+
+def variation_name(variation: Variation) -> str:
+    if variation.setting == "without":
+        return f"{variation.value} left out"
+    symbols = {"eta": "η", "alpha_inter": "α inter", "alpha_extra": "α extra"}
+    return f"{symbols[variation.setting]} = {variation.value:g}"
 
 
 def number_format(distance: float) -> str:

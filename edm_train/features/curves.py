@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from edm_train.augment import AUGMENTATIONS, Augmentation, Restyling
 from edm_train.base.errors import InputError, unknown
 from edm_train.features.views import Curve
+from edm_train.methods import METHODS
 from edm_train.styles import Style
 
 Function = Callable[..., Any]
@@ -25,6 +26,11 @@ def augmentation_class(curve: Curve) -> type[Augmentation]:
 
 def _registered(name: str) -> type[Augmentation]:
     names = [name for name, kind in AUGMENTATIONS.items() if kind.adds_domain]
+    if name not in names and name in METHODS:
+        raise InputError(
+            f"'{name}' is a training method, and a curve measures an augmentation of images. "
+            "Train a run with it, and compare that run with another by giving both as `ckpt`."
+        )
     if name not in names:
         error = unknown("curve", name, [*names, "control", "all"])
         raise InputError(f"{error} One of your own needs its file as `plugin`.")

@@ -1,9 +1,11 @@
 """Views that are made on demand, by augmenting source images and running the model on them."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, get_args
 
 import numpy as np
@@ -12,6 +14,7 @@ from scipy.special import softmax
 from torch import Tensor, nn
 
 from edm_train.augment import AUGMENTATIONS, Augmentation, Restyling, SourceImages
+from edm_train.augment.base import SyntheticDomain
 from edm_train.base.console import progress
 from edm_train.base.errors import UnavailableError
 from edm_train.base.randomness import stream
@@ -21,6 +24,7 @@ from edm_train.features.curves import augmentation_class
 from edm_train.features.pictures import NO_ROWS, Pictures, blocks
 from edm_train.features.subject import Subject, require_head
 from edm_train.features.views import (
+    FOLD_STREAM,
     STYLE_SETTINGS,
     TAIL_STYLES,
     Curve,
@@ -60,6 +64,23 @@ PLANS: tuple[dict[str, Any], ...] = (
     {"synthetic": 8, "repeats": 2, "images": 4},
 )
 """An estimate takes the first that its budget allows, or else the last."""
+PAIRED_PLANS: tuple[dict[str, Any], ...] = (
+    {"synthetic": 32, "repeats": 4, "images": 16},
+    {"synthetic": 32, "repeats": 4, "images": 8},
+    {"synthetic": 32, "repeats": 4, "images": 4},
+    {"synthetic": 32, "repeats": 4, "images": 2},
+    {"synthetic": 32, "repeats": 3, "images": 2},
+    {"synthetic": 16, "repeats": 4, "images": 2},
+    {"synthetic": 8, "repeats": 4, "images": 2},
+    {"synthetic": 4, "repeats": 4, "images": 2},
+    {"synthetic": 4, "repeats": 2, "images": 2},
+)
+PAIRED_CURVE_SECONDS = 12
+"""The most that one paired curve gets of the budget."""
+FEWEST_PAIRED_VIEWS = 384
+"""What such a curve gets however slow the model, since less would not show how r levels off."""
+FEWEST_SHARED_VIEWS = 512
+"""The same for all curves together."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -121,17 +142,31 @@ class LiveViews(Views):
         return float(flops / rate + SECONDS_PER_VALUE * example.numel())
 
     def plan(self, design: Design, curves: int = 1) -> Design:
-        free = PLANS[0].keys() - design.fixed
-        if not design.synthetic or not free:
+        if not design.synthetic:
             return design
-        affordable_views = max(BUDGET_SECONDS / curves, CURVE_SECONDS) / self.seconds
+        seconds = max(BUDGET_SECONDS / curves, CURVE_SECONDS)
         largest_fold = min(map(len, foldable_rows(self.table).values())) // 2
         for sizes in PLANS:
-            plan = replace(design, **{name: sizes[name] for name in free})
+            plan = replace(design, **{name: sizes[name] for name in sizes.keys() - design.fixed})
             images_per_domain = 2 * min(plan.images, largest_fold)
-            if plan.repeats * plan.synthetic * images_per_domain <= affordable_views:
+            if plan.repeats * plan.synthetic * images_per_domain <= seconds / self.seconds:
                 break
         return plan
+
+    def paired_plan(self, design: Design, curves: int = 1) -> Design:
+        if not design.synthetic:
+            return design
+        seconds = min(BUDGET_SECONDS / curves, PAIRED_CURVE_SECONDS)
+        fewest_views = min(FEWEST_SHARED_VIEWS / curves, FEWEST_PAIRED_VIEWS)
+        views = max(seconds / self.seconds, fewest_views)
+        for sizes in PAIRED_PLANS:
+            # Asking for less of one size frees time for the others. Asking for more takes none.
+            asked = {
+                name: min(getattr(design, name), sizes[name]) for name in design.fixed & {*sizes}
+            }
+            if 2 * math.prod((sizes | asked).values()) <= views:
+                break
+        return replace(design, **{name: sizes[name] for name in sizes.keys() - design.fixed})
 
     @contextmanager
     def cached_only(self) -> Iterator[None]:
@@ -151,7 +186,12 @@ class LiveViews(Views):
     ) -> Iterator[Tensor]:
         design = design or self.design
         augmentation = self._augmentation(curve, design)
-        rng = stream(design.seed, *position)
+        return self._altered(augmentation, rows, _domains(augmentation, design, *position))
+
+    def _altered(
+        self, augmentation: Augmentation, rows: np.ndarray, domains: Iterator[SyntheticDomain]
+    ) -> Iterator[Tensor]:
+        """Each entry of `rows`' first axis goes into the next of the domains."""
         sources = np.array(self.table.sources)
         for block in blocks(rows):
             images = self.pictures.tensor(block.ravel())
@@ -159,19 +199,28 @@ class LiveViews(Views):
             if not (is_picture or isinstance(augmentation, Restyling)):
                 raise UnavailableError(f"Only grey or RGB images can be altered: {images.shape}.")
             source_numbers = (self.table.domain[block.reshape(-1, 1)] == sources).argmax(axis=1)
-            # Each entry of the block's first axis goes into a new domain.
-            domains = [augmentation.new_domain(rng) for _ in block]
+            of_block = list(islice(domains, len(block)))
             image_chunks = images.chunk(len(block))
             source_chunks = torch.from_numpy(source_numbers).chunk(len(block))
-            yield torch.cat([*map(augmentation.apply, image_chunks, source_chunks, domains)])
+            yield torch.cat([*map(augmentation.apply, image_chunks, source_chunks, of_block)])
 
     def features(
         self, curve: Curve, rows: np.ndarray, *position: int | str, design: Design | None = None
     ) -> np.ndarray:
         self._fail_early_if_never_made(curve, position)
+        return self._features_of(self.tensors(curve, rows, *position, design=design), rows)
+
+    def in_domain(
+        self, curve: Curve, rows: np.ndarray, number: int, design: Design, repeat: int
+    ) -> np.ndarray:
+        augmentation = self._augmentation(curve, design)
+        domains = islice(_domains(augmentation, design, FOLD_STREAM, repeat), number, None)
+        return self._features_of(self._altered(augmentation, rows[None], domains), rows)
+
+    def _features_of(self, batches: Iterable[Tensor], rows: np.ndarray) -> np.ndarray:
         features = []
         with progress("Making synthetic domains", rows.size) as advance:
-            for images in self.tensors(curve, rows, *position, design=design):
+            for images in batches:
                 # Keyed by the pixels, since a user may edit a transform between two commands.
                 pixels = images.float().cpu().numpy()
                 run = partial(self.pictures.run, images)
@@ -259,6 +308,14 @@ class LiveViews(Views):
     @cached_property
     def _source_styles(self) -> np.ndarray:
         return np.stack([pooled_style(self.pictures.styles(rows)) for rows in self._source_rows])
+
+
+def _domains(
+    augmentation: Augmentation, design: Design, *position: int | str
+) -> Iterator[SyntheticDomain]:
+    rng = stream(design.seed, *position)
+    while True:
+        yield augmentation.new_domain(rng)
 
 
 def _is_family(kind: type[Augmentation]) -> bool:

@@ -10,8 +10,8 @@ DRAW_ARGUMENTS = """
     synthetic: Also write this many synthetic domains per curve and repeat, for `radius`.
     curves: The augmentations that make the synthetic domains: values of --augment, or all.
         By default, those of `edm-theory radius`.
-    repeats: How many times folds, samples and domains are drawn. By default, as in `radius`.
-    images: Images per synthetic domain and fold. By default, as in `radius`.
+    repeats: How many times folds, samples and domains are drawn. By default 8.
+    images: Images per synthetic domain and fold. By default 48. A slow model draws fewer.
     eta: EDM's threshold. By default, the run's.
     seed: Seeds the folds, samples and synthetic domains.
 """

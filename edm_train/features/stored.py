@@ -8,7 +8,16 @@ import numpy as np
 
 from edm_train.base.errors import InputError, UnavailableError, warn
 from edm_train.features.layout import Arrays
-from edm_train.features.views import NEEDS_MODEL, TAIL_STYLES, Curve, Design, Folds, Trials, Views
+from edm_train.features.views import (
+    NEEDS_MODEL,
+    STYLE_SETTINGS,
+    TAIL_STYLES,
+    Curve,
+    Design,
+    Folds,
+    Trials,
+    Views,
+)
 
 
 @dataclass(eq=False)
@@ -38,7 +47,7 @@ class StoredViews(Views):
         remedy = "Write it with `edm-train features --synthetic K`, or set `max_synthetic=0`"
         synthetic = self._array("fold_synthetic", remedy)
         sources = self._array("fold_sources", remedy)
-        self._check_written_with(design, "eta", "images")
+        self._check_written_with(design, *STYLE_SETTINGS, "images")
         if design.repeats > len(sources) or design.synthetic > synthetic.shape[1]:
             raise InputError(
                 f"{self.path} holds {len(sources)} repeats of {synthetic.shape[1]} synthetic "

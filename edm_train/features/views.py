@@ -34,6 +34,8 @@ B×3×H×W values in [0, 1], or a style generator `(sources: Style, rng) -> Styl
 
 FEWEST_IN_A_FOLD = 4
 """Images of one domain. Set by hand."""
+FEWEST_PAIRS = 2
+"""Images that one synthetic domain alters in a fold. A variance needs two."""
 TAIL_STYLES = 36
 """Enough for the tail certificate at δ = 0.05 and ε = 0.1."""
 SLOW_SECONDS = 0.02
@@ -63,7 +65,7 @@ class Design:
     """The fields that were asked for, which a time budget leaves alone."""
 
     def __post_init__(self) -> None:
-        least = {"synthetic": 0, "repeats": 2, "images": FEWEST_IN_A_FOLD, "seed": 0}
+        least = {"synthetic": 0, "repeats": 2, "images": FEWEST_PAIRS, "seed": 0}
         for name, limit in least.items():
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < limit:
@@ -103,8 +105,8 @@ class Trials:
 class Views(ABC):
     """Each kind defines `features`, from which `of_folds` follows.
 
-    `tensors` and `trials` are optional, since features alone cannot give them. Whatever a kind
-    cannot give, it refuses with `UnavailableError`.
+    `in_domain`, `tensors` and `trials` are optional, since features alone cannot give them.
+    Whatever a kind cannot give, it refuses with `UnavailableError`.
     """
 
     @property
@@ -141,6 +143,13 @@ class Views(ABC):
         """`design`, cut down to what the time budget allows for that many curves."""
         return design
 
+    def paired_plan(self, design: Design, curves: int = 1) -> Design:
+        """As `plan`, for an estimate that compares each altered image with its original.
+
+        That needs far fewer images of a domain, so it affords more domains.
+        """
+        return design
+
     def cached_only(self) -> AbstractContextManager[None]:
         """Inside it, whatever needs a new pass through the network is unavailable."""
         return nullcontext()
@@ -162,6 +171,12 @@ class Views(ABC):
     def of_folds(self, curve: Curve, folds: Folds, design: Design, repeat: int) -> np.ndarray:
         """The features of `folds.synthetic` under a curve: K × 2 × m × d."""
         return self.features(curve, folds.synthetic, FOLD_STREAM, repeat, design=design)
+
+    def in_domain(
+        self, curve: Curve, rows: np.ndarray, number: int, design: Design, repeat: int
+    ) -> np.ndarray:
+        """The features of further rows, in the domain that has this number in `of_folds`."""
+        raise UnavailableError(NEEDS_MODEL)
 
     @abstractmethod
     def features(

@@ -49,33 +49,29 @@ def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evid
     assert len(panel(figure, "sketch").get_yticks()) == 1
 
 
-def test_a_change_in_r_is_against_the_control_and_in_floors(add, evidence, cells):
+def test_r_is_that_of_style_space_in_older_records_too(add, evidence, cells):
     style = radius("style", edm=[1.0, 0.8])
     add(0.50, facts={"radius": radius(edm=[20, 12], control=[20, 18], floor=10, style=style)})
-    trained = radius(edm=[9, 8], control=[9, 9], floor=5, style=style)
-    add(0.53, facts={"radius": trained}, augment="edm")
-    correlations, changes = map(cells, TABLES["radius_within_target"](evidence()))
-    assert changes["ERM + EDM against ERM", "sketch"] == "−20.00 (1)"
+    add(0.53, facts={"radius": style}, augment="edm")
+    (correlations,) = map(cells, TABLES["radius_within_target"](evidence()))
     assert correlations["Style space", "sketch"] == "undefined"
     assert ("Style space", "photo") not in correlations
 
     ((_, figure),) = radius_against_accuracy(evidence())
-    for space, change in {"styles": 0.8 - 1.0, "features": 8 / 5 - 18 / 10}.items():
-        plain, edm = (line.get_xydata()[0] for line in panel(figure, f"sketch: {space}").lines[:2])
-        assert edm - plain == pytest.approx([change, 3])
+    plain, edm = (line.get_xydata()[0] for line in panel(figure, "sketch").lines[:2])
+    assert edm - plain == pytest.approx([0.8 - 1.0, 3])
 
 
 def test_correlations_stay_within_a_target_and_a_seed(add, evidence, cells):
     for target, slope in {"sketch": -0.01, "photo": 0.02}.items():
         for seed in range(2):
             for step, augment in enumerate(["none", "inter", "edm"]):
-                r = [9, 10 + step + 5 * seed]
-                facts = {"radius": radius(control=r, floor=10)}
+                facts = {"radius": radius("style", **{augment: [9, 10 + step + 5 * seed]})}
                 add(0.5 + slope * step + 0.2 * seed, target, facts, augment=augment, seed=seed)
     found = cells(TABLES["radius_within_target"](evidence())[0])
-    assert found["Feature space", "sketch"] == "−1.00 [−1.00, −1.00] (6)"
-    assert found["Feature space", "photo"] == "+1.00 [+1.00, +1.00] (6)"
-    assert ("Feature space", "avg") not in found
+    assert found["Style space", "sketch"] == "−1.00 [−1.00, −1.00] (6)"
+    assert found["Style space", "photo"] == "+1.00 [+1.00, +1.00] (6)"
+    assert ("Style space", "avg") not in found
 
 
 def test_a_forecasts_miss_counts_each_seed_once(add, evidence, cells):

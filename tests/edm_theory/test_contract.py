@@ -42,6 +42,7 @@ ESTIMATES = {
     "bound": lambda model: api.bound(model, **FEW),
     "certificates": api.certificates,
     "certify": certified,
+    "compare_radii": lambda model: api.compare_radii([model], **FEW),
     "distances": lambda model: api.distances(model, repeats=2),
     "forecast": api.forecast,
     "lipschitz": api.lipschitz,

@@ -63,8 +63,9 @@ def test_a_user_s_blur_reaches_a_blurred_target_whatever_the_normalisation(curve
     a, b, target = 4 * sharp[0] - 2, 4 * sharp[1] - 2, 4 * v2.GaussianBlur(5, 2)(sharp[2]) - 2
     subject = from_model(lambda batch: batch.flatten(1), {"a": a, "b": b}, {"soft": target})
     result = radius(subject, curves={"blur": curve}, max_synthetic=1, repeats=3)
-    assert result.start > 3 * result.floor
-    assert result.curves["blur"].r[-1] == pytest.approx(result.floor, rel=0.1)
+    by_w1 = result.wasserstein
+    assert by_w1.start > 3 * by_w1.floor and result.ranking[0].share > 0.95
+    assert by_w1.curves["blur"].r[-1] == pytest.approx(by_w1.floor, rel=0.1)
     assert result.style is None
 
 
@@ -165,8 +166,32 @@ def test_the_ranking_is_printed_and_drawn(edm_theory, run, few, tmp_path):
 def test_both_estimators_come_by_default_and_agree_with_each_alone(run):
     subject = from_checkpoint(run)
     both = radius(subject, space="features", **FEW)
-    assert both.energy == radius(subject, space="features", estimator="energy", **FEW)
-    assert both.curves == radius(subject, space="features", estimator="exact", **FEW).curves
-    assert both.energy.start / 2 < both.start and abs(both.energy.floor) < 0.2 * both.floor
+    by_w1 = both.wasserstein
+    assert both.curves == radius(subject, space="features", estimator="energy", **FEW).curves
+    assert by_w1.curves == radius(subject, space="features", estimator="exact", **FEW).curves
+    assert both.start / 2 < by_w1.start and abs(both.floor) < 0.2 * by_w1.floor
     with pytest.raises(InputError, match="applies to feature space"):
         radius(subject, space="style", estimator="energy")
+
+
+def test_a_method_is_no_curve(refusal, run):
+    message = refusal("radius", "--ckpt", run, "--curves", "dann")
+    assert "augmentation of images" in message and "plugin" not in message
+
+
+def test_further_images_go_into_the_very_domain_that_was_drawn(run):
+    subject = from_checkpoint(run)
+    design = subject.origin.design.updated(synthetic=3, images=4)
+    folds = subject.folds(design, 1)
+    first = subject.origin.views.of_folds("affine", folds, design, 1)
+    again = subject.origin.views.in_domain("affine", folds.synthetic[2, 0], 2, design, 1)
+    assert again == pytest.approx(first[2, 0], abs=1e-3)
+
+
+def test_asking_a_slow_model_for_more_images_costs_no_domains(run):
+    subject = from_checkpoint(run)
+    views = subject.origin.views
+    views.seconds = 1.0
+    usual, more = (views.paired_plan(subject.origin.design.updated(images=n)) for n in (None, 12))
+    assert (usual.synthetic, usual.images) == (32, 2)
+    assert (more.synthetic, more.repeats, more.images) == (32, usual.repeats, 12)

@@ -12,10 +12,10 @@ TARGETS = 30
 def test_real_domains_shorten_the_radius(edm_theory, sites):
     file = sites(SOURCES, TARGETS)
     found = edm_theory("radius", "--features", file, "--real", "--repeats", 30, "--json")
-    energy = found["energy"]["curves"]["real"]["r"]
-    assert found["n"] == [1, 2, 4, 8, 16] and list(found["curves"]) == ["real"]
+    energy = found["curves"]["real"]["r"]
+    assert found["n"] == [1, 2, 4, 8, 16] and list(found["wasserstein"]["curves"]) == ["real"]
     assert energy == sorted(energy, reverse=True) and energy[-1] < energy[0] / 2
-    assert found["energy"]["exponents"]["real"]["low"] > 0
+    assert found["exponents"]["real"]["low"] > 0
 
 
 def test_a_split_by_class_does_not_make_like_domains_seem_closer_than_zero(sites):

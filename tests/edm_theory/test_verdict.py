@@ -1,5 +1,7 @@
 """The radius's one test, on features whose truth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -13,25 +15,33 @@ AXIS = np.eye(16)[0]
 class Moves(Views):
     """A curve is a function of features."""
 
-    def __init__(self, features):
+    def __init__(self, features, images):
         self.real = features
+        self.images = images
 
     def features(self, curve, rows, *use, design=None):
         return curve(self.real[rows])
 
+    def in_domain(self, curve, rows, number, design, repeat):
+        return curve(self.real[rows])
 
-def judged(target, curves, images=96, seed=0, **settings):
-    """Two sources at the origin, and a target that far along one axis."""
-    domain = np.repeat(["a", "b", "new"], images)
+    def paired_plan(self, design, curves=1):
+        return design if "images" in design.fixed else replace(design, images=self.images)
+
+
+def judged(target, curves, size=96, seed=0, apart=0, planned=48, **settings):
+    """Two sources, each `apart` from the origin, and a target that far along another axis."""
+    domain = np.repeat(["a", "b", "new"], size)
     features = np.random.default_rng(seed).normal(size=(len(domain), 16))
     features[domain == "new"] += target * AXIS
+    features[:, 1] += np.repeat([apart, -apart, 0], size)
     subject = Subject(
         name="points",
         domain=domain,
         use=np.where(domain == "new", "test", "val"),
         label=np.full(len(domain), -1),
         features=features,
-        origin=Origin(views=Moves(features)),
+        origin=Origin(views=Moves(features, planned)),
     )
     draws = {"max_synthetic": 2, "repeats": 2, "estimator": "energy", "space": "features"}
     return radius(subject, curves=curves, **draws | settings)
@@ -56,14 +66,64 @@ def test_the_curve_that_reaches_the_target_is_recommended(definition):
 def test_a_clear_but_small_fall_is_not_recommended():
     result = judged(6, moved(small=0.5, away=-1))
     assert result.ranking[0].fall.low > 0 and result.recommended is None
-    assert outcomes(result) == {"small": "no fall", "away": "no fall"}
-    assert result.finding == "no_fall" and str(result).startswith("None of these 2 reaches")
+    assert outcomes(result) == {"small": "small fall", "away": "no fall"}
+    start, *_, end = result.curves["small"].r
+    assert result.finding == "small_fall" and f"from {start:.2f} to {end:.2f}" in result.headline
+    assert judged(6, moved(away=-1, farther=-2)).headline.startswith("None of these 2 clearly")
+
+
+@pytest.mark.parametrize("definition", ["hull", "nearest", "mean"])
+def test_an_identity_is_flat_although_the_pooled_sources_are_nearer_than_either(definition):
+    settings = {"definition": definition, "estimator": None, "max_synthetic": 8, "planned": 4}
+    result = judged(2, moved(same=0), apart=4, **settings)
+    assert outcomes(result) == {"same": "no fall"}
+    for part in result, result.wasserstein:
+        for curve in part.curves.values():
+            assert curve.r == pytest.approx([part.start] * 5, rel=1e-4)
+
+
+def true_energy(shift):
+    x, y = np.random.default_rng(0).normal(size=(2, 200_000, 16))
+    far, near = (np.linalg.norm(x - y + by * AXIS, axis=1).mean() for by in (shift, 0))
+    return 2 * (far - near)
+
+
+def test_the_fall_is_the_known_one_and_its_interval_covers_it():
+    truth = true_energy(4) - true_energy(3)
+    draws = {"max_synthetic": 8, "planned": 4, "repeats": 3}
+    falls = [judged(4, moved(near=1), seed=seed, **draws).ranking[0].fall for seed in range(60)]
+    assert np.mean([fall.mean for fall in falls]) == pytest.approx(truth, rel=0.04)
+    assert np.mean([fall.low <= truth <= fall.high for fall in falls]) >= 0.9
+    assert np.mean([fall.high - fall.low for fall in falls]) < truth / 2
+
+
+def test_useless_domains_of_two_images_do_not_make_r_rise():
+    rng = np.random.default_rng(0)
+    curves = {"sideways": lambda x: x + (1 - AXIS) * rng.normal(0, 0.5, (len(x), 1, 1, 16))}
+    result = judged(4, curves, max_synthetic=32, planned=2, repeats=3, estimator=None)
+    for part in result, result.wasserstein:
+        r = np.array(part.curves["sideways"].r)
+        assert (r - np.minimum.accumulate(r)).max() < 0.03 * part.start
+
+
+def test_the_domains_of_a_blend_get_more_images_unless_their_number_was_given():
+    planned, given = (
+        judged(4, moved(onto=4), max_synthetic=1, **sizes).ranking[0].share
+        for sizes in ({"planned": 2}, {"images": 2})
+    )
+    assert given < 0.8 < planned
+
+
+def test_the_blend_names_what_it_is_made_of():
+    blends = judged(4, moved(onto=4, away=-4)).blends
+    assert blends["onto"].synthetic > 0.9 and blends["away"].synthetic == 0
+    assert sum(blends["control"].sources.values()) == pytest.approx(1)
 
 
 def test_bunched_features_lower_w1_but_are_not_credited():
-    result = judged(4, {"shrunk": lambda x: 0.8 * x}, estimator="exact")
+    result = judged(4, {"shrunk": lambda x: 0.8 * x}, estimator="exact", definition="mean")
     assert result.against_control["shrunk"].difference.high[-1] < 0
-    assert outcomes(result) == {"shrunk": "no fall"}
+    assert outcomes(result) == {"shrunk": "no fall"} and result.energy.estimator == "energy"
 
 
 def test_a_small_shift_needs_more_images():

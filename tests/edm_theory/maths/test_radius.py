@@ -6,11 +6,14 @@ from scipy.optimize import linprog
 
 from edm_theory.maths.radius import (
     GAP,
+    Change,
     EnergyEstimate,
     EnergyFold,
+    PairedFold,
     Reach,
     convex_hull,
     distance_to_points,
+    distance_to_span,
     doublings,
     mixture_hulls,
 )
@@ -104,7 +107,7 @@ def test_the_energy_distance_is_the_plain_sum_over_pairs_of_different_images():
 
     signed = -1, 0.3, 0.7
     expected = -sum(signed[n] * signed[k] * mean(n, k) for n, k in product(range(3), repeat=2))
-    found, _ = EnergyFold(samples, np.concatenate(images)).measure(np.array([signed[1:]]))
+    found, _ = EnergyFold(samples, np.concatenate(images)).measure(np.array(signed[1:]), "hull")
     assert found == pytest.approx(expected, abs=0.02)
 
 
@@ -113,7 +116,7 @@ def test_the_weights_of_a_mixture_are_recovered():
     centres = 10 * np.eye(3)
     target = centres[np.repeat([0, 1], [150, 50])] + rng.normal(size=(200, 3))
     fold = EnergyFold([target, *centres[:, None] + rng.normal(size=(3, 200, 3))], np.arange(800))
-    assert fold.choose(3, "hull")[0] == pytest.approx([0.75, 0.25, 0], abs=0.03)
+    assert fold.choose(3, "hull") == pytest.approx([0.75, 0.25, 0], abs=0.03)
 
 
 @pytest.mark.parametrize("shift", [0, 1.5])
@@ -134,3 +137,35 @@ def test_the_interval_covers_the_truth_although_repeats_share_their_images(shift
     assert np.mean([each.low <= 2 * (far - near) <= each.high for each in found]) >= 0.92
     clear = np.mean([each.low > 0 for each in found])
     assert clear > 0.9 if shift else clear < 0.025
+
+
+def test_the_span_reaches_beyond_the_hull_but_not_out_of_its_plane():
+    points = np.pad(TRIANGLE, ((0, 0), (0, 1))) + 7
+    assert distance_to_span(np.array([-50.0, 90, 10]), points) == pytest.approx(3)
+    assert distance_to_span(np.array([7.0, 7, 11]), points[:1]) == pytest.approx(4)
+
+
+def test_the_paired_distance_is_the_plain_sum_over_pairs_of_different_images():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(30, 3))
+    images = rng.permutation(30)
+    target, first, second = np.split(np.arange(30), [12, 20])
+    altered = [np.array([13, 21, 25]), np.array([21, 14])]
+    changes = [Change(images[rows], rng.normal(size=(len(rows), 3))) for rows in altered]
+    fold = PairedFold(
+        EnergyFold([points[rows] for rows in (target, first, second)], images), changes
+    )
+
+    # The synthetic domains have weights 0.3 and 0.4, and each source is half of their pool.
+    real = (-1, target), (0.1 + 0.35, first), (0.2 + 0.35, second)
+    terms = [(weight, points[rows], rows) for weight, rows in real]
+    for weight, rows, change in zip((0.3, 0.4), altered, changes, strict=True):
+        terms += [(weight, change.altered, rows), (-weight, points[rows], rows)]
+    expected = 0
+    for (a, x, x_rows), (b, y, y_rows) in product(terms, repeat=2):
+        distances = np.linalg.norm(x[:, None] - y, axis=2)
+        is_other = x_rows[:, None] != y_rows
+        by_row, by_column = (distances.mean(axis, where=is_other).mean() for axis in (1, 0))
+        expected -= a * b * (by_row + by_column) / 2
+    found, _ = fold.measure(np.array([0.1, 0.2, 0.3, 0.4]), "hull")
+    assert found == pytest.approx(expected, abs=1e-5)
