@@ -29,23 +29,23 @@ def command(source: Source, options: CertifyOptions, json: bool = False) -> None
 
 
 def _say_next_step(source: Source, options: CertifyOptions, result: "Certificate") -> None:
-    wanted = result.gaps or result.more_labels
-    answered = result.labels - result.gaps
-    if wanted and answered + wanted <= result.images:
+    wanted = min(result.gaps or result.more_labels or 0, result.labels_left)
+    site = ["--site", options.site] if options.site else []
+    if wanted and result.threshold is None:
         what = "the images that the sample lacks" if result.gaps else "more of the sample"
         say(f"Next, label {what}, and certify with both files:")
         files = as_files(options.labels)
         done = ["--labels", *files] if files else []
         more = ["--count", wanted, "--out", f"check-{len(files) + 1}.csv"]
-        say(command_line("edm-theory label", source, *done, *more))
-    elif result.referral_outcome in ("needs_more_labels", "needs_teaching"):
+        say(command_line("edm-theory label", source, *done, *site, *more))
+    elif result.withdrawn or (result.accuracy and result.threshold is None):
         say("Next, teach it more, or else ask for less:")
         say(command_line("edm-theory label", source, "--for", "training", "--out", "teach.csv"))
     elif source.ckpt:
         model = Source(ckpt=source.ckpt)
         say("Next, classify new images, and watch them for drift:")
-        say(command_line("edm-train predict", model, "FOLDER", "--out", "classes.csv"))
-        say(command_line("edm-theory monitor", model, "--target", "FOLDER"))
+        say(command_line("edm-train predict", model, "FOLDER", *site, "--out", "classes.csv"))
+        say(command_line("edm-theory monitor", model, "--target", "FOLDER", *site))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -16,6 +16,8 @@ from edm_theory.forecast.estimate import Forecast, forecast
 from edm_theory.radius.estimate import Radius, StylePlane, radius, style_plane
 from edm_theory.radius.wording import SPACES
 from edm_theory.report.options import ReportOptions
+from edm_theory.site.certificate.record import kept_labels
+from edm_theory.site.sample.stored import stored_certificates
 from edm_train.features.subject import Subject
 
 # All these thresholds were set by hand.
@@ -32,7 +34,7 @@ CHEAP_SECONDS = 4e-4
 DELTA = 0.05
 """The probability that the guarantee for a new domain fails, for any model on the page."""
 
-StepCode = Literal["finish_run", "name_target", "teach", "certify", "check", "augment"]
+StepCode = Literal["finish_run", "name_target", "teach", "certify", "check", "certified", "augment"]
 
 
 @dataclass
@@ -73,7 +75,7 @@ def forecast_targets(subject: Subject, options: ReportOptions, models: int) -> l
             subject,
             target,
             second_opinion=options.second_opinion,
-            labels=options.label_files or None,
+            labels=options.label_files or (target and kept_labels(subject, target)),
         )
         every_target.append(findings)
 
@@ -182,7 +184,11 @@ def advised_steps(findings: Findings, subject: Subject, options: ReportOptions) 
     if is_weak:
         steps.append("teach")
     has_random_labels = options.label_files and findings.forecast.range_kind == "certified"
-    steps.append("certify" if has_random_labels else "check")
+    certificate = stored_certificates(subject).get(findings.target or "")
+    if certificate and certificate.promise:
+        steps.append("certified")
+    else:
+        steps.append("certify" if has_random_labels else "check")
     if is_weak and findings.ranking and findings.ranking.recommended:
         steps.append("augment")
     return steps

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from edm_theory.report.findings import Findings, StepCode
+from edm_theory.site.sample.stored import stored_certificates
 from edm_train.base.display import PERCENT, Result, as_text, with_formats
 from edm_train.features.subject import Subject
 
@@ -162,6 +163,16 @@ def next_step(
         case "certify":
             why = "For a statement to sign, and a rule for which images to refer, certify it."
             words = theory("certify", "--labels", *label_files, "--accuracy", ACCURACY_TO_CERTIFY)
+        case "certified":
+            promise = stored_certificates(subject)[str(findings.target)].promise
+            assert promise
+            why = (
+                f"It was certified on {promise.date}: with {1 - promise.accepted_share:.0%} of the "
+                f"images referred, at least {100 * promise.accuracy:g}% of the others are right. "
+                "Watch new images for drift."
+            )
+            words = ["edm-theory", "monitor", "--ckpt", subject.name, "--target", "FOLDER"]
+            words += ["--site", promise.site]
         case "check":
             why = (
                 f"For a guarantee on this model as it is, label {CHECKING_LABELS} images that are "

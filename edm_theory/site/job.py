@@ -28,7 +28,8 @@ from edm_theory.site.options import DEFAULT_COUNTS
 from edm_theory.site.picking import teaching_order, unlabelled
 from edm_theory.site.preview import HeadPreview
 from edm_theory.site.sample import Sample, checked, span
-from edm_theory.site.sample.estimate import names_of
+from edm_theory.site.sample.drawing import draw
+from edm_theory.site.sample.stored import names_of, stored_certificates
 from edm_theory.site.sheet import as_jpeg, path_of
 from edm_train.base import console
 from edm_train.base.display import as_text
@@ -39,7 +40,7 @@ from edm_train.data.labels import BLANK, WORDS, labels_csv, read_labels
 from edm_train.features.runs import from_checkpoint
 from edm_train.networks.head_problem import ENOUGH_SOURCE_ROWS
 from edm_train.run.model import load_checkpoint
-from edm_train.run.referral import weights_hash
+from edm_train.run.referral import SiteCertificate, weights_hash
 from edm_train.run.teaching import SETTLED
 from edm_train.training.trainer import fit
 
@@ -180,7 +181,8 @@ class Job:
         sample = self._sample()
         if sample is None:
             raise InputError("Label some of the random sample first.")
-        found = certificate(self.subject, self.name, sample, accuracy)
+        before = stored_certificates(self.subject).get(self.name, SiteCertificate(self.name))
+        found = certificate(self.subject, before, sample, accuracy)
         table = found.table()
         return {
             "headline": found.headline(),
@@ -201,8 +203,13 @@ class Job:
         count = len(self.answers)
         certify(self.subject, self.file, accuracy=accuracy)
         issued = {"accuracy": accuracy, "labels": count}
-        self.shown |= {"issued": issued, "downloads": ["statement.html"]}
-        load_checkpoint(self.out).export(self.out / "model.onnx")
+        self.shown |= {"issued": issued}
+        try:
+            load_checkpoint(self.out).export(self.out / "model.onnx", site=self.name)
+            # Once more, so that the statement gives the ONNX file's hash.
+            certify(self.subject, self.file, accuracy=accuracy)
+        finally:
+            self.shown |= {"downloads": ["statement.html"]}
         self.shown |= {"downloads": ["statement.html", "model.onnx"], "issuing": False}
 
     def _open_teaching(self) -> None:
@@ -215,6 +222,9 @@ class Job:
         if not (self.out / "result.json").exists():
             self._write_final_run()
         self._open(self.out, "check")
+        sample = draw(self.subject, self.name)
+        may_be_asked = set(self.subject.rows(self.name)[sample.order].tolist())
+        self.queue = [row for row in self.queue if row in may_be_asked]
         self._update_range()
         self.phase = "check"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import tyro
-from pydantic import field_validator
+from pydantic import AfterValidator, field_validator
 
 from edm_theory.common.options import Options
 from edm_train.base.errors import InputError, unknown
@@ -15,7 +15,7 @@ LabelFiles = str | Path | Sequence[str | Path]
 LabelsOption = Annotated[LabelFiles | None, tyro.conf.arg(constructor=tuple[Path, ...])]
 
 SEEDS = range(100)
-"""There are few, because a file of labels is recognised by trying every seed in turn."""
+"""There are few, because another model's sample is recognised by trying every seed in turn."""
 DEFAULT_COUNTS: dict[Purpose, int] = {"checking": 50, "training": 20}
 
 
@@ -23,6 +23,15 @@ def as_files(labels: LabelFiles | None) -> list[str | Path]:
     if isinstance(labels, str | Path):
         return [labels]
     return list(labels or ())
+
+
+def _check_accuracy(accuracy: float | None) -> float | None:
+    if accuracy is not None and not 0 < accuracy < 1:
+        raise InputError(f"Give `accuracy` as a fraction under 1, such as 0.9, not {accuracy:g}.")
+    return accuracy
+
+
+Accuracy = Annotated[float | None, AfterValidator(_check_accuracy)]
 
 
 class LabelOptions(Options):
@@ -34,6 +43,11 @@ class LabelOptions(Options):
     """How many images. By default, 50 for checking and 20 for training."""
     labels: LabelsOption = ()
     """Files that you have filled in already. The new one goes on from them."""
+    accuracy: Accuracy = None
+    """The promise to check, such as 0.9. Stating it before the labels saves about half of them."""
+    site: str | None = None
+    """The certified site that these images are later ones of. A check of them can withdraw or
+    renew its promise. By default, the target is a site of its own."""
     seed: int = 0
     """Which sample, from 0 to 99."""
 
@@ -64,20 +78,14 @@ class CertifyOptions(Options):
 
     labels: LabelsOption = ()
     """The files from `edm-theory label`, filled in. A partly labelled target needs none."""
-    accuracy: float | None = None
+    accuracy: Accuracy = None
     """How often accepted images must be right, such as 0.9. The threshold of confidence that
-    achieves it is kept with the run, for `predict` and `export`."""
+    achieves it is kept with the run, for `predict` and `export`. By default, what `label` was
+    given."""
+    site: str | None = None
+    """The certified site that these images are later ones of. By default, as for `label`."""
     out: Path | None = None
     """The statement to sign, ending in .html, or a folder for it. By default, the run's."""
-
-    @field_validator("accuracy")
-    @classmethod
-    def _check_accuracy(cls, accuracy: float | None) -> float | None:
-        if accuracy is not None and not 0 < accuracy < 1:
-            raise InputError(
-                f"Give `accuracy` as a fraction under 1, such as 0.9, not {accuracy:g}."
-            )
-        return accuracy
 
 
 class MonitorOptions(Options):
@@ -87,3 +95,5 @@ class MonitorOptions(Options):
     """auto, cpu, cuda or cuda:INDEX."""
     pixel_range: tuple[float, float] | None = None
     """The values of black and white in 16-bit or float files, if not the run's."""
+    site: str | None = None
+    """Which certified site to compare with, if the run has several."""

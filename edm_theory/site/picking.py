@@ -9,19 +9,23 @@ from scipy.special import softmax
 
 from edm_theory.common.options import keywords
 from edm_theory.site.options import DEFAULT_COUNTS, LabelFiles, LabelOptions
+from edm_theory.site.sample.drawing import attempt_of, draw
 from edm_theory.site.sample.estimate import (
+    SampleNumbers,
     class_names,
-    names_of,
     prelabelled_answers,
     score_labels,
 )
-from edm_theory.site.sample.order import is_reserved, random_order
+from edm_theory.site.sample.order import is_representative, is_reserved, random_order
+from edm_theory.site.sample.show import independence_sentence, plan_sentences
+from edm_theory.site.sample.stored import Plan, names_of, stored_certificates
 from edm_theory.site.sheet import check_replaceable, path_of, write_table_and_sheet
 from edm_train.base.errors import InputError, warn
 from edm_train.base.words import counted
 from edm_train.data.labels import BLANK, read_labels
 from edm_train.features.opening import as_subject
 from edm_train.features.subject import Subject
+from edm_train.run.referral import SiteCertificate, pick_site
 
 if TYPE_CHECKING:
     from edm_train.run.model import Model
@@ -45,6 +49,9 @@ def label(
 ) -> pd.DataFrame:
     """Pick images of the target to label: a table of `path`, and an empty `label`.
 
+    A sample for checking is stored with the run. The table's `attrs` hold its `plan`, if an
+    accuracy was stated, and `notes` to read before labelling.
+
     Args:
         subject: A model, or a table of features.
         target: One of the run's targets, or a new folder of images.
@@ -53,49 +60,94 @@ def label(
     if out is not None:
         check_replaceable(Path(out))
     subject = as_subject(subject, target, on_demand=True)
-    rows = _choose(subject, subject.pick_target(target), options)
+    name = subject.pick_target(target)
+    count = options.count or DEFAULT_COUNTS[options.purpose]
+    plan = None
+    notes: list[str] = []
+    if options.purpose == "training":
+        rows = _for_teaching(subject, name, count, options)
+    elif options.labels and (begun := score_labels(subject, name, options.labels)):
+        rows = _rest_of_sample(begun, options.accuracy)
+        plan = begun.plan
+    else:
+        rows, plan, notes = _new_sample(subject, name, options)
+    if not len(rows):
+        raise InputError(f"{name} has no more images to label for this. Add images to it.")
+    if len(rows) < count:
+        warn(f"{name} has only {counted(len(rows), 'image')} to label for this, so all are listed.")
+    rows = rows[:count]
+
     if out is not None:
         write_table_and_sheet(subject, rows, Path(out))
-    return pd.DataFrame({"path": [path_of(subject, row) for row in rows], "label": ""})
+    table = pd.DataFrame({"path": [path_of(subject, row) for row in rows], "label": ""})
+    table.attrs = {"notes": notes, "plan": plan}
+    return table
 
 
-def _choose(subject: Subject, site: str, options: LabelOptions) -> np.ndarray:
-    count = options.count or DEFAULT_COUNTS[options.purpose]
-    rows = unlabelled(subject, site, options.seed)
-    if options.labels and options.purpose == "checking":
-        rows = _rest_of_sample(subject, site, options.labels, if_none_answered=rows)
-    elif options.labels:
+def _new_sample(
+    subject: Subject, target: str, options: LabelOptions
+) -> tuple[np.ndarray, Plan | None, list[str]]:
+    """Its rows that need a label, its plan, and what to know before labelling."""
+    certificates = stored_certificates(subject)
+    if options.site not in (None, target):
+        pick_site(certificates, options.site)
+    sample = draw(subject, target, options.seed, options.accuracy, options.site)
+    site_rows = subject.rows(target)
+    notes = []
+    independent = int(is_representative(subject, target).sum())
+    if independent < len(site_rows):
+        notes.append(independence_sentence(len(site_rows), independent))
+    if sample.plan:
+        certificate = certificates.get(sample.site, SiteCertificate(sample.site))
+        attempt = attempt_of(certificate, sample.plan.accuracy, sample.id)
+        notes += plan_sentences(sample.plan, attempt)
+    return _without_prelabelled(subject, target, site_rows[sample.to_label]), sample.plan, notes
+
+
+def _for_teaching(subject: Subject, target: str, count: int, options: LabelOptions) -> np.ndarray:
+    if options.accuracy is not None or options.site is not None:
+        raise InputError("`accuracy` and `site` are for checking. Drop them to pick for training.")
+    rows = unlabelled(subject, target, options.seed)
+    rows = rows[~is_reserved(subject, rows) & ~is_set_aside(subject, rows)]
+    if options.labels:
         rows = _still_blank(subject, rows, options.labels)
     if not len(rows):
-        raise InputError(f"Every image of {site} is labelled already. Add images to it.")
-    if len(rows) < count:
-        warn(f"{site} has only {counted(len(rows), 'image')} to label, so all are listed.")
-    if options.purpose == "training":
-        taught_labels = subject.label[subject.use == "taught"]
-        logits = subject.logits_of(rows)
-        rows = teaching_order(subject, rows, logits, taught_labels, count, options.seed)
-    return rows[:count]
+        return rows
+    taught_labels = subject.label[subject.use == "taught"]
+    logits = subject.logits_of(rows)
+    return teaching_order(subject, rows, logits, taught_labels, count, options.seed)
+
+
+def is_set_aside(subject: Subject, rows: np.ndarray) -> np.ndarray:
+    """Whether an earlier round of teaching answered "none of these" or "cannot tell"."""
+    model = subject.origin.model
+    if model is None:
+        return np.zeros(len(rows), bool)
+    return np.isin(subject.require("digest")[rows], list(model.task.set_aside))
 
 
 def unlabelled(subject: Subject, site: str, seed: int = 0) -> np.ndarray:
     """The site's rows that the data set does not label, in this model's random order."""
+    return _without_prelabelled(subject, site, random_order(subject, site, seed))
+
+
+def _without_prelabelled(subject: Subject, site: str, order: np.ndarray) -> np.ndarray:
     rows = subject.rows(site)
     blank_rows = rows[prelabelled_answers(subject, rows) == BLANK]
-    order = random_order(subject, site, seed)
     return order[np.isin(order, blank_rows)]
 
 
-def _rest_of_sample(
-    subject: Subject, site: str, labels: LabelFiles, if_none_answered: np.ndarray
-) -> np.ndarray:
-    """The rest of the sample that `labels` begin, whichever model or seed it was drawn for."""
-    sample = score_labels(subject, site, labels)
-    if sample is None:
-        return if_none_answered
+def _rest_of_sample(sample: SampleNumbers, accuracy: float | None) -> np.ndarray:
+    """Whichever model or seed it was drawn for."""
     if sample.following is None:
         raise InputError(
             "These labels do not begin a random sample that this model can be checked on. "
             "Drop `labels` to start one."
+        )
+    if accuracy is not None and (sample.plan is None or sample.plan.accuracy != accuracy):
+        raise InputError(
+            f"These labels were not drawn for {100 * accuracy:g}%. Drop `accuracy` to go on with "
+            "them, or `labels` to start a sample for it."
         )
     return sample.following
 

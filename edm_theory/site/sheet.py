@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL.Image import Image
 
-from edm_theory.site.sample.estimate import names_of
+from edm_theory.site.sample.stored import names_of
 from edm_theory.site.templates import TEMPLATES
 from edm_train.base.destination import check_destination
 from edm_train.base.errors import InputError

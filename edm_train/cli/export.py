@@ -13,6 +13,7 @@ def command(
     check: Path | None = None,
     int8: bool = False,
     pixel_range: tuple[float, float] | None = None,
+    site: str | None = None,
     json: bool = False,
 ) -> None:
     """Write a model as one ONNX file, and count how often it agrees with `predict`.
@@ -26,11 +27,12 @@ def command(
         check: A folder of images to compare on. By default, 100 of the run's own.
         int8: Round a transformer's weights to 8 bits: faster, but some answers change.
         pixel_range: The values of black and white in 16-bit or float files, if not the run's.
+        site: Whose referral threshold to include, if the run is certified for several sites.
         json: Print what was written as JSON.
     """
     from edm_train.run.export import export
 
-    result = export(ckpt, out, check, int8, pixel_range)
+    result = export(ckpt, out, check, int8, pixel_range, site)
     if json:
         print_json(result)
     else:

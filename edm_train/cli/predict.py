@@ -1,6 +1,7 @@
 """`edm-train predict`."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,10 +27,13 @@ def command(
     threshold: float | None = None,
     out: Path | None = None,
     pixel_range: tuple[float, float] | None = None,
+    site: str | None = None,
     device: str = "auto",
     json: bool = False,
 ) -> None:
     """Class names for new images. A certified model also refers the doubtful ones to a person.
+
+    It exits with 3 if the site's promise was withdrawn.
 
     Args:
         paths: Image files, or folders or zips to search for them.
@@ -37,6 +41,7 @@ def command(
         threshold: Answer "unknown" below this confidence, in place of an open-set run's own rule.
         out: Write a row for each file to this CSV file, and print only a summary.
         pixel_range: The values of black and white in 16-bit or float files, if not the run's.
+        site: Which certified site the images are from, if the run has several.
         device: auto, cpu, cuda or cuda:INDEX.
         json: Print the predictions as JSON.
     """
@@ -45,16 +50,22 @@ def command(
     from edm_train.base.text import csv_text
     from edm_train.run.model import load_checkpoint
     from edm_train.run.predict import predict
-    from edm_train.run.referral import read_referral
+    from edm_train.run.referral import ALARM_STATUS, promising
 
     model = load_checkpoint(ckpt, device)
-    answers = predict(model, paths, threshold, pixel_range=pixel_range)
+    answers = predict(model, paths, threshold, pixel_range=pixel_range, site=site)
     cells = answers.astype(object).where(answers.notna(), None)
-    referral = read_referral(model.path) if "referred" in answers else None
+    certificate = None
+    if "referred" in answers:
+        certificate = promising(model.path, site, paths[0] if len(paths) == 1 else None)
+    referral = certificate.referral if certificate else None
+    is_withdrawn = bool(certificate and certificate.withdrawal)
     if out:
         write_text(out, csv_text(list(cells), cells.to_numpy()))
     if json:
-        count = {"referred": answers["referred"].sum()} if referral else {}
+        count = (
+            {"referred": answers["referred"].sum(), "withdrawn": is_withdrawn} if referral else {}
+        )
         print_json({"predictions": cells.to_dict("records")} | count)
     elif out:
         say(f"Wrote {out}: {_summary(answers)}.")
@@ -64,16 +75,23 @@ def command(
             say(f"{row.path}  {row.label}  {row.confidence:.3f}{mark}")
     # If the rows went to standard output, the rest goes to standard error, to keep pipes clean.
     tell = say if out and not json else note
-    if referral:
+    if is_withdrawn:
+        tell("The promise was withdrawn, so every image is referred to a person.")
+    elif referral:
         tell(_referrals(answers, referral))
     if (referral or out) and len(paths) == 1 and paths[0].is_dir():
-        words = "edm-theory", "monitor", "--ckpt", str(ckpt), "--target", str(paths[0])
+        words = ["edm-theory", "monitor", "--ckpt", str(ckpt), "--target", str(paths[0])]
+        words += ["--site", site] if site else []
         tell(f"Next, check that these images have not drifted:\n  {shlex.join(words)}")
     if errors := answers["error"].dropna().tolist():
         more = len(errors) - MOST_NAMED
         if (out or json) and more > 0:
             errors[MOST_NAMED:] = [f"And {more:,} more, each named in its row."]
-        raise InputError("\n".join(errors))
+        if not is_withdrawn:
+            raise InputError("\n".join(errors))
+        note("\n".join(errors))
+    if is_withdrawn:
+        sys.exit(ALARM_STATUS)
 
 
 def _summary(answers: "DataFrame") -> str:

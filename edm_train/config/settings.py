@@ -163,6 +163,9 @@ class Config(Settings):
     labels: Names | None = None
     """Tables that label some target images, as from `edm-theory label`. They are trained on,
     and only the others are scored."""
+    new_classes: Names | None = None
+    """Classes that no source has, and that `labels` teach. Naming them here shows that they are no
+    typing errors."""
 
     steps: PositiveInt = 3_000
     """Training steps."""

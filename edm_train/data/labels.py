@@ -190,7 +190,8 @@ def _answer(cell: str, classes: Sequence[str]) -> int:
         return OTHER_WORDS[plain(cell)]
     if cell.lower() in NO_VALUE or NO_LABEL.fullmatch(plain(cell)):
         return BLANK
-    raise unknown("class", cell, [*classes, WORDS[NONE_OF_THESE], WORDS[CANNOT_TELL]])
+    error = unknown("class", cell, [*classes, WORDS[NONE_OF_THESE], WORDS[CANNOT_TELL]])
+    raise InputError(f"{error} To teach a new class, add it to `new_classes` of `edm-train fit`.")
 
 
 def _as_number(name: str) -> str:

@@ -60,6 +60,8 @@ class Task:
     target_labels: dict[str, str] = field(default_factory=dict)
     """The class of each target image that is trained on, by the digest of its file."""
     near_copies: bool = True
+    set_aside: dict[str, str] = field(default_factory=dict)
+    """Likewise, the answers that name no class. Teaching does not ask for those images again."""
 
     @property
     def training_domains(self) -> tuple[str, ...]:

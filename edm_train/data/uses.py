@@ -16,7 +16,7 @@ from edm_train.data.image_table import (
     class_numbers,
     concatenated,
 )
-from edm_train.data.images.copies import has_copy
+from edm_train.data.images.copies import copy_sets, has_copy, merge_sets
 from edm_train.data.images.scenes import LookAlikes, look_alikes
 from edm_train.data.images.store import ImageStore, hex_digests
 from edm_train.data.overlap import is_much, numbered_apart, shares_group
@@ -125,6 +125,20 @@ def _uses(
 
     uses[np.isin(digests, known[table.has_use(*TRAINED_USES)])] = "train"
     return uses
+
+
+def independent_sets(store: ImageStore, rows: np.ndarray, near_copies: bool) -> np.ndarray:
+    """A number for each row, which it shares with its copies, its burst of shots and its group.
+
+    Such a set is one piece of evidence, however many images it has.
+    """
+    places = np.arange(len(rows))
+    sets = merge_sets(places, places, hex_digests(store)[rows])
+    if near_copies:
+        sets = merge_sets(sets, places, copy_sets(store.thumbnails[rows]))
+    groups = groups_of(store.catalog)[rows]
+    grouped = np.flatnonzero(groups != "")
+    return merge_sets(sets, grouped, groups[grouped])
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from edm_train.base.devices import unrounded
 from edm_train.base.precision import Precision
-from edm_train.data.images.store import ImageStore
+from edm_train.data.images.store import ImageStore, hex_digests
 from edm_train.data.partition import Part
+from edm_train.data.uses import independent_sets
 from edm_train.networks.extraction import Images
+from edm_train.run.folder import RunFolder
 from edm_train.run.logits import answers, outputs
 from edm_train.run.model import Model
 
@@ -35,6 +37,23 @@ class Passes:
         as_predicted = self._read(rows, lambda images: answers(extractor, images, close_call))
         in_float32 = self._read(rows, lambda images: outputs(extractor.in_float32, images)[1])
         return {extractor.precision: as_predicted, "float32": in_float32}
+
+    def independent_sets(self, target: str) -> np.ndarray:
+        """For each row of a target, a number that it shares with its copies and its group."""
+        store, part = self._piece_of(target)
+        return independent_sets(store, part.rows, self.model.task.near_copies)
+
+    def is_new_to_teaching(self, target: str) -> bool:
+        """Whether the target is a folder that no teaching label can have been picked from."""
+        store, _ = self._piece_of(target)
+        known = [*self.model.task.target_labels]
+        if table := RunFolder(self.model.folder).image_table(self.model):
+            known += table.require("digest").tolist()
+        return not np.isin(hex_digests(store), known).any()
+
+    def _piece_of(self, target: str) -> Piece:
+        tested = (piece for piece in self.pieces if piece[1].use == "test")
+        return next(piece for piece in tested if piece[1].domain == target)
 
     def featurize(self, images: Tensor) -> Tensor:
         """The features of normalised images that are not in the table, such as augmented ones."""

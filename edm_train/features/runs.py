@@ -33,6 +33,7 @@ from edm_train.features.views import STYLE_SETTINGS, Design
 from edm_train.networks.classifier import Architecture
 from edm_train.networks.head_problem import weighting_of
 from edm_train.run.checkpoint import BEST, is_checkpoint
+from edm_train.run.loading import load_folder_alone
 from edm_train.run.model import Model, load_checkpoint
 
 MOST_TRAINING = 2_000
@@ -61,14 +62,18 @@ def from_checkpoint(
         sources: Which of the run's sources to analyse. By default, all.
         device: auto, cpu, cuda or cuda:INDEX.
         every_image: Keep all of a fine-tuned run's training images, not only a sample.
-        on_demand: Leave `features` and `logits` empty. `label` and `certify` need only a few rows.
+        on_demand: Leave `features` and `logits` empty. `label` and `certify` need only a few rows,
+            and with a folder as `target` they need none of the run's data.
     """
     model = load_checkpoint(ckpt, device)
     config = model.config
     network = model.extractor.network
     assert network is not None
     chosen = pick_sources(model.sources, sources)
-    loaded = model.load_data(data, target)
+    is_folder_alone = on_demand and data is None and _has_only_folder(model, target)
+    loaded = (
+        load_folder_alone(model, str(target)) if is_folder_alone else model.load_data(data, target)
+    )
     enough = max(MOST_TRAINING, TRAINING_PER_CLASS * len(model.classes))
     most = None if every_image or model.architecture.encoder else enough
     training = [part for part in loaded.sources.train if part.domain in chosen]
@@ -104,12 +109,23 @@ def from_checkpoint(
         weighting=weighting_of(config),
         frozen=never_saw_sources(model.architecture),
         compared=model.selection.compared,
-        population=population(model, data, loaded.target_store),
+        population={} if is_folder_alone else population(model, data, loaded.target_store),
         trained={part.domain: len(part) for part in training if most and len(part) > most},
         caveats=loaded.caveats,
         origin=origin,
     )
     return with_pictures(subject, pictures, config)
+
+
+def _has_only_folder(model: Model, target: str | Path | None) -> bool:
+    """Whether `target` is a folder of images, and the run's own data cannot be opened."""
+    if target is None or not Path(target).expanduser().exists():
+        return False
+    try:
+        model.open_catalog()
+    except InputError:
+        return True
+    return False
 
 
 def sample(part: Part, most: int | None) -> Part:

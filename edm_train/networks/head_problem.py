@@ -93,14 +93,18 @@ class HeadProblem:
         return held_out_logits(self.features, self.labels, self.classes, folds, weights, penalty)
 
     def taught_right(self, clusters: np.ndarray | None = None) -> np.ndarray:
-        """For each taught row, whether the head gets it right when it is fitted without it.
+        """For each taught row, whether the head gets it right when it is fitted without it."""
+        return self.taught_logits(clusters).argmax(axis=1) == self.labels[self.is_taught]
+
+    def taught_logits(self, clusters: np.ndarray | None = None) -> np.ndarray:
+        """For each taught row, its logits under a head that is fitted without it.
 
         Taught rows with the same number in `clusters`, such as copies, are left out together.
         """
         taught = np.flatnonzero(self.is_taught)
         folds = np.full(len(self.labels), -1)
         folds[taught] = group_folds(self.labels[taught], taught if clusters is None else clusters)
-        return self.held_out_logits(folds)[taught].argmax(axis=1) == self.labels[taught]
+        return self.held_out_logits(folds)[taught]
 
     def take(self, rows: np.ndarray) -> Self:
         """The problem of these rows alone, as if the run had had no others."""

@@ -1,5 +1,6 @@
 """What `monitor` compares new images with: a few numbers for each image of a sample, no pixels."""
 
+import io
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +21,6 @@ from edm_train.run.trained import TrainedRun
 
 FORMAT_VERSION = 1
 SOURCES = "sources.npz"
-SITE = "site.npz"
 KEPT_IMAGES = 500
 """The size of the sample, which keeps the file small. Set by hand."""
 
@@ -88,15 +88,17 @@ def measure_sources(model: TrainedRun, sources: Sources) -> Measures:
 
 
 def remember_sources(model: TrainedRun, sources: Sources) -> None:
-    write_reference(model, SOURCES, "the sources", measure_sources(model, sources))
+    with atomic(model.folder / SOURCES) as partial:
+        partial.write_bytes(reference_file(model, "the sources", measure_sources(model, sources)))
 
 
-def write_reference(model: TrainedRun, file: str, name: str, measures: Measures) -> None:
+def reference_file(model: TrainedRun, name: str, measures: Measures) -> bytes:
     about = {"format_version": FORMAT_VERSION, "model": weights_hash(model.path), "name": name}
     arrays: dict[str, Any] = about | vars(measures)
     arrays["features"] = measures.features.astype(np.float16)
-    with atomic(model.folder / file) as partial, partial.open("wb") as opened:
-        np.savez(opened, **arrays)
+    file = io.BytesIO()
+    np.savez(file, **arrays)
+    return file.getvalue()
 
 
 def read_reference(model: TrainedRun, file: str) -> tuple[str, Measures] | None:

@@ -19,7 +19,7 @@ from edm_train.data.opening import open_store
 from edm_train.data.partition import Part, fingerprint, stacked
 from edm_train.data.scope import open_folder
 from edm_train.data.spelling import plain
-from edm_train.data.uses import as_targets, uses_of
+from edm_train.data.uses import as_targets, independent_sets, uses_of
 from edm_train.networks.extraction import Images
 from edm_train.run.logits import answers, with_pixel_range
 from edm_train.run.scores import (
@@ -29,6 +29,7 @@ from edm_train.run.scores import (
     TARGET,
     DomainScores,
     Score,
+    allowing_for_sets,
     left_out_of_mean,
     mean_over_domains,
     score,
@@ -89,6 +90,8 @@ def _score_each(
     ends = np.cumsum([*map(len, parts.values())])
     for (name, part), logits in zip(parts.items(), np.split(all_logits, ends[:-1]), strict=True):
         found = score(logits, part, model.classes, rejection)
+        sets = independent_sets(store, part.rows, model.task.near_copies)
+        found = allowing_for_sets(found, part, sets)
         scores[name] = replace(found, copies=domains[name].copies)
     return scores
 

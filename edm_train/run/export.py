@@ -3,8 +3,9 @@
 import inspect
 import json
 import logging
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +30,15 @@ from edm_train.run import onnx_input as recipe
 from edm_train.run.graph import check_batches, trace
 from edm_train.run.logits import outputs, read_images, with_pixel_range
 from edm_train.run.predict import predicted_logits
-from edm_train.run.referral import Referral, read_referral, weights_hash
+from edm_train.run.referral import (
+    Referral,
+    locked,
+    promising,
+    read_certificates,
+    weights_hash,
+    withdrawal_notice,
+    write_certificates,
+)
 from edm_train.run.scores import confidence
 from edm_train.run.trained import TrainedRun, open_run
 
@@ -45,6 +54,7 @@ TOLERANCE = 1e-3
 class Export(Result):
     path: Path
     size_bytes: int
+    sha256: str
     classes: tuple[str, ...]
     image_size: int
     threshold: float | None
@@ -75,6 +85,9 @@ class Export(Result):
             lines.append(f"Below a confidence of {self.threshold:.3f}, say unknown.")
         if self.referral:
             lines.append(f"Below a confidence of {self.referral.threshold:.3f}, refer to a person.")
+            lines.append(
+                f"Its SHA-256 is {self.sha256}. Certify again to put that in the statement."
+            )
         if self.int8:
             lines.append("Rounded to 8 bits it is another model, which no certificate covers.")
         return "\n".join(lines)
@@ -90,6 +103,7 @@ def export(
     check: str | Path | None = None,
     int8: bool = False,
     pixel_range: PixelRange | None = None,
+    site: str | None = None,
 ) -> Export:
     """Write `out`, which takes its name only once onnxruntime has run it rightly.
 
@@ -99,12 +113,16 @@ def export(
         check: Images to compare the file with `predict` on. By default, a sample of the run's.
         int8: Round the weights of a transformer's matrix products, for speed.
         pixel_range: The values of black and white in 16-bit or float files, if not the run's.
+        site: Whose referral threshold to include, if the run is certified for several sites.
     """
     out = Path(out).expanduser()
     check_output(out)
     model = with_pixel_range(open_run(ckpt, "cpu"), pixel_range)
     catalog = open_images(check) if check else _sample_of_run(model)
-    referral = None if int8 else read_referral(model.path)
+    certificate = None if int8 else promising(model.path, site)
+    if certificate and certificate.withdrawal:
+        raise InputError(f"{withdrawal_notice(certificate)} Certify the model again, then export.")
+    referral = certificate.referral if certificate else None
     log.info(f"Exporting {model.architecture.backbone} to ONNX")
     proto = trace(model, int8)
     proto.doc_string = inspect.getsource(recipe)
@@ -133,6 +151,9 @@ def export(
                 f"The exported model's logits differ from torch's by up to {difference:.3g}, so it "
                 "was not kept. Use `edm-train predict`, or upgrade torch and the ONNX packages."
             )
+    sha256 = weights_hash(out)
+    if referral and os.access(model.folder, os.W_OK):
+        _record_export(model, referral, sha256)
     if misread := [case.name for case in real if not case.read_alike]:
         warn(
             f"The recipe does not read {some(misread, 3)} as `predict` does. Save such files as "
@@ -140,6 +161,7 @@ def export(
         )
     return Export(
         path=out,
+        sha256=sha256,
         size_bytes=out.stat().st_size,
         classes=model.classes,
         image_size=model.preprocessing.image_size,
@@ -152,6 +174,19 @@ def export(
         disagreeing=[case.name for case in real if not case.agrees],
         max_difference=float(difference),
     )
+
+
+def _record_export(model: TrainedRun, referral: Referral, sha256: str) -> None:
+    """Note the file in the site's certificate, unless its promise has changed in the meantime."""
+    weights = weights_hash(model.path)
+    with locked(model.folder):
+        certificates = read_certificates(model.folder, weights)
+        certificate = certificates[referral.site]
+        if certificate.promise == referral and sha256 not in certificate.exports:
+            certificates[referral.site] = replace(
+                certificate, exports=(*certificate.exports, sha256)
+            )
+            write_certificates(model.folder, weights, certificates)
 
 
 def reading(preprocessing: Preprocessing) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from edm_train.base.errors import InputError, warn
 from edm_train.base.words import counted, some
 from edm_train.data.catalog import Catalog
@@ -13,7 +15,7 @@ from edm_train.data.opening import open_store
 from edm_train.data.partition import Task, fingerprint
 from edm_train.data.run_data import RunData, Sources, recorded_sources
 from edm_train.data.scope import is_folder, open_folder
-from edm_train.data.uses import Target, as_targets, readable_part
+from edm_train.data.uses import Target, as_targets, readable_part, taught_part
 from edm_train.run.folder import RunFolder
 from edm_train.run.trained import TrainedRun
 
@@ -51,6 +53,26 @@ def load_data(
         fingerprints=run.fingerprints | fingerprints,
         target_store=target_store,
         caveats=(*run.caveats, *_changes(run, table, sources, targets, fingerprints)),
+    )
+
+
+def load_folder_alone(run: TrainedRun, target: str | Path) -> RunData:
+    """A new folder of images, for a run that was shipped without its training data."""
+    table = run.image_table()
+    path = Path(target).expanduser().resolve()
+    folder = open_folder(path, run.task.classes, run.task.sources, run.config.read_options)
+    store = open_store(folder, run.config, run.preprocessing, True)
+    task = replace(run.task, targets=folder.domains, class_split=None)
+    for name in task.targets:
+        readable_part(task, store, name)
+    return RunData(
+        task=task,
+        table=table,
+        sources=Sources(store, [], [], taught_part(task, store), np.arange(len(folder))),
+        targets=as_targets(table, task, store, task.targets, run.rules),
+        fingerprints=run.fingerprints,
+        target_store=store,
+        caveats=run.caveats,
     )
 
 

@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from edm_train.base.errors import InputError
+from edm_train.base.errors import InputError, warn
 from edm_train.data.images.decode import PixelRange
 from edm_train.data.layouts.discover import open_images
 from edm_train.data.opening import warn_of_problems
 from edm_train.networks.extraction import Images
 from edm_train.run.logits import answers, read_images, with_pixel_range
-from edm_train.run.referral import Referral, read_referral
+from edm_train.run.referral import Referral, promising, withdrawal_notice
 from edm_train.run.scores import Rejection, confidence
 from edm_train.run.trained import TrainedRun, open_run
 
@@ -28,6 +28,7 @@ def predict(
     threshold: float | None = None,
     device: str = "auto",
     pixel_range: PixelRange | None = None,
+    site: str | None = None,
 ) -> pd.DataFrame:
     """Classify images. An unreadable one gets a row too, and stops no other.
 
@@ -38,16 +39,20 @@ def predict(
         threshold: Answer "unknown" below this confidence, in place of an open-set run's own rule.
         device: auto, cpu, cuda or cuda:INDEX.
         pixel_range: The values of black and white in 16-bit or float files, if not the run's.
+        site: Which certified site the images are from, if the run has several.
 
     Returns:
         A row for each image, in the order given: its `path`, `label` and calibrated `confidence`;
         the `nearest` class, even if the label is "unknown"; and the `error` if it is unreadable.
-        A certified model adds `referred`, which is true where a person should decide.
+        A certified model adds `referred`, which is true where a person should decide. If its
+        promise was withdrawn, that is every image.
     """
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"`threshold` is a confidence between 0 and 1, not {threshold}.")
     model = with_pixel_range(open_run(ckpt, device), pixel_range)
-    referral = read_referral(model.path)
+    only_path = paths[0] if isinstance(paths, list) and len(paths) == 1 else paths
+    certificate = promising(model.path, site, only_path)
+    referral = certificate.referral if certificate else None
     catalog = open_images(_pictures(paths), every_file=True)
     warn_of_problems(catalog)
 
@@ -74,6 +79,11 @@ def predict(
     table = pd.DataFrame(columns, dtype=object).astype({"path": str, "confidence": float})
     if referral:
         table["referred"] = ~referral.accepts(confidences, is_rejected | is_unknown)
+    if certificate and certificate.withdrawal:
+        table["referred"] = True
+        warn(
+            f"{withdrawal_notice(certificate)} Every image is referred until it is certified anew."
+        )
     return table
 
 

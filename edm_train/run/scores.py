@@ -83,6 +83,8 @@ class Score:
     """The other half: the share of unknown images that are rejected."""
     copies: int = 0
     """Images that the model was trained on, or near copies of them. No other field counts them."""
+    independent_images: int | None = None
+    """Of the scored ones, if some are copies, a burst or a group. The interval allows for that."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -170,7 +172,20 @@ def _with_accuracy(
     )
 
 
-def exact_interval(correct: int, total: int) -> tuple[float, float]:
+def allowing_for_sets(found: Score, part: Part, sets: np.ndarray) -> Score:
+    """With the interval for images that are right or wrong together if they share one of `sets`.
+
+    The sets' sizes m then amount to (Σm)² / Σm² independent images (Kish 1965).
+    """
+    _, sizes = np.unique(sets[part.labels != UNLABELLED], return_counts=True)
+    if found.accuracy is None or len(sizes) == found.scored_images:
+        return found
+    effective = float(sizes.sum() ** 2 / np.square(sizes).sum())
+    interval = exact_interval(found.accuracy * effective, effective)
+    return replace(found, accuracy_interval=interval, independent_images=len(sizes))
+
+
+def exact_interval(correct: float, total: float) -> tuple[float, float]:
     """Clopper and Pearson's interval, which covers the true share at least 95% of the time.
 
     `scipy.stats.binomtest` gives the same by root finding, far more slowly, and every evaluation

@@ -184,7 +184,7 @@ def _accuracy_in_words(score: Score, kind: str) -> str:
     if score.accuracy is None:
         return "no labels to score against"
     right = round(score.accuracy * score.scored_images)
-    low, high = exact_interval(right, score.scored_images)
+    low, high = score.accuracy_interval or exact_interval(right, score.scored_images)
     text = (
         f"{kind} {score.accuracy:.1%} ({right:,} of {score.scored_images:,} right; "
         f"95% interval {100 * low:.1f}–{high:.1%})"
@@ -195,6 +195,11 @@ def _accuracy_in_words(score: Score, kind: str) -> str:
 
 
 def _details(score: Score) -> Iterator[str]:
+    if score.independent_images:
+        yield (
+            f"The interval allows for only {counted(score.independent_images, 'independent image')}"
+            ": copies, bursts and groups count once"
+        )
     if score.copies:
         yield f"Left out, as trained on or nearly the same: {counted(score.copies, 'image')}"
     others = score.images - score.scored_images

@@ -18,11 +18,12 @@ from edm_train.data.image_table import ImageTable
 from edm_train.data.images.mirrors import mirrored_classes
 from edm_train.data.images.preprocessing import Preprocessing
 from edm_train.data.images.store import file_digest, hex_digests
-from edm_train.data.labels import read_labels
+from edm_train.data.labels import CANNOT_TELL, NONE_OF_THESE, WORDS, read_labels
 from edm_train.data.opening import open_store
 from edm_train.data.partition import Task, plan_task, stacked
 from edm_train.data.run_data import RunData, split_data
 from edm_train.data.scope import in_scope, located
+from edm_train.data.spelling import plain
 from edm_train.networks.backbones import NAMED_WEIGHTS, preprocessing_for, tagged_name
 from edm_train.run.checkpoint import Description, is_checkpoint
 from edm_train.run.folder import RunFolder
@@ -66,8 +67,9 @@ def spell_out(
     catalog, folders = in_scope(catalog, config, rules)
     named = config.replace(target=[folders.get(target, target) for target in config.target])
     task = plan_task(catalog, named, rules)
+    task = _with_new_classes(config, task)
     if config.labels:
-        task = replace(task, target_labels=_target_labels(config, catalog, task))
+        task = _with_target_labels(config, catalog, task)
     if find_augmentation(config.augment, config.plugin).reads_target:
         if not task.targets:
             raise InputError(f"{config.augment} aims at a target's images. Name it with `target`.")
@@ -117,6 +119,10 @@ def prepare_data(
         earlier = start.image_table(config.data)
     elif is_checkpoint(config.weights) and rules.inherits_images:
         earlier = _table_behind(config.weights)
+    if untaught := [
+        name for name in config.new_classes or () if name not in task.target_labels.values()
+    ]:
+        raise InputError(f"No label is of the new class {some(untaught)}. Check `new_classes`.")
     is_new = not (start or stored)
     store = open_store(catalog, config, preprocessing, config.skip_unreadable, taught_files, is_new)
     if lost := task.target_labels.keys() - set(hex_digests(store).tolist()):
@@ -166,7 +172,9 @@ def _with_labels_of(start: Model, task: Task) -> Task:
     if corrected := sum(old.get(key, label) != label for key, label in new.items()):
         log.info(f"The new labels replace {counted(corrected, 'earlier one')}.")
     usable = {key: label for key, label in old.items() if label in task.classes}
-    return replace(task, target_labels=usable | new)
+    return replace(
+        task, target_labels=usable | new, set_aside=start.task.set_aside | task.set_aside
+    )
 
 
 def _preprocessing(config: Config, start: Model | None) -> Preprocessing:
@@ -179,18 +187,37 @@ def _preprocessing(config: Config, start: Model | None) -> Preprocessing:
     return replace(base, **config.model_dump(include=names), refuses_partial_reads=refuses)
 
 
-def _target_labels(config: Config, catalog: Catalog, task: Task) -> dict[str, str]:
+def _with_new_classes(config: Config, task: Task) -> Task:
+    """After the sources' classes, so that those keep their columns."""
+    classes = task.classes
+    for name in config.new_classes or ():
+        if alike := [known for known in classes if plain(known) == plain(name)]:
+            raise InputError(f"{alike[0]} is a class already. Drop {name} from `new_classes`.")
+        classes += (name,)
+    return replace(task, classes=classes)
+
+
+def _with_target_labels(config: Config, catalog: Catalog, task: Task) -> Task:
     """Each label by its image's digest, so that no copy of that image is scored, wherever it is."""
     if not task.targets:
         raise InputError("`labels` labels images of a target. Name it with `target`.")
     in_target = np.isin(catalog.domains, task.targets)[catalog.domain]
     target_names = set(compress(catalog.names, in_target))
     files = config.labels or ()
-    labels = read_labels(files, catalog.names, task.classes, config.encoding, target_names).classes
-    for row in labels:
+    labels = read_labels(files, catalog.names, task.classes, config.encoding, target_names)
+    for row in labels.classes:
         if not in_target[row]:
             raise InputError(f"`labels` names {catalog.names[row]}, which is in no `target`.")
-    return {
-        file_digest(catalog.files.read(row)).hex(): task.classes[label]
-        for row, label in sorted(labels.items())
-    }
+
+    def by_digest(words: dict[int, str]) -> dict[str, str]:
+        return {
+            file_digest(catalog.files.read(row)).hex(): words[answer]
+            for row, answer in sorted(labels.answers.items())
+            if answer in words
+        }
+
+    return replace(
+        task,
+        target_labels=by_digest(dict(enumerate(task.classes))),
+        set_aside=by_digest({answer: WORDS[answer] for answer in (NONE_OF_THESE, CANNOT_TELL)}),
+    )

@@ -21,6 +21,7 @@ from edm_train.data.catalog import UNLABELLED, Catalog
 from edm_train.data.layouts.discover import open_catalog
 from edm_train.data.partition import stacked
 from edm_train.data.run_data import RunData
+from edm_train.data.uses import independent_sets
 from edm_train.methods import Context
 from edm_train.networks.classifier import backbone_fingerprint
 from edm_train.networks.extraction import Extractor
@@ -30,7 +31,7 @@ from edm_train.run.checkpoint import BEST, Description, Selection
 from edm_train.run.folder import RunFolder
 from edm_train.run.model import Model, load_checkpoint
 from edm_train.run.result import EncoderChoice, RunResult
-from edm_train.run.scores import Score, mean_over_domains, score
+from edm_train.run.scores import Score, allowing_for_sets, mean_over_domains, score
 from edm_train.training.encoder_choice import with_encoder
 from edm_train.training.logs import TargetCurve, open_logs
 from edm_train.training.loop import Callback, Loop
@@ -272,6 +273,8 @@ def _target_scores(selector: Selector, selection: Selection, data: RunData) -> d
     logits_by_part = selector.logits(selector.network, parts, "Scoring the target", selection)
     for part, logits in zip(parts, logits_by_part, strict=True):
         found = score(logits, part, data.task.classes, selection.rejection)
+        sets = independent_sets(data.target_store, part.rows, data.task.near_copies)
+        found = allowing_for_sets(found, part, sets)
         scores[part.domain] = replace(found, copies=copies[part.domain])
     return scores
 

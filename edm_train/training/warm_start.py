@@ -48,6 +48,10 @@ def with_start(config: Config, start: Model | None) -> Config:
         config = _with_sources_of(start, config)
     config = config.replace(**former.model_dump(include=inherited - config.model_fields_set))
 
+    if former.new_classes:
+        new_classes = dict.fromkeys([*former.new_classes, *(config.new_classes or ())])
+        config = config.replace(new_classes=list(new_classes))
+
     _require_same_network(config, former)
     # A run that freezes a fine-tuned backbone takes that run's checkpoint as its encoder.
     weights = str(start.path.resolve()) if config.frozen and not former.frozen else former.weights

@@ -1,17 +1,17 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
 from edm_theory.__main__ import main
-from edm_theory.api import from_checkpoint, monitor
+from edm_theory.api import certify, label, monitor
 from edm_theory.site.monitor import reading
 from edm_theory.site.monitor.estimate import compare
 from edm_theory.site.monitor.show import described
-from edm_theory.site.monitor.storage import remember_site
 from edm_train import InputError, fit
 from edm_train.run.baseline import Measures, joined
 from edm_train.run.referral import Referral
@@ -58,6 +58,14 @@ def test_a_sure_change_that_is_too_small_to_matter_raises_no_alarm():
     assert checks["colour"].outcome == "too_small"
 
 
+def test_a_rare_class_that_vanishes_matters():
+    rng = np.random.default_rng(0)
+    usual = replace(draw(rng, 500), predicted=np.repeat([0, 1], [465, 35]))
+    batch = replace(draw(rng, 500), predicted=np.zeros(500, int))
+    check = compare(usual, batch, ("a", "b", "c"), None)["class shares"]
+    assert check.moved and described("class shares", check).change == "b from 7% to 0%"
+
+
 def test_a_change_that_rounds_to_nothing_has_no_minus_sign():
     usual = draw(np.random.default_rng(0), 50)
     checks = compare(usual, CHANGES["sharpness"](usual, 0.001), ("a", "b", "c"), None)
@@ -73,7 +81,11 @@ def site(tmp_path_factory, write_stripes, quick):
     for file in sorted(data.glob("night/*/*.png"))[::2]:
         file.rename(root / "later" / file.name)
     fit(quick.replace(data=data, frozen=True), root / "run")
-    remember_site(from_checkpoint(shutil.copytree(root / "run", root / "certified")), "night")
+    certified = shutil.copytree(root / "run", root / "certified")
+    sample = label(certified, 10)
+    sample["label"] = [Path(path).parent.name for path in sample["path"]]
+    sample.to_csv(root / "check.csv", index=False)
+    certify(certified, root / "check.csv")
     data.rename(root / "moved")
     return root
 
@@ -116,6 +128,15 @@ def test_a_stray_image_is_the_most_unusual_and_duplicates_count_once(site, tmp_p
     assert result.unusual[0] == str(batch / "stray.png")
 
 
+def test_a_batch_that_is_largely_unreadable_is_not_passed(site, tmp_path, capsys):
+    batch = shutil.copytree(site / "later", tmp_path / "batch")
+    for file in sorted(batch.iterdir())[::3]:
+        file.write_bytes(b"damaged")
+    run = shutil.copytree(site / "certified", tmp_path / "run")
+    status, out = run_command(capsys, "--ckpt", run, "--target", batch)
+    assert status == 2 and out.startswith("Cannot tell")
+
+
 def test_a_batch_with_no_readable_image_is_refused(site, tmp_path):
     (tmp_path / "broken.png").write_bytes(b"damaged")
     with pytest.raises(InputError, match="can give only 0"):
@@ -128,7 +149,7 @@ def test_a_run_without_a_reference_uses_its_data_if_it_is_there(site, quick, tmp
     (model.folder / "sources.npz").unlink()
     assert monitor(model, "night").checks["colour"] == expected
     lost = shutil.copytree(site / "run", tmp_path / "lost")
-    shutil.copy(site / "certified" / "site.npz", model.folder)
+    shutil.copy(site / "certified" / "referral.json", model.folder)
     assert monitor(model, "night").reference == "the sources"
     (lost / "sources.npz").unlink()
     with pytest.raises(InputError, match="training data"):

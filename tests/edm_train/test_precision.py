@@ -11,7 +11,8 @@ import pytest
 import torch
 from PIL import Image
 
-from edm_theory.api import certify, from_features, label
+from edm_theory.api import certify, from_checkpoint, from_features, label
+from edm_theory.site.sample.stored import stored_samples
 from edm_train import evaluate, fit, load_checkpoint, write_features
 from edm_train.base import devices
 from edm_train.config import formats
@@ -19,7 +20,13 @@ from edm_train.data.layouts.discover import open_images
 from edm_train.networks import runtime
 from edm_train.networks.extraction import Extractor
 from edm_train.run import logits
-from edm_train.run.referral import Referral, read_referral, write_referral
+from edm_train.run.referral import (
+    Referral,
+    SiteCertificate,
+    promising,
+    weights_hash,
+    write_certificates,
+)
 
 ROUNDING = 0.2
 
@@ -137,6 +144,11 @@ def model(coarse, quick, hard, tmp_path):
     return fit(quick.replace(data=hard, frozen=True, near_copies=False), tmp_path / "run")
 
 
+def write_referral(checkpoint, referral):
+    certificates = {referral.site: SiteCertificate(referral.site, referral)}
+    write_certificates(checkpoint.parent, weights_hash(checkpoint), certificates)
+
+
 def each_precision(model, folder):
     """The plain logits of a folder's images, in the order of `predict`."""
     pieces = [*logits.read_images(model, open_images(folder), {}, "")]
@@ -188,7 +200,23 @@ def test_a_certificate_counts_what_is_right_in_both_precisions(model, hard, tmp_
     )
     assert found.right == is_right.all(axis=0).sum() < is_right.sum(axis=1).min()
     assert "only one of bfloat16 and float32" in str(found)
-    assert read_referral(model.path).precisions == found.precisions == ("bfloat16", "float32")
+    assert promising(model.path).promise.precisions == found.precisions == ("bfloat16", "float32")
+
+
+def test_a_planned_sample_holds_what_either_precision_accepts(model, hard, tmp_path):
+    picked = label(model, 300, accuracy=0.85)
+    plan = picked.attrs["plan"]
+    exact = torch.tensor(each_precision(model, hard / "night")[1]).softmax(1).amax(1).numpy()
+    (sample,) = stored_samples(from_checkpoint(model))
+    reached = sample.order[: sample.order.index(plan.pool[-1])]
+    assert {place for place in reached if exact[place] >= plan.threshold} < {*plan.pool}
+    assert plan.horizon < len(picked)
+
+    picked["label"] = [Path(path).parent.name for path in picked["path"]]
+    picked.to_csv(tmp_path / "check.csv", index=False)
+    found = certify(model, tmp_path / "check.csv")
+    assert len(found.curve["allowed"]) == plan.horizon
+    assert promising(model.path).promise.precisions == ("bfloat16", "float32")
 
 
 def test_a_features_file_claims_no_precision(model, tmp_path):

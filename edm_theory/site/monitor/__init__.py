@@ -16,7 +16,10 @@ from edm_theory.site.options import MonitorOptions
 from edm_train.base.errors import InputError
 from edm_train.run.logits import with_pixel_range
 from edm_train.run.model import Model, load_checkpoint
-from edm_train.run.referral import read_referral
+from edm_train.run.referral import certificates_of, pick_site, withdrawal_notice
+
+MOST_UNREADABLE = 0.1
+"""If a larger share of a batch cannot be read, the rest does not speak for it. Set by hand."""
 
 
 @keywords(MonitorOptions, positional=("device", "pixel_range"))
@@ -28,7 +31,10 @@ def monitor(ckpt: Model | str | Path, target: str | Path, *, options: MonitorOpt
         target: A folder of new images. It needs no labels.
     """
     model = load_checkpoint(ckpt, options.device)
-    reference_name, reference = load_reference(model)
+    every = certificates_of(model.path)
+    certified = {name: each for name, each in every.items() if each.baseline or each.referral}
+    certificate = pick_site(certified, options.site, target)
+    reference_name, reference = load_reference(model, certificate)
     batch = read_batch(with_pixel_range(model, options.pixel_range), target)
     batch_size = len(batch.names)
     fewer = min(batch_size, len(reference))
@@ -39,7 +45,9 @@ def monitor(ckpt: Model | str | Path, target: str | Path, *, options: MonitorOpt
             f"{smaller_side} can give only {fewer}."
         )
 
-    checks = compare(reference, batch.measures, model.classes, read_referral(model.path))
+    checks = compare(
+        reference, batch.measures, model.classes, certificate.referral if certificate else None
+    )
     record = BatchRecord(
         date=datetime.now().astimezone().isoformat(),
         target=str(target),
@@ -52,7 +60,14 @@ def monitor(ckpt: Model | str | Path, target: str | Path, *, options: MonitorOpt
         target=record.target,
         images=record.images,
         unreadable=batch.unreadable,
+        is_incomplete=batch.unreadable > MOST_UNREADABLE * (batch.unreadable + len(batch.digests)),
         unopened=batch.unopened,
+        site=certificate.site if certificate else None,
+        accuracy=certificate.promise.accuracy if certificate and certificate.promise else None,
+        withdrawn=withdrawal_notice(certificate)
+        if certificate and certificate.withdrawal
+        else None,
+        missed_classes=certificate.missed_classes if certificate else (),
         reference=reference_name,
         reference_images=len(reference),
         checks={aspect: described(aspect, check) for aspect, check in checks.items()},

@@ -6,7 +6,7 @@ to matter. The tests assume that a batch's images are independent.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -40,6 +40,10 @@ TOLERANCES: dict[Aspect, float] = {
     "share referred": 0.05,
 }
 """The least change that matters, however many images make it sure. Set by hand."""
+RARE_CLASS_TOLERANCE = 0.5
+"""For a rare class, a change matters if its share halves or doubles."""
+LEAST_CLASS_TOLERANCE = 0.02
+"""But never one that is smaller than this. Set by hand."""
 COLOUR_COLUMNS = ("red", "green", "blue", "red_contrast", "green_contrast", "blue_contrast")
 
 
@@ -54,6 +58,8 @@ class Shift:
     """The means of the reference and of the batch. The features have no single mean."""
     part: str | None = None
     """What changed most, if the aspect has parts: one of COLOUR_COLUMNS, or a class."""
+    tolerance: float | None = None
+    """If that part has its own, as a rare class does."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,7 @@ def compare(
     tests = {}
     for aspect, vectors, shift in _aspects(pooled, len(reference), classes, referral):
         p_value = _p_value(vectors, splits)
-        size = abs(shift.amount) / TOLERANCES[aspect]
+        size = abs(shift.amount) / (shift.tolerance or TOLERANCES[aspect])
         outcome = _outcome(p_value, size)
         tests[aspect] = AspectTest(outcome == "moved", p_value, size, outcome, shift)
     return tests
@@ -144,7 +150,7 @@ def _aspects(
 
     answers = (*classes, "unknown")
     one_hot = np.eye(len(answers))[np.where(pooled.unknown, len(classes), pooled.predicted)]
-    yield "class shares", one_hot, _largest_shift(one_hot, reference_size, answers)
+    yield "class shares", one_hot, _class_shift(one_hot, reference_size, answers)
 
     if referral:
         is_referred = ~referral.accepts(pooled.confidence, pooled.unknown)[:, None]
@@ -163,6 +169,20 @@ def _largest_shift(columns: np.ndarray, reference_size: int, names: tuple[str, .
         after=float(after[column]),
         part=names[column] if names else None,
     )
+
+
+def _class_shift(one_hot: np.ndarray, reference_size: int, names: tuple[str, ...]) -> Shift:
+    """Of the class whose share changed most, beside its own tolerance."""
+    before = one_hot[:reference_size].mean(axis=0)
+    after = one_hot[reference_size:].mean(axis=0)
+    tolerances = np.clip(
+        RARE_CLASS_TOLERANCE * np.maximum(before, after),
+        LEAST_CLASS_TOLERANCE,
+        TOLERANCES["class shares"],
+    )
+    column = int((np.abs(after - before) / tolerances).argmax())
+    shift = _largest_shift(one_hot[:, [column]], reference_size, (names[column],))
+    return replace(shift, tolerance=float(tolerances[column]))
 
 
 def _feature_shift(features: np.ndarray, reference_size: int) -> Shift:

@@ -78,8 +78,18 @@ class Monitor(Result):
     images: int
     """How many different images were compared."""
     unreadable: int
+    is_incomplete: bool
+    """Whether so many files were unreadable that the others do not speak for the batch."""
     unopened: int
     """The files of a large batch that lie outside the random sample."""
+    site: str | None
+    """The certified site that the batch was compared with."""
+    accuracy: float | None
+    """What is promised there, if a promise stands."""
+    withdrawn: str | None
+    """If that site's promise was withdrawn: when and why."""
+    missed_classes: tuple[str, ...]
+    """Those that the model mostly missed when it was checked."""
     reference: str
     reference_images: int
     checks: dict[Aspect, AspectCheck]
@@ -94,6 +104,8 @@ class Monitor(Result):
             batch = f"{self.images:,} random images of {self.target}"
         if moved := [aspect for aspect, check in self.checks.items() if check.moved]:
             lines = [f"Drift: {batch} differ from {self.reference} in {some(moved, 5)}."]
+        elif self.is_incomplete:
+            lines = [f"Cannot tell: too many files are unreadable. Only {batch} were compared."]
         else:
             lines = [f"No drift found between {batch} and {self.reference}."]
         fewer = min(self.images, self.reference_images)
@@ -103,7 +115,15 @@ class Monitor(Result):
             lines.append(f"That leaves out {counted(self.unreadable, 'unreadable file')}.")
         if self.unopened:
             lines.append(f"That is enough to tell, so {self.unopened:,} more were not opened.")
-        return "\n".join(lines)
+        if not self.drift:
+            lines.append(self._blind_spot())
+        return "\n".join([*filter(None, [self.withdrawn]), *lines])
+
+    def _blind_spot(self) -> str:
+        limit = "Without labels, more images of a class that the model misses would not show"
+        if self.missed_classes:
+            return f"{limit}, and it mostly misses {some(self.missed_classes)}."
+        return f"{limit}."
 
     def table(self) -> pd.DataFrame:
         rows = [

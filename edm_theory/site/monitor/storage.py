@@ -14,31 +14,39 @@ from edm_train.networks.extraction import Images
 from edm_train.run import baseline
 from edm_train.run.baseline import Measures
 from edm_train.run.model import Model
+from edm_train.run.referral import SiteCertificate
 
 FORMAT_VERSION = 1
 
 
-def remember_site(subject: Subject, target: str) -> None:
-    """Make a target of a run's subject what `monitor` compares later batches with."""
+def baseline_of(subject: Subject, rows: np.ndarray, site: str) -> bytes:
+    """The file that lets `monitor` compare later batches with these rows of a run's subject."""
     model = subject.origin.model
     pictures = subject.origin.pictures
     assert model and pictures
-    # With the images that no score counts, since a batch is compared whole.
-    rows = baseline.kept_rows(np.flatnonzero(subject.domain == target))
+    # With the copies that no score counts, since a batch is compared whole.
+    is_copy = (subject.domain == subject.domain[rows[0]]) & (subject.use == "copy")
+    rows = baseline.kept_rows(np.union1d(rows, np.flatnonzero(is_copy)))
     hex_digests = subject.require("digest")[rows]
     digests = np.array([list(bytes.fromhex(text)) for text in hex_digests], np.uint8)
     images = Images(
         rows, digests, lambda places: pictures.pixels(rows[places]), model.preprocessing
     )
-    name = f"{target} as it was certified"
-    baseline.write_reference(model, baseline.SITE, name, baseline.measure(model, images))
+    name = f"{site} as it was certified"
+    return baseline.reference_file(model, name, baseline.measure(model, images))
 
 
-def load_reference(model: Model) -> tuple[str, Measures]:
+def load_reference(model: Model, certificate: SiteCertificate | None) -> tuple[str, Measures]:
     """With its name: the certified site if there is one, and otherwise the sources."""
-    for file in baseline.SITE, baseline.SOURCES:
-        if stored := baseline.read_reference(model, file):
+    if certificate and certificate.baseline:
+        if stored := baseline.read_reference(model, certificate.baseline):
             return stored
+        raise InputError(
+            f"{model.folder} lacks {certificate.baseline}, the baseline of {certificate.site}. "
+            "Restore it, or certify the model again."
+        )
+    if stored := baseline.read_reference(model, baseline.SOURCES):
+        return stored
     try:
         return "the sources", baseline.measure_sources(model, model.load_data().sources)
     except InputError as error:

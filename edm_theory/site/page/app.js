@@ -221,7 +221,7 @@ function drawChecking() {
   const { low, high, text, labels } = state.range ?? { low: 0, high: 1, text: "0–100%" };
   write("range", text);
   Object.assign($("band").style, { left: percent(low), width: percent(high - low) });
-  write("range-text", labels ? `The accuracy, certified at 95% by ${counted(labels, "label")}.`
+  write("range-text", labels ? `The accuracy, with 95% confidence, from ${counted(labels, "label")}.`
     : "The certified accuracy. Its range narrows with every five labels.");
   $("finish").disabled = !state.count;
 }

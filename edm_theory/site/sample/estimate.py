@@ -10,14 +10,23 @@ import numpy as np
 
 from edm_theory.maths.betting import interval
 from edm_theory.site.options import LabelFiles
-from edm_theory.site.sample.order import REPEAT_KEY, is_reserved
-from edm_theory.site.sample.recognition import Draw, recognise
+from edm_theory.site.sample.order import REPEAT_KEY, independent_sets, may_be_checked
+from edm_theory.site.sample.recognition import is_no_coincidence, recognise
+from edm_theory.site.sample.stored import (
+    LOST,
+    DrawnSample,
+    Plan,
+    identity_texts,
+    names_of,
+    stored_samples,
+)
 from edm_train.base.errors import InputError, warn
 from edm_train.base.precision import Precision
 from edm_train.base.words import counted
 from edm_train.data.image_table import SOURCE_USES
-from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, distinct_names, read_labels
+from edm_train.data.labels import BLANK, CANNOT_TELL, NONE_OF_THESE, read_labels
 from edm_train.features.subject import Subject
+from edm_train.run.scores import confidence as confidence_of
 
 DELTA = 0.05
 """The probability that a range misses the truth. A sample may be used for several models, so this
@@ -32,6 +41,9 @@ SampleCautionCode = Literal[
     "not_random",
     "drawn_for_another_model",
     "beyond_reserved_third",
+    "not_independent",
+    "saved_again",
+    "lost_image",
     "blank_label",
     "missing_row",
     "cannot_tell",
@@ -74,6 +86,35 @@ class SampleNumbers:
     coded_cautions: list[SampleCaution]
     following: np.ndarray | None
     """The rows to label next, led by any gaps. None if these labels cannot be continued."""
+    id: str
+    """The same for any labels of one sample."""
+    site: str
+    """The certificate that the sample was drawn for."""
+    site_rows: np.ndarray
+    """The target's rows, without any that came after the sample was drawn."""
+    independent: int
+    """How many of those are independent of one another."""
+    lost: int
+    """How many of the sample's images are gone. They count as unanswered, beside `rows`."""
+    plan: Plan | None
+    """With a plan, every figure is about the accepted images, and not about the site."""
+
+
+@dataclass(frozen=True)
+class _Found:
+    """The random sample that some labels belong to."""
+
+    order: np.ndarray
+    """The rows to label, with LOST for an image that is gone."""
+    size: int
+    """How far the labeller came. Blanks before that are gaps."""
+    id: str
+    site: str
+    site_rows: np.ndarray
+    cautions: list[SampleCaution]
+    plan: Plan | None = None
+    is_for_this_model: bool = True
+    can_go_on: bool = True
 
 
 @dataclass(frozen=True)
@@ -94,13 +135,6 @@ class _SiteAnswers:
         return self.is_listed & (self.answers != BLANK)
 
 
-def names_of(subject: Subject) -> np.ndarray:
-    """What a file of labels calls each row."""
-    if subject.path is not None:  # A features file may give several rows one path.
-        return subject.path if subject.origin.pictures else distinct_names(subject.path)
-    return np.array([f"row {row}" for row in range(len(subject.domain))])
-
-
 def class_names(subject: Subject) -> Sequence[str]:
     return subject.classes or [str(index) for index in range(subject.require("logits").shape[1])]
 
@@ -111,6 +145,12 @@ def predictions(subject: Subject, logits: np.ndarray) -> np.ndarray:
     if subject.origin.model is not None:
         answers[subject.origin.model.selection.rejection.rejects(logits)] = NONE_OF_THESE
     return answers
+
+
+def referral_confidence(subject: Subject, logits: np.ndarray) -> np.ndarray:
+    """An image called "unknown" is always referred, so it gets -1, below every threshold."""
+    is_unknown = predictions(subject, logits) == NONE_OF_THESE
+    return np.where(is_unknown, -1, confidence_of(logits))
 
 
 def prelabelled_answers(subject: Subject, rows: np.ndarray) -> np.ndarray:
@@ -132,21 +172,22 @@ def score_labels(subject: Subject, target: str, labels: LabelFiles | None) -> Sa
     if not site.is_answered.any():
         return None
 
+    found = _find_sample(subject, target, site)
     following = None
-    if found := _find_sample(subject, target, site):
-        draw, size = found
-        in_order = draw.keys.argsort()
-        places = in_order[:size]
-        delta = THIS_MODEL_DELTA if draw.is_for_this_model else OTHER_MODEL_DELTA
-        if draw.first_taught_key == math.inf:
-            needs_label = (site.answers == BLANK) & (draw.keys != REPEAT_KEY)
-            following = site_rows[in_order[needs_label[in_order]]]
+    if found:
+        reached = found.order[: found.size]
+        rows = reached[reached != LOST]
+        lost = len(reached) - len(rows)
+        delta = THIS_MODEL_DELTA if found.is_for_this_model else OTHER_MODEL_DELTA
+        if found.can_go_on:
+            following = found.order[np.isin(found.order, site_rows[site.answers == BLANK])]
     else:
-        draw = None
-        places = np.flatnonzero(site.is_listed | site.is_prelabelled)
+        rows = site_rows[site.is_listed | site.is_prelabelled]
+        lost = 0
         delta = DELTA
-    rows = site_rows[places]
-    answers = site.answers[places]
+    answers = site.answers[np.searchsorted(site_rows, rows)]
+    drawn_from = found.site_rows if found else site_rows
+    sets = independent_sets(subject, target)[np.searchsorted(site_rows, drawn_from)]
 
     logits = subject.logits_by_precision(rows)
     is_right_in = np.array([predictions(subject, each) == answers for each in logits.values()])
@@ -158,7 +199,10 @@ def score_labels(subject: Subject, target: str, labels: LabelFiles | None) -> Sa
     undecided = int(is_undecided.sum())
     mistakes = int(is_wrong.sum())
     least_accuracy, most_accuracy = interval(
-        right=len(rows) - mistakes, wrong=mistakes - undecided, unanswered=undecided, delta=delta
+        right=len(rows) - mistakes,
+        wrong=mistakes - undecided,
+        unanswered=undecided + lost,
+        delta=delta,
     )
     class_counts = np.bincount(answers[answers >= 0], minlength=len(class_names(subject)))
     return SampleNumbers(
@@ -170,37 +214,132 @@ def score_labels(subject: Subject, target: str, labels: LabelFiles | None) -> Sa
         low=1 - most_accuracy,
         high=1 - least_accuracy,
         delta=delta,
-        certified=draw is not None,
+        certified=found is not None,
         class_shares=class_counts / len(rows),
         coded_cautions=[
-            *_draw_cautions(subject, rows, draw),
+            *(found.cautions if found else [SampleCaution("not_random")]),
+            *([SampleCaution("lost_image", lost)] if lost else []),
             *_answer_cautions(subject, rows[is_wrong], answers[is_wrong], site.lines),
             *_precision_cautions(subject, int(is_disputed.sum())),
         ],
         following=following,
+        id=found.id if found else "",
+        site=found.site if found else target,
+        site_rows=drawn_from,
+        independent=len(np.unique(sets)),
+        lost=lost,
+        plan=found.plan if found else None,
     )
 
 
-def _find_sample(subject: Subject, target: str, site: _SiteAnswers) -> tuple[Draw, int] | None:
-    """The draw that the answers belong to, and how many of its first images are the sample."""
-    is_answered = site.is_answered
-    draw = recognise(subject, target, site.is_listed, site.is_prelabelled)
-    if draw is None and site.lists_trained_images:
+def _find_sample(subject: Subject, target: str, site: _SiteAnswers) -> _Found | None:
+    """Stored samples come first, since only they know which images the site had at the time."""
+    listings = [site.is_listed]
+    if site.lists_trained_images:
         # The files for teaching were given too. Their rows without a class were never trained on,
-        # so they are still listed here and hide the sample. Try again with classes only.
-        is_answered = site.is_listed & (site.answers >= 0)
-        if is_answered.any():
-            draw = recognise(subject, target, is_answered, site.is_prelabelled)
-    if draw is None:
+        # so they are still listed here and hide the sample. Then try again with classes only.
+        listings.append(site.is_listed & (site.answers >= 0))
+    samples = stored_samples(subject)
+    for is_listed in listings:
+        if not (is_listed & site.is_answered).any():
+            continue
+        found = _among_stored(subject, target, site, is_listed, samples)
+        if found := found or _recognised(subject, target, site, is_listed):
+            return found
+    return None
+
+
+def _among_stored(
+    subject: Subject,
+    target: str,
+    site: _SiteAnswers,
+    is_listed: np.ndarray,
+    samples: list[DrawnSample],
+) -> _Found | None:
+    """The stored sample that starts with the listed rows, with the fewest deleted."""
+    site_rows = subject.rows(target)
+    listed = site_rows[is_listed]
+    answered = site_rows[is_listed & site.is_answered]
+    never_asked = site_rows[site.is_prelabelled & ~is_listed]
+
+    best: tuple[DrawnSample, np.ndarray, np.ndarray] | None = None
+    fewest_deleted = math.inf
+    for sample in samples:
+        rows = sample.rows_in(subject, target, listed)
+        order = rows[sample.to_label]
+        asked = order[~np.isin(order, never_asked) & (order != LOST)]
+        places = np.flatnonzero(np.isin(asked, listed))
+        if len(places) < len(listed):
+            continue
+        start = int(places[-1]) + 1
+        deleted = start - len(listed)
+        population = len(sample.order) if sample.plan else len(asked)
+        if deleted and not is_no_coincidence(len(listed), start, population):
+            continue
+        # Of equal fits the oldest is taken, unless a later one was drawn for another site.
+        is_for_another_site = best is not None and sample.site != best[0].site
+        if deleted < fewest_deleted or (deleted == fewest_deleted and is_for_another_site):
+            best = sample, rows, order
+            fewest_deleted = deleted
+    if best is None:
         return None
 
-    # Blanks after the last answer are where the labeller stopped. Those before it are gaps.
+    sample, rows, order = best
+    size = int(np.flatnonzero(np.isin(order, answered))[-1]) + 1
+    present = order[:size][order[:size] != LOST]
+    changed = len(set(identity_texts(subject, present)) - set(sample.identities))
+    return _Found(
+        order=order,
+        size=size,
+        id=sample.id,
+        site=target if sample.site == sample.target else sample.site,
+        site_rows=np.sort(rows[rows != LOST]),
+        cautions=[SampleCaution("saved_again", changed)] if changed else [],
+        plan=sample.plan,
+    )
+
+
+def _recognised(
+    subject: Subject, target: str, site: _SiteAnswers, is_listed: np.ndarray
+) -> _Found | None:
+    """A sample that this model has no record of, without the images that would bias it."""
+    draw = recognise(subject, target, is_listed, site.is_prelabelled)
+    if draw is None:
+        return None
+    is_answered = is_listed & site.is_answered
     last_key = draw.keys[is_answered].max()
     # Training on part of another model's sample may have taken just its mistakes away.
     may_be_trained_on = site.lists_trained_images or last_key >= draw.first_taught_key
     if may_be_trained_on and not draw.is_for_this_model:
         return None
-    return draw, int(np.sum(draw.keys <= last_key))
+
+    site_rows = subject.rows(target)
+    places = draw.keys.argsort()
+    places = places[draw.keys[places] != REPEAT_KEY]
+    _, first_of_set = np.unique(independent_sets(subject, target)[places], return_index=True)
+    independent = places[np.sort(first_of_set)]
+    places = independent[may_be_checked(subject, target, site_rows[independent])]
+    size = int(np.sum(draw.keys[places] <= last_key))
+    if not size:
+        return None
+
+    left_out: dict[SampleCautionCode, int] = {
+        "not_independent": is_answered.sum() - is_answered[independent].sum(),
+        "beyond_reserved_third": is_answered[independent].sum() - is_answered[places].sum(),
+    }
+    cautions = [SampleCaution(code, int(count)) for code, count in left_out.items() if count]
+    if not draw.is_for_this_model:
+        cautions.insert(0, SampleCaution("drawn_for_another_model"))
+    return _Found(
+        order=site_rows[places],
+        size=size,
+        id="from " + identity_texts(subject, site_rows[places[:1]])[0],
+        site=target,
+        site_rows=site_rows,
+        cautions=cautions,
+        is_for_this_model=draw.is_for_this_model,
+        can_go_on=draw.first_taught_key == math.inf,
+    )
 
 
 def _read_answers(subject: Subject, target: str, files: LabelFiles | None) -> _SiteAnswers:
@@ -239,20 +378,6 @@ def _read_answers(subject: Subject, target: str, files: LabelFiles | None) -> _S
         lines=labels.where,
         lists_trained_images=trained_on > 0,
     )
-
-
-def _draw_cautions(
-    subject: Subject, rows: np.ndarray, draw: Draw | None
-) -> Iterator[SampleCaution]:
-    if draw is None:
-        yield SampleCaution("not_random")
-        return
-    if not draw.is_for_this_model:
-        yield SampleCaution("drawn_for_another_model")
-    if "taught" in subject.use:
-        unreserved = int(np.sum(~is_reserved(subject, rows)))
-        if unreserved:
-            yield SampleCaution("beyond_reserved_third", unreserved)
 
 
 def _answer_cautions(

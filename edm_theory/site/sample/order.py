@@ -1,12 +1,12 @@
 """The random order in which a model is checked on a site's images.
 
-Nothing is stored. Each image has an *identity*, which is 64 bits of the hash of its file. A
+Each image has an *identity*, which is 64 bits of the hash of its file. A
 numbered *order* and a seed turn each identity into a *key*, and the images are sorted by key. The
 model's weights decide the order's number. So moving or renaming files changes nothing, and adding
 images leaves the others in the same sequence.
 
-Users' files of labels are recognised by computing these keys again. Any change to the arithmetic
-would stop those files from certifying.
+Files of labels whose sample is not stored are recognised by computing these keys again. Any
+change to the arithmetic would stop those files from certifying.
 """
 
 import hashlib
@@ -14,6 +14,7 @@ import hashlib
 import numpy as np
 
 from edm_train.base.randomness import stream
+from edm_train.data.images.copies import merge_sets
 from edm_train.features.subject import Subject
 
 ORDERS = range(1024)
@@ -32,17 +33,52 @@ FIRST_UNRESERVED_KEY = 1 << 62
 REPEAT_KEY = 1 << 63
 
 
-def random_order(subject: Subject, target: str, seed: int = 0) -> np.ndarray:
-    """The target's rows, in the order in which this model is checked. Equal files count once."""
+def random_order(subject: Subject, target: str, seed: int | str = 0) -> np.ndarray:
+    """One row of each of the target's independent sets, in this model's random order."""
     rows = subject.rows(target)
-    identities = with_repeats_marked(identities_of(subject, rows))
-    keys = sort_keys(identities, order_of_model(subject), seed)
-    distinct_count = np.count_nonzero(identities != REPEAT_IDENTITY)
-    return rows[keys.argsort()[:distinct_count]]
+    rows = rows[is_representative(subject, target)]
+    keys = sort_keys(identities_of(subject, rows), order_of_model(subject), seed)
+    return rows[keys.argsort()]
+
+
+def independent_sets(subject: Subject, target: str) -> np.ndarray:
+    """For each of the target's rows, a number that it shares with its copies, burst and group."""
+    if subject.origin.passes:
+        return subject.origin.passes.independent_sets(target)
+    rows = subject.rows(target)
+    places = np.arange(len(rows))
+    sets = merge_sets(places, places, identities_of(subject, rows))
+    if subject.group is None:
+        return sets
+    grouped = np.flatnonzero(subject.group[rows] != "")
+    return merge_sets(sets, grouped, subject.group[rows][grouped])
+
+
+def is_representative(subject: Subject, target: str) -> np.ndarray:
+    """True for one random row of each independent set: the one with the lowest identity."""
+    by_identity = identities_of(subject, subject.rows(target)).argsort(kind="stable")
+    _, first = np.unique(independent_sets(subject, target)[by_identity], return_index=True)
+    return np.isin(np.arange(len(by_identity)), by_identity[first])
+
+
+def may_be_checked(subject: Subject, target: str, rows: np.ndarray) -> np.ndarray:
+    """Where teaching picked its images, only the reserved third is still a random sample."""
+    passes = subject.origin.passes
+    if not len(taught_identities(subject)) or (passes and passes.is_new_to_teaching(target)):
+        return np.ones(len(rows), bool)
+    return is_reserved(subject, rows)
+
+
+def taught_identities(subject: Subject) -> np.ndarray:
+    """A run knows them even if it no longer has the images."""
+    model = subject.origin.model
+    if model is None:
+        return identities_of(subject, np.flatnonzero(subject.use == "taught"))
+    return np.array([int(digest[:16], 16) for digest in model.task.target_labels], np.uint64)
 
 
 def is_reserved(subject: Subject, rows: np.ndarray) -> np.ndarray:
-    """A random third of any site is kept from teaching, and a taught model is checked on it first.
+    """A random third of any site is kept from teaching, and a taught model is checked on it alone.
 
     Teaching takes the hardest images, so what it leaves behind would flatter the model.
     """
@@ -72,11 +108,11 @@ def order_of_model(subject: Subject) -> int:
     """Which of ORDERS is this model's: a hash of its head, made odd if the model was taught."""
     fingerprint = subject.head.weight if subject.head else subject.require("logits")
     hashed = _hash_64(np.asarray(fingerprint, np.float32).tobytes())
-    is_taught = "taught" in subject.use
+    is_taught = len(taught_identities(subject)) > 0
     return (2 * hashed + is_taught) % len(ORDERS)
 
 
-def sort_keys(identities: np.ndarray, order: int, seed: int) -> np.ndarray:
+def sort_keys(identities: np.ndarray, order: int, seed: int | str) -> np.ndarray:
     """The key of each image, by multiply-shift hashing.
 
     Multiplying by an odd number, modulo 2⁶⁴, maps the 64-bit numbers one to one onto themselves.

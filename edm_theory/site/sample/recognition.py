@@ -1,15 +1,16 @@
-"""Whether a file of labels is a random sample, and for which model it was drawn.
+"""Whether a file of labels is a random sample, although this model has no record of drawing it.
 
-The file holds only paths and labels, and people sort it and delete rows from it. So we compute
-every order that `label` could have used, and look for one that starts with the file's images. That
-order also tells us which rows the file lacks.
+It may have been drawn for another model, or by version 0.2, which stored no samples. The file holds
+only paths and labels, and people sort it and delete rows from it. So we compute every order that
+`label` could have used, and look for one that starts with the file's images. That order also tells
+us which rows the file lacks.
 
 Every mask and every array of keys here has one entry for each of the target's rows.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,9 +18,13 @@ from edm_theory.site.options import SEEDS
 from edm_theory.site.sample.order import (
     FIRST_UNRESERVED_KEY,
     ORDERS,
+    REPEAT_IDENTITY,
+    REPEAT_KEY,
     identities_of,
+    is_representative,
     order_of_model,
     sort_keys,
+    taught_identities,
     with_repeats_marked,
 )
 from edm_train.base.randomness import stream
@@ -28,8 +33,8 @@ from edm_train.features.subject import Subject
 MOST_DELETED_SHARE = 0.5
 """A sample that lacks more of its rows than this is not recognised. Set by hand."""
 MOST_COINCIDENCE = 1e-5
-"""How unlikely an inexact match must be by chance. 1,224 draws are tried, so by the union bound
-an unrelated file passes for a sample with deleted rows about once in a hundred times at most."""
+"""How unlikely a match must be by chance. 1,224 draws are tried, so by the union bound
+an unrelated file passes for a sample about once in a hundred times at most."""
 
 
 @dataclass(frozen=True)
@@ -49,34 +54,44 @@ def recognise(
 ) -> Draw | None:
     """The draw that starts with the listed rows, give or take some that were deleted.
 
-    For each draw, take the shortest start of it that holds every listed row. If that start holds
-    nothing else, the file is this draw. If no draw fits exactly, the one with the shortest start
-    is accepted, provided that so close a fit is no coincidence.
+    For each draw, take the shortest start of it that holds every listed row. The draw with the
+    shortest start is accepted, provided that so close a fit is no coincidence.
 
     `is_prelabelled` marks the rows that the data set itself labels. `label` skips them, so a file
     is not expected to list them.
     """
     could_be_listed = is_listed | ~is_prelabelled
+    # Version 0.2 listed every shot of a burst. Now only one of them is.
+    identities = identities_of(subject, subject.rows(target))
+    is_drawn = np.isin(identities, identities[is_representative(subject, target)])
+    if not is_drawn[is_listed].all():
+        is_drawn[:] = True
+    could_be_listed &= is_drawn & (with_repeats_marked(identities, is_listed) != REPEAT_IDENTITY)
+    could_be_listed |= is_listed
     listed_count = int(is_listed.sum())
     candidate_count = int(could_be_listed.sum())
 
     closest = None
     shortest_start = candidate_count + 1
-    for draw in _possible_draws(subject, target, is_listed, is_prelabelled):
+    for number, draw in enumerate(_possible_draws(subject, target, is_listed, is_prelabelled)):
         last_listed_key = draw.keys[is_listed].max()
         start = int(np.sum(draw.keys[could_be_listed] <= last_listed_key))
-        if start == listed_count:
-            return draw
         if start < shortest_start:
-            closest = draw
+            closest = replace(draw, keys=np.where(is_drawn, draw.keys, np.uint64(REPEAT_KEY)))
             shortest_start = start
+        if start == listed_count and number == 0:
+            return closest  # The default order was not searched for, so it is no coincidence.
+        if start == listed_count:
+            break
+    return closest if is_no_coincidence(listed_count, shortest_start, candidate_count) else None
 
-    deleted_count = shortest_start - listed_count
-    if deleted_count > MOST_DELETED_SHARE * shortest_start:
-        return None
+
+def is_no_coincidence(listed: int, start: int, candidates: int) -> bool:
+    """Whether `listed` rows that all lie among an order's first `start` were taken from it."""
+    if start - listed > MOST_DELETED_SHARE * start:
+        return False
     # The hypergeometric probability that rows picked without regard to an order all lie that early.
-    coincidence = math.comb(shortest_start, listed_count) / math.comb(candidate_count, listed_count)
-    return closest if coincidence < MOST_COINCIDENCE else None
+    return math.comb(start, listed) / math.comb(candidates, listed) < MOST_COINCIDENCE
 
 
 def _possible_draws(
@@ -90,7 +105,7 @@ def _possible_draws(
     for seed in SEEDS:
         yield Draw(sort_keys(distinct, this_order, seed), is_for_this_model=True)
 
-    taught = identities_of(subject, np.flatnonzero(subject.use == "taught"))
+    taught = taught_identities(subject)
     for order in ORDERS:
         taught_keys = sort_keys(taught, order, seed=0)
         # A taught model's order already allows for teaching outside the reserved third.

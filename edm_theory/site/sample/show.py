@@ -2,12 +2,14 @@
 
 import math
 
+from edm_theory.maths.sequential import SequentialTest
 from edm_theory.site.sample.estimate import (
     OTHER_MODELS,
     SampleCaution,
     SampleCautionCode,
     SampleNumbers,
 )
+from edm_theory.site.sample.stored import Plan, ThresholdBasis
 from edm_train.base.words import counted, some
 
 MOST_NAMED = 10
@@ -23,16 +25,16 @@ SENTENCES: dict[SampleCautionCode, str] = {
         f"to {OTHER_MODELS} such models together. A sample of its own gives narrower ones."
     ),
     "beyond_reserved_third": (
-        "{count} of these images lie beyond the third of the site kept from teaching. "
-        "If teaching took the hardest of that part, they are easier than future ones."
+        "Left out, {images} beyond the third of the site that was kept from teaching. Teaching "
+        "took the hardest of the others, so they would flatter the model."
     ),
-    "blank_label": "Counted against the model, {images} without a label: {names}.",
-    "missing_row": (
-        "Counted against the model, {images} in no row (a row or file is missing, or the site has "
-        "grown): {names}."
-    ),
-    "cannot_tell": 'Counted against the model, {images} marked "cannot tell": {names}.',
-    "none_of_these": 'Counted against the model, {images} marked "none of these": {names}.',
+    "not_independent": "Left out, {images} of the same picture, burst or group as an earlier one.",
+    "saved_again": "Known only by name, {images} whose file changed after the sample was drawn.",
+    "lost_image": "Counted against the model, {images} of the sample that the site no longer has.",
+    "blank_label": "Counted against the model, {images} without a label{names}.",
+    "missing_row": "Counted against the model, {images} that the files of labels lack{names}.",
+    "cannot_tell": 'Counted against the model, {images} marked "cannot tell"{names}.',
+    "none_of_these": 'Counted against the model, {images} marked "none of these"{names}.',
     "precisions_disagree": (
         "Counted against the model, {images} that it gets right in only one of bfloat16 and "
         "float32."
@@ -41,6 +43,13 @@ SENTENCES: dict[SampleCautionCode, str] = {
         "This device lacks bfloat16, so these figures are for float32, as in the ONNX file. "
         "With a certified threshold, `predict` keeps to float32 on every device."
     ),
+}
+
+
+THRESHOLD_BASES: dict[ThresholdBasis, str] = {
+    "teaching_labels": "That threshold comes from cross-validating the teaching labels.",
+    "confidence": "That threshold rests on the model's own confidence, which may mislead here.",
+    "standing_promise": "That is the threshold of the promise that stands.",
 }
 
 
@@ -55,10 +64,47 @@ class Sample(SampleNumbers):
 def sentence(caution: SampleCaution) -> str:
     names = [f"{name} ({line})" if line else name for name, line in caution.images]
     return SENTENCES[caution.code].format(
-        count=caution.count,
         images=counted(caution.count, "image"),
-        names=some(names, MOST_NAMED) if names else "",
+        names=f": {some(names, MOST_NAMED)}" if names else "",
     )
+
+
+def independence_sentence(images: int, independent: int) -> str:
+    return (
+        f"The site's {images:,} images are {independent:,} independent ones: the copies of a "
+        "picture, a burst of shots or a group count once."
+    )
+
+
+def plan_sentences(plan: Plan, attempt: int) -> list[str]:
+    """What a person should know before labelling."""
+    test = SequentialTest(plan.accuracy, plan.horizon, attempt)
+    asked = f"{100 * plan.accuracy:g}%"
+    lines = [
+        f"To promise {asked}, images under a confidence of {plan.threshold:g} would be referred "
+        f"to a person: {1 - plan.accepted_share:.0%} of the site. Only the others are drawn.",
+        THRESHOLD_BASES[plan.basis],
+    ]
+    if plan.is_lowered:
+        lines.append(
+            "It had to be lowered to accept enough images, so the check may well fail. More "
+            "teaching, or more images, would help."
+        )
+    by_mistakes = {
+        words: labels
+        for mistakes, words in enumerate(("no mistake", "one", "two", "three"))
+        if (labels := test.labels_to_pass(mistakes))
+    }
+    takes = ", ".join(f"{labels:,} with {words}" for words, labels in by_mistakes.items())
+    lines.append(f"The labels that it takes: {takes}. The test ends at {len(plan.pool):,}.")
+    if borderline := len(plan.pool) - plan.horizon:
+        lines.append(
+            f"Add up to {borderline:,} for images at the very threshold, where rounding decides. "
+            "Those count only if they are wrong."
+        )
+    if attempt > 1:
+        lines.append(f"This is attempt {attempt} with this model, so it takes more than the first.")
+    return lines
 
 
 def span(low: float, high: float) -> str:

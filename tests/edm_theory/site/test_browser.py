@@ -16,6 +16,7 @@ from starlette.testclient import TestClient
 from edm_theory.site.job import Job
 from edm_theory.site.server import application, serving
 from edm_train import InputError, fit, load_checkpoint
+from edm_train.run.referral import weights_hash
 
 CLASSES = "<i>across", "checked", "down"
 KINDS = "across", "checked", "down"
@@ -120,7 +121,13 @@ def test_a_job_teaches_checks_and_previews_without_a_browser(first, tmp_path):
     assert job.state()["range"] is None
     answer_rightly(job, 10)
     shown = job.state()["range"]
-    assert shown["labels"] == 10 and shown["text"] in job.preview(0.5)["headline"]
+    assert shown["labels"] == 10 and shown["text"] in job.preview(0.9)["lines"][0]
+
+    answer_rightly(job, 10)
+    job.issue(0.5)
+    job.work()
+    assert job.state()["downloads"] == ["statement.html", "model.onnx"]
+    assert weights_hash(tmp_path / "model.onnx") in (tmp_path / "statement.html").read_text()
 
 
 @contextmanager
@@ -214,7 +221,10 @@ def test_from_the_first_label_to_the_downloads(first, tmp_path, page):
             assert download.value.path().read_bytes() == (out / name).read_bytes()
 
     assert shown in (out / "statement.html").read_text()
-    assert json.loads((out / "referral.json").read_text())["accuracy"] == 0.5
+    assert (
+        json.loads((out / "referral.json").read_text())["sites"][0]["referral"]["accuracy"] == 0.5
+    )
+    assert weights_hash(out / "model.onnx") in (out / "statement.html").read_text()
     assert len(load_checkpoint(out).task.target_labels) == 14
     assert not dict(stored(out / "labels/check.csv")).keys() & dict(taught).keys()
     assert not errors and all(url.startswith("http://127.0.0.1:") for url in requests)

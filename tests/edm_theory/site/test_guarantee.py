@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,8 @@ from scipy.special import softmax
 from edm_theory.api import Subject, certify, label
 from edm_theory.maths.betting import evidence
 from edm_theory.site.picking import most_instructive
-from edm_theory.site.sample import checked
+from edm_theory.site.sample import checked, is_reserved
+from edm_theory.site.sample.order import random_order
 from edm_train import InputError
 
 CLASSES = "cat", "dog", "rare <b>$x$"
@@ -21,6 +23,12 @@ MOST_MISSES = 2
 LABELLERS = 40_000
 """The share of them that is misled then has a standard error of about 0.1 points."""
 MOST_LABELS = 2_000
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_records(tmp_path, monkeypatch):
+    """A table of features has no run, so its samples and certificates are kept in the cache."""
+    monkeypatch.setenv("EDM_CACHE", str(tmp_path / "cache"))
 
 
 def make_site(images=500, seed=0, noise=1.0):
@@ -232,17 +240,138 @@ def test_a_sample_goes_on_in_the_order_that_it_began_in(fill, seed, scale):
     assert checked(later, "site", [*files, fill(rows[30:], truth[rows[30:]])]).certified
 
 
-def test_images_that_came_after_the_sample_are_asked_for_first(fill, tmp_path):
+def test_images_that_came_after_the_sample_are_not_in_it(fill, tmp_path):
     subject, truth, _ = make_site()
     earlier = replace(subject, use=np.where(np.arange(500) < 400, "test", "copy"))
     rows = rows_of(label(earlier, 60))
     file = fill(rows, truth[rows])
-    found = certify(subject, file, out=tmp_path)
-    assert found.gaps == found.labels - 60 > 0 and f"{1 - found.error:.0%})" not in found.headline()
+    assert certify(subject, file, out=tmp_path) == certify(earlier, file, out=tmp_path)
+    assert rows_of(label(subject, 340, labels=file)).max() < 400
+
+
+def test_without_a_stored_sample_later_images_are_asked_for_first(fill, tmp_path):
+    subject, truth, _ = make_site()
+    earlier = replace(subject, use=np.where(np.arange(500) < 400, "test", "copy"))
+    rows = rows_of(label(earlier, 60))
+    shutil.rmtree(tmp_path / "cache")
+    file = fill(rows, truth[rows])
+    found = certify(subject, file, accuracy=0.9, out=tmp_path)
+    assert found.gaps == found.labels - 60 > 0 and found.referral_outcome == "needs_more_labels"
     added = rows_of(label(subject, found.gaps, labels=file))
     assert found.caution_codes == ["missing_row"]
     whole = certify(subject, [file, fill(added, truth[added])], out=tmp_path)
     assert added.min() >= 400 and (whole.gaps, whole.labels) == (0, found.labels)
+
+
+def test_an_image_that_is_saved_again_stays_in_the_sample_and_a_lost_one_counts(fill, tmp_path):
+    subject, truth, _ = make_site(noise=0.1)
+    rows = rows_of(label(subject, 60))
+    subject.digest[rows[3]] = "f" * 32
+    found = certify(subject, fill(rows, truth[rows]), out=tmp_path)
+    assert (found.right, found.labels, found.caution_codes) == (60, 60, ["saved_again"])
+
+    without = replace(subject, use=np.where(np.isin(np.arange(500), rows[10:20]), "copy", "test"))
+    kept = np.delete(rows, range(10, 20))
+    lacking = certify(without, fill(kept, truth[kept]), out=tmp_path)
+    assert (lacking.right, lacking.labels, lacking.gaps) == (50, 60, 10)
+    assert lacking.high > 1 - 50 / 60
+
+
+def test_one_or_two_rows_picked_by_hand_are_no_sample(fill):
+    subject, truth, _ = make_site(100)
+    first = rows_of(label(subject, 1))[0]
+    for row in {*range(10)} - {first}:
+        assert not checked(subject, "site", fill([row], truth[[row]])).certified
+
+
+def test_a_group_is_one_piece_of_evidence(fill, tmp_path):
+    subject, truth, _ = make_site(200, noise=0.1)
+    every = rows_of(label(subject, 100))
+    shutil.rmtree(tmp_path / "cache")
+    subject = replace(subject, group=(np.arange(200) // 20).astype(str))
+    drawn = rows_of(label(subject, 100))
+    assert sorted(drawn // 20) == [*range(10)]
+    for rows in every, drawn:  # Version 0.2 would have listed `every`.
+        found = certify(subject, fill(rows, truth[rows]), accuracy=0.9, out=tmp_path)
+        assert (found.labels, found.independent_images, found.threshold) == (10, 10, None)
+        assert (found.referral_outcome, found.more_labels) == ("needs_more_images", None)
+
+
+def test_a_taught_model_is_checked_on_the_reserved_third_alone(fill):
+    subject, truth, _ = make_site(150)
+    offered = rows_of(label(subject, 150, purpose="training"))
+    assert not is_reserved(subject, offered).any()
+    taught = replace(subject, use=np.where(np.isin(np.arange(150), offered[:20]), "taught", "test"))
+    reserved = is_reserved(subject, np.arange(150)).sum()
+    assert len(label(taught, 150)) == reserved
+    outgrown = random_order(taught, "site")[: reserved + 30]
+    sample = checked(taught, "site", fill(outgrown, truth[outgrown]))
+    assert sample.certified and len(sample.rows) == reserved
+    assert sample.coded_cautions[0].code == "beyond_reserved_third"
+
+
+def test_a_stated_accuracy_is_certified_by_36_accepted_images(fill, tmp_path):
+    subject, _, _ = make_site(2000)
+    picked = label(subject, 36, accuracy=0.9)
+    rows = rows_of(picked)
+    confidence = softmax(subject.logits, axis=1).max(axis=1)
+    threshold = picked.attrs["plan"].threshold
+    assert 0 < threshold <= confidence[rows].min()
+    assert "36 with no mistake, 59 with one" in " ".join(picked.attrs["notes"])
+
+    answers = subject.logits[rows].argmax(axis=1)
+    short = fill(rows[:30], answers[:30])
+    found = certify(subject, short, out=tmp_path)
+    assert (found.threshold, found.more_labels) == (None, 6)
+    assert rows_of(label(subject, 6, labels=short)).tolist() == rows[30:].tolist()
+    found = certify(subject, file := fill(rows, answers), out=tmp_path)
+    assert (found.threshold, found.accepted_low) == (threshold, 0.9)
+    assert found.accepted_share == np.mean(confidence >= threshold)
+
+    assert found.error is None and "Accuracy on" not in found.statement.read_text()
+    assert checked(subject, "site", file) is None
+    with pytest.raises(InputError, match="chosen after the labels"):
+        certify(subject, file, accuracy=0.8, out=tmp_path)
+
+
+def test_a_hopeless_promise_is_refused_before_any_label():
+    subject, _, _ = make_site()
+    with pytest.raises(InputError, match="needs teaching"):
+        label(replace(subject, logits=subject.logits / 10), accuracy=0.9)
+    with pytest.raises(InputError, match="only 25 independent images"):
+        label(make_site(25)[0], accuracy=0.9)
+
+
+def test_each_new_attempt_is_on_new_images_and_needs_more_of_them(fill, tmp_path):
+    subject, _, _ = make_site(2000)
+    predicted = subject.logits.argmax(axis=1)
+    first = rows_of(label(subject, 40, accuracy=0.9))
+    failed = fill(first, (predicted[first] + (np.arange(40) < 5)) % 3)
+    assert certify(subject, failed, out=tmp_path).threshold is None
+
+    second = rows_of(label(subject, 100, accuracy=0.9))
+    assert not {*first} & {*second}
+    found = certify(subject, fill(second[:40], predicted[second[:40]]), out=tmp_path)
+    assert (found.attempt, found.threshold) == (2, None)
+    assert certify(subject, fill(second, predicted[second]), out=tmp_path).accepted_low == 0.9
+
+    # Nor does a sample without a plan start the count anew.
+    rows = rows_of(label(subject, 20, seed=1))
+    certify(subject, fill(rows, predicted[rows]), accuracy=0.95, out=tmp_path)
+    rows = rows_of(label(subject, 20, seed=2))
+    assert certify(subject, fill(rows, predicted[rows]), accuracy=0.95, out=tmp_path).attempt > 2
+
+
+def test_the_statement_leads_with_the_promise_and_names_no_file(fill, tmp_path):
+    subject, truth, _ = make_site(noise=0.1)
+    rows = rows_of(label(subject, 60))
+    file = fill(rows, ["?", *truth[rows[1:]]])
+    found = certify(replace(subject, name="/home/ada/model"), file, accuracy=0.7, out=tmp_path)
+    assert str(found).startswith("On site, at least 70% of the answers are right, with 95% conf")
+    page = found.statement.read_text()
+    assert page.index(found.headline()) < page.index("Accuracy on site")
+    assert file.name in str(found)
+    assert not any(text in page for text in (file.name, ".png", "/home", "certified at"))
 
 
 def test_a_copy_of_a_labelled_file_changes_nothing(fill):

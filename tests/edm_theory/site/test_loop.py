@@ -13,6 +13,7 @@ from edm_theory.site.sample import checked
 from edm_train import fit, from_checkpoint, load_checkpoint
 from edm_train.__main__ import main as edm_train
 from edm_train.networks.extraction import Extractor
+from edm_train.run.referral import promising
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -60,13 +61,13 @@ def test_the_whole_loop(edm_theory, refusal, first):
     printed = edm_theory("label", "--ckpt", "first-2", "--count", 20, "--out", "check.csv")
     assert not fill_in("check.csv") & (taught | fill_in("2.csv"))
     printed = edm_theory(*next_command(printed))
-    assert not Path("first-2/referral.json").exists()
+    assert promising(Path("first-2/best.safetensors")) is None
     # How many more labels would do is an estimate, and the sample's order varies with the weights.
     for table in ("check-2.csv", "check-3.csv", "check-4.csv"):
         certify = next_command(edm_theory(*next_command(printed)))
         fill_in(table)
         printed = edm_theory(*certify)
-        if Path("first-2/referral.json").exists():
+        if promising(Path("first-2/best.safetensors")):
             break
     found = edm_theory(*certify, "--json")
     assert found["labels"] > 20 and found["accepted_low"] == 0.9

@@ -9,6 +9,7 @@ import pytest
 from edm_theory.api import certify, from_checkpoint, monitor
 from edm_theory.site.job import Job
 from edm_train import predict
+from edm_train.run.referral import certificates_of
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 RUN = Path("site-3/certified")
@@ -35,6 +36,25 @@ def test_its_labels_give_the_same_certificate():
     found = certify(from_checkpoint(RUN, data=DATA), "site-3/check.csv", accuracy=0.7)
     for name in "labels", "right", "low", "high", "threshold", "accepted_share":
         assert getattr(found, name) == pytest.approx(stored[name])
+
+
+def test_checking_it_again_keeps_the_released_promise_and_baseline():
+    found = certify(from_checkpoint(RUN, data=DATA), "site-3/check.csv", accuracy=0.95)
+    assert (found.threshold, found.standing.accuracy) == (None, 0.7)
+    assert [batch.drift for batch in monitor(RUN, f"{DATA}/noon").history] == [True, False]
+
+
+def test_a_stored_sample_and_certificate_of_version_0_3_open():
+    shutil.copytree(FIXTURES / "site-4", RUN, dirs_exist_ok=True)
+    (stored,) = certificates_of(RUN / "best.safetensors").values()
+    assert (stored.promise.accuracy, len(stored.checks[0].labels)) == (0.75, 18)
+    assert not monitor(RUN, f"{DATA}/noon").drift
+    found = certify(from_checkpoint(RUN, data=DATA), RUN / f"{stored.checks[0].files}.csv")
+    assert (found.scope, found.attempt, found.threshold) == (
+        "accepted",
+        1,
+        stored.promise.threshold,
+    )
 
 
 def test_an_unfinished_job_resumes_with_its_answers():

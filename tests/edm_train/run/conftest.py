@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from edm_train import fit
-from edm_train.run.referral import Referral, write_referral
+from edm_train.run.referral import Referral, SiteCertificate, weights_hash, write_certificates
 
 
 @pytest.fixture(scope="package")
@@ -20,9 +20,8 @@ def certify(tmp_path_factory):
 
     def copy(run, threshold):
         out = shutil.copytree(run, tmp_path_factory.mktemp("certified") / "run")
-        write_referral(
-            out / "best.safetensors", Referral(threshold, 0.9, 0.8, "night", "2030-01-02")
-        )
+        certificate = SiteCertificate("night", Referral(threshold, 0.9, 0.8, "night", "2030-01-02"))
+        write_certificates(out, weights_hash(out / "best.safetensors"), {"night": certificate})
         return out
 
     return copy
