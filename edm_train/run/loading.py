@@ -69,7 +69,7 @@ def load_folder_alone(run: TrainedRun, target: str | Path) -> RunData:
         task=task,
         table=table,
         sources=Sources(store, [], [], taught_part(task, store), np.arange(len(folder))),
-        targets=as_targets(table, task, store, task.targets, run.rules),
+        targets=as_targets(table, task, store, task.targets),
         fingerprints=run.fingerprints,
         target_store=store,
         caveats=run.caveats,

@@ -27,8 +27,7 @@ from edm_theory.site.sample.stored import home, model_key, names_of, stored_cert
 from edm_train.base.destination import check_output
 from edm_train.base.errors import InputError
 from edm_train.base.files import to_json
-from edm_train.base.text import csv_text
-from edm_train.data.labels import COLUMNS
+from edm_train.data.labels import COLUMNS, labels_csv
 from edm_train.features.opening import as_subject
 from edm_train.features.subject import Subject
 from edm_train.run.referral import Certificates, SiteCertificate, locked, pick_site
@@ -136,6 +135,6 @@ def _files(subject: Subject, sample: Sample, result: Certificate, kept: Path) ->
         result.statement: page,
         result.statement.with_suffix(".json"): to_json(as_record(result, subject.caveats), 2),
         kept.with_name(f"{kept.name}.html"): page,
-        kept.with_name(f"{kept.name}.csv"): csv_text(COLUMNS, list(labels)),
+        kept.with_name(f"{kept.name}.csv"): labels_csv(labels),
     }
     return {path: text.encode() for path, text in texts.items()}
