@@ -49,7 +49,7 @@ figures: install
 		--metric val_accuracy --rows dann.alpha mixstyle.stages >/dev/null
 	$(BIN)/edm-train results paper_figs/recipe/office/records --out paper_figs/recipe/office \
 		--rows lr linear_probe trivial_augment >/dev/null
-	for study in paper_figs/frozen/*/; do \
+	for study in paper_figs/frozen/*/ paper_figs/recipe/methods/; do \
 		$(BIN)/edm-train results $${study}records --out $$study >/dev/null || exit; \
 	done
 

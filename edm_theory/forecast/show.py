@@ -62,7 +62,7 @@ TROUBLE_WORDS: dict[Trouble, str] = {
     "over_predicted": "over-predicted",
     "rarely_predicted": "rarely predicted",
 }
-RANGE_WORDS = {"empirical": "likely", "certified": "certified at 95%"}
+RANGE_WORDS = {"empirical": "likely", "certified": "with 95% confidence"}
 MOST_AT_RISK = 3
 """Classes that the sentence names, so that it stays short."""
 MOST_CLASSES = 12

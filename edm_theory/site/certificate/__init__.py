@@ -27,7 +27,7 @@ from edm_theory.site.sample.stored import home, model_key, names_of, stored_cert
 from edm_train.base.destination import check_output
 from edm_train.base.errors import InputError
 from edm_train.base.files import to_json
-from edm_train.data.labels import COLUMNS, labels_csv
+from edm_train.data.labels import labels_csv
 from edm_train.features.opening import as_subject
 from edm_train.features.subject import Subject
 from edm_train.run.referral import Certificates, SiteCertificate, locked, pick_site
