@@ -13,5 +13,5 @@ def test_the_example_judges_a_torchvision_model(write_stripes, tmp_path, capsys)
     torch.save(resnet18(num_classes=3).state_dict(), tmp_path / "weights.pt")
     runpy.run_path(str(EXAMPLE))["main"](data, "night", tmp_path / "weights.pt")
     printed = capsys.readouterr().out
-    assert re.search(r"energy distance r from night to the sources is -?\d", printed)
+    assert re.search(r"r is the energy distance to night: -?\d", printed)
     assert re.search(r"Forecast error on night: \d+\.\d%", printed)

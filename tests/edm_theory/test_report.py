@@ -73,7 +73,7 @@ def test_names_stay_text_in_the_page_and_its_figures(hostile):
 
 def test_the_answer_opens_the_page_and_every_part_is_there(hostile):
     (analysis,), page = hostile.analyses, Page(hostile.path.read_text())
-    assert analysis.left_out == {} and len(page.figures()) == 8
+    assert analysis.left_out == {} and len(page.figures()) == 7
     opening = page.text.partition("In detail")[0]
     assert analysis.forecast.headline() in opening and analysis.novelty() in opening
     assert "Theorem" not in opening

@@ -155,7 +155,7 @@ def test_default_warm_ups_scale_with_the_run(name, steps, expected):
 def test_a_backbone_without_the_needed_layers_is_refused_by_name(name, layer, monkeypatch):
     backbone = nn.Flatten()
     backbone.num_features = 8
-    monkeypatch.setattr("edm_train.networks.classifier.create_backbone", lambda *_: backbone)
+    monkeypatch.setattr("edm_train.networks.classifier.create_backbone", lambda *_, **__: backbone)
     with pytest.raises(InputError, match=f"{name} needs .* vit_tiny_patch16_224 has no {layer}"):
         build(name, config={"backbone": "vit_tiny_patch16_224"})
 
