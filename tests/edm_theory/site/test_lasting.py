@@ -353,6 +353,22 @@ def test_a_burst_of_shots_counts_once_in_a_certificate_and_in_evaluate(world):
     assert score.accuracy_interval == pytest.approx((0.025**0.1, 1))
 
 
+def test_scenes_that_fill_a_site_are_not_counted_once_in_silence(world):
+    def picture():
+        coarse = Image.fromarray(world.rng.integers(200, size=(4, 4, 3), dtype="u1"))
+        return np.array(coarse.resize((32, 32), Image.Resampling.BICUBIC))
+
+    (folder := Path("camera", CLASSES[0])).mkdir(parents=True)
+    # Each scene is under a seventh of the site. A commoner one is not taken for copies at all.
+    empty_frames = [picture() for _ in range(8)] * 10
+    events = [picture() for _ in range(20)]
+    for frame in empty_frames + events:
+        shot = (frame + world.rng.normal(size=frame.shape)).clip(0, 255).astype("u1")
+        Image.fromarray(shot).save(folder / f"{world.new_name(CLASSES[0])}.png")
+    with pytest.raises(InputError, match=r"80 of the 100 images .* nearly the same"):
+        world.check("camera")
+
+
 def test_teaching_does_not_ask_again_for_images_without_a_class(world):
     asked = set()
     for _ in range(3):
