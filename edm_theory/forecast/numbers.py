@@ -16,6 +16,7 @@ from edm_theory.forecast.left_out import FEWEST_FOR_A_FORECAST, LeftOutHeads, Re
 from edm_theory.forecast.published import published_errors, transport_to_shares
 from edm_theory.site.sample import Sample, class_names
 from edm_train.base.errors import UnavailableError
+from edm_train.data.image_table import SOURCE_USES
 
 CannotTell = Literal["one_source", "beyond_rehearsals", "piled_on_one_class"]
 Caution = Literal["shares_assumed_moved", "unknown_classes", "labels_not_random", "no_split"]
@@ -133,8 +134,10 @@ def from_rehearsals(
         scatter = _scatter(rehearsals)
         also_spanned = [error - scatter, error + scatter, disagrees.any(axis=0).mean()]
 
-    expected_shares = heads.source_shares if given_shares is None else given_shares
     predicted_shares = np.bincount(predicted, minlength=heads.classes) / len(rows)
+    expected_shares = given_shares
+    if expected_shares is None:
+        expected_shares = _shares_by_sources(heads, predicted_shares)
     is_piled = _is_piled(predicted_shares, expected_shares)
     # If the predictions come in other shares than expected, either the site's shares really
     # differ or the model is making mistakes. We assume the first only if the user gave no shares
@@ -274,6 +277,16 @@ def with_classes(
             right_oracle=int(is_of_class[rows][is_called].sum()) if has_oracle else None,
         )
     return replace(numbers, classes=classes)
+
+
+def _shares_by_sources(heads: LeftOutHeads, predicted_shares: np.ndarray) -> np.ndarray:
+    """Of a class that only teaching gave, the sources say nothing: it keeps its predicted share."""
+    labels = heads.subject.label
+    is_taught = heads.subject.use == "taught"
+    only_taught = np.setdiff1d(labels[is_taught], labels[heads.subject.has_use(*SOURCE_USES)])
+    shares = heads.source_shares * (1 - predicted_shares[only_taught].sum())
+    shares[only_taught] = predicted_shares[only_taught]
+    return shares
 
 
 def _scatter(rehearsals: RehearsalNumbers) -> float:

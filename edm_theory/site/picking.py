@@ -12,7 +12,7 @@ from edm_theory.site.options import DEFAULT_COUNTS, LabelFiles, LabelOptions
 from edm_theory.site.sample.drawing import attempt_of, draw
 from edm_theory.site.sample.estimate import (
     SampleNumbers,
-    class_names,
+    answerable_classes,
     prelabelled_answers,
     score_labels,
 )
@@ -119,7 +119,7 @@ def _for_teaching(subject: Subject, target: str, count: int, options: LabelOptio
 
 
 def is_set_aside(subject: Subject, rows: np.ndarray) -> np.ndarray:
-    """Whether an earlier round of teaching answered "none of these" or "cannot tell"."""
+    """Whether an earlier round of teaching answered "cannot tell"."""
     model = subject.origin.model
     if model is None:
         return np.zeros(len(rows), bool)
@@ -153,7 +153,7 @@ def _rest_of_sample(sample: SampleNumbers, accuracy: float | None) -> np.ndarray
 
 
 def _still_blank(subject: Subject, rows: np.ndarray, labels: LabelFiles) -> np.ndarray:
-    given = read_labels(labels, names_of(subject).tolist(), class_names(subject)).answers
+    given = read_labels(labels, names_of(subject).tolist(), answerable_classes(subject)).answers
     return rows[[given.get(row, BLANK) == BLANK for row in rows.tolist()]]
 
 

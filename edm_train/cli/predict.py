@@ -56,22 +56,21 @@ def command(
     answers = predict(model, paths, threshold, pixel_range=pixel_range, site=site)
     cells = answers.astype(object).where(answers.notna(), None)
     certificate = None
-    if "referred" in answers:
+    refers = "referred" in answers
+    if refers:
         certificate = promising(model.path, site, paths[0] if len(paths) == 1 else None)
     referral = certificate.referral if certificate else None
     is_withdrawn = bool(certificate and certificate.withdrawal)
     if out:
         write_text(out, csv_text(list(cells), cells.to_numpy()))
     if json:
-        count = (
-            {"referred": answers["referred"].sum(), "withdrawn": is_withdrawn} if referral else {}
-        )
+        count = {"referred": answers["referred"].sum(), "withdrawn": is_withdrawn} if refers else {}
         print_json({"predictions": cells.to_dict("records")} | count)
     elif out:
         say(f"Wrote {out}: {_summary(answers)}.")
     else:
         for row in answers[answers["error"].isna()].itertuples():
-            mark = "  referred" if referral and row.referred else ""
+            mark = "  referred" if refers and row.referred else ""
             say(f"{row.path}  {row.label}  {row.confidence:.3f}{mark}")
     # If the rows went to standard output, the rest goes to standard error, to keep pipes clean.
     tell = say if out and not json else note
@@ -79,6 +78,8 @@ def command(
         tell("The promise was withdrawn, so every image is referred to a person.")
     elif referral:
         tell(_referrals(answers, referral))
+    elif refers:
+        tell(f"Referred to a person: {answers['referred'].sum():,}. No accuracy is promised.")
     if (referral or out) and len(paths) == 1 and paths[0].is_dir():
         words = ["edm-theory", "monitor", "--ckpt", str(ckpt), "--target", str(paths[0])]
         words += ["--site", site] if site else []

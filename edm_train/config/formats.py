@@ -62,6 +62,8 @@ class Rules:
     """No image is flipped if two classes are mirror images of each other."""
     refuses_partial_reads: bool = True
     """An animation, or a band of data that is tagged as alpha, makes a file unreadable."""
+    learns_none: bool = True
+    """Target images that are labelled "none of these" are trained on, as one more class."""
 
 
 def rules_of(format_version: int) -> Rules:
@@ -77,6 +79,7 @@ def rules_of(format_version: int) -> Rules:
             refuses_partial_reads=False,
             reads_workbooks=False,
             reads_dicom=False,
+            learns_none=False,
         )
     none = Rules(**{rule.name: False for rule in fields(Rules)})
     return replace(none, reads_any_table_beside_images=format_version == 2)

@@ -47,11 +47,6 @@ class Labels:
     where: dict[int, str]
     """By image: the file and line of its answer."""
 
-    @property
-    def classes(self) -> dict[int, int]:
-        """The answers that are classes."""
-        return {row: answer for row, answer in self.answers.items() if answer >= 0}
-
 
 def distinct_names(paths: np.ndarray) -> np.ndarray:
     """A path that is empty, or that several rows share, is followed by its row."""

@@ -61,7 +61,10 @@ class Task:
     """The class of each target image that is trained on, by the digest of its file."""
     near_copies: bool = True
     set_aside: dict[str, str] = field(default_factory=dict)
-    """Likewise, the answers that name no class. Teaching does not ask for those images again."""
+    """Likewise, the answers that are not trained on. Teaching does not ask for those again."""
+    none_class: int | None = None
+    """The last class, if it was taught by images of none of the others. It is never an answer: an
+    image that it wins is called unknown."""
 
     @property
     def training_domains(self) -> tuple[str, ...]:

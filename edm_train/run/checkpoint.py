@@ -20,7 +20,7 @@ from edm_train.config.settings import Config
 from edm_train.data.images.preprocessing import Preprocessing
 from edm_train.data.partition import Task
 from edm_train.networks.classifier import Architecture
-from edm_train.run.scores import Rejection, margin
+from edm_train.run.scores import Rejection, confidence, margin
 
 BEST = "best.safetensors"
 
@@ -53,12 +53,14 @@ class Selection:
     close_call: float | None = None
     """A best logit that leads by less is computed again in float32. It is measured when training
     ends, and until then every answer is in float32."""
+    none_class: int | None = None
+    """As in the run's `Task`."""
 
     @property
     def rejection(self) -> Rejection:
         if self.margin_threshold is None:
-            return Rejection(self.threshold)
-        return Rejection(self.margin_threshold, margin)
+            return Rejection(self.threshold, confidence, self.none_class)
+        return Rejection(self.margin_threshold, margin, self.none_class)
 
 
 @dataclass(frozen=True, repr=False)

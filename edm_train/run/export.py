@@ -61,6 +61,8 @@ class Export(Result):
     """Only in older open-set runs: the confidence below which an image is unknown."""
     margin_threshold: float | None
     """Open setting: the margin below which an image is unknown. It overrules `threshold`."""
+    none_class: int | None
+    """The column that was taught "none of these". An image that it wins is unknown."""
     referral: Referral | None
     int8: bool
     checked: int
@@ -83,6 +85,8 @@ class Export(Result):
             lines.append(f"Below a margin of {self.margin_threshold:.3f}, say unknown.")
         elif self.threshold is not None:
             lines.append(f"Below a confidence of {self.threshold:.3f}, say unknown.")
+        if self.none_class is not None:
+            lines.append(f'Where "{self.classes[self.none_class]}" wins, say unknown and refer.')
         if self.referral:
             lines.append(f"Below a confidence of {self.referral.threshold:.3f}, refer to a person.")
             lines.append(
@@ -130,6 +134,7 @@ def export(
         "classes": model.classes,
         "threshold": model.threshold,
         "margin_threshold": model.selection.margin_threshold,
+        "none_class": model.task.none_class,
         "referral_threshold": referral and referral.threshold,
         "referral": referral,
         "model": weights_hash(model.path),
@@ -167,6 +172,7 @@ def export(
         image_size=model.preprocessing.image_size,
         threshold=model.threshold,
         margin_threshold=model.selection.margin_threshold,
+        none_class=model.task.none_class,
         referral=referral,
         int8=int8,
         checked=len(real),

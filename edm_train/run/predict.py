@@ -45,7 +45,8 @@ def predict(
         A row for each image, in the order given: its `path`, `label` and calibrated `confidence`;
         the `nearest` class, even if the label is "unknown"; and the `error` if it is unreadable.
         A certified model adds `referred`, which is true where a person should decide. If its
-        promise was withdrawn, that is every image.
+        promise was withdrawn, that is every image. A model that was taught "none of these" adds it
+        too: it calls images like those unknown, and refers them.
     """
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"`threshold` is a confidence between 0 and 1, not {threshold}.")
@@ -61,13 +62,16 @@ def predict(
     predicted = np.full(count, -1)
     confidences = np.full(count, np.nan)
     is_rejected = np.zeros(count, bool)
+    is_none = np.zeros(count, bool)
+    none_class = model.task.none_class
     for images in read_images(model, catalog, errors, "Predicting"):
         logits = predicted_logits(model, images, referral, threshold)
-        predicted[images.rows] = logits.argmax(axis=1)
+        predicted[images.rows] = logits[:, :none_class].argmax(axis=1)
+        is_none[images.rows] = logits.argmax(axis=1) == none_class
         confidences[images.rows] = confidence(logits)
         is_rejected[images.rows] = model.selection.rejection.rejects(logits)
     nearest = np.array([*model.classes, None])[predicted]  # An unreadable image's -1 picks None.
-    is_unknown = is_rejected if threshold is None else confidences < threshold
+    is_unknown = is_rejected if threshold is None else is_none | (confidences < threshold)
     columns = {
         "path": catalog.names,
         "label": np.where(is_unknown, UNKNOWN, nearest),
@@ -79,6 +83,8 @@ def predict(
     table = pd.DataFrame(columns, dtype=object).astype({"path": str, "confidence": float})
     if referral:
         table["referred"] = ~referral.accepts(confidences, is_rejected | is_unknown)
+    elif none_class is not None:
+        table["referred"] = is_unknown | (predicted < 0)
     if certificate and certificate.withdrawal:
         table["referred"] = True
         warn(

@@ -40,10 +40,18 @@ def margin(logits: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Rejection:
-    """An image is called unknown if its `familiarity` is below the `threshold`, if there is one."""
+    """An image is called unknown if its familiarity is below the `threshold`, or below zero."""
 
     threshold: float | None = None
-    familiarity: Callable[[np.ndarray], np.ndarray] = confidence
+    measure: Callable[[np.ndarray], np.ndarray] = confidence
+    none_class: int | None = None
+    """The class that was taught by images of none of the others."""
+
+    def familiarity(self, logits: np.ndarray) -> np.ndarray:
+        """By `measure`, and −1 where `none_class` wins."""
+        if self.none_class is None:
+            return self.measure(logits)
+        return np.where(logits.argmax(axis=1) == self.none_class, -1, self.measure(logits))
 
     def rejects(self, logits: np.ndarray) -> np.ndarray:
         return self.familiarity(logits) < (self.threshold or 0)

@@ -34,6 +34,8 @@ from edm_train.training.warm_start import absolute, load_start, with_start
 
 log = logging.getLogger(__name__)
 
+NONE = WORDS[NONE_OF_THESE]
+
 
 def rules_for(stored: Description | None) -> formats.Rules:
     """A run that resumes reads and splits its data as it did when it began."""
@@ -69,7 +71,7 @@ def spell_out(
     task = plan_task(catalog, named, rules)
     task = _with_new_classes(config, task)
     if config.labels:
-        task = _with_target_labels(config, catalog, task)
+        task = _with_target_labels(config, catalog, task, rules)
     if find_augmentation(config.augment, config.plugin).reads_target:
         if not task.targets:
             raise InputError(f"{config.augment} aims at a target's images. Name it with `target`.")
@@ -119,6 +121,7 @@ def prepare_data(
         earlier = start.image_table(config.data)
     elif is_checkpoint(config.weights) and rules.inherits_images:
         earlier = _table_behind(config.weights)
+    task = _with_none_class(task)
     if untaught := [
         name for name in config.new_classes or () if name not in task.target_labels.values()
     ]:
@@ -167,11 +170,12 @@ def _with_labels_of(start: Model, task: Task) -> Task:
     """The task with the target labels of the run that it starts from. Newer ones correct them."""
     old = start.task.target_labels
     new = task.target_labels
-    if dropped := sorted(set(old.values()) - set(task.classes)):
+    teachable = {*task.classes, NONE}
+    if dropped := sorted(set(old.values()) - teachable):
         warn(f"The sources lack {some(dropped)}, so the earlier labels of that are not trained on.")
     if corrected := sum(old.get(key, label) != label for key, label in new.items()):
         log.info(f"The new labels replace {counted(corrected, 'earlier one')}.")
-    usable = {key: label for key, label in old.items() if label in task.classes}
+    usable = {key: label for key, label in old.items() if label in teachable}
     return replace(
         task, target_labels=usable | new, set_aside=start.task.set_aside | task.set_aside
     )
@@ -197,7 +201,20 @@ def _with_new_classes(config: Config, task: Task) -> Task:
     return replace(task, classes=classes)
 
 
-def _with_target_labels(config: Config, catalog: Catalog, task: Task) -> Task:
+def _with_none_class(task: Task) -> Task:
+    """With a class for the images that are labelled "none of these", if there are any."""
+    taught = set(task.target_labels.values())
+    if NONE not in taught or NONE in task.classes:
+        return task
+    if taught == {NONE}:
+        raise InputError(
+            f'Every label of the target is "{NONE}", so the model would learn to refer the whole '
+            "site. Label some of its images of the classes too."
+        )
+    return replace(task, classes=(*task.classes, NONE), none_class=len(task.classes))
+
+
+def _with_target_labels(config: Config, catalog: Catalog, task: Task, rules: formats.Rules) -> Task:
     """Each label by its image's digest, so that no copy of that image is scored, wherever it is."""
     if not task.targets:
         raise InputError("`labels` labels images of a target. Name it with `target`.")
@@ -205,8 +222,14 @@ def _with_target_labels(config: Config, catalog: Catalog, task: Task) -> Task:
     target_names = set(compress(catalog.names, in_target))
     files = config.labels or ()
     labels = read_labels(files, catalog.names, task.classes, config.encoding, target_names)
-    for row in labels.classes:
-        if not in_target[row]:
+    trained = dict(enumerate(task.classes))
+    set_aside = {CANNOT_TELL: WORDS[CANNOT_TELL]}
+    if rules.learns_none:
+        trained[NONE_OF_THESE] = NONE
+    else:
+        set_aside[NONE_OF_THESE] = NONE
+    for row, answer in labels.answers.items():
+        if answer in trained and not in_target[row]:
             raise InputError(f"`labels` names {catalog.names[row]}, which is in no `target`.")
 
     def by_digest(words: dict[int, str]) -> dict[str, str]:
@@ -216,8 +239,4 @@ def _with_target_labels(config: Config, catalog: Catalog, task: Task) -> Task:
             if answer in words
         }
 
-    return replace(
-        task,
-        target_labels=by_digest(dict(enumerate(task.classes))),
-        set_aside=by_digest({answer: WORDS[answer] for answer in (NONE_OF_THESE, CANNOT_TELL)}),
-    )
+    return replace(task, target_labels=by_digest(trained), set_aside=by_digest(set_aside))

@@ -41,12 +41,13 @@ def review_round(
 
     before = np.full(len(taught), -1)
     changed = None
-    if start and start.classes == classes:
-        before = np.where(is_new, _predictions(start.network, store, taught.rows), -1)
+    if start and set(start.classes) <= set(classes):
+        renumbered = np.array([classes.index(name) for name in start.classes])
+        before = np.where(is_new, renumbered[_predictions(start.network, store, taught.rows)], -1)
         others, _ = stacked(data.test)
         if len(others):
             others = others[:: len(others) // SAMPLE + 1]
-            old = _predictions(start.network, store, others)
+            old = renumbered[_predictions(start.network, store, others)]
             new = _predictions(network, store, others)
             changed = float(np.mean(old != new))
 

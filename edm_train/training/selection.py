@@ -11,7 +11,7 @@ from torch import Tensor
 from edm_train.base.console import progress
 from edm_train.base.errors import RunError
 from edm_train.config import Config
-from edm_train.data.partition import Part, stacked
+from edm_train.data.partition import Part, Task, stacked
 from edm_train.data.run_data import Sources
 from edm_train.networks.classifier import Network, empty_network, place
 from edm_train.networks.extraction import Extractor, Images
@@ -98,12 +98,10 @@ class Best:
 
 
 class Selector:
-    def __init__(
-        self, learner: Learner, sources: Sources, classes: Sequence[str], criteria: Criteria
-    ) -> None:
+    def __init__(self, learner: Learner, sources: Sources, task: Task, criteria: Criteria) -> None:
         self.learner = learner
         self.sources = sources
-        self.classes = classes
+        self.task = task
         self.criteria = criteria
         self.network = learner.method.network
         self.history: list[Evaluation] = []
@@ -202,7 +200,7 @@ class Selector:
         if not np.isfinite(pooled).all():
             raise Diverged(f"The network's outputs are not finite after step {step}.")
         pairs = zip(logits_by_part, self.sources.val, strict=True)
-        scores = {part.domain: score(logits, part, self.classes) for logits, part in pairs}
+        scores = {part.domain: score(logits, part, self.task.classes) for logits, part in pairs}
         by_domain = {domain: result.accuracy or 0.0 for domain, result in scores.items()}
         balanced = mean_over_domains(scores.values(), "balanced_accuracy")
         temperature = self._temperature(pooled, stacked(self.sources.val)[1])
@@ -219,6 +217,7 @@ class Selector:
             never_right=classes_never_right(scores.values()),
             temperature=temperature,
             penalty=self.learner.solved.head.penalty if self.learner.solved else USUAL_PENALTY,
+            none_class=self.task.none_class,
         )
         return selection, by_domain
 

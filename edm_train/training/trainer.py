@@ -174,7 +174,7 @@ def _train(
         }
         folder.begin(description, data, provenance)
 
-    selector = Selector(learner, data.sources, data.task.classes, Criteria.of(config))
+    selector = Selector(learner, data.sources, data.task, Criteria.of(config))
     curve = None if config.trial is None else TargetCurve(selector, data, folder)
     with open_logs(config, folder.path, processes.leads) as logs:
         loop = Loop(

@@ -113,7 +113,7 @@ def test_a_frozen_encoder_and_its_head(quick, method):
 def test_evaluation_reads_back_only_features_and_logits(quick):
     learner, data = on_meta(quick)
     with OneDevice(reads=3) as mode:
-        selector = Selector(learner, data.sources, data.task.classes, Criteria.of(quick))
+        selector = Selector(learner, data.sources, data.task, Criteria.of(quick))
         logits = selector.logits(learner.method.network, data.sources.val, "Validating")
     assert mode.reads == 0 and [len(of_part) for of_part in logits] == [*map(len, data.sources.val)]
 

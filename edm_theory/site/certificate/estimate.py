@@ -19,7 +19,7 @@ from edm_theory.site.sample.drawing import AIMED_ERROR
 from edm_theory.site.sample.estimate import (
     SampleCautionCode,
     SampleNumbers,
-    class_names,
+    answerable_classes,
     predictions,
     referral_confidence,
 )
@@ -135,7 +135,7 @@ def certified_numbers(
     predicted_by_precision = [predictions(subject, logits) for logits in sample.logits.values()]
     classes = {
         name: _class_check(sample, predicted_by_precision, label)
-        for label, name in enumerate(class_names(subject))
+        for label, name in enumerate(answerable_classes(subject))
     }
     model = subject.origin.model
     numbers = CertificateNumbers(

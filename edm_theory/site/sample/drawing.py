@@ -24,7 +24,6 @@ from edm_train.base.words import counted
 from edm_train.features.subject import Subject
 from edm_train.networks.head_problem import ENOUGH_SOURCE_ROWS
 from edm_train.run.referral import Certificates, SiteCertificate
-from edm_train.run.scores import confidence as confidence_of
 
 AIMED_ERROR = 1 / 3
 """The threshold aims at this part of the error that is promised: at 97% for a promise of 90%. A
@@ -161,7 +160,9 @@ def _evidence(subject: Subject, site_confidence: np.ndarray) -> Evidence:
     logits = problem.taught_logits() / model.selection.temperature
     is_right = logits.argmax(axis=1) == problem.labels[problem.is_taught]
     is_scored = np.isfinite(logits).all(axis=1)
-    return Evidence(confidence_of(logits[is_scored]), is_right[is_scored], "teaching_labels")
+    return Evidence(
+        referral_confidence(subject, logits[is_scored]), is_right[is_scored], "teaching_labels"
+    )
 
 
 def _advised_threshold(evidence: Evidence, accuracy: float) -> float:

@@ -139,8 +139,14 @@ def class_names(subject: Subject) -> Sequence[str]:
     return subject.classes or [str(index) for index in range(subject.require("logits").shape[1])]
 
 
+def answerable_classes(subject: Subject) -> Sequence[str]:
+    """Those that a labeller chooses among: without the one that was taught by "none of these"."""
+    model = subject.origin.model
+    return class_names(subject)[: model.task.none_class if model else None]
+
+
 def predictions(subject: Subject, logits: np.ndarray) -> np.ndarray:
-    """As `predict` answers: where an open-set model says "unknown", NONE_OF_THESE."""
+    """As `predict` answers: where the model says "unknown", NONE_OF_THESE."""
     answers = logits.argmax(axis=1)
     if subject.origin.model is not None:
         answers[subject.origin.model.selection.rejection.rejects(logits)] = NONE_OF_THESE
@@ -158,7 +164,8 @@ def prelabelled_answers(subject: Subject, rows: np.ndarray) -> np.ndarray:
 
     A fully labelled target is a benchmark. Only the oracle may read its labels, so all are BLANK.
     """
-    answers = np.where(subject.unknown[rows], NONE_OF_THESE, subject.label[rows])
+    is_none = subject.unknown[rows] | (subject.label[rows] >= len(answerable_classes(subject)))
+    answers = np.where(is_none, NONE_OF_THESE, subject.label[rows])
     return answers if BLANK in answers else np.full(len(rows), BLANK)
 
 
@@ -205,6 +212,7 @@ def score_labels(subject: Subject, target: str, labels: LabelFiles | None) -> Sa
         delta=delta,
     )
     class_counts = np.bincount(answers[answers >= 0], minlength=len(class_names(subject)))
+    class_counts[len(answerable_classes(subject)) :] = np.sum(answers == NONE_OF_THESE)
     return SampleNumbers(
         rows=rows,
         answers=answers,
@@ -357,7 +365,7 @@ def _read_answers(subject: Subject, target: str, files: LabelFiles | None) -> _S
         )
 
     names = names_of(subject)
-    labels = read_labels(files, names.tolist(), class_names(subject))
+    labels = read_labels(files, names.tolist(), answerable_classes(subject))
     if sources := [row for row in labels.answers if subject.use[row] in SOURCE_USES]:
         raise InputError(
             f"{labels.where[sources[0]]}: {names[sources[0]]} is a source image, and none of "

@@ -381,6 +381,44 @@ def test_teaching_does_not_ask_again_for_images_without_a_class(world):
         world.model = fit(from_run=world.model, labels=[file], out=world.new_name("run"))
 
 
+def test_images_like_those_marked_none_are_referred_everywhere(world):
+    def add_clouds(folder, count):
+        for _ in range(count):
+            world.save(folder, "none", 2, world.rng.uniform(100, 150))
+
+    add_clouds("harbour", 60)
+    only_clouds = pd.DataFrame({"path": sorted(Path("harbour").glob("none*"))[:5]})
+    with pytest.raises(InputError, match="refer the whole site"):
+        fit(from_run="run", labels=[world.fill(only_clouds)], out="refused")
+    asked = set()
+    for _ in range(2):
+        picked = label(world.model, 12, purpose="training", target="harbour")
+        assert not asked & set(picked["path"])
+        asked |= set(picked["path"])
+        world.model = fit(from_run=world.model, labels=[world.fill(picked)], out=f"{len(asked)}")
+        assert world.model.teaching.new_labels == 12
+
+    add_clouds(later := world.add_images("later", 20), 60)
+    for threshold in None, 0.1:
+        answers = predict(world.model, later, threshold)
+        is_cloud = answers["path"].map(true_class) == "none"
+        assert (answers["referred"] == is_cloud).all() and {*answers["nearest"]} <= {*CLASSES}
+        assert ((answers["label"] == "unknown") == is_cloud).all()
+
+    measured = certify(world.model, world.fill(label(world.model, 40, target=later)), target=later)
+    assert measured.right == 40 and measured.classes.keys() == {*CLASSES}
+    found, file = world.check("harbour", accuracy=ACCURACY)
+    assert "none" not in {*pd.read_csv(file)["label"]}
+    assert found.standing and 0.6 < found.accepted_share < 0.85
+    referred = monitor(world.model, later, site="harbour").checks["share referred"]
+    assert referred.moved and referred.shift.after == 0.75
+
+    exported = world.model.export("model.onnx", check=later)
+    about = {each.key: json.loads(each.value) for each in onnx.load("model.onnx").metadata_props}
+    assert exported.agreeing == 80 and about["classes"][about["none_class"]] == "none of these"
+    assert forecast(world.model, "harbour").at_risk() == {}
+
+
 def test_a_class_that_only_the_site_has_is_taught_once_it_is_confirmed(world):
     for _ in range(60):
         world.save("harbour", "blue", 2, world.rng.uniform(100, 150))
