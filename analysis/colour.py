@@ -13,7 +13,7 @@ from edm_train.base.files import read_json, write_json
 from edm_train.base.tables import Table, TableCell, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.layouts.discover import open_catalog
-from edm_train.studies.results.means import gain_entry, mean_entry, mean_over_seeds
+from edm_train.studies.results.means import gain_entry, mean_entry, mean_over_targets
 from edm_train.studies.results.wording import GAINS, MEANS
 
 FORMAT_VERSION = 1
@@ -79,20 +79,20 @@ def measure(config: Config, folder: Path) -> dict[str, Any]:
 
 def table(data: str, runs: pd.DataFrame, metric: str) -> Table:
     scores = runs.pivot_table(metric, "seed", ["target", "augment"])
-    by_target = {name: scores[name].dropna() for name in sorted(set(runs["target"]))}
-    if len(by_target) > 1:
-        complete_seeds = scores.dropna()
-        by_target["average"] = complete_seeds.T.groupby("augment").mean().T
+    strata = {name: [scores[name].dropna()] for name in sorted(set(runs["target"]))}
+    if len(strata) > 1:
+        strata["average"] = [of_target for (of_target,) in strata.values()]
     radii = runs.groupby(["target", "augment"])["r"].mean()
     rows: list[list[TableCell | str]] = []
-    for target, by_augment in by_target.items():
+    for target, frames in strata.items():
         for augment in AUGMENTS:
             r_cell: TableCell | str = "–"
             if target in radii:
                 r = radii[target, augment]
                 r_cell = TableCell(f"{r:.3f}", {"": r})
-            mean = mean_over_seeds(by_augment[augment])
-            gain = mean_over_seeds(by_augment[augment] - by_augment["none"])
+            differences = [frame[augment] - frame["none"] for frame in frames]
+            mean = mean_over_targets([frame[augment].to_dict() for frame in frames])
+            gain = mean_over_targets([difference.to_dict() for difference in differences])
             gain_cell = "–" if augment == "none" else gain_entry(gain)
             rows.append([target, title(augment), r_cell, mean_entry(mean), gain_cell])
     notes = [f"{METHOD} Hardware: {'; '.join(sorted(set(runs['hardware'])))}.", MEANS, GAINS]

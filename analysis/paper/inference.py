@@ -42,6 +42,15 @@ def paired_deviation(rows: Sequence[Mapping[int, float]]) -> float | None:
     return math.sqrt(np.average(variances, weights=degrees_of_freedom))
 
 
+def deviation_of_average(by_target: Sequence[Sequence[Mapping[int, float]]]) -> float | None:
+    """That of a paired difference averaged over targets, were each given a seed of its own."""
+    deviations = [paired_deviation(rows) for rows in by_target]
+    known = [deviation for deviation in deviations if deviation is not None]
+    if len(known) < len(by_target):
+        return None
+    return math.hypot(*known) / len(known)
+
+
 def seeds_needed(deviation: float, effect: float) -> int:
     """The fewest seeds with which a paired t test at 5% detects `effect` four times in five."""
     if deviation == 0:

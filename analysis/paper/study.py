@@ -55,23 +55,23 @@ class Study:
         names = self.columns.targets
         return names[:-1] if len(names) > 1 else names
 
-    def per_seed(self, augment: str, measure: Measure, column: str) -> dict[int, float]:
-        row = self.rows.get(augment)
-        return (
-            row.per_seed(measure, self.columns.domains_of(self.comparison, column)) if row else {}
-        )
+    def per_seed(self, augment: str, measure: Measure, target: str) -> dict[int, float]:
+        (domain,) = self.columns.domains_of(self.comparison, target)
+        return self.rows[augment].per_seed(measure, domain)
 
-    def differences(self, augment: str, control: str, measure: Measure, column: str) -> list[float]:
-        ours = self.rows.get(augment)
-        theirs = self.rows.get(control)
-        targets = self.columns.domains_of(self.comparison, column)
-        return ours.differences(theirs, measure, targets) if ours and theirs else []
+    def differences(self, augment: str, control: str, measure: Measure, target: str) -> list[float]:
+        (domain,) = self.columns.domains_of(self.comparison, target)
+        return list(self.rows[augment].differences(self.rows[control], measure, domain).values())
 
-    def mean(self, measure: Measure, column: str) -> SeedMean | None:
+    def gain(self, augment: str, control: str, measure: Measure, column: str) -> SeedMean | None:
+        domains = self.columns.domains_of(self.comparison, column)
+        return self.rows[augment].gain_over(self.rows[control], measure, domains)
+
+    def mean(self, measure: Measure, target: str) -> SeedMean | None:
         """Over seeds, of each seed's mean over the augmentations."""
         values = defaultdict(list)
         for augment in self.rows:
-            for seed, value in self.per_seed(augment, measure, column).items():
+            for seed, value in self.per_seed(augment, measure, target).items():
                 values[seed].append(value)
         return mean_over_seeds(sum(of_seed) / len(of_seed) for of_seed in values.values())
 

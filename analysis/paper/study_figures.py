@@ -17,7 +17,6 @@ from edm_theory.forecast.estimate import FORECASTS
 from edm_theory.radius.figures import MEANINGS, plot_radius
 from edm_theory.radius.wording import title
 from edm_train.studies.results.comparison import AUGMENT_ORDER
-from edm_train.studies.results.means import mean_over_seeds
 
 GAINS_CAPTION = (
     "ERM's target accuracy under the first augmentation, minus that under the second. Grey ticks "
@@ -46,11 +45,14 @@ def paired_gains(study: Study) -> tuple[Figure, list[str]]:
 
 def plot_gains(axes: Axes, study: Study, column: str) -> None:
     for place, (augment, control) in enumerate(study.contrasts):
-        points = [100 * gain for gain in study.differences(augment, control, accuracy, column)]
-        if gain := mean_over_seeds(points):
-            look = LOOKS[augment]
-            margin = None if gain.high is None else gain.high - gain.mean
-            axes.errorbar(gain.mean, place, xerr=margin, color=look.color, marker=look.marker)
+        gain = study.gain(augment, control, accuracy, column)
+        if not gain:
+            continue
+        look = LOOKS[augment]
+        margin = None if gain.high is None else 100 * (gain.high - gain.mean)
+        axes.errorbar(100 * gain.mean, place, xerr=margin, color=look.color, marker=look.marker)
+        if column in study.targets:  # A seed need not have every target, and so has no average.
+            points = [100 * each for each in study.differences(augment, control, accuracy, column)]
             axes.plot(points, [place + 0.28] * len(points), "|", color=GREY, markeredgewidth=1.2)
     if not axes.has_data():
         return not_run(axes, short(column))

@@ -4,21 +4,22 @@ from functools import partial
 from operator import attrgetter
 
 from analysis.paper.evidence import Evidence
-from analysis.paper.inference import POWER, paired_deviation, seeds_needed
+from analysis.paper.inference import POWER, deviation_of_average, seeds_needed
 from analysis.paper.labels import label
 from analysis.paper.records import RunRecord
 from analysis.paper.study import CORRELATIONS, Study, accuracy, against, studies, style_r
 from edm_theory.forecast.estimate import FORECASTS
 from edm_train.base.tables import Table, TableCell
 from edm_train.studies.results.comparison import Measure
-from edm_train.studies.results.means import NOT_RUN, gain_entry, mean_entry, mean_over_seeds
+from edm_train.studies.results.means import NOT_RUN, gain_entry, mean_entry
 from edm_train.studies.results.wording import GAINS, MEANS
 
 EFFECTS = {"2 points": 0.02, "1 point": 0.01, "half a point": 0.005}
 SEEDS = (
     "The deviation is over seeds, and pooled over all pairs of ERM's augmentations. With that many "
     f"seeds, a paired 95% t interval leaves out zero {POWER:.0%} of the time. The counts grow with "
-    "the square of a deviation that is itself estimated, so they are rough."
+    "the square of a deviation that is itself estimated, so they are rough. For the average they "
+    "are seeds of each target, none shared with another, and err on the high side."
 )
 ON_SOURCES = (
     "A column names the target that was left out. These images also chose each run's checkpoint, "
@@ -54,23 +55,25 @@ def controls(evidence: Evidence) -> list[Table]:
 
 def contrasts(study: Study, column: str, measure: Measure = accuracy) -> dict[str, TableCell | str]:
     return {
-        against(*pair): gain_entry(mean_over_seeds(study.differences(*pair, measure, column)))
-        for pair in study.contrasts
+        against(*pair): gain_entry(study.gain(*pair, measure, column)) for pair in study.contrasts
     }
 
 
 def accuracies(study: Study, column: str) -> dict[str, TableCell | str]:
+    domains = study.columns.domains_of(study.comparison, column)
     return {
-        label("erm", name): mean_entry(
-            mean_over_seeds(study.per_seed(name, accuracy, column).values())
-        )
-        for name in study.rows
+        label("erm", name): mean_entry(row.mean(accuracy, domains))
+        for name, row in study.rows.items()
     }
 
 
 def seeds(study: Study, column: str) -> dict[str, TableCell | str]:
     names = ["Deviation of a paired difference, points", *(f"Seeds for {x}" for x in EFFECTS)]
-    deviation = paired_deviation([study.per_seed(name, accuracy, column) for name in study.rows])
+    by_target = [
+        [row.per_seed(accuracy, domain) for row in study.rows.values()]
+        for domain in study.columns.domains_of(study.comparison, column)
+    ]
+    deviation = deviation_of_average(by_target)
     if deviation is None:
         return dict.fromkeys(names, NOT_RUN)
     points = round(100 * deviation, 2)

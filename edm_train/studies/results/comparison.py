@@ -8,7 +8,7 @@ from typing import Any
 
 from edm_train.base.errors import warn
 from edm_train.run.result import RunResult
-from edm_train.studies.results.means import SeedMean, mean_over_seeds
+from edm_train.studies.results.means import SeedMean, mean_over_targets
 from edm_train.studies.results.rules import RULES, SOURCE_VALIDATION, ScoredRun
 from edm_train.studies.roles import Role, Roles
 from edm_train.studies.settings import (
@@ -64,28 +64,21 @@ class Row:
         """By seed."""
         return self.cells[target].runs if target in self.cells else {}
 
-    def per_seed(self, measure: Measure, targets: Sequence[str]) -> dict[int, float]:
-        """The unweighted mean over `targets`, for each seed that has all of them."""
-        by_target = [self.runs_on(target) for target in targets]
-        means = {}
-        for seed in shared_seeds(by_target):
-            values = [measure(runs[seed]) for runs in by_target]
-            measured = [value for value in values if value is not None]
-            if len(measured) == len(targets):
-                means[seed] = fmean(measured)
-        return means
+    def per_seed(self, measure: Measure, target: str) -> dict[int, float]:
+        values = {seed: measure(run) for seed, run in self.runs_on(target).items()}
+        return {seed: value for seed, value in sorted(values.items()) if value is not None}
 
     def mean(self, measure: Measure, targets: Sequence[str]) -> SeedMean | None:
-        return mean_over_seeds(self.per_seed(measure, targets).values())
+        return mean_over_targets([self.per_seed(measure, target) for target in targets])
 
-    def differences(self, other: "Row", measure: Measure, targets: Sequence[str]) -> list[float]:
+    def differences(self, other: "Row", measure: Measure, target: str) -> dict[int, float]:
         """Paired by seed, since runs with one seed share their batches and initial weights."""
-        ours = self.per_seed(measure, targets)
-        theirs = other.per_seed(measure, targets)
-        return [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+        ours = self.per_seed(measure, target)
+        theirs = other.per_seed(measure, target)
+        return {seed: ours[seed] - theirs[seed] for seed in ours if seed in theirs}
 
     def gain_over(self, other: "Row", measure: Measure, targets: Sequence[str]) -> SeedMean | None:
-        return mean_over_seeds(self.differences(other, measure, targets))
+        return mean_over_targets([self.differences(other, measure, target) for target in targets])
 
 
 @dataclass(frozen=True)
@@ -117,6 +110,13 @@ class MethodComparison:
     def seeds(self) -> list[int]:
         return sorted({run.config["seed"] for run in self.runs})
 
+    @property
+    def seeds_by_target(self) -> dict[str, list[int]]:
+        return {
+            target: sorted({seed for row in self.rows for seed in row.runs_on(target)})
+            for target in self.targets
+        }
+
     def base_of(self, row: Row) -> Row | None:
         """The most similar row with the same method and no augmentation."""
         method = row.settings["method"]
@@ -134,12 +134,11 @@ class MethodComparison:
         return min(bases, key=settings_that_differ)
 
     def missing_seeds(self) -> dict[str, dict[str, list[int]]]:
-        """For each row and target, the seeds that it lacks and some other cell has."""
+        """For each row and target, the seeds that it lacks and another row has there."""
         missing: dict[str, dict[str, list[int]]] = defaultdict(dict)
-        seeds = self.seeds
-        targets = self.targets
+        seeds_by_target = self.seeds_by_target
         for row in self.rows:
-            for target in targets:
+            for target, seeds in seeds_by_target.items():
                 if absent := [seed for seed in seeds if seed not in row.runs_on(target)]:
                     missing[row.name][target] = absent
         return dict(missing)

@@ -18,11 +18,14 @@ METRICS = {
     VALIDATION: "Source validation accuracy",
 }
 MEANS = (
-    "Percent: mean ± standard error (seeds). An average counts the seeds that have every target."
+    "Percent: mean ± standard error (seeds of each target). An average weighs the targets "
+    "equally, and has an error only if each has two seeds."
 )
 GAINS = (
-    "Points: mean difference [95% t interval] (seeds), paired by seed. One seed gives no "
-    "interval and ranks nothing. The intervals are not corrected for their number."
+    "Points: mean difference [95% t interval] (seeds of each target), paired by seed. One seed "
+    "gives no interval and ranks nothing. In an average, runs that share a seed are not taken as "
+    "independent, so targets with seeds of their own give a narrower interval. The intervals are "
+    "not corrected for their number."
 )
 EQUAL_GAINS = "Seeds that all give the same difference have no spread, and so no interval."
 UNSCORED = (
@@ -85,12 +88,20 @@ def protocol_note(comparison: MethodComparison, others: Sequence[MethodCompariso
         f"preset {config['preset']}",
         *(words.format(protocol[name]) for name, words in IN_WORDS.items() if name in protocol),
         *spell({name: value for name, value in protocol.items() if name in unusual}),
-        seeds_in_words(comparison.seeds),
+        _seeds_of_targets(comparison),
     ]
     note = f"Protocol: {', '.join(facts)}."
     if most := protocol.get("max_images"):
         note += f" These runs used a sample of the data (--max-images {most})."
     return note
+
+
+def _seeds_of_targets(comparison: MethodComparison) -> str:
+    by_target = comparison.seeds_by_target
+    all_seeds = comparison.seeds
+    if all(seeds == all_seeds for seeds in by_target.values()):
+        return seeds_in_words(all_seeds)
+    return ", ".join(f"{seeds_in_words(seeds)} on {target}" for target, seeds in by_target.items())
 
 
 def selection_note(comparison: MethodComparison) -> str:

@@ -68,14 +68,28 @@ def test_means_and_paired_intervals_match_hand_values(add, rows):
     assert (gain["low"], gain["high"]) == pytest.approx((-0.004841, 0.044841), abs=1e-6)
 
 
-def test_the_average_counts_only_seeds_with_every_target(add, edm_train, rows, tmp_path):
-    add(0.2), add(0.6, target="b"), add(0.9, seed=1), add(0.5, method="rsc")
-    assert accuracy(rows()["erm"], "average") == {
-        "mean": pytest.approx(0.4), "seeds": 1, "standard_error": None, "low": None, "high": None
-    }  # fmt: skip
+def test_the_average_needs_every_target_and_its_error_two_seeds_of_each(
+    add, edm_train, rows, tmp_path
+):
+    add(0.2), add(0.6, target="b", seed=5), add(0.8, seed=1), add(0.5, method="rsc")
+    average = accuracy(rows()["erm"], "average")
+    assert average["mean"] == pytest.approx(0.55)
+    assert (average["standard_error"], average["low"], average["high"]) == (None, None, None)
     assert accuracy(rows()["rsc"], "average") is None
     (table,) = edm_train("results", tmp_path, "--json")["tables"]
-    assert table["missing"] == {"erm": {"b": [1]}, "rsc": {"a": [1], "b": [0, 1]}}
+    assert table["missing"] == {"rsc": {"a": [1], "b": [5]}}
+    assert "seeds 0 1 on a, seed 5 on b" in table["notes"][0]
+    assert "55.00 (1–2)" in edm_train("results", tmp_path)
+
+
+def test_targets_with_their_own_seeds_are_paired_within_each(add, rows):
+    for target, seed, gain in [("a", 1, 0.01), ("a", 2, 0.03), ("b", 3, 0.11), ("b", 4, 0.13)]:
+        add(0.1 * seed, target=target, seed=seed)
+        add(0.1 * seed + gain, target=target, seed=seed, augment="edm")
+    gain = accuracy(rows()["erm+edm"], "average", "gains")
+    # Each target's standard error is 1 point. Two degrees of freedom give t = 4.3027.
+    margin = 4.3027 * 0.01 / 2**0.5
+    assert (gain["low"], gain["high"]) == pytest.approx((0.07 - margin, 0.07 + margin), abs=1e-6)
 
 
 def test_each_target_selects_on_its_own_source_validation(add, rows):

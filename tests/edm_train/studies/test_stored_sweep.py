@@ -20,7 +20,13 @@ def stored(tmp_path, monkeypatch):
 
 
 def means(report):
-    return sorted(json.dumps(table["rows"][0]["means"]) for table in report["tables"])
+    stored_keys = "mean", "seeds", "standard_error", "low", "high"
+    return sorted(
+        json.dumps([metric, target, [mean[key] for key in stored_keys]])
+        for table in report["tables"]
+        for metric, by_target in table["rows"][0]["means"].items()
+        for target, mean in by_target.items()
+    )
 
 
 def test_its_tables_hold_the_same_numbers(edm_train):
