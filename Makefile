@@ -3,12 +3,15 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 LOWEST := .venv/lowest
 EXTRAS := dicom heic slurm tensorboard wandb
-# For `make gpu-check`, which makes pictures of its own unless DATA and TARGET are given.
+# For `make gpu-check` and `make reproduce`, which also take DATA.
 DEVICE ?= cuda
 RECORD ?= runs/gpu-check.json
-CHECK_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON))
+RUNS ?= runs/reproduce
+OUT ?= $(RUNS)/figures
+JOBS ?= 4
+RUN_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON))
 
-.PHONY: install demo test test-lowest lint figures gpu-check slurm-trial
+.PHONY: install demo test test-lowest lint figures reproduce gpu-check slurm-trial
 
 install: $(INSTALLED)
 
@@ -53,9 +56,17 @@ figures: install
 		$(BIN)/edm-train results $${study}records --out $$study >/dev/null || exit; \
 	done
 
+# Run again, it resumes. It installs nothing, so PYTHON may be any that has the dependencies.
+reproduce:
+	$(RUN_PYTHON) -m edm_train sweep sweeps/paper/reproduce.toml --out "$(RUNS)" --jobs $(JOBS) \
+		$(if $(DATA),--data "$(DATA)") --set device=$(DEVICE) $(SET)
+	$(RUN_PYTHON) -m edm_train results "$(RUNS)"
+	$(RUN_PYTHON) -m analysis --runs "$(RUNS)" --out "$(OUT)" --only table_1 figure_3
+
 # Installs and downloads nothing, so it runs offline with any Python that has the dependencies.
+# It makes pictures of its own unless DATA and TARGET are given.
 gpu-check:
-	$(CHECK_PYTHON) -m scripts.gpu_check --device $(DEVICE) --record $(RECORD) \
+	$(RUN_PYTHON) -m scripts.gpu_check --device $(DEVICE) --record $(RECORD) \
 		$(if $(DATA),--data "$(DATA)") $(if $(TARGET),--target "$(TARGET)")
 
 slurm-trial: install

@@ -92,6 +92,14 @@ def configs(name):
     return [c for grid in read_sweep_file(SWEEPS / name, {}).grids for c in expand(grid)]
 
 
+def test_make_reproduce_pairs_its_runs_and_shares_no_seed_between_targets():
+    runs = configs("paper/reproduce.toml")
+    pairs = {(run.target, run.seed) for run in runs}
+    assert len(runs) == 2 * len(pairs) and {run.augment for run in runs} == {"none", "edm"}
+    assert len({target for target, _ in pairs}) == 4
+    assert len({seed for _, seed in pairs}) == len(pairs)
+
+
 @pytest.mark.parametrize(
     ("files", "table"),
     [
