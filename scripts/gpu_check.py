@@ -18,16 +18,17 @@ from edm_train.base.devices import describe, resolve_device
 from edm_train.base.errors import InputError, RunError
 from edm_train.base.files import write_json
 from edm_train.cli.dispatch import run
+from edm_train.config.presets import DINOV2
 
-BENCHMARKS = {
-    "erm": [],
-    "edm": ["--augment", "edm"],
-    "paper": ["--augment", "edm", "--preset", "paper"],
+STEPS = {
+    "fast": ["--preset", "fast"],
+    "fast + edm": ["--preset", "fast", "--augment", "edm"],
+    "paper": ["--preset", "paper"],
+    "paper + edm": ["--preset", "paper", "--augment", "edm"],
 }
-REHEARSAL = ["--image-size", "32", "--batch-size", "2", "--rounds", "1"]
-# On a GPU, the tests and the three benchmarks end within ten minutes, and a record is written.
-TEST_SECONDS = 270
-BENCH_SECONDS = 105
+STEP_REHEARSAL = ["--image-size", "32", "--batch-size", "2"]
+HUNG_SECONDS = 600
+"""For each test and each benchmark. It only ends a hang: a cold compilation may take minutes."""
 
 
 def command(
@@ -36,7 +37,7 @@ def command(
     data: str | None = None,
     target: str | None = None,
 ) -> None:
-    """Run the CUDA tests and three benchmarks, on random weights.
+    """Run the CUDA tests, and time training and the default preset's encoders on random weights.
 
     Args:
         device: With cpu, the same path is rehearsed at a small size.
@@ -51,36 +52,64 @@ def command(
     os.environ.update(HF_HUB_OFFLINE="1", EDM_TEST_DEVICE=device)
     is_rehearsal = device == "cpu"
     tests = ["pytest", "-q", "-m", "cuda", "tests/edm_train/test_cuda.py"]
-    printed, failure = python(tests, None if is_rehearsal else TEST_SECONDS)
+    tests += ["-o", f"faulthandler_timeout={HUNG_SECONDS}", "-o", "faulthandler_exit_on_timeout=1"]
+    printed, failure = python(tests, seconds=None)
     say(printed)
     failures = {"tests": failure} if failure else {}
     benchmarks: dict[str, Any] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        common = ["--data", data or write_pictures(Path(folder)), "--target", target or "d"]
+
+    def write_record(is_complete: bool) -> None:
+        found = {
+            "hardware": hardware,
+            "rehearsal": is_rehearsal,
+            "complete": is_complete,
+            "seconds": time.monotonic() - started,
+            "tests": printed.strip().rpartition("\n")[2],
+            "failures": failures,
+            "benchmarks": benchmarks,
+        }
+        write_json(record, found)
+
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        common = ["--data", data or write_pictures(folder / "data"), "--target", target or "d"]
         common += ["--device", device, "--weights", "none", "--json"]
         if is_rehearsal:
-            common += REHEARSAL
-        for name, flags in BENCHMARKS.items():
-            words = ["edm_train", "bench", *common, *flags]
-            output, failure = python(words, None if is_rehearsal else BENCH_SECONDS)
+            common += ["--rounds", "1"]
+        for name, flags in benchmark_flags(folder, is_rehearsal).items():
+            write_record(is_complete=False)  # So that a check that is cut off keeps what it has.
+            output, failure = python(["edm_train", "bench", *common, *flags], HUNG_SECONDS)
             if failure:
                 failures[name] = failure
             else:
                 benchmarks[name] = json.loads(output)
-    found = {
-        "hardware": hardware,
-        "rehearsal": is_rehearsal,
-        "seconds": time.monotonic() - started,
-        "tests": printed.strip().rpartition("\n")[2],
-        "failures": failures,
-        "benchmarks": benchmarks,
-    }
-    write_json(record, found)
-    keys = "step_ms", "baseline_step_ms", "speedup", "peak_memory_mb", "baseline_peak_memory_mb"
-    rows = [[name, *(f"{result[key]:,.1f}" for key in keys)] for name, result in benchmarks.items()]
-    print_table(["", *keys], rows, f"On {hardware}. The record is {record}.")
+    write_record(is_complete=True)
+    rows = [table_row(name, result) for name, result in benchmarks.items()]
+    columns = ["", "precision", "ms", "plain ms", "for", "share of the limit", "peak MB"]
+    print_table(columns, rows, f"On {hardware}. The record is {record}.")
     if failures:
         raise RunError("; ".join(f"{name} {why}" for name, why in failures.items()))
+
+
+def benchmark_flags(folder: Path, is_rehearsal: bool) -> dict[str, list[str]]:
+    """By name. Nearly all of the default preset's time goes to one of its two encoders."""
+    # Each with a small image size that its patches divide.
+    encoders = {"DINOv2": (DINOV2, 28), "SigLIP 2": (write_siglip(folder / "siglip"), 32)}
+    found = {}
+    for name, (backbone, small) in encoders.items():
+        size = ["--image-size", str(small)] if is_rehearsal else []
+        found[f"auto, {name}"] = ["--preset", "frozen", "--backbone", backbone, *size]
+    for name, flags in STEPS.items():
+        found[name] = flags + STEP_REHEARSAL if is_rehearsal else flags
+    return found
+
+
+def table_row(name: str, result: dict[str, Any]) -> list[str]:
+    unit = "step" if "step_ms" in result else "image"
+    times = [f"{result[key]:,.2f}" for key in (f"{unit}_ms", f"baseline_{unit}_ms")]
+    share = f"{result['share']:.0%}"
+    memory = f"{result['peak_memory_mb']:,.0f}"
+    return [name, result["precision"], *times, f"one {unit}", share, memory]
 
 
 def python(words: list[str], seconds: int | None) -> tuple[str, str | None]:
@@ -91,6 +120,14 @@ def python(words: list[str], seconds: int | None) -> tuple[str, str | None]:
     except subprocess.TimeoutExpired as late:
         return (late.stdout or b"").decode(), f"took more than {seconds} s"
     return done.stdout, f"ended with status {done.returncode}" if done.returncode else None
+
+
+def write_siglip(folder: Path) -> str:
+    """The defaults of this model type are SigLIP 2's base encoder, which so needs no download."""
+    write_json(folder / "config.json", {"model_type": "siglip_vision_model"})
+    processor = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    write_json(folder / "preprocessor_config.json", processor)
+    return str(folder)
 
 
 def write_pictures(folder: Path) -> str:

@@ -4,12 +4,11 @@ import socket
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from edm_train import Config, fit
 from edm_train.__main__ import main
-from edm_train.base.devices import resolve_device
+from edm_train.base.devices import resolve_device, usable_gpus
 from edm_train.data.layouts.discover import open_catalog
 from edm_train.training.planning import prepare_data, resolve
 from edm_train.training.processes import Processes
@@ -18,7 +17,7 @@ from edm_train.training.step import Learner
 
 def pytest_runtest_setup(item):
     is_rehearsal = os.environ.get("EDM_TEST_DEVICE") == "cpu"
-    if item.get_closest_marker("cuda") and not (torch.cuda.is_available() or is_rehearsal):
+    if item.get_closest_marker("cuda") and not (is_rehearsal or usable_gpus()):
         pytest.skip("needs a GPU")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from edm_train.base.errors import InputError, warn
-from edm_train.base.precision import Precision
+from edm_train.base.precision import Arithmetic, Precision
 
 _BACKEND_SETTINGS = threading.RLock()
 """torch's precision settings belong to the whole process. Without this lock, one thread could
@@ -21,7 +21,10 @@ restore them while another still relies on them."""
 
 def resolve_device(name: str = "auto") -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        gpus = usable_gpus()
+        if not gpus:
+            return torch.device("cpu")
+        name = "cuda" if len(gpus) == torch.cuda.device_count() else gpus[0]
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):
         raise InputError(f"Unknown device '{name}'. Use auto, cpu, cuda or cuda:INDEX.")
     device = torch.device(name)
@@ -30,7 +33,43 @@ def resolve_device(name: str = "auto") -> torch.device:
             f"Device '{name}' is not available: torch sees {torch.cuda.device_count()} GPUs. "
             'Use `device="cpu"`, or install a CUDA build of torch and its driver.'
         )
+    if device.type == "cuda" and not _has_kernels(device):
+        raise InputError(f'{_why_unusable(device)} Or use `device="cpu"`.')
     return device
+
+
+def usable_gpus() -> list[str]:
+    """Those that this build of torch has kernels for. It warns of the others."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = [torch.device("cuda", index) for index in range(count)]
+    usable = [gpu for gpu in gpus if _has_kernels(gpu)]
+    instead = "another GPU" if usable else "the CPU"
+    for gpu in gpus:
+        if gpu not in usable:
+            warn(f"Using {instead}. {_why_unusable(gpu)}")
+    return [str(gpu) for gpu in usable]
+
+
+def _has_kernels(gpu: torch.device) -> bool:
+    """A binary (sm) runs on later GPUs of its major version, and PTX (compute) on any later GPU."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not built:  # ROCm names its architectures in another way.
+        return True
+    capability = torch.cuda.get_device_capability(gpu)
+    for kind, major, minor in built:
+        is_late_enough = capability >= (int(major), int(minor))
+        if is_late_enough and (kind == "compute" or capability[0] == int(major)):
+            return True
+    return False
+
+
+def _why_unusable(gpu: torch.device) -> str:
+    major, minor = torch.cuda.get_device_capability(gpu)
+    return (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(gpu)}, of "
+        f"compute capability {major}.{minor}. To use it, install a build that has them: "
+        "https://pytorch.org/get-started/locally/ lists one for each CUDA version."
+    )
 
 
 def tune(device: torch.device) -> None:
@@ -81,6 +120,15 @@ def training_precision(wanted: str, device: torch.device) -> Precision:
     return "float32"
 
 
+def training_arithmetic(precision: Precision, device: torch.device) -> Arithmetic:
+    """By torch's default, a GPU that has TF32 uses it for convolutions in float32."""
+    if precision != "float32" or device.type != "cuda":
+        return precision
+    backends: Any = torch.backends
+    is_allowed = "tf32" in (backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision)
+    return "tf32" if is_allowed and torch.cuda.is_tf32_supported() else "float32"
+
+
 @contextmanager
 def without_autocast() -> Iterator[None]:
     """Our precision is the run's setting, whatever the caller has switched on around us."""
@@ -102,6 +150,15 @@ def unrounded() -> Iterator[None]:
         finally:
             for kind, precision in zip(kinds, before, strict=True):
                 kind.fp32_precision = precision
+
+
+@contextmanager
+def products_in_tf32() -> Iterator[None]:
+    """For a GPU's matrix products, which torch leaves in true float32."""
+    backends: Any = torch.backends
+    with unrounded():  # It restores the setting.
+        backends.cuda.matmul.fp32_precision = "tf32"
+        yield
 
 
 def describe(device: torch.device) -> str:

@@ -113,10 +113,15 @@ def checkpoint(metadata: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return {"finished": finished, **metadata, "config": settings(metadata)}
 
 
+def precision_behind(arithmetic: str) -> Precision:
+    """The setting that gives a recorded arithmetic: TF32 is what a GPU makes of float32."""
+    return "bfloat16" if arithmetic == "bfloat16" else "float32"
+
+
 def training_precision(stored: Mapping[str, Any]) -> Precision:
     """From a run's `config.json`. Before format 4, `auto` was bfloat16 on a GPU alone."""
     if "training_precision" in stored:
-        return stored["training_precision"]
+        return precision_behind(stored["training_precision"])
     wanted = stored["config"].get("precision", "auto")
     if wanted == "auto":
         return "float32" if " CPU, " in stored["hardware"] else "bfloat16"

@@ -225,12 +225,14 @@ class Config(Settings):
     crop_originals: bool = False
     """Crop from the original files instead of from the cache's shrunken copies."""
     cache_gb: NonNegativeFloat = 32.0
-    """Data that would need a larger cache of decoded images is read from its files."""
+    """Data that would need a larger cache of decoded images is read from its files, except
+    for the validation images that fit."""
 
     device: str = "auto"
     """auto, cpu, cuda or cuda:INDEX."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the backbone. auto is bfloat16 wherever the device has it natively."""
+    """Of the backbone. auto is bfloat16 wherever the device has it natively. With float32, a GPU
+    that has TF32 trains its convolutions in that."""
     compile: Literal["auto", "on", "off"] = "auto"
     """Use torch.compile where the method allows. auto is on for a GPU."""
     save_interval: NonNegativeFloat = 30.0

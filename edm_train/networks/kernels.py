@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear
 from torch.overrides import TorchFunctionMode
 
+from edm_train.base.devices import products_in_tf32, unrounded
+from edm_train.base.precision import Arithmetic
+
 CPU = torch.backends.cpu.get_cpu_capability()
 # oneDNN has no bfloat16 kernels for AVX2, and torch's own are ten times slower than float32.
 SLOW_ON_THIS_CPU = CPU == "AVX2"
@@ -56,13 +59,13 @@ def fast_linear() -> AbstractContextManager[Any]:
 
 
 @torch.no_grad()
-def machine_gflops(device: torch.device, bfloat16: bool) -> float:
+def machine_gflops(device: torch.device, arithmetic: Arithmetic) -> float:
     """The best rate of a few products of large matrices."""
     side = MATRIX_SIDE[device.type]
-    is_native = bfloat16 and not (device.type == "cpu" and SLOW_ON_THIS_CPU)
+    is_native = arithmetic == "bfloat16" and not (device.type == "cpu" and SLOW_ON_THIS_CPU)
     matrix = torch.ones(side, side, device=device, dtype=torch.bfloat16 if is_native else None)
     seconds = []
-    with fast_linear():
+    with products_in_tf32() if arithmetic == "tf32" else unrounded(), fast_linear():
         for _ in range(5):
             start = time.perf_counter()
             linear(matrix, matrix)[0, 0].item()  # Reading a value waits for a GPU.

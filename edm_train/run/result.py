@@ -79,7 +79,8 @@ class RunResult:
     crops_from: str | None
     """Whether random crops came from the "cache" of shrunken copies or from the "originals"."""
     precision: str = "float32"
-    """What the backbone trained in or, if frozen, ran in. `auto` leaves that to the device."""
+    """What the backbone trained in or, if frozen, ran in. `auto` leaves that to the device,
+    and a GPU may make "tf32" of float32."""
     skipped_images: int
     data_fingerprint: str
     """Equal for runs on one copy of the data, whichever domains they hold out."""

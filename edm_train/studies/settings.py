@@ -14,6 +14,7 @@ from typing import Any
 
 from edm_train.augment import AUGMENTATIONS
 from edm_train.base.words import some
+from edm_train.config.formats import precision_behind
 from edm_train.config.presets import method_values
 from edm_train.config.settings import EXECUTION_SETTINGS, Config
 from edm_train.methods.base import method_defaults
@@ -105,7 +106,7 @@ def settings_of(result: RunResult) -> SettingValues:
         "source_count": len(result.sources),
         "source_order": [] if sources_are_sorted else result.sources,
         "crops_from": result.crops_from,
-        "precision": result.precision,
+        "precision": precision_behind(result.precision),
     }
 
 

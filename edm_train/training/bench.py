@@ -26,7 +26,7 @@ from edm_train.base.console import track
 from edm_train.base.devices import describe
 from edm_train.base.display import Result, with_formats
 from edm_train.base.errors import InputError
-from edm_train.base.precision import Precision
+from edm_train.base.precision import Arithmetic
 from edm_train.config import Config
 from edm_train.networks.extraction import Extractor, Images
 from edm_train.networks.kernels import machine_gflops
@@ -52,8 +52,8 @@ class Speeds(Result):
     baseline_share: float
     peak_memory_mb: float
     baseline_peak_memory_mb: float
-    precision: Precision
-    """Of our work. The plain version's is float32."""
+    precision: Arithmetic
+    """Of our work. The plain version's is torch's float32, with TF32 where that is its default."""
     hardware: str
     torch_version: str
     config: Config
@@ -131,7 +131,7 @@ def _bench_step(workload: Workload, rounds: int) -> StepBenchmark:
     learner = Learner(
         workload.config, data.task, data.sources, workload.device, start=workload.start
     )
-    speeds, steps = _compare(learner.step, workload, learner.precision, rounds, units=1)
+    speeds, steps = _compare(learner.step, workload, learner.arithmetic, rounds, units=1)
     ours, plain = _medians(speeds.rounds_ms)
     phases = _phases_ms(learner, steps)
     return StepBenchmark(
@@ -146,7 +146,11 @@ def _bench_step(workload: Workload, rounds: int) -> StepBenchmark:
 
 
 def _compare(
-    work: Callable[[int], object], workload: Workload, precision: Precision, rounds: int, units: int
+    work: Callable[[int], object],
+    workload: Workload,
+    precision: Arithmetic,
+    rounds: int,
+    units: int,
 ) -> tuple[Speeds, int]:
     """Time `work` and the plain version in turns. Also returns the number of calls in a turn.
 
@@ -169,7 +173,7 @@ def _compare(
             our_ms = _mean_ms(work, indices, device)
             plain_ms = other.submit(_plain_ms, settings, indices).result()
             times.append((our_ms / units, plain_ms / units))
-            rates.append(machine_gflops(device, precision == "bfloat16"))
+            rates.append(machine_gflops(device, precision))
         plain_memory = other.submit(_peak_memory_mb, device).result()
         flops = other.submit(_plain_flops, settings).result() / units
     limit_ms = flops / max(rates) / 1e6

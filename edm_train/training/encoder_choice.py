@@ -172,7 +172,7 @@ def _announce(
     if not min(totals.values()):
         return
     precision = runtime.inference_precision(config.precision, LARGER.backbone, device)
-    rate = SHARE_OF_PEAK * machine_gflops(device, precision == "bfloat16")
+    rate = SHARE_OF_PEAK * machine_gflops(device, precision)
     if max(totals.values()) / rate < SECONDS_WORTH_TELLING:
         return
     waits = " or ".join(f"{_duration(work / rate)} with {name}" for name, work in totals.items())

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from edm_train.augment import SourceImages, find_augmentation
-from edm_train.base.devices import training_precision, tune
+from edm_train.base.devices import training_arithmetic, training_precision, tune
 from edm_train.base.errors import InputError, warn
 from edm_train.base.precision import Precision
 from edm_train.base.randomness import derived_seed, stream
@@ -104,7 +104,9 @@ class Learner:
         compiled = config.compile == "on" or (config.compile == "auto" and device.type == "cuda")
         start = start or load_start(config)
         context = context or method_context(config, task, device, start)
-        self.precision: Precision = "bfloat16" if context.bfloat16 else "float32"
+        precision: Precision = "bfloat16" if context.bfloat16 else "float32"
+        # A frozen encoder always runs unrounded, and its head has no convolution.
+        self.arithmetic = precision if config.frozen else training_arithmetic(precision, device)
         self.method = build_method(config, task, context, start)
         place(self.method, device)
         if device.type == "cpu" and not compiled:

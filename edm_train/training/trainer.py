@@ -167,13 +167,16 @@ def _train(
         provenance = {
             "weights_fingerprint": backbone_fingerprint(network) if context.pretrained else None,
             "encoder_choice": plan.encoder_choice,
-            "training_precision": learner.precision,
+            "training_precision": learner.arithmetic,
             "mirrored_classes": mirrored,
             "versions": _versions(),
             "hardware": hardware,
         }
         folder.begin(description, data, provenance)
 
+    if processes.leads and not config.frozen and config.eval_every < config.steps:
+        at_every_evaluation = data.sources.val + ([] if config.trial is None else data.test)
+        data.store.cache_views(stacked(at_every_evaluation)[0])
     selector = Selector(learner, data.sources, data.task, Criteria.of(config))
     curve = None if config.trial is None else TargetCurve(selector, data, folder)
     with open_logs(config, folder.path, processes.leads) as logs:
@@ -226,7 +229,7 @@ def _result(
 
     crops_from = "originals" if data.store.packed_copies is None else "cache"
     rule = "the converged head" if selector.keeps_last else SELECTION_RULES[config.average]
-    precision = learner.precision
+    precision = learner.arithmetic
     if config.frozen and precision == "float32":
         precision = Extractor.of(selector.network).precision
     provenance = folder.read_config()  # A resumed run reports what was found when it began.

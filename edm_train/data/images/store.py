@@ -1,7 +1,8 @@
 """A catalog's images, decoded once into memory-mapped files that runs share.
 
 A cache entry holds each image twice: its evaluation view, and a shrunken copy of the whole picture
-for random crops. Data too large for that keeps only the index, and is decoded on each use.
+for random crops. Data too large for that keeps only the index, and is decoded on each use, except
+for the views that a run reads at every evaluation, which get an entry of their own.
 """
 
 import copy
@@ -10,6 +11,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -18,7 +20,8 @@ import numpy as np
 import PIL
 from PIL import Image
 
-from edm_train.base.cache import INDEX, mapped, open_entry
+from edm_train.base import cache
+from edm_train.base.cache import INDEX, CacheError, mapped, open_entry
 from edm_train.base.console import track
 from edm_train.base.errors import InputError
 from edm_train.data.catalog import Catalog
@@ -82,6 +85,12 @@ class _Decoded(NamedTuple):
     error: str = ""
 
 
+class _SomeViews(NamedTuple):
+    places: np.ndarray
+    """Per row of the catalog: where in `views` it is, or -1."""
+    views: np.ndarray
+
+
 class ImageStore:
     """Decoded images by catalog row."""
 
@@ -107,8 +116,10 @@ class ImageStore:
         self.preprocessing = preprocessing
         pixels_per_image = preprocessing.image_size**2 * (1 + CROP_MARGIN**2 * TYPICAL_ASPECT)
         expected_bytes = 3 * len(catalog) * pixels_per_image
-        self._keeps_views = expected_bytes <= cache_gb * 1e9
+        self._room = cache_gb * 1e9
+        self._keeps_views = expected_bytes <= self._room
         self._keeps_pictures = self._keeps_views and not crop_originals
+        self._some_views: _SomeViews | None = None
         self._open()
 
     def measured(self) -> "ImageStore":
@@ -125,6 +136,7 @@ class ImageStore:
         """The same images, for another backbone."""
         other = copy.copy(self)
         other.preprocessing = preprocessing
+        other._some_views = None
         if self._keeps_views:
             other._open()
         return other
@@ -137,7 +149,42 @@ class ImageStore:
         """Evaluation views: n×S×S×3 bytes."""
         if self.packed_views is not None:
             return self.packed_views[rows]
+        if self._some_views is None:
+            return self._decoded_views(rows)
+        places = self._some_views.places[rows]
+        views = self._some_views.views[places]
+        is_absent = places < 0
+        if is_absent.any():
+            views[is_absent] = self._decoded_views(rows[is_absent])
+        return views
 
+    def cache_views(self, rows: np.ndarray) -> None:
+        """Where the whole data is too large to cache, keep the first of these views that fit."""
+        size = self.preprocessing.image_size
+        rows = rows[: int(min(len(rows), self._room / (3 * size**2)))]
+        if self._keeps_views or not len(rows):
+            return
+        places = np.full(len(self.catalog), -1)
+        places[rows] = np.arange(len(rows))
+
+        def build(entry: Path) -> None:
+            with (entry / "views").open("wb") as file:
+                for start in track(range(0, len(rows), CHUNK), "Caching validation images", None):
+                    file.write(self._decoded_views(rows[start : start + CHUNK]).tobytes())
+                file.flush()
+                os.fsync(file.fileno())
+            np.savez(entry / INDEX, count=len(rows))
+
+        def load(entry: Path) -> None:
+            with np.load(entry / INDEX) as index:
+                views = mapped(entry / "views", (int(index["count"]), size, size, 3))
+            self._some_views = _SomeViews(places, views)
+
+        slot = "views", self.preprocessing.key, cache.digest(self.digests[rows])
+        with suppress(CacheError):  # They are then decoded on each use.
+            open_entry("images", slot, (FORMAT_VERSION, PIL.__version__), build, load)
+
+    def _decoded_views(self, rows: np.ndarray) -> np.ndarray:
         def view(row: int) -> np.ndarray:
             return self.preprocessing.view(read_image(self.catalog, row, self.preprocessing.scale))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from edm_train.base.words import some
+from edm_train.base.words import counted, some
 from edm_train.run.result import RunResult
 from edm_train.studies.results.comparison import NO_TARGET, MethodComparison, target_of
 from edm_train.studies.results.rules import LEAVE_ONE_OUT, ORACLE, SOURCE_VALIDATION
@@ -91,6 +91,9 @@ def protocol_note(comparison: MethodComparison, others: Sequence[MethodCompariso
         _seeds_of_targets(comparison),
     ]
     note = f"Protocol: {', '.join(facts)}."
+    runs = comparison.runs
+    if in_tf32 := sum(run.precision == "tf32" for run in runs):
+        note += f" Trained in TF32: {in_tf32} of {counted(len(runs), 'run')}."
     if most := protocol.get("max_images"):
         note += f" These runs used a sample of the data (--max-images {most})."
     return note

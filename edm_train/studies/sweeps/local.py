@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from edm_train.base.devices import resolve_device
+from edm_train.base.devices import resolve_device, usable_gpus
 from edm_train.base.errors import InputError, warn
 from edm_train.base.files import write_text
 from edm_train.studies.results.finding import ERROR, failure_of
@@ -69,11 +69,10 @@ def run_locally(runs: Sequence[PlannedRun], devices: Sequence[str], jobs: int | 
 
 
 def _devices_for(runs: Sequence[PlannedRun]) -> list[str]:
-    """Those that the sweep file names, or else every GPU, or else the CPU."""
+    """Those that the sweep file names, or else every usable GPU, or else the CPU."""
     named = sorted({run.config.device for run in runs} - {"auto", "cuda"})
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     wants_gpu = any(run.config.device == "cuda" for run in runs)
-    return named or gpus or ["cuda" if wants_gpu else "cpu"]
+    return named or usable_gpus() or ["cuda" if wants_gpu else "cpu"]
 
 
 def _start(run: PlannedRun, device: str, threads: int) -> BaseProcess:

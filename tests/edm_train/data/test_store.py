@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edm_train import InputError, InputWarning
+from edm_train import InputError, InputWarning, fit
 from edm_train.base import cache
 from edm_train.data.images.decode import decode
 from edm_train.data.images.preprocessing import Preprocessing
@@ -96,6 +96,38 @@ def test_every_form_and_the_uncached_path_give_the_same_images(data, tmp_path):
     for store in uncached, *(ImageStore(open_catalog(other), VIEW) for other in others):
         assert_whole(store)
         np.testing.assert_array_equal(store.digests, folders.digests)
+
+
+def test_data_too_large_to_cache_keeps_the_first_views_that_fit(data):
+    reads = []
+    three_views = 3.5 * PIXELS[0].nbytes / 1e9
+    for reads_to_cache in [2, 5, 7], []:  # The second store finds the first one's entry.
+        store = ImageStore(watched(data, reads.append), VIEW, cache_gb=three_views)
+        reads.clear()
+        store.cache_views(np.array([7, 2, 5, 1]))
+        assert sorted(reads) == reads_to_cache
+        reads.clear()
+        np.testing.assert_array_equal(store.views(np.array([5, 1, 7, 2])), PIXELS[[5, 1, 7, 2]])
+        assert reads == [1]
+    assert store.seen_as(Preprocessing(image_size=8)).views(np.array([7])).shape == (1, 8, 8, 3)
+
+
+def test_a_run_on_such_data_decodes_its_validation_images_once(quick, tmp_path, monkeypatch):
+    monkeypatch.setenv("EDM_CACHE", str(tmp_path / "cache"))
+    decoded = []
+    decode_views = ImageStore._decoded_views
+
+    def counted(store, rows):
+        decoded.extend(rows.tolist())
+        return decode_views(store, rows)
+
+    monkeypatch.setattr(ImageStore, "_decoded_views", counted)
+    uncached = fit(quick, tmp_path / "uncached", cache_gb=0)
+    validation = {row for row in decoded if decoded.count(row) >= 3}
+    decoded.clear()
+    cached = fit(quick, tmp_path / "cached", cache_gb=3e-5)
+    assert validation and {decoded.count(row) for row in validation} == {1}
+    assert (cached.crops_from, cached.selection) == ("originals", uncached.selection)
 
 
 def test_copies_keep_their_shape_and_are_never_enlarged(data):
