@@ -12,10 +12,15 @@ from analysis import PAPER_FIGS
 from edm_theory.api import from_checkpoint, label
 from edm_theory.maths.betting import LearnThenTest
 from edm_theory.maths.sequential import SequentialTest
+from edm_theory.site.certificate.estimate import is_worth_going_on
 from edm_theory.site.sample.drawing import draw
 from edm_theory.site.sample.estimate import THIS_MODEL_DELTA, referral_confidence
+from edm_theory.site.sample.order import sets_of
+from edm_theory.site.sample.planning import OutOfReach
+from edm_theory.site.sample.sets import is_repeat
+from edm_theory.site.sample.stored import Plan
 from edm_theory.site.sheet import path_of
-from edm_train import InputError, InputWarning, fit
+from edm_train import InputWarning, fit
 from edm_train.base.display import with_formats
 from edm_train.base.files import read_json, write_json
 from edm_train.base.tables import Table, print_tables, write_tables
@@ -33,11 +38,14 @@ MOST_LABELS = 400
 """Without a stated accuracy the test has no end, so the labeller gives up here."""
 AFTERWARDS = "Afterwards"
 FIRST = "First"
+ADVISED = "Lower, as advised"
 NOTE = (
     f"Each site's model (--preset auto) is taught {ROUNDS} rounds of {ROUND} labels, and "
     f"then checked on {SAMPLE_SEEDS} samples for each seed of that teaching. The data set's labels "
-    f"play the labeller, who stops at a promise, at the sample's end or at {MOST_LABELS} labels. "
-    f"{AFTERWARDS}: only certify is given --accuracy. {FIRST}: label is given it too. Labels "
+    f"play the labeller, who stops at a promise, at the sample's end, at {MOST_LABELS} labels, "
+    "or when a check with a plan says that going on is hopeless. "
+    f"{AFTERWARDS}: only certify is given --accuracy. {FIRST}: label is given it too. "
+    f"{ADVISED}: after a refusal, the accuracy that it suggests. Labels "
     "and the shares accepted and right are medians over the checks that end in a promise. Right is "
     "of the accepted images that may be checked, which is the reserved third."
 )
@@ -73,7 +81,9 @@ def trial(subject: Subject, seed: int) -> Iterator[dict[str, Any]]:
     counted_at = np.zeros(len(rows))
     counted_at[order] = np.where(is_right[order], confidences.min(axis=0), confidences.max(axis=0))
 
-    def cell(way: str, labels: int, threshold: float | None) -> dict[str, Any]:
+    def cell(
+        way: str, labels: int, threshold: float | None, asked: float = ACCURACY
+    ) -> dict[str, Any]:
         accepted = right = None
         if threshold is not None:
             accepted = round(float(np.mean(confidence >= threshold)), 4)
@@ -81,26 +91,43 @@ def trial(subject: Subject, seed: int) -> Iterator[dict[str, Any]]:
         return {
             "images": len(order),
             "way": way,
+            "asked": asked,
             "labels": labels,
             "accepted": accepted,
             "right": right,
         }
 
-    yield cell(AFTERWARDS, *searched(confidence, counted_at, is_right, order[:MOST_LABELS]))
+    repeats = order[is_repeat(sets_of(subject, target, rows[order]))]
+    but_for_repeats = counted_at.copy()
+    but_for_repeats[repeats[is_right[repeats]]] = -1
+    yield cell(AFTERWARDS, *searched(confidence, but_for_repeats, is_right, order[:MOST_LABELS]))
 
     try:
         plan = draw(subject, target, seed, ACCURACY).plan
-    except InputError:  # It says, before any label, that the promise cannot be had.
+        way = FIRST
+    except OutOfReach as refusal:
         yield cell(FIRST, 0, None)
-        return
+        if refusal.safer_accuracy is None:
+            return
+        plan = draw(subject, target, seed, refusal.safer_accuracy).plan
+        way = ADVISED
     assert plan
-    test = SequentialTest(ACCURACY, plan.horizon)
-    counted = np.flatnonzero(counted_at[plan.pool] >= plan.threshold)[: plan.horizon]
-    passes = counted[np.cumsum(~is_right[plan.pool][counted]) <= test.allowed]
-    if len(passes):
-        yield cell(FIRST, int(passes[0]) + 1, plan.threshold)
-    else:
-        yield cell(FIRST, len(plan.pool), None)
+    yield cell(way, *tested(plan, is_right[plan.pool]), plan.accuracy)
+
+
+def tested(plan: Plan, is_right: np.ndarray) -> tuple[int, float | None]:
+    """The labels of a plan's pool until its test passes or is hopeless, and any threshold then."""
+    test = SequentialTest(plan.accuracy, plan.horizon)
+    counted = 0
+    mistakes = 0
+    for place, right in enumerate(is_right.tolist()):
+        counted += not right or place not in plan.uncounted
+        mistakes += not right
+        if counted and mistakes <= test.allowed[counted - 1]:
+            return place + 1, plan.threshold
+        if not is_worth_going_on(test, plan.accuracy, counted, mistakes):
+            break
+    return place + 1, None
 
 
 def searched(
@@ -137,6 +164,7 @@ def table(cells: pd.DataFrame) -> Table:
     rows = []
     for (data, target, way), group in cells.groupby(["data", "target", "way"], sort=False):
         promised = group.dropna(subset="accepted")
+        failed = group[group["accepted"].isna() & (group["labels"] > 0)]
         medians = promised[["labels", "accepted", "right"]].astype(float).median()
         rows.append(
             {
@@ -144,10 +172,12 @@ def table(cells: pd.DataFrame) -> Table:
                 "Site": target,
                 "Images to check": group["images"].median(),
                 "Accuracy stated": way,
+                "Asked, %": 100 * group["asked"].median(),
                 "Checks": len(group),
                 "Promised, %": 100 * len(promised) / len(group),
                 "Refused at once, %": 100 * np.mean(group["labels"] == 0),
                 "Labels": medians["labels"],
+                "Labels if it fails": failed["labels"].median(),
                 "Accepted, %": 100 * medians["accepted"],
                 "Right, %": 100 * medians["right"],
             }

@@ -1,4 +1,4 @@
-"""How often `monitor` raises an alarm, on batches that have drifted and on ones that have not."""
+"""`python -m analysis.monitoring`: how often `monitor` raises an alarm, with drift and without."""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageFilter
 
+from analysis import PAPER_FIGS
 from edm_theory.site.monitor.estimate import compare
-from edm_train.base.console import print_frame, track
+from edm_train.base.console import track
 from edm_train.base.display import PERCENT, with_formats
-from edm_train.base.tables import Table, write_tables
+from edm_train.base.files import read_json, write_json
+from edm_train.base.tables import Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.images.store import read_image
 from edm_train.data.layouts.discover import open_catalog
@@ -24,6 +26,7 @@ from edm_train.run.model import Model
 from edm_train.run.referral import Referral
 from edm_train.training.trainer import fit
 
+FORMAT_VERSION = 1
 BATCH = 100
 STRANGERS = BATCH // 5
 """How many images of a mixed batch come from other domains."""
@@ -66,19 +69,20 @@ def alarms(data: Path, target: str) -> Iterator[dict[str, Any]]:
         if in_pool.sum() < BATCH + FEWEST_IN_REFERENCE:
             continue
         pictures = [read_image(catalog, row) for row in np.flatnonzero(in_pool).tolist()]
-        rates = alarm_rates(model, name, measures[in_pool], pictures, measures[~in_pool], rng)
-        yield {"data": data.stem, "images": name} | rates
+        raised = trials(model, name, measures[in_pool], pictures, measures[~in_pool], rng)
+        for kind, outcomes in raised.items():
+            yield {"images": name, "batch": kind, "trials": len(outcomes), "alarms": sum(outcomes)}
 
 
-def alarm_rates(
+def trials(
     model: Model,
     name: str,
     pool: Measures,
     pictures: list[Image.Image],
     elsewhere: Measures,
     rng: np.random.Generator,
-) -> dict[str, float]:
-    """By kind of batch. Each trial splits `pool`, which measures `pictures`, anew."""
+) -> dict[str, list[bool]]:
+    """The alarms, by kind of batch. Each trial splits `pool`, which measures `pictures`, anew."""
     versions = {UNCHANGED: pool, MIXED: pool}
     for kind, change in CHANGES.items():
         views = np.stack([model.preprocessing.view(change(picture)) for picture in pictures])
@@ -88,8 +92,8 @@ def alarm_rates(
     referral = Referral(threshold, accuracy=0, accepted_share=0, site=name, date="")
 
     raised: dict[str, list[bool]] = {kind: [] for kind in versions}
-    trials = [UNCHANGED] * STEADY_TRIALS + [MIXED, *CHANGES] * DRIFTED_TRIALS
-    for kind in track(trials, name, len(trials)):
+    kinds = [UNCHANGED] * STEADY_TRIALS + [MIXED, *CHANGES] * DRIFTED_TRIALS
+    for kind in track(kinds, name, len(kinds)):
         drawn, rest = np.split(rng.permutation(len(pool)), [BATCH])
         batch = versions[kind][drawn]
         if kind == MIXED:
@@ -101,24 +105,35 @@ def alarm_rates(
             raised[kind].append(tests["colour"].moved or tests["sharpness"].moved)
         else:
             raised[kind].append(any(test.moved for test in tests.values()))
-    return {kind: float(np.mean(outcomes)) for kind, outcomes in raised.items()}
+    return raised
 
 
-def command(data: list[Path], /, out: Path = Path("paper_figs/monitoring")) -> None:
-    """Measure the false alarms and the power of `edm-theory monitor`.
+def table(cells: pd.DataFrame) -> Table:
+    rates = cells.assign(rate=cells["alarms"] / cells["trials"])
+    frame = rates.pivot_table("rate", ["data", "images"], "batch", sort=False)
+    formats = dict.fromkeys(frame.columns, PERCENT)
+    frame = with_formats(frame.rename_axis(columns=None).reset_index(), formats)
+    return Table.of("Batches on which monitor reports drift", frame, NOTES)
+
+
+def command(data: tuple[Path, ...] = (), out: Path = PAPER_FIGS / "monitoring") -> None:
+    """Tabulate the false alarms and the power of `edm-theory monitor`.
 
     Args:
-        data: Data sets whose domains are sites.
-        out: The folder for the table.
+        data: First run the study on these data sets, whose domains are sites.
+        out: Where the records are and the output goes.
     """
-    rows: list[dict[str, Any]] = []
     for path in data:
-        for site in open_catalog(path).domains:
-            rows += alarms(path, site)
-    frame = pd.DataFrame(rows)
-    frame = with_formats(frame, dict.fromkeys(frame.columns[2:], PERCENT))
-    print_frame(frame)
-    write_tables([Table.of("Batches on which monitor reports drift", frame, NOTES)], out / "alarms")
+        cells = [cell for site in open_catalog(path).domains for cell in alarms(path, site)]
+        record = {"format_version": FORMAT_VERSION} | pd.DataFrame(cells).to_dict("list")
+        write_json(out / "records" / f"{path.stem}.json", record)
+    files = sorted((out / "records").glob("*.json"))
+    frames = [
+        pd.DataFrame(read_json(file, FORMAT_VERSION)).assign(data=file.stem) for file in files
+    ]
+    tables = [table(pd.concat(frames))]
+    write_tables(tables, out / "alarms")
+    print_tables(tables)
 
 
 if __name__ == "__main__":

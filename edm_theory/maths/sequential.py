@@ -73,6 +73,21 @@ class SequentialTest:
         mistakes = np.cumsum(is_wrong)[: len(self.allowed)]
         return bool(np.any(mistakes <= self.allowed[: len(mistakes)]))
 
+    def power(self, true_accuracies: np.ndarray) -> np.ndarray:
+        """The probability of passing, for a model of each of these accuracies."""
+        right = true_accuracies[:, None]
+        # By number of mistakes. A sample with more than the last can never pass.
+        running = np.zeros((len(right), self.allowed.max(initial=0) + 1))
+        running[:, 0] = 1
+        passed = np.zeros(len(right))
+        for allowed in self.allowed:
+            mistaken = (1 - right) * running[:, :-1]
+            running *= right
+            running[:, 1:] += mistaken
+            passed += running[:, : allowed + 1].sum(axis=1)
+            running[:, : allowed + 1] = 0
+        return passed
+
     def outlook(self, true_accuracy: float, labels: int = 0, mistakes: int = 0) -> Outlook:
         """For a model of `true_accuracy`, going on from so many labels and mistakes."""
         running = np.append(np.zeros(mistakes), 1.0)

@@ -14,8 +14,6 @@ Purpose = Literal["checking", "training"]
 LabelFiles = str | Path | Sequence[str | Path]
 LabelsOption = Annotated[LabelFiles | None, tyro.conf.arg(constructor=tuple[Path, ...])]
 
-SEEDS = range(100)
-"""There are few, because another model's sample is recognised by trying every seed in turn."""
 DEFAULT_COUNTS: dict[Purpose, int] = {"checking": 50, "training": 20}
 
 
@@ -49,7 +47,7 @@ class LabelOptions(Options):
     """The certified site that these images are later ones of. A check of them can withdraw or
     renew its promise. By default, the target is a site of its own."""
     seed: int = 0
-    """Which sample, from 0 to 99."""
+    """Which sample."""
 
     @field_validator("purpose", mode="before")
     @classmethod
@@ -68,8 +66,8 @@ class LabelOptions(Options):
     @field_validator("seed")
     @classmethod
     def _check_seed(cls, seed: int) -> int:
-        if seed not in SEEDS:
-            raise InputError(f"Give a `seed` from 0 to {SEEDS[-1]}.")
+        if not 0 <= seed < 2**32:
+            raise InputError(f"Give a `seed` from 0 to {2**32 - 1}.")
         return seed
 
 

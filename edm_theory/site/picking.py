@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from edm_theory.common.options import keywords
+from edm_theory.site.certificate.sites import require_known_site
 from edm_theory.site.options import DEFAULT_COUNTS, LabelFiles, LabelOptions
 from edm_theory.site.sample.drawing import attempt_of, draw
 from edm_theory.site.sample.estimate import (
@@ -16,7 +17,7 @@ from edm_theory.site.sample.estimate import (
     prelabelled_answers,
     score_labels,
 )
-from edm_theory.site.sample.order import is_representative, is_reserved, random_order
+from edm_theory.site.sample.order import independent_sets, is_reserved, random_order
 from edm_theory.site.sample.show import independence_sentence, plan_sentences
 from edm_theory.site.sample.stored import Plan, names_of, stored_certificates
 from edm_theory.site.sheet import check_replaceable, path_of, write_table_and_sheet
@@ -91,10 +92,12 @@ def _new_sample(
     certificates = stored_certificates(subject)
     if options.site not in (None, target):
         pick_site(certificates, options.site)
+    elif not options.site:
+        require_known_site(subject, target, certificates)
     sample = draw(subject, target, options.seed, options.accuracy, options.site)
     site_rows = subject.rows(target)
     notes = []
-    independent = int(is_representative(subject, target).sum())
+    independent = len(np.unique(independent_sets(subject, target)))
     if independent < len(site_rows):
         notes.append(independence_sentence(len(site_rows), independent))
     if sample.plan:

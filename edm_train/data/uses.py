@@ -22,11 +22,6 @@ from edm_train.data.images.store import ImageStore, hex_digests
 from edm_train.data.overlap import is_much, numbered_apart, shares_group
 from edm_train.data.partition import LABELLED_TARGET, Part, Task, groups_of, stacked
 
-MOST_REWEIGHTING = 0.1
-"""Set by hand: a third of the width of a range from 60 labels."""
-FEWEST_MERGED = 5
-"""Fewer near copies than this are chance, however small the target."""
-
 
 def table_of(store: ImageStore, parts: Sequence[Part], classes: Sequence[str]) -> ImageTable:
     """The images of these parts, one part after another."""
@@ -137,35 +132,20 @@ def independent_sets(store: ImageStore, rows: np.ndarray, near_copies: bool) -> 
 
     Such a set is one piece of evidence, however many images it has.
     """
-    places = np.arange(len(rows))
-    sets = merge_sets(places, places, hex_digests(store)[rows])
+    sets = surely_related(hex_digests(store)[rows], groups_of(store.catalog)[rows])
     if near_copies:
-        sets = merge_sets(sets, places, copy_sets(store.thumbnails[rows]))
-    groups = groups_of(store.catalog)[rows]
+        sets = merge_sets(sets, np.arange(len(rows)), copy_sets(store.thumbnails[rows]))
+    return sets
+
+
+def surely_related(digests: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """`independent_sets` without a look at any pixel: by identical files and groups alone."""
+    places = np.arange(len(digests))
+    sets = merge_sets(places, places, digests)
+    if groups is None:
+        return sets
     grouped = np.flatnonzero(groups != "")
     return merge_sets(sets, grouped, groups[grouped])
-
-
-def require_even_sets(store: ImageStore, target: Part, sets: np.ndarray) -> None:
-    """Stop if one image of each of `independent_sets` would not stand for the target.
-
-    A fixed camera's empty frames look like one long burst. Counted once, they would all but vanish
-    from a sample, though they are most of what the model will meet.
-    """
-    # Identical files and groups surely count once, so only what near copies change is in doubt.
-    certain = independent_sets(store, target.rows, near_copies=False)
-    _, first = np.unique(certain, return_index=True)
-    _, sizes = np.unique(sets[first], return_counts=True)
-    merged = len(first) - len(sizes)
-    # The total variation between the two weightings, which bounds the change in any accuracy.
-    change = np.abs(sizes / len(first) - 1 / len(sizes)).sum() / 2
-    if merged >= FEWEST_MERGED and change > MOST_REWEIGHTING:
-        raise InputError(
-            f"{sizes[sizes > 1].sum():,} of the {len(target):,} images of {target.domain} are "
-            "nearly the same as others. Counting each such set once could move the accuracy by "
-            f"{change:.0%}. If they are copies or bursts of shots, keep one of each. If they are "
-            "separate events, as from fixed cameras, fit with `near_copies=False`."
-        )
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from edm_train.base.devices import unrounded
 from edm_train.base.precision import Precision
 from edm_train.data.images.store import ImageStore, hex_digests
 from edm_train.data.partition import Part
-from edm_train.data.uses import independent_sets, require_even_sets
+from edm_train.data.uses import independent_sets
 from edm_train.networks.extraction import Images
 from edm_train.run.folder import RunFolder
 from edm_train.run.logits import answers, outputs
@@ -27,6 +27,7 @@ class Passes:
         self.model = model
         self.pieces = pieces
         self.is_rounded = model.extractor.precision != "float32"
+        self._sets: dict[str, np.ndarray] = {}
 
     def features(self, rows: np.ndarray) -> np.ndarray:
         return self._read(rows, lambda images: outputs(self.model.extractor, images)[0])
@@ -40,10 +41,10 @@ class Passes:
 
     def independent_sets(self, target: str) -> np.ndarray:
         """For each row of a target, a number that it shares with its copies and its group."""
-        store, part = self._piece_of(target)
-        sets = independent_sets(store, part.rows, self.model.task.near_copies)
-        require_even_sets(store, part, sets)
-        return sets
+        if target not in self._sets:
+            store, part = self._piece_of(target)
+            self._sets[target] = independent_sets(store, part.rows, self.model.task.near_copies)
+        return self._sets[target]
 
     def is_new_to_teaching(self, target: str) -> bool:
         """Whether the target is a folder that no teaching label can have been picked from."""

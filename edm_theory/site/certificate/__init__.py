@@ -1,7 +1,8 @@
 """`certify`: what a random sample of labels guarantees, written down as a statement to sign.
 
-`estimate` computes the numbers, `record` decides what they do to the site's certificate and stores
-that, and `show` gives them words, tables, a figure and a page.
+`estimate` computes the numbers, and `sites` asks which site a folder is where that is in doubt.
+`record` decides what the numbers do to the site's certificate and stores that, and `show` gives
+them words, tables, a figure and a page.
 """
 
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from edm_theory.common.options import keywords
 from edm_theory.common.results import record as as_record
-from edm_theory.site.certificate.estimate import certified_numbers, contradicts
+from edm_theory.site.certificate.estimate import certified_numbers
 from edm_theory.site.certificate.record import (
     after_check,
     answered_rows,
@@ -19,18 +20,25 @@ from edm_theory.site.certificate.record import (
     labels_of,
 )
 from edm_theory.site.certificate.show import Certificate, statement_page, with_record
+from edm_theory.site.certificate.sites import require_known_site
 from edm_theory.site.options import CertifyOptions, LabelFiles
 from edm_theory.site.sample import Sample
 from edm_theory.site.sample.drawing import attempt_of
 from edm_theory.site.sample.estimate import score_labels
-from edm_theory.site.sample.stored import home, model_key, names_of, stored_certificates
+from edm_theory.site.sample.stored import (
+    home,
+    identity_texts,
+    model_key,
+    names_of,
+    stored_certificates,
+)
 from edm_train.base.destination import check_output
 from edm_train.base.errors import InputError
 from edm_train.base.files import to_json
 from edm_train.data.labels import labels_csv
 from edm_train.features.opening import as_subject
 from edm_train.features.subject import Subject
-from edm_train.run.referral import Certificates, SiteCertificate, locked, pick_site
+from edm_train.run.referral import SiteCertificate, locked, pick_site
 
 if TYPE_CHECKING:
     from edm_train.run.model import Model
@@ -61,6 +69,8 @@ def certify(
         certificates = stored_certificates(subject)
         if site != target:
             pick_site(certificates, site)
+        elif not options.site:
+            require_known_site(subject, target, certificates, sample)
         before = certificates.get(site, SiteCertificate(site))
         found = certificate(subject, before, sample, options.accuracy)
         after = after_check(before, subject, sample, found)
@@ -69,7 +79,6 @@ def certify(
         result = with_record(
             replace(found, statement=statement),
             after,
-            contradicted=_others_contradicted(subject, sample, certificates, site),
             is_read_only=model is not None and folder != model.folder,
         )
         files = _files(subject, sample, result, folder / after.checks[-1].files)
@@ -98,7 +107,8 @@ def certificate(
             "certify nothing now. Draw a new sample with `edm-theory label`."
         )
     accuracy = sample.plan.accuracy if sample.plan else accuracy
-    attempt = attempt_of(before, accuracy, sample.id) if accuracy else 1
+    drawn_from = set() if sample.plan else set(identity_texts(subject, sample.site_rows))
+    attempt = attempt_of(before, accuracy, sample.id, drawn_from) if accuracy else 1
     numbers = certified_numbers(subject, before.site, sample, accuracy, attempt)
     return Certificate(**vars(numbers), cautions=sample.cautions)
 
@@ -115,14 +125,6 @@ def _require_random_sample(subject: Subject, target: str, labels: LabelFiles | N
             f"several samples, or the model learnt from some. {remedy}"
         )
     return Sample(**vars(numbers))
-
-
-def _others_contradicted(
-    subject: Subject, sample: Sample, certificates: Certificates, site: str
-) -> list[str]:
-    """The other sites whose promise would not hold on these images."""
-    promises = [other.promise for name, other in certificates.items() if name != site]
-    return [each.site for each in promises if each and contradicts(subject, sample, each)]
 
 
 def _files(subject: Subject, sample: Sample, result: Certificate, kept: Path) -> dict[Path, bytes]:

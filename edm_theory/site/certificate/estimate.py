@@ -9,18 +9,19 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from edm_theory.maths.betting import LearnThenTest, interval, lower_bound
+from edm_theory.maths.betting import LearnThenTest, lower_bound
 from edm_theory.maths.sequential import DELTA, SequentialTest, attempt_level, longest_horizon
-from edm_theory.site.sample.drawing import AIMED_ERROR
 from edm_theory.site.sample.estimate import (
     SampleCautionCode,
     SampleNumbers,
     answerable_classes,
     predictions,
+    rate_bounds,
     referral_confidence,
 )
 from edm_theory.site.sample.stored import Plan
@@ -34,8 +35,9 @@ ENOUGH_OF_A_CLASS = 10
 MORE_LABELS_TRIED = np.unique(10 * np.geomspace(1, 1000, 60).round().astype(int)).tolist()
 """Round numbers from 10 to 10,000, ever farther apart, since the answer is only a rough guide."""
 PRIOR_LABELS = 20
-"""In judging whether to go on with a test, the accuracy that its threshold aimed at weighs as much
-as this many labels, so that one early mistake does not end it. Set by hand."""
+HOPED_ERROR = 1 / 3
+"""In judging whether to go on with a test, so many labels are imagined with this part of the error
+that is promised, so that one early mistake does not end it. Both set by hand."""
 WORTH_GOING_ON = 0.1
 """The least chance of passing for which more labels are advised. Set by hand."""
 
@@ -47,7 +49,6 @@ CertificateCautionCode = (
     | Literal[
         "earlier_threshold_kept",
         "promise_withdrawn",
-        "contradicts_another_site",
         "run_is_read_only",
     ]
 )
@@ -186,7 +187,8 @@ def contradicts(subject: Subject, sample: SampleNumbers, promise: Referral) -> b
 def _refutes(subject: Subject, sample: SampleNumbers, threshold: float, accuracy: float) -> bool:
     is_accepted = _least_favourable_confidence(subject, sample) >= threshold
     is_mistake = sample.wrong & ~np.isin(sample.answers, (BLANK, CANNOT_TELL))
-    least_error = lower_bound(is_mistake[is_accepted].sum(), is_accepted.sum(), DELTA)
+    is_counted = is_accepted & ~(is_mistake & sample.repeats)
+    least_error = lower_bound(is_mistake[is_counted].sum(), is_counted.sum(), DELTA)
     return least_error > 1 - accuracy
 
 
@@ -195,8 +197,9 @@ def _with_sequential_test(
 ) -> CertificateNumbers:
     test = SequentialTest(plan.accuracy, plan.horizon, numbers.attempt)
     is_accepted = _least_favourable_confidence(subject, sample) >= plan.threshold
+    is_counted = is_accepted & _may_count(sample)
     # Lost images come first, where they weigh most.
-    is_wrong = np.append(np.ones(sample.lost, bool), sample.wrong[is_accepted])
+    is_wrong = np.append(np.ones(sample.lost, bool), sample.wrong[is_counted])
     curve = {
         "mistakes": is_wrong.cumsum()[: plan.horizon].tolist(),
         "allowed": test.allowed.tolist(),
@@ -209,14 +212,10 @@ def _with_sequential_test(
 
     labels = len(is_wrong)
     mistakes = int(is_wrong.sum())
-    prior_mistakes = PRIOR_LABELS * AIMED_ERROR * (1 - plan.accuracy)
-    likely_accuracy = 1 - (mistakes + prior_mistakes) / (labels + PRIOR_LABELS)
-    fewest = test.outlook(1, labels, mistakes).median_labels
+    right_needed = test.outlook(1, labels, mistakes).median_labels
+    fewest = right_needed and plan.labels_for(right_needed, done=numbers.labels)
     is_possible = fewest is not None and fewest <= numbers.labels_left
-    if (
-        is_possible
-        and test.outlook(likely_accuracy, labels, mistakes).probability >= WORTH_GOING_ON
-    ):
+    if is_possible and is_worth_going_on(test, plan.accuracy, labels, mistakes):
         return replace(numbers, referral_outcome="needs_more_labels", more_labels=fewest)
     is_cut_short = plan.horizon < longest_horizon(plan.accuracy)
     if is_cut_short and mistakes < labels * (1 - plan.accuracy):
@@ -224,12 +223,20 @@ def _with_sequential_test(
     return replace(numbers, referral_outcome="needs_teaching")
 
 
+def is_worth_going_on(test: SequentialTest, accuracy: float, labels: int, mistakes: int) -> bool:
+    prior_mistakes = PRIOR_LABELS * HOPED_ERROR * (1 - accuracy)
+    likely_accuracy = 1 - (mistakes + prior_mistakes) / (labels + PRIOR_LABELS)
+    return test.outlook(likely_accuracy, labels, mistakes).probability >= WORTH_GOING_ON
+
+
 def _with_threshold_search(
     numbers: CertificateNumbers, subject: Subject, sample: SampleNumbers, confidence: np.ndarray
 ) -> CertificateNumbers:
     """`confidence` is of the site's images."""
     test = LearnThenTest(confidence, min(sample.delta, attempt_level(numbers.attempt)))
-    counts = test.counts(_least_favourable_confidence(subject, sample), ~sample.wrong)
+    is_counted = _may_count(sample)
+    of_sample = _least_favourable_confidence(subject, sample)
+    counts = test.counts(of_sample[is_counted], ~sample.wrong[is_counted])
     counts[:, 1] += sample.lost
     numbers = replace(numbers, curve=_curve(test, counts))
     accuracy = numbers.accuracy
@@ -259,6 +266,11 @@ def _certified(numbers: CertificateNumbers, threshold: float, share: float) -> C
         accepted_share=share,
         accepted_low=numbers.accuracy,
     )
+
+
+def _may_count(sample: SampleNumbers) -> np.ndarray:
+    """Towards a promise. A repeat counts only if it is wrong."""
+    return sample.wrong | ~sample.repeats
 
 
 def _least_favourable_confidence(subject: Subject, sample: SampleNumbers) -> np.ndarray:
@@ -330,20 +342,22 @@ def _recall_and_precision(
     is_predicted_so = predicted == label
     is_unanswered = np.isin(sample.answers, (BLANK, CANNOT_TELL))
 
-    right = int(np.sum(is_labelled_so & is_predicted_so))
+    is_found = is_labelled_so & is_predicted_so
+    is_missed = is_labelled_so & ~is_predicted_so
+    is_false_positive = is_predicted_so & ~is_labelled_so & ~is_unanswered
+    right = int(is_found.sum())
     labelled_so = int(is_labelled_so.sum())
     predicted_so = int(is_predicted_so.sum())
-    missed = labelled_so - right
     # If an unanswered image is of this class, the model has either found it or missed it.
     perhaps_found = int(np.sum(is_unanswered & is_predicted_so))
     perhaps_missed = int(np.sum(is_unanswered & ~is_predicted_so))
-    false_positives = predicted_so - right - perhaps_found
     perhaps_found += sample.lost
     perhaps_missed += sample.lost
 
-    least_recall, _ = interval(right, missed, perhaps_missed, sample.delta)
-    _, most_recall = interval(right, missed, perhaps_found, sample.delta)
-    precision_bounds = interval(right, false_positives, perhaps_found, sample.delta)
+    bounds = partial(rate_bounds, repeats=sample.repeats, delta=sample.delta)
+    least_recall, _ = bounds(is_found, is_missed, perhaps_missed)
+    _, most_recall = bounds(is_found, is_missed, perhaps_found)
+    precision_bounds = bounds(is_found, is_false_positive, perhaps_found)
     return (
         Rate(right, labelled_so, least_recall, most_recall),
         Rate(right, predicted_so, *precision_bounds),

@@ -220,9 +220,7 @@ class Certificate(CertificateNumbers, Result):
         return figure
 
 
-def with_record(
-    result: Certificate, record: SiteCertificate, contradicted: Sequence[str], is_read_only: bool
-) -> Certificate:
+def with_record(result: Certificate, record: SiteCertificate, is_read_only: bool) -> Certificate:
     """With what the site's certificate holds after this check, and the cautions that follow."""
     cautions: dict[CertificateCautionCode, str] = {}
     promise = record.promise
@@ -232,11 +230,6 @@ def with_record(
         cautions["earlier_threshold_kept"] = (
             f"The promise of {100 * promise.accuracy:g}% from {promise.date} stands, with its "
             f"threshold of {promise.threshold:g}: these labels do not contradict it."
-        )
-    if contradicted:
-        cautions["contradicts_another_site"] = (
-            f"The promise for {some(contradicted)} does not hold on these images. If they are of "
-            "that site, certify again with its name as `site`, which withdraws it."
         )
     if is_read_only:
         cautions["run_is_read_only"] = (

@@ -1,10 +1,12 @@
 """The random sample that a guarantee rests on. Read the modules in this order:
 
+- `sets`: how copies, bursts and groups come up by their size, and yet count as evidence once.
 - `order`: each model has its own random order of a site's images. A sample is the start of it.
 - `stored`: a sample as it was drawn, with the site's images at that moment and any plan.
-- `recognition`: for labels whose sample is not stored, a search for the order that they start.
+- `recognition`: for labels from a version that stored no samples, a search for their order.
 - `estimate`: the model's error on the sample, its range, and cautions as codes.
-- `drawing`: drawing and storing a sample, and the threshold for a stated accuracy.
+- `planning`: the threshold for a stated accuracy, and whether its check is likely to pass.
+- `drawing`: drawing and storing a sample.
 - `show`: the range and the cautions in words.
 """
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,14 +10,25 @@ import numpy as np
 
 from edm_theory.maths.betting import interval
 from edm_theory.site.options import LabelFiles
-from edm_theory.site.sample.order import REPEAT_KEY, independent_sets, may_be_checked
+from edm_theory.site.sample.order import (
+    REPEAT_KEY,
+    identities_of,
+    in_reserved_third,
+    may_be_checked,
+    sets_of,
+    taught_identities,
+    was_taught_on,
+)
 from edm_theory.site.sample.recognition import is_no_coincidence, recognise
+from edm_theory.site.sample.sets import is_repeat
 from edm_theory.site.sample.stored import (
     LOST,
     DrawnSample,
     Plan,
     identity_texts,
+    model_key,
     names_of,
+    shared_samples,
     stored_samples,
 )
 from edm_train.base.errors import InputError, warn
@@ -72,6 +83,8 @@ class SampleNumbers:
     wrong: np.ndarray
     """Per row. An image is right only if the model gives the labeller's answer in every
     precision."""
+    repeats: np.ndarray
+    """Per row: whether an earlier one is of the same picture, burst or group."""
     logits: dict[Precision | None, np.ndarray]
     """What `predict` and an exported model may give for the rows."""
     error: float
@@ -194,7 +207,7 @@ def score_labels(subject: Subject, target: str, labels: LabelFiles | None) -> Sa
         delta = DELTA
     answers = site.answers[np.searchsorted(site_rows, rows)]
     drawn_from = found.site_rows if found else site_rows
-    sets = independent_sets(subject, target)[np.searchsorted(site_rows, drawn_from)]
+    repeats = is_repeat(sets_of(subject, target, rows))
 
     logits = subject.logits_by_precision(rows)
     is_right_in = np.array([predictions(subject, each) == answers for each in logits.values()])
@@ -203,13 +216,9 @@ def score_labels(subject: Subject, target: str, labels: LabelFiles | None) -> Sa
     # An undecided image counts as wrong for the lower bound of the accuracy, and as right for the
     # upper bound.
     is_undecided = np.isin(answers, (BLANK, CANNOT_TELL)) | is_disputed
-    undecided = int(is_undecided.sum())
-    mistakes = int(is_wrong.sum())
-    least_accuracy, most_accuracy = interval(
-        right=len(rows) - mistakes,
-        wrong=mistakes - undecided,
-        unanswered=undecided + lost,
-        delta=delta,
+    undecided = int(is_undecided.sum()) + lost
+    least_accuracy, most_accuracy = rate_bounds(
+        ~is_wrong, is_wrong & ~is_undecided, undecided, repeats, delta
     )
     class_counts = np.bincount(answers[answers >= 0], minlength=len(class_names(subject)))
     class_counts[len(answerable_classes(subject)) :] = np.sum(answers == NONE_OF_THESE)
@@ -217,8 +226,9 @@ def score_labels(subject: Subject, target: str, labels: LabelFiles | None) -> Sa
         rows=rows,
         answers=answers,
         wrong=is_wrong,
+        repeats=repeats,
         logits=logits,
-        error=mistakes / len(rows),
+        error=float(is_wrong.mean()),
         low=1 - most_accuracy,
         high=1 - least_accuracy,
         delta=delta,
@@ -226,6 +236,7 @@ def score_labels(subject: Subject, target: str, labels: LabelFiles | None) -> Sa
         class_shares=class_counts / len(rows),
         coded_cautions=[
             *(found.cautions if found else [SampleCaution("not_random")]),
+            *([SampleCaution("not_independent", int(repeats.sum()))] if repeats.any() else []),
             *([SampleCaution("lost_image", lost)] if lost else []),
             *_answer_cautions(subject, rows[is_wrong], answers[is_wrong], site.lines),
             *_precision_cautions(subject, int(is_disputed.sum())),
@@ -234,10 +245,19 @@ def score_labels(subject: Subject, target: str, labels: LabelFiles | None) -> Sa
         id=found.id if found else "",
         site=found.site if found else target,
         site_rows=drawn_from,
-        independent=len(np.unique(sets)),
+        independent=len(np.unique(sets_of(subject, target, drawn_from))),
         lost=lost,
         plan=found.plan if found else None,
     )
+
+
+def rate_bounds(
+    is_hit: np.ndarray, is_miss: np.ndarray, unanswered: int, repeats: np.ndarray, delta: float
+) -> tuple[float, float]:
+    """Bounds on the share of hits. A repeat is no new evidence, so it can only widen them."""
+    low, _ = interval(int(np.sum(is_hit & ~repeats)), int(is_miss.sum()), unanswered, delta)
+    _, high = interval(int(is_hit.sum()), int(np.sum(is_miss & ~repeats)), unanswered, delta)
+    return low, high
 
 
 def _find_sample(subject: Subject, target: str, site: _SiteAnswers) -> _Found | None:
@@ -251,8 +271,12 @@ def _find_sample(subject: Subject, target: str, site: _SiteAnswers) -> _Found | 
     for is_listed in listings:
         if not (is_listed & site.is_answered).any():
             continue
-        found = _among_stored(subject, target, site, is_listed, samples)
-        if found := found or _recognised(subject, target, site, is_listed):
+        if match := _among_stored(subject, target, site, is_listed, samples):
+            return match[1]
+        shared = shared_samples(subject, target)
+        if match := _among_stored(subject, target, site, is_listed, shared):
+            return _reused(subject, target, site, *match)
+        if found := _recognised(subject, target, site, is_listed):
             return found
     return None
 
@@ -263,7 +287,7 @@ def _among_stored(
     site: _SiteAnswers,
     is_listed: np.ndarray,
     samples: list[DrawnSample],
-) -> _Found | None:
+) -> tuple[DrawnSample, _Found] | None:
     """The stored sample that starts with the listed rows, with the fewest deleted."""
     site_rows = subject.rows(target)
     listed = site_rows[is_listed]
@@ -272,6 +296,7 @@ def _among_stored(
 
     best: tuple[DrawnSample, np.ndarray, np.ndarray] | None = None
     fewest_deleted = math.inf
+    model = model_key(subject)
     for sample in samples:
         rows = sample.rows_in(subject, target, listed)
         order = rows[sample.to_label]
@@ -282,7 +307,8 @@ def _among_stored(
         start = int(places[-1]) + 1
         deleted = start - len(listed)
         population = len(sample.order) if sample.plan else len(asked)
-        if deleted and not is_no_coincidence(len(listed), start, population):
+        may_be_chance = deleted or sample.model != model
+        if may_be_chance and not is_no_coincidence(len(listed), start, population):
             continue
         # Of equal fits the oldest is taken, unless a later one was drawn for another site.
         is_for_another_site = best is not None and sample.site != best[0].site
@@ -296,7 +322,7 @@ def _among_stored(
     size = int(np.flatnonzero(np.isin(order, answered))[-1]) + 1
     present = order[:size][order[:size] != LOST]
     changed = len(set(identity_texts(subject, present)) - set(sample.identities))
-    return _Found(
+    return sample, _Found(
         order=order,
         size=size,
         id=sample.id,
@@ -307,10 +333,41 @@ def _among_stored(
     )
 
 
+def _reused(
+    subject: Subject, target: str, site: _SiteAnswers, sample: DrawnSample, found: _Found
+) -> _Found | None:
+    """Another run's sample, without the images that would bias it for this model."""
+    found = replace(found, site=target)
+    if sample.model == model_key(subject):
+        return found
+    taught = {f"{identity:016x}" for identity in taught_identities(subject).tolist()}
+    is_taught = np.array([sample.identities[place] in taught for place in sample.order])
+    # Training on part of the sample may have taken just its mistakes away.
+    if site.lists_trained_images or is_taught[: found.size].any():
+        return None
+    is_kept = found.order == LOST
+    is_kept[~is_kept] = may_be_checked(subject, target, found.order[~is_kept])
+    return _within_reserve(
+        replace(found, is_for_this_model=False, can_go_on=not is_taught.any()), is_kept
+    )
+
+
+def _within_reserve(found: _Found, is_kept: np.ndarray) -> _Found | None:
+    """With only the places of its order that teaching cannot have biased, and its cautions."""
+    is_reached = np.arange(len(is_kept)) < found.size
+    if not np.any(is_reached & is_kept & (found.order != LOST)):
+        return None
+    cautions = [] if found.is_for_this_model else [SampleCaution("drawn_for_another_model")]
+    if beyond := int(np.sum(is_reached & ~is_kept)):
+        cautions.append(SampleCaution("beyond_reserved_third", beyond))
+    size = found.size - beyond
+    return replace(found, order=found.order[is_kept], size=size, cautions=cautions + found.cautions)
+
+
 def _recognised(
     subject: Subject, target: str, site: _SiteAnswers, is_listed: np.ndarray
 ) -> _Found | None:
-    """A sample that this model has no record of, without the images that would bias it."""
+    """A sample from a version that stored none, without the images that would bias it."""
     draw = recognise(subject, target, is_listed, site.is_prelabelled)
     if draw is None:
         return None
@@ -324,30 +381,22 @@ def _recognised(
     site_rows = subject.rows(target)
     places = draw.keys.argsort()
     places = places[draw.keys[places] != REPEAT_KEY]
-    _, first_of_set = np.unique(independent_sets(subject, target)[places], return_index=True)
-    independent = places[np.sort(first_of_set)]
-    places = independent[may_be_checked(subject, target, site_rows[independent])]
-    size = int(np.sum(draw.keys[places] <= last_key))
-    if not size:
-        return None
-
-    left_out: dict[SampleCautionCode, int] = {
-        "not_independent": is_answered.sum() - is_answered[independent].sum(),
-        "beyond_reserved_third": is_answered[independent].sum() - is_answered[places].sum(),
-    }
-    cautions = [SampleCaution(code, int(count)) for code, count in left_out.items() if count]
-    if not draw.is_for_this_model:
-        cautions.insert(0, SampleCaution("drawn_for_another_model"))
-    return _Found(
-        order=site_rows[places],
-        size=size,
-        id="from " + identity_texts(subject, site_rows[places[:1]])[0],
+    order = site_rows[places]
+    found = _Found(
+        order=order,
+        size=int(np.sum(draw.keys[places] <= last_key)),
+        id="from " + identity_texts(subject, order[:1])[0],
         site=target,
         site_rows=site_rows,
-        cautions=cautions,
+        cautions=[],
         is_for_this_model=draw.is_for_this_model,
         can_go_on=draw.first_taught_key == math.inf,
     )
+    # Those versions reserved each image by itself, whatever its set.
+    is_kept = in_reserved_third(identities_of(subject, order)) | (
+        not was_taught_on(subject, target)
+    )
+    return _within_reserve(found, is_kept)
 
 
 def _read_answers(subject: Subject, target: str, files: LabelFiles | None) -> _SiteAnswers:

@@ -5,21 +5,21 @@ numbered *order* and a seed turn each identity into a *key*, and the images are 
 model's weights decide the order's number. So moving or renaming files changes nothing, and adding
 images leaves the others in the same sequence.
 
-Files of labels whose sample is not stored are recognised by computing these keys again. Any
-change to the arithmetic would stop those files from certifying.
+Version 0.2 stored no samples, so its files of labels are recognised by computing these keys again.
+Any change to the arithmetic would stop those files from certifying, and its jobs from resuming.
 """
 
 import hashlib
 
 import numpy as np
 
+from edm_theory.site.sample.sets import Sets
 from edm_train.base.randomness import stream
-from edm_train.data.images.copies import merge_sets
+from edm_train.data.uses import surely_related
 from edm_train.features.subject import Subject
 
 ORDERS = range(1024)
-"""Even orders are for models that were never taught, and odd ones for taught models. There are few
-enough to try them all on a file that was drawn for some other model."""
+"""Even orders are for models that were never taught, and odd ones for taught models."""
 REPEAT_IDENTITY = 0
 """Stands in for the identity of a file that is an exact copy of another."""
 
@@ -34,9 +34,9 @@ REPEAT_KEY = 1 << 63
 
 
 def random_order(subject: Subject, target: str, seed: int | str = 0) -> np.ndarray:
-    """One row of each of the target's independent sets, in this model's random order."""
+    """The target's rows that a sample may hold, in this model's random order."""
     rows = subject.rows(target)
-    rows = rows[is_representative(subject, target)]
+    rows = rows[_sets(subject, target).is_drawable()]
     keys = sort_keys(identities_of(subject, rows), order_of_model(subject), seed)
     return rows[keys.argsort()]
 
@@ -46,27 +46,34 @@ def independent_sets(subject: Subject, target: str) -> np.ndarray:
     if subject.origin.passes:
         return subject.origin.passes.independent_sets(target)
     rows = subject.rows(target)
-    places = np.arange(len(rows))
-    sets = merge_sets(places, places, identities_of(subject, rows))
-    if subject.group is None:
-        return sets
-    grouped = np.flatnonzero(subject.group[rows] != "")
-    return merge_sets(sets, grouped, subject.group[rows][grouped])
+    groups = None if subject.group is None else subject.group[rows]
+    return surely_related(identities_of(subject, rows), groups)
 
 
-def is_representative(subject: Subject, target: str) -> np.ndarray:
-    """True for one random row of each independent set: the one with the lowest identity."""
-    by_identity = identities_of(subject, subject.rows(target)).argsort(kind="stable")
-    _, first = np.unique(independent_sets(subject, target)[by_identity], return_index=True)
-    return np.isin(np.arange(len(by_identity)), by_identity[first])
+def _sets(subject: Subject, target: str) -> Sets:
+    rows = subject.rows(target)
+    _, numbers = np.unique(independent_sets(subject, target), return_inverse=True)
+    is_grouped = np.zeros(len(rows), bool) if subject.group is None else subject.group[rows] != ""
+    return Sets(identities_of(subject, rows), numbers, is_grouped)
+
+
+def sets_of(subject: Subject, target: str, rows: np.ndarray) -> np.ndarray:
+    """`independent_sets` for some of the target's rows."""
+    return independent_sets(subject, target)[np.searchsorted(subject.rows(target), rows)]
 
 
 def may_be_checked(subject: Subject, target: str, rows: np.ndarray) -> np.ndarray:
     """Where teaching picked its images, only the reserved third is still a random sample."""
+    return (
+        is_reserved(subject, rows) if was_taught_on(subject, target) else np.ones(len(rows), bool)
+    )
+
+
+def was_taught_on(subject: Subject, target: str) -> bool:
     passes = subject.origin.passes
-    if not len(taught_identities(subject)) or (passes and passes.is_new_to_teaching(target)):
-        return np.ones(len(rows), bool)
-    return is_reserved(subject, rows)
+    return len(taught_identities(subject)) > 0 and not (
+        passes and passes.is_new_to_teaching(target)
+    )
 
 
 def taught_identities(subject: Subject) -> np.ndarray:
@@ -82,7 +89,13 @@ def is_reserved(subject: Subject, rows: np.ndarray) -> np.ndarray:
 
     Teaching takes the hardest images, so what it leaves behind would flatter the model.
     """
-    return _in_reserved_third(identities_of(subject, rows))
+    identities = identities_of(subject, rows)
+    for target in np.unique(subject.domain[rows]).tolist():
+        site = subject.rows(target)
+        deciding = _sets(subject, target).deciding_identities()
+        is_here = np.isin(rows, site)
+        identities[is_here] = deciding[np.searchsorted(site, rows[is_here])]
+    return in_reserved_third(identities)
 
 
 def identities_of(subject: Subject, rows: np.ndarray) -> np.ndarray:
@@ -90,18 +103,6 @@ def identities_of(subject: Subject, rows: np.ndarray) -> np.ndarray:
     if subject.digest is None:
         return stream(0, "rows").bit_generator.random_raw(len(subject.domain))[rows]
     return np.array([int(digest[:16], 16) for digest in subject.digest[rows]], np.uint64)
-
-
-def with_repeats_marked(identities: np.ndarray, is_listed: np.ndarray | None = None) -> np.ndarray:
-    """Of equal identities one is kept, and the others become REPEAT_IDENTITY.
-
-    The one kept is the first that a file of labels lists, or else simply the first.
-    """
-    places = np.arange(len(identities))
-    by_preference = places if is_listed is None else (~is_listed).argsort(kind="stable")
-    _, first_of_each = np.unique(identities[by_preference], return_index=True)
-    is_kept = np.isin(places, by_preference[first_of_each])
-    return np.where(is_kept, identities, REPEAT_IDENTITY)
 
 
 def order_of_model(subject: Subject) -> int:
@@ -124,12 +125,12 @@ def sort_keys(identities: np.ndarray, order: int, seed: int | str) -> np.ndarray
     keys = products >> np.uint64(BLOCK_BITS)
     is_for_taught_model = order % 2 == 1
     if is_for_taught_model:
-        keys[~_in_reserved_third(identities)] |= np.uint64(FIRST_UNRESERVED_KEY)
+        keys[~in_reserved_third(identities)] |= np.uint64(FIRST_UNRESERVED_KEY)
     keys[identities == REPEAT_IDENTITY] = REPEAT_KEY
     return keys
 
 
-def _in_reserved_third(identities: np.ndarray) -> np.ndarray:
+def in_reserved_third(identities: np.ndarray) -> np.ndarray:
     return identities % 3 == 0
 
 

@@ -1,35 +1,32 @@
-"""Whether a file of labels is a random sample, although this model has no record of drawing it.
+"""Whether a file of labels from version 0.2 or 0.1, which stored no samples, is a random sample.
 
-It may have been drawn for another model, or by version 0.2, which stored no samples. The file holds
-only paths and labels, and people sort it and delete rows from it. So we compute every order that
-`label` could have used, and look for one that starts with the file's images. That order also tells
-us which rows the file lacks.
+The file holds only paths and labels, and people sort it and delete rows from it. So we compute
+every order that those versions could have used, for this model or another, and look for one that
+starts with the file's images. That order also tells us which rows the file lacks.
 
 Every mask and every array of keys here has one entry for each of the target's rows.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from edm_theory.site.options import SEEDS
 from edm_theory.site.sample.order import (
     FIRST_UNRESERVED_KEY,
     ORDERS,
     REPEAT_IDENTITY,
-    REPEAT_KEY,
     identities_of,
-    is_representative,
     order_of_model,
     sort_keys,
     taught_identities,
-    with_repeats_marked,
 )
 from edm_train.base.randomness import stream
 from edm_train.features.subject import Subject
 
+SEEDS = range(100)
+"""All that those versions took."""
 MOST_DELETED_SHARE = 0.5
 """A sample that lacks more of its rows than this is not recognised. Set by hand."""
 MOST_COINCIDENCE = 1e-5
@@ -60,14 +57,8 @@ def recognise(
     `is_prelabelled` marks the rows that the data set itself labels. `label` skips them, so a file
     is not expected to list them.
     """
-    could_be_listed = is_listed | ~is_prelabelled
-    # Version 0.2 listed every shot of a burst. Now only one of them is.
-    identities = identities_of(subject, subject.rows(target))
-    is_drawn = np.isin(identities, identities[is_representative(subject, target)])
-    if not is_drawn[is_listed].all():
-        is_drawn[:] = True
-    could_be_listed &= is_drawn & (with_repeats_marked(identities, is_listed) != REPEAT_IDENTITY)
-    could_be_listed |= is_listed
+    distinct = _with_copies_marked(identities_of(subject, subject.rows(target)), is_listed)
+    could_be_listed = is_listed | (~is_prelabelled & (distinct != REPEAT_IDENTITY))
     listed_count = int(is_listed.sum())
     candidate_count = int(could_be_listed.sum())
 
@@ -77,7 +68,7 @@ def recognise(
         last_listed_key = draw.keys[is_listed].max()
         start = int(np.sum(draw.keys[could_be_listed] <= last_listed_key))
         if start < shortest_start:
-            closest = replace(draw, keys=np.where(is_drawn, draw.keys, np.uint64(REPEAT_KEY)))
+            closest = draw
             shortest_start = start
         if start == listed_count and number == 0:
             return closest  # The default order was not searched for, so it is no coincidence.
@@ -99,7 +90,7 @@ def _possible_draws(
 ) -> Iterator[Draw]:
     """This model's order with every seed, every model's order with seed 0, and the old orders."""
     identities = identities_of(subject, subject.rows(target))
-    distinct = with_repeats_marked(identities, is_listed)
+    distinct = _with_copies_marked(identities, is_listed)
 
     this_order = order_of_model(subject)
     for seed in SEEDS:
@@ -119,7 +110,12 @@ def _possible_draws(
     yield from _draws_of_version_0_1(identities, is_prelabelled)
 
 
-# What follows exists only so that files of labels from version 0.1 still certify.
+def _with_copies_marked(identities: np.ndarray, is_listed: np.ndarray) -> np.ndarray:
+    """Of equal identities one is kept, a listed one if possible. The others are REPEAT_IDENTITY."""
+    by_preference = (~is_listed).argsort(kind="stable")
+    _, first_of_each = np.unique(identities[by_preference], return_index=True)
+    is_kept = np.isin(np.arange(len(identities)), by_preference[first_of_each])
+    return np.where(is_kept, identities, REPEAT_IDENTITY)
 
 
 def _draws_of_version_0_1(identities: np.ndarray, is_prelabelled: np.ndarray) -> Iterator[Draw]:

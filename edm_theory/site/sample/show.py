@@ -28,7 +28,9 @@ SENTENCES: dict[SampleCautionCode, str] = {
         "Left out, {images} beyond the third of the site that was kept from teaching. Teaching "
         "took the hardest of the others, so they would flatter the model."
     ),
-    "not_independent": "Left out, {images} of the same picture, burst or group as an earlier one.",
+    "not_independent": (
+        "Counted only if wrong, {images} of the same picture, burst or group as an earlier one."
+    ),
     "saved_again": "Known only by name, {images} whose file changed after the sample was drawn.",
     "lost_image": "Counted against the model, {images} of the sample that the site no longer has.",
     "blank_label": "Counted against the model, {images} without a label{names}.",
@@ -47,7 +49,7 @@ SENTENCES: dict[SampleCautionCode, str] = {
 
 
 THRESHOLD_BASES: dict[ThresholdBasis, str] = {
-    "teaching_labels": "That threshold comes from cross-validating the teaching labels.",
+    "teaching_labels": "That threshold rests on the confidence, checked by the teaching labels.",
     "confidence": "That threshold rests on the model's own confidence, which may mislead here.",
     "standing_promise": "That is the threshold of the promise that stands.",
 }
@@ -72,7 +74,7 @@ def sentence(caution: SampleCaution) -> str:
 def independence_sentence(images: int, independent: int) -> str:
     return (
         f"The site's {images:,} images are {independent:,} independent ones: the copies of a "
-        "picture, a burst of shots or a group count once."
+        "picture, a burst of shots or a group weigh by their number, but are evidence only once."
     )
 
 
@@ -85,23 +87,20 @@ def plan_sentences(plan: Plan, attempt: int) -> list[str]:
         f"to a person: {1 - plan.accepted_share:.0%} of the site. Only the others are drawn.",
         THRESHOLD_BASES[plan.basis],
     ]
-    if plan.is_lowered:
-        lines.append(
-            "It had to be lowered to accept enough images, so the check may well fail. More "
-            "teaching, or more images, would help."
-        )
+    if plan.is_doubtful:
+        safer = f", or ask for {100 * plan.safer_accuracy:g}%" if plan.safer_accuracy else ""
+        lines.append(f"The check may well fail. To be safer, teach more, add images{safer}.")
     by_mistakes = {
-        words: labels
+        words: plan.labels_for(labels)
         for mistakes, words in enumerate(("no mistake", "one", "two", "three"))
         if (labels := test.labels_to_pass(mistakes))
     }
     takes = ", ".join(f"{labels:,} with {words}" for words, labels in by_mistakes.items())
-    lines.append(f"The labels that it takes: {takes}. The test ends at {len(plan.pool):,}.")
-    if borderline := len(plan.pool) - plan.horizon:
-        lines.append(
-            f"Add up to {borderline:,} for images at the very threshold, where rounding decides. "
-            "Those count only if they are wrong."
-        )
+    fatal = counted(int(test.allowed[-1]) + 1, "mistake")
+    lines += [
+        f"The labels that it takes: {takes}. It fails at {fatal}, or after {len(plan.pool):,}.",
+        "You can certify after any row. That costs nothing, and says whether to go on.",
+    ]
     if attempt > 1:
         lines.append(f"This is attempt {attempt} with this model, so it takes more than the first.")
     return lines

@@ -5,7 +5,8 @@ holds. So a plan cannot be fitted to the labels, and images that come later are 
 """
 
 import os
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -37,12 +38,21 @@ class Plan:
     """Of the site's images."""
     basis: ThresholdBasis
     """What the threshold was chosen by."""
-    is_lowered: bool
-    """Whether it is lower than that advised, so that enough images are accepted."""
     pool: list[int]
     """The images to label: those of the order that the threshold accepts, up to the test's end."""
     horizon: int
-    """How many of those it accepts in every precision. The others count only if they are wrong."""
+    """How many of those count if they are right."""
+    uncounted: list[int] = field(default_factory=list)
+    """The places in `pool` of the others: repeats, and images that some precision refers."""
+    is_doubtful: bool = False
+    """Whether the check may well fail."""
+    safer_accuracy: float | None = None
+    """If so, a lower one that would probably pass."""
+
+    def labels_for(self, right: int, done: int = 0) -> int | None:
+        """The labels after the first `done` that hold so many which count. None if too few do."""
+        counting = np.setdiff1d(np.arange(done, len(self.pool)), self.uncounted)
+        return int(counting[right - 1]) + 1 - done if right <= len(counting) else None
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ class DrawnSample:
     names: list[str]
     """Of every image that the target had. `order` and the plan's `pool` are places in these."""
     order: list[int]
-    """One image of each independent set that may be checked, in random order."""
+    """The images that may be checked, in random order."""
     plan: Plan | None = None
 
     @property
@@ -137,8 +147,20 @@ def stored_certificates(subject: Subject) -> Certificates:
 
 def store(subject: Subject, sample: DrawnSample) -> None:
     path = home(subject) / "samples" / f"{sample.id}.json"
+    text = to_json({"format_version": FORMAT_VERSION} | vars(sample))
     if not path.exists():
-        write_text(path, to_json({"format_version": FORMAT_VERSION} | vars(sample)))
+        write_text(path, text)
+    if sample.order and not sample.plan:
+        first = sample.identities[sample.order[0]]
+        with suppress(InputError):  # Only other models need this copy.
+            write_text(cache_folder() / "samples" / f"{first}-{sample.id}.json", text)
+
+
+def shared_samples(subject: Subject, target: str) -> list[DrawnSample]:
+    """Those of the whole site that were drawn for any model, and begin with one of its images."""
+    here = set(identity_texts(subject, subject.rows(target)))
+    paths = sorted((cache_folder() / "samples").glob("*.json"))
+    return [_read(path) for path in paths if path.name.partition("-")[0] in here]
 
 
 def stored_samples(subject: Subject) -> list[DrawnSample]:

@@ -39,3 +39,10 @@ def test_the_outlook_goes_on_from_the_labels_so_far():
     test = SequentialTest(0.9, 150)
     assert test.outlook(1, labels=40, mistakes=1).median_labels == 59 - 40
     assert test.outlook(1, labels=40, mistakes=15).probability == 0
+
+
+def test_the_power_is_the_outlook_for_many_accuracies_at_once():
+    test = SequentialTest(0.9, 80)
+    accuracies = [0, 0.9, 0.96, 1]
+    expected = [test.outlook(accuracy).probability for accuracy in accuracies]
+    assert test.power(np.array(accuracies)) == pytest.approx(expected)

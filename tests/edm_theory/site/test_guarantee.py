@@ -10,10 +10,12 @@ import pytest
 from scipy.special import softmax
 
 from edm_theory.api import Subject, certify, label
-from edm_theory.maths.betting import evidence
+from edm_theory.maths.betting import evidence, interval
+from edm_theory.maths.sequential import SequentialTest
 from edm_theory.site.picking import most_instructive
 from edm_theory.site.sample import checked, is_reserved
 from edm_theory.site.sample.order import random_order
+from edm_theory.site.sample.planning import OutOfReach
 from edm_train import InputError
 
 CLASSES = "cat", "dog", "rare <b>$x$"
@@ -293,8 +295,40 @@ def test_a_group_is_one_piece_of_evidence(fill, tmp_path):
     assert sorted(drawn // 20) == [*range(10)]
     for rows in every, drawn:  # Version 0.2 would have listed `every`.
         found = certify(subject, fill(rows, truth[rows]), accuracy=0.9, out=tmp_path)
-        assert (found.labels, found.independent_images, found.threshold) == (10, 10, None)
-        assert (found.referral_outcome, found.more_labels) == ("needs_more_images", None)
+        assert (found.labels, found.independent_images, found.threshold) == (len(rows), 10, None)
+        assert found.high == pytest.approx(1 - interval(10, 0, 0, 0.045)[0])
+        assert found.classes["cat"].recall.low < 0.7
+    assert (found.referral_outcome, found.more_labels) == ("needs_more_images", None)
+
+
+def test_a_group_weighs_by_its_size_and_is_evidence_once(fill, tmp_path):
+    subject, truth, _ = make_site(1000, noise=0.1)
+    groups = np.where(np.arange(1000) < 20, "video", "")
+    subject = replace(subject, logits=3 * subject.logits, group=groups)
+    picked = label(subject, 150, accuracy=0.98)
+    rows = subject.rows("site")[picked.attrs["plan"].pool]
+    is_frame = rows < 20
+    counted = np.cumsum(~is_frame) + np.maximum.accumulate(is_frame)
+    faultless = SequentialTest(0.98, counted[-1]).labels_to_pass(0)
+    needed = np.searchsorted(counted, faultless) + 1
+    assert needed > faultless and f"{needed} with no mistake" in " ".join(picked.attrs["notes"])
+
+    def certified(count, answers=truth):
+        return certify(subject, fill(rows[:count], answers[rows[:count]]), out=tmp_path)
+
+    assert certified(faultless).more_labels == needed - faultless
+    assert certified(needed).accepted_low == 0.98
+    # Counted once, a video that is all wrong would be a single mistake.
+    assert certified(len(rows), (truth + (np.arange(1000) < 20)) % 3).threshold is None
+
+
+def test_another_models_sample_is_found_by_its_record(fill):
+    subject, truth, _ = make_site(600)
+    subject = replace(subject, group=(np.arange(600) // 3).astype(str))
+    rows = rows_of(label(subject, 60, seed=1234))
+    sample = checked(replace(subject, logits=2 * subject.logits), "site", fill(rows, truth[rows]))
+    assert sample.rows.tolist() == rows.tolist()
+    assert [caution.code for caution in sample.coded_cautions] == ["drawn_for_another_model"]
 
 
 def test_a_taught_model_is_checked_on_the_reserved_third_alone(fill):
@@ -340,6 +374,26 @@ def test_a_hopeless_promise_is_refused_before_any_label():
         label(replace(subject, logits=subject.logits / 10), accuracy=0.9)
     with pytest.raises(InputError, match="only 25 independent images"):
         label(make_site(25)[0], accuracy=0.9)
+
+
+def test_a_check_that_would_probably_fail_is_refused_for_one_that_passes(fill, tmp_path):
+    subject, _, _ = make_site(45)
+    subject.logits[:] = np.log([0.97, 0.015, 0.015])
+    with pytest.raises(OutOfReach, match="only 45 independent images to be checked on") as refusal:
+        label(subject, accuracy=0.9)
+    assert refusal.value.safer_accuracy == 0.8
+    rows = rows_of(label(subject, 45, accuracy=0.8))
+    assert certify(subject, fill(rows, np.arange(45) % 25 // 24), out=tmp_path).accepted_low == 0.8
+
+
+def test_the_best_of_several_measured_samples_is_not_a_first_attempt(fill, tmp_path):
+    subject, truth, _ = make_site(noise=0.1)
+    samples = [rows_of(label(subject, 50, seed=seed)) for seed in range(3)]
+    files = [fill(rows, truth[rows]) for rows in samples]
+    for file in files:
+        certify(subject, file, out=tmp_path)
+    found = certify(subject, files[0], accuracy=0.9, out=tmp_path)
+    assert (found.attempt, found.threshold) == (3, None)
 
 
 def test_each_new_attempt_is_on_new_images_and_needs_more_of_them(fill, tmp_path):
@@ -475,7 +529,7 @@ def test_too_few_labels_say_what_they_support_and_how_many_more_would_do(fill, t
     "flags, message",
     [
         (("label", "--count", 0), "Give a --count of 1 or more."),
-        (("label", "--seed", 100), "Give a --seed from 0 to 99."),
+        (("label", "--seed", -1), "Give a --seed from 0 to"),
         (("certify", "--accuracy", 90), "Give --accuracy as a fraction under 1"),
     ],
 )

@@ -17,6 +17,7 @@ from scipy.stats import binom
 from edm_theory.api import certify, forecast, from_checkpoint, label, monitor
 from edm_theory.report.findings import forecast_targets
 from edm_theory.report.options import ReportOptions
+from edm_theory.site.sample.planning import OutOfReach
 from edm_train import InputError, InputWarning, evaluate, fit, predict
 from edm_train.__main__ import main as edm_train
 from edm_train.data.images.store import file_digest
@@ -140,7 +141,7 @@ class Walk:
                 self.world.model, int(self.rng.choice([12, 50, 50])), target=target, **options
             )
         except InputError as error:
-            assert "left to check" in str(error)
+            assert isinstance(error, OutOfReach)
             return False
         self.drawn.append((target, self.world.fill(picked)))
         return True
@@ -271,6 +272,26 @@ def test_a_recheck_as_monitor_advises_withdraws_the_promise_for_good(world, edm_
         certify("run", first, target="harbour", accuracy=ACCURACY)
 
 
+def test_a_new_folder_that_contradicts_a_promise_must_say_which_site_it_is(world):
+    world.check("harbour")
+    world.add_images("later", 100, wrong=0.5)
+    file = world.fill(label("run", 60, target="later"))
+    before = world.certificates
+    with pytest.raises(InputError, match=r"promise for harbour does not hold .* Which site"):
+        certify("run", file, target="later")
+    assert world.certificates == before
+    assert certify("run", file, target="later", site="harbour").withdrawn
+
+
+def test_a_copy_of_a_folder_does_not_start_the_attempts_anew(world):
+    world.add_images("quay", 150, wrong=0.2)
+    assert world.check("quay")[0].threshold is None
+    shutil.copytree("quay", "pier")
+    with pytest.raises(InputError, match="holds images of quay, where a check has failed"):
+        world.check("pier", seed=1)
+    assert world.check("pier", site="quay", seed=1)[0].attempt == 2
+
+
 def test_correcting_the_labels_under_a_promise_withdraws_it(world):
     _, file = world.check("harbour", count=30)
     labels = pd.read_csv(file)
@@ -353,7 +374,7 @@ def test_a_burst_of_shots_counts_once_in_a_certificate_and_in_evaluate(world):
     assert score.accuracy_interval == pytest.approx((0.025**0.1, 1))
 
 
-def test_scenes_that_fill_a_site_are_not_counted_once_in_silence(world):
+def test_a_fixed_cameras_scenes_weigh_by_their_frames(world):
     def picture():
         coarse = Image.fromarray(world.rng.integers(200, size=(4, 4, 3), dtype="u1"))
         return np.array(coarse.resize((32, 32), Image.Resampling.BICUBIC))
@@ -365,8 +386,11 @@ def test_scenes_that_fill_a_site_are_not_counted_once_in_silence(world):
     for frame in empty_frames + events:
         shot = (frame + world.rng.normal(size=frame.shape)).clip(0, 255).astype("u1")
         Image.fromarray(shot).save(folder / f"{world.new_name(CLASSES[0])}.png")
-    with pytest.raises(InputError, match=r"80 of the 100 images .* nearly the same"):
-        world.check("camera")
+    found, _ = world.check("camera", count=100)
+    share_right = np.mean(predict("run", "camera")["label"] == CLASSES[0])
+    assert (found.labels, found.independent_images) == (100, 28)
+    assert 1 - found.error == pytest.approx(share_right)
+    assert found.high - found.low > 0.4
 
 
 def test_teaching_does_not_ask_again_for_images_without_a_class(world):
