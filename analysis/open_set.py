@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from analysis import PAPER_FIGS
 from edm_train import Config
-from edm_train.base.console import print_frame
 from edm_train.base.display import PERCENT, with_formats
-from edm_train.base.files import write_json
-from edm_train.base.tables import Table, write_tables
+from edm_train.base.errors import InputError
+from edm_train.base.files import read_json, write_json
+from edm_train.base.tables import Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.layouts.discover import open_catalog
 from edm_train.data.partition import stacked
@@ -23,6 +24,8 @@ from edm_train.run.logits import outputs
 from edm_train.run.model import Model
 from edm_train.training.trainer import fit
 
+FORMAT_VERSION = 1
+SCORES = ["accuracy", "H-score", "oracle", "AUROC"]
 NEIGHBOURS = 10  # Set by hand.
 IMAGES = 600  # From each domain. Set by hand.
 NOTES = [
@@ -72,31 +75,56 @@ def compared(model: Model) -> Iterator[dict[str, Any]]:
         }
 
 
-def command(pacs: str, office31: str, /, out: Path = Path("paper_figs/open_set")) -> None:
+def study(data: str, class_split: Path | None, runs: Path) -> list[dict[str, Any]]:
+    rows = []
+    for target in open_catalog(data).domains:
+        config = Config(
+            data=data, target=(target,), preset="frozen", setting="open", max_images=IMAGES
+        )
+        model = fit(config, runs / target, class_split=class_split)
+        rows += [{"target": target} | row for row in compared(model)]
+    return rows
+
+
+def write_office_split(office31: str, path: Path) -> Path:
+    names = open_catalog(office31).classes
+    lists = {"sources": [names[:15], names[5:20]], "known": names[:20], "unknown": names[20:]}
+    write_json(path, lists)
+    return path
+
+
+def command(
+    pacs: str | None = None, office31: str | None = None, /, out: Path = PAPER_FIGS / "open_set"
+) -> None:
     """Compare the largest softmax probability, nearest neighbours and the margin.
+
+    Without data, it redraws the table from its records.
 
     Args:
         pacs: Where PACS is.
         office31: Where Office-31 is.
-        out: The folder for the table.
+        out: Where the records are, and the table goes.
     """
-    rows: list[dict[str, Any]] = []
-    with tempfile.TemporaryDirectory() as folder:
-        names = open_catalog(office31).classes
-        lists = {"sources": [names[:15], names[5:20]], "known": names[:20], "unknown": names[20:]}
-        split = Path(folder, "split.json")
-        write_json(split, lists)
-        for title, data, classes in ("PACS", pacs, None), ("Office-31", office31, split):
-            for target in open_catalog(data).domains:
-                config = Config(
-                    data=data, target=(target,), preset="frozen", setting="open", max_images=IMAGES
-                )
-                model = fit(config, Path(folder, target), class_split=classes)
-                rows += ({"data": title} | row for row in compared(model))
-    frame = pd.DataFrame(rows).groupby(["data", "score"], sort=False).mean().reset_index()
-    frame = with_formats(frame, dict.fromkeys(frame.columns[2:], PERCENT))
-    print_frame(frame)
-    write_tables([Table.of("Finding unknown classes", frame, NOTES)], out / "scores")
+    for title, data in ("PACS", pacs), ("Office-31", office31):
+        if not data:
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            split = (
+                None if title == "PACS" else write_office_split(data, Path(folder, "split.json"))
+            )
+            columns = pd.DataFrame(study(data, split, Path(folder))).round(4).to_dict("list")
+        write_json(out / "records" / f"{title}.json", {"format_version": FORMAT_VERSION} | columns)
+    files = sorted((out / "records").glob("*.json"))
+    if not files:
+        raise InputError(f"{out} has no records. Give the folders of PACS and Office-31.")
+    rows = pd.concat(
+        pd.DataFrame(read_json(file, FORMAT_VERSION)).assign(data=file.stem) for file in files
+    )
+    frame = rows.groupby(["data", "score"], sort=False)[SCORES].mean().reset_index()
+    frame = with_formats(frame, dict.fromkeys(SCORES, PERCENT))
+    tables = [Table.of("Finding unknown classes", frame, NOTES)]
+    write_tables(tables, out / "scores")
+    print_tables(tables)
 
 
 if __name__ == "__main__":
