@@ -45,14 +45,14 @@ lint: install
 
 figures: install
 	$(BIN)/python -m analysis
-	for study in certifying colour forecasts monitoring recipe teaching writers; do \
+	for study in certifying colour forecasts monitoring open_set recipe teaching writers; do \
 		$(BIN)/python -m analysis.$$study || exit; \
 	done
 	$(BIN)/edm-train results paper_figs/settings/records --out paper_figs/settings \
 		--metric val_accuracy --rows dann.alpha mixstyle.stages >/dev/null
 	$(BIN)/edm-train results paper_figs/recipe/office/records --out paper_figs/recipe/office \
 		--rows lr linear_probe trivial_augment >/dev/null
-	for study in paper_figs/frozen/*/ paper_figs/recipe/methods/; do \
+	for study in paper_figs/frozen/*/; do \
 		$(BIN)/edm-train results $${study}records --out $$study >/dev/null || exit; \
 	done
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
-from analysis.paper.evidence import Evidence, plain_row, records_of
+from analysis.paper.evidence import Evidence, plain_row, preset_name
 from analysis.paper.labels import CITATION, data_title, label, row_label
 from edm_train.base.tables import Table, TableCell
 from edm_train.data.benchmarks import BENCHMARKS
@@ -15,7 +15,7 @@ from edm_train.studies.results.means import NOT_RUN, gain_entry, mean_entry, sig
 AVERAGE = "avg"
 UNPUBLISHED = "–"
 RANKS = "Bold is a column's best, and underlined its second best."
-ONE_SEED = "A cell of one seed shows that the method trains. It ranks nothing, whatever its mark."
+ONE_SEED = "A cell of one seed shows that the method trains. It ranks nothing."
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,8 @@ def published_column(title: str, values: dict[tuple[str, str], float]) -> Column
 def published_note(groups: Iterable[ColumnGroup]) -> str:
     comparisons = [comparison for group in groups for comparison in group.comparisons]
     note = f"Published: {CITATION}, ResNet-18 at 224 px, with no spread or seeds stated."
-    if any(records_of(comparison)[0].preset != "paper" for comparison in comparisons):
-        note += " Presets other than paper are other protocols, and reproduce no published figure."
+    if any(preset_name(comparison) != "paper" for comparison in comparisons):
+        note += " Only the paper preset, at its full length, reproduces a published figure."
     return note
 
 

@@ -24,7 +24,7 @@ def for_each_protocol(
 ) -> Callable[[Evidence], Figures]:
     """Turn `draw`, which gives a figure and paragraphs on it, into one figure for each protocol.
 
-    Only closed-set protocols are drawn. The caption is the opening of the first paragraph, and the
+    Only closed-set protocols are drawn. The caption is the first paragraph, and the
     figure's label holds all the paragraphs and the protocol. An empty figure is left out, but if
     all are empty, that of the protocol with the most runs is kept.
     """
@@ -35,7 +35,7 @@ def for_each_protocol(
         if not shown:
             shown = sorted(drawn, key=lambda each: len(each.comparison.runs))[-1:]
         for comparison, figure, paragraphs in shown:
-            caption(figure, [_opening(paragraphs[0])])
+            caption(figure, paragraphs[:1])
             figure.set_label("\n\n".join([*paragraphs, evidence.protocol(comparison)]))
             name = f"_{records_of(comparison)[0].data}_{evidence.name(comparison)}"
             yield re.sub(r"\W", "_", name), figure
@@ -47,12 +47,6 @@ class _Drawn(NamedTuple):
     comparison: MethodComparison
     figure: Figure
     paragraphs: Sequence[str]
-
-
-def _opening(paragraph: str) -> str:
-    """The fewest whole sentences that make more than 70 characters, or else all of it."""
-    match = re.match(r".{70,}?\.(?=\s|$)", paragraph)
-    return match[0] if match else paragraph
 
 
 def grid(rows: int, columns: int, panel: tuple[float, float] = PANEL) -> tuple[Figure, np.ndarray]:

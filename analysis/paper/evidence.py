@@ -1,15 +1,15 @@
 """What the tables and figures are drawn from: our records, compared, and the published figures."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Self, cast
 
 import pandas as pd
 
 from analysis import PAPER_FIGS
 from analysis.paper.labels import label, row_label
 from analysis.paper.records import RunRecord, Timing
-from edm_train.config.settings import configure
 from edm_train.studies.results import wording
 from edm_train.studies.results.comparison import MethodComparison, Row, compare, target_of
 from edm_train.studies.results.finding import read_record
@@ -17,6 +17,8 @@ from edm_train.studies.settings import SettingValues, departures, spell
 
 BATCHING = (".batch_norm", "mixup.pairs")
 """Switches that leave a method's loss alone, so that its runs still count as the paper's row."""
+SIZES = "steps", "image_size"
+PUBLISHED_PIXELS = 224
 
 
 @dataclass(frozen=True)
@@ -36,18 +38,15 @@ class Evidence:
         return found
 
     def name(self, comparison: MethodComparison) -> str:
-        """The preset. Protocols that share it are told apart by image size, or else numbered."""
+        """Its `preset_name`, and a number if another protocol has the same."""
         first = records_of(comparison)[0]
+        name = preset_name(comparison)
         others = self.on(first.data, first.config["setting"])
-        alike = [other for other in others if records_of(other)[0].preset == first.preset]
-        sizes = {records_of(other)[0].config["image_size"] for other in alike}
-        if len(sizes) < len(alike):
-            return f"{first.preset} {alike.index(comparison) + 1}"
-        size = first.config["image_size"]
-        usual_size = configure({"data": first.data, "preset": first.preset}).image_size
-        if len(alike) > 1 and size != usual_size:
-            return f"{first.preset} {size} px"
-        return first.preset
+        alike = [other for other in others if preset_name(other) == name]
+        return f"{name} {alike.index(comparison) + 1}" if len(alike) > 1 else name
+
+    def where(self, is_wanted: Callable[[MethodComparison], bool]) -> Self:
+        return replace(self, comparisons=[*filter(is_wanted, self.comparisons)])
 
     def protocol(self, comparison: MethodComparison) -> str:
         copies = sorted({record.data_copy for record in records_of(comparison)})
@@ -57,14 +56,38 @@ class Evidence:
         if settings := shared_method_settings(comparison):
             note += f" In place of the methods' defaults: {', '.join(spell(settings))}."
         note += f" Copy of the data: {'; '.join(copies)}."
-        return " ".join([note, *wording.hardware_notes(comparison)])
+        only_hardware = [f"Hardware: {comparison.runs[0].hardware}."]
+        return " ".join([note, *(wording.hardware_notes(comparison) or only_hardware)])
 
 
 def load_evidence(folder: Path) -> Evidence:
     found = [read_record(path, RunRecord) for path in sorted(folder.glob("records/**/*.json"))]
     timings = [read_record(path, Timing) for path in sorted(folder.glob("timings/*.json"))]
-    comparisons = [_with_shorter_names(comparison) for comparison in compare(found)]
+    pooled = map(_precision_as_hardware, found)
+    comparisons = [_with_shorter_names(comparison) for comparison in compare(pooled)]
     return Evidence(comparisons, timings, pd.read_csv(PAPER_FIGS / "published.csv"))
+
+
+def _precision_as_hardware(record: RunRecord) -> RunRecord:
+    """Like the processor, precision changes only rounding, so its seeds may share a column."""
+    return replace(
+        record,
+        hardware=f"{record.hardware}, {record.precision}",
+        precision="",
+        config=record.config | {"precision": "auto"},
+    )
+
+
+def preset_name(comparison: MethodComparison) -> str:
+    """The preset, with its steps and image size if they were changed: "paper at 600 steps"."""
+    first = records_of(comparison)[0]
+    changed = departures(first.config)
+    sizes = [wording.IN_WORDS[name].format(changed[name]) for name in SIZES if name in changed]
+    return f"{first.preset} at {' and '.join(sizes)}" if sizes else first.preset
+
+
+def has_published_size(comparison: MethodComparison) -> bool:
+    return comparison.protocol["image_size"] >= PUBLISHED_PIXELS
 
 
 def shared_averaging(comparison: MethodComparison) -> str | None:

@@ -1,15 +1,15 @@
-"""The paper's five figures, measured."""
+"""The paper's Figs. 2 to 5, measured. Fig. 1 needs the images, so it has a command of its own."""
 
 import math
-from itertools import cycle, zip_longest
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle
 from statistics import fmean
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
-from matplotlib.ticker import PercentFormatter
-from sklearn.decomposition import PCA
 
 from analysis.paper.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
 from analysis.paper.evidence import Evidence, by_seed, plain_row, records_of, targets_with
@@ -21,6 +21,7 @@ from analysis.paper.tables import OPEN_DATA, SPLIT_CREDIT, numbered_split
 from edm_theory.common.theme import BLUE, GREEN, INK, ORANGE, PALETTE, RED, caption, short
 from edm_theory.maths.radius import convex_hull
 from edm_theory.radius.estimate import STYLE_SYNTHETIC
+from edm_theory.radius.results import Curve
 from edm_theory.radius.style import corners
 from edm_theory.report.tsne.show import COLUMNS
 from edm_train.base.randomness import stream
@@ -30,78 +31,18 @@ from edm_train.studies.results.means import mean_over_seeds
 from edm_train.studies.results.wording import seeds_in_words
 from edm_train.styles import StyleSampler, draw_styles, extrapolation_weights
 
-Pairs = dict[str, list[tuple[Probes, Probes]]]
-"""By method, for each seed: without and with EDM."""
-
-BARS = (("without EDM", "#BBBBBB", ""), ("with EDM", BLUE, "//"))
-BAR_WIDTH = 0.38
-FIGURE_1_CAPTION = (
-    "A linear probe names the domain from the frozen features of images that were not trained on "
-    f"({FOLDS}-fold cross-validation, the same classes in each domain). Lower means that less "
-    "domain identity is left. Bars are means and dots are seeds; whiskers are one run's 95% "
-    "binomial interval over images, which leaves out the variation between seeds."
-)
-
-
-@for_each_protocol
-def figure_1(study: Study) -> tuple[Figure, list[str]]:
-    """Fig. 1, measured: how much domain identity the features keep, without and with EDM."""
-    comparison = study.comparison
-    targets = targets_with(comparison, "probes")
-    figure, panels = grid(len(targets), 2, (4.6, 3.2))
-    sources = comparison.protocol["source_count"]
-    for target, (left, right) in zip(targets, panels, strict=True):
-        found = probe_pairs(comparison, target)
-        name = short(target)
-        plot_probes(left, f"Among the sources (target {name})", found, "source_identity", sources)
-        plot_probes(
-            right, f"With {name} too (oracle)", found, "domain_identity_oracle", sources + 1
-        )
-    shared_legend(figure)
-    return figure, [FIGURE_1_CAPTION]
-
-
-def probe_pairs(comparison: MethodComparison, target: str) -> Pairs:
-    found: Pairs = {}
-    for method in dict.fromkeys(row.settings["method"] for row in comparison.rows):
-        plain = by_seed(plain_row(comparison, method, "none"), target)
-        edm = by_seed(plain_row(comparison, method, "edm"), target)
-        for seed in shared_seeds([plain, edm]):
-            before = plain[seed].probes
-            after = edm[seed].probes
-            if before and after:
-                found.setdefault(label(method), []).append((before, after))
-    return found
-
-
-def plot_probes(axes: Axes, title: str, found: Pairs, measure: str, domains: int) -> None:
-    if not found:
-        return not_run(axes, title)
-    for place, pairs in enumerate(found.values()):
-        for bar, (name, color, hatch) in enumerate(BARS):
-            values = [getattr(pair[bar], measure) for pair in pairs]
-            x = place + BAR_WIDTH * (bar - 0.5)
-            mean = np.mean(values)
-            images = domains * pairs[0][bar].images
-            margin = 1.96 * np.sqrt(mean * (1 - mean) / images)  # Wald's 95% binomial interval.
-            axes.bar(x, mean, BAR_WIDTH, yerr=margin, color=color, hatch=hatch, label=name)
-            axes.plot([x + 0.08] * len(values), values, ".", color=INK)
-            axes.text(x, max(mean + margin, *values) + 0.02, f"{100 * mean:.0f}", ha="center")
-    axes.axhline(1 / domains, color=INK, linestyle="--", linewidth=1, label="chance")
-    axes.set_xticks(range(len(found)), list(found))
-    axes.set(title=title, ylabel="Probe accuracy", ylim=(0, 1.08))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(axis="x", visible=False)
-
-
 EDM = StyleSampler()
 FIGURE_2_CAPTION = (
-    "A style is a domain's channel means and deviations. The plane holds the first two principal "
-    f"components of {STYLE_SYNTHETIC} draws at η = {EDM.eta}, with the target counted once for "
-    "each draw. r is the exact distance, in the full space, from the target to the hull of the "
-    "sources, and to that of the sources with these synthetic domains. Synthetic domains can fall "
-    "outside the supported domains' hull, since mixing variances with squared weights lowers "
-    "contrast."
+    "A style is a domain's channel means and deviations. Above, in the means, every synthetic "
+    "domain lies within the supported domains' hull, as the paper draws it. Below, many fall "
+    "beneath both hulls: EDM mixes variances with squared weights, so a blend has less contrast "
+    "than its parts."
+)
+FIGURE_2_METHOD = (
+    f"There are {STYLE_SYNTHETIC} draws at η = {EDM.eta}, and the units are those of normalised "
+    "pixels. Brightness and contrast are the means over channels of the mean and of the deviation. "
+    "r is the exact distance, in all of style space, from the target to the hull of the sources, "
+    "and to that of the sources with these synthetic domains. Each panel shows only part of it."
 )
 
 
@@ -110,18 +51,24 @@ def figure_2(study: Study) -> tuple[Figure, list[str]]:
     """Fig. 2 with real styles: sources, supported domains, both hulls, the target and r."""
     comparison = study.comparison
     targets = targets_with(comparison, "styles")
-    columns = min(len(targets), 2)
-    figure, panels = grid(math.ceil(len(targets) / columns), columns, (5.6, 4.4))
-    styles = {run.targets[0]: run.styles for run in records_of(comparison) if run.styles}
-    for target, axes in zip_longest(targets, panels.flat):
-        if target is None:
-            axes.remove()
-        elif len(styles.get(target, ())) > 2:
-            plot_hulls(axes, styles[target], target)
+    figure, panels = grid(len(VIEWS), len(targets), (3.5, 3.0))
+    for target, column in zip(targets, panels.T, strict=True):
+        styles = styles_around(comparison, target)
+        if len(styles) > 2:
+            plot_hulls(column, styles, target)
         else:
-            not_run(axes, short(target))
-    shared_legend(figure, 4)
-    return figure, [FIGURE_2_CAPTION]
+            not_run(column[0], short(target))
+            column[1].remove()
+    shared_legend(figure, 8 if len(targets) > 3 else 4)
+    return figure, [FIGURE_2_CAPTION, FIGURE_2_METHOD]
+
+
+def styles_around(comparison: MethodComparison, target: str) -> dict[str, np.ndarray]:
+    """By domain, with the target last. Empty if no run on that target recorded them."""
+    for run in records_of(comparison):
+        if run.styles and run.targets[0] == target:
+            return {name: np.array(run.styles[name]) for name in (*run.sources, target)}
+    return {}
 
 
 def supported_domains(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -131,61 +78,69 @@ def supported_domains(sources: np.ndarray, rng: np.random.Generator) -> np.ndarr
     return np.hstack([weights @ means, np.sqrt(weights**2 @ deviations**2)])
 
 
-def plot_hulls(axes: Axes, styles: dict[str, list[float]], name: str) -> None:
-    target = np.array(styles[name])
+def in_means(styles: np.ndarray) -> np.ndarray:
+    means, _ = np.split(styles, 2, axis=1)
+    return np.column_stack([means.mean(axis=1), means[:, 0] - means[:, -1]])
+
+
+def in_contrast(styles: np.ndarray) -> np.ndarray:
+    means, deviations = np.split(styles, 2, axis=1)
+    return np.column_stack([means.mean(axis=1), deviations.mean(axis=1)])
+
+
+VIEWS = {"Red minus blue": in_means, "Contrast": in_contrast}
+"""Each puts styles in a plane, with brightness across. Being linear, it keeps a hull a hull."""
+
+
+def plot_hulls(column: Sequence[Axes], styles: dict[str, np.ndarray], name: str) -> None:
+    *names, _ = styles
+    target = styles[name]
+    sources = np.array([styles[source] for source in names])
     rng = stream(0, "figure 2")
-    sources = np.array([style for domain, style in styles.items() if domain != name])
-    supported = np.vstack([supported_domains(sources, rng) for _ in range(STYLE_SYNTHETIC)])
-    synthetic = draw_styles(EDM.draw, sources, STYLE_SYNTHETIC, rng)
-    # Counted once, the target could lie far off the plane and seem to be inside a hull.
-    plane = PCA(2).fit(np.vstack([sources, supported, synthetic, *[target] * STYLE_SYNTHETIC]))
-    project = plane.transform
+    draws = [supported_domains(sources, rng) for _ in range(STYLE_SYNTHETIC)]
+    # The synthetic domains are mixed from the very supported domains that are shown.
+    synthetic = np.array([interpolated(supported, rng) for supported in draws])
+    supported = np.vstack([sources, *draws])
+    with_edm = np.vstack([sources, synthetic])
+    near = convex_hull(target, sources)
+    nearer = convex_hull(target, with_edm)
 
-    for points, color, text in (
-        (np.vstack([sources, supported]), GREEN, "hull of the supported domains"),
-        (sources, ORANGE, "hull of the sources"),
-    ):
-        outline = corners(project(points).tolist())
-        axes.add_patch(Polygon(outline, label=text, fc=(color, 0.25), ec=color, linewidth=2))
-    axes.plot(*project(supported).T, "^", markersize=3.5, color=GREEN, label="supported domain")
-    axes.plot(*project(synthetic).T, "o", markersize=3, color=BLUE, label="synthetic domain")
-    axes.plot(*project(sources).T, "s", color=INK, label="source")
-    name_points(axes, [domain for domain in styles if domain != name], project(sources))
+    for (view, project), axes in zip(VIEWS.items(), column, strict=True):
+        for points, color, text in (
+            (supported, GREEN, "supported domains' hull"),
+            (sources, ORANGE, "sources' hull"),
+        ):
+            outline = corners(project(points).tolist())
+            axes.add_patch(Polygon(outline, label=text, fc=(color, 0.25), ec=color, linewidth=1.5))
+        axes.plot(*project(synthetic).T, "o", markersize=3, color=BLUE, label="synthetic domain")
+        axes.plot(*project(sources).T, "s", color=INK, label="source")
+        for end, dashes, text in (
+            (near.weights @ sources, "-", "r from the sources"),
+            (nearer.weights @ with_edm, ":", "r with EDM"),
+        ):
+            axes.plot(*project(np.array([target, end])).T, dashes, color=RED, label=text)
+        axes.plot(*project(target[None]).T, "*", markersize=14, color=RED, label="target")
+        axes.set_ylabel(view)
+        axes.margins(0.15, 0.25)
+    top, bottom = column
+    name_points(top, names, in_means(sources))
+    radii = f"r = {near.distance:.2f}, with these draws {nearer.distance:.2f}"
+    top.set_title(f"Target {short(name, 20)}\n{radii}")
+    bottom.set_xlabel("Brightness")
 
-    radii = []
-    projected_radii = []
-    for points, dashes, text in (
-        (sources, "-", "r from the sources"),
-        (np.vstack([sources, synthetic]), ":", "r with EDM"),
-    ):
-        hull = convex_hull(target, points)
-        ends = project([target, hull.weights @ points])
-        axes.plot(*ends.T, dashes, color=RED, label=text)
-        radii.append(hull.distance)
-        projected_radii.append(math.dist(*ends))
-    axes.plot(*project([target]).T, "*", markersize=14, color=RED, label="target")
-    axes.set_title(f"{short(name)}: r = {radii[0]:.3f}, with EDM {radii[1]:.3f}")
-    kept = f"{plane.explained_variance_ratio_.sum():.1%} of the variance"
-    if radii[0] > 0:
-        kept += f" and {projected_radii[0] / radii[0]:.0%} of r"
-    axes.set_xlabel(f"Component 1\nThe plane keeps {kept}")
-    axes.set_ylabel("Component 2")
-    axes.margins(0.1, 0.25)
-    axes.set_aspect("equal", adjustable="datalim")
+
+def interpolated(supported: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    (style,) = draw_styles(replace(EDM, mode="inter").draw, supported, 1, rng)
+    return style
 
 
 def name_points(axes: Axes, names: list[str], points: np.ndarray) -> None:
-    """Neighbours get different heights, so that their names stay apart."""
-    line = {"arrowstyle": "-", "color": INK, "linewidth": 0.7}
-    for order, index in enumerate(points[:, 0].argsort()):
-        height = 46 if order % 2 else 32
+    """Each name stands above or below its point, whichever is away from the others."""
+    middle = points[:, 1].mean()
+    for name, point in zip(names, points, strict=True):
+        offset = 0, 17 if point[1] > middle else -17
         axes.annotate(
-            short(names[index]),
-            points[index],
-            (0, height),
-            textcoords="offset points",
-            ha="center",
-            arrowprops=line,
+            short(name, 16), point, offset, textcoords="offset points", ha="center", va="center"
         )
 
 
@@ -194,10 +149,12 @@ PANELS = [
 ]
 FIGURE_3_CAPTION = (
     "Every panel shows the same images, none of them trained on. t-SNE keeps neighbours but not "
-    "distances, so the two numbers are measured on the full features. Class tightness is the "
+    "distances, so the numbers are measured on the full features. Class tightness is the "
     "silhouette score of the classes, from −1 to 1. Domain mixing is the share of an image's "
     f"{NEIGHBOURS} nearest classmates that come from other domains, relative to chance: 0 is apart "
-    "and 1 fully mixed. Both use target labels (oracle), and one seed ranks nothing."
+    "and 1 fully mixed. The domain probe is a linear classifier's accuracy at naming the domain "
+    f"({FOLDS}-fold cross-validation, the same classes in each domain). All use target labels "
+    "(oracle), and one seed ranks nothing."
 )
 
 
@@ -244,9 +201,10 @@ def plot_embedding_panel(
 ) -> None:
     embedding.draw(axes, title)
     if probes:
-        tightness = probes.class_tightness_oracle
         axes.set_xlabel(
-            f"class tightness {tightness:.3f}, mixing {probes.domain_mixing_oracle:.2f}"
+            f"class tightness {probes.class_tightness_oracle:.3f}\n"
+            f"mixing {probes.domain_mixing_oracle:.2f}, "
+            f"domain probe {probes.domain_identity_oracle:.0%}"
         )
 
 
@@ -279,33 +237,67 @@ def plot_classes(axes: Axes, data: str) -> None:
     axes.set(title=data_title(data), xlim=(-0.7, len(names) - 0.3), ylim=(len(split) - 0.4, -0.6))
 
 
+ETAS = np.linspace(0.45, 0.95, 11)
+"""Those of the paper's Fig. 5."""
+ETA_REPEATS = 50  # Set by hand.
 FIGURE_5_CAPTION = (
-    "Lower η extrapolates further. Bars are standard errors; one seed has none, and ranks nothing. "
-    "A line uses only the seeds that it has at every η, and so does the dotted one without EDM. "
-    "Choosing η from this figure would be selecting on target labels."
+    "Lower η extrapolates further. Above is the accuracy after training, where one seed has no "
+    "bar and ranks nothing. Below is r in style space, which needs no training."
+)
+FIGURE_5_METHOD = (
+    "Bars are standard errors over seeds. A line uses only the seeds that it has at every η, and "
+    f"so does the dotted one without EDM. r is taken with {STYLE_SYNTHETIC} synthetic domains, and "
+    f"its band is the 95% interval over {ETA_REPEATS} draws of them. Choosing η by these "
+    "accuracies would be selecting on target labels."
 )
 
 
 @for_each_protocol
 def figure_5(study: Study) -> tuple[Figure, list[str]]:
-    """Fig. 5: target accuracy against η."""
+    """Fig. 5: target accuracy against η, and r beneath it."""
     comparison = study.comparison
-    figure, panels = grid(1, len(comparison.targets), (3.3, 3.2))
+    figure, (tops, bottoms) = grid(2, len(comparison.targets), (3.3, 2.7))
     by_method: dict[str, list[Row]] = {}
     for row in comparison.rows:
         if row.settings["augment"] == "edm" and row.variant.keys() <= {"eta"}:
             by_method.setdefault(row.settings["method"], []).append(row)
     looks = dict(zip(by_method, zip(cycle(PALETTE), cycle("os^Dv")), strict=False))
-    for target, axes in zip(comparison.targets, panels.flat, strict=True):
+    for target, top, bottom in zip(comparison.targets, tops, bottoms, strict=True):
         for method, rows in by_method.items():
-            plot_eta(axes, target, rows, plain_row(comparison, method, "none"), *looks[method])
-        if axes.has_data():
-            axes.set(title=short(target), xlabel="η", ylabel="Target accuracy, %")
+            plot_eta(top, target, rows, plain_row(comparison, method, "none"), *looks[method])
+        styles = styles_around(comparison, target)
+        if not top.has_data():
+            not_run(top, short(target))
+            bottom.remove()
+            continue
+        top.set(title=short(target), xlabel="η", ylabel="Target accuracy, %")
+        if len(styles) > 2:
+            plot_r_against_eta(bottom, np.array([*styles.values()]))
+            top.sharex(bottom)
         else:
-            not_run(axes, short(target))
-    share_scale([axes for axes in panels.flat if axes.has_data()])
+            not_run(bottom, "")
+    share_scale([axes for axes in tops if axes.has_data()])
     shared_legend(figure, 4)
-    return figure, [FIGURE_5_CAPTION]
+    return figure, [FIGURE_5_CAPTION, FIGURE_5_METHOD]
+
+
+def plot_r_against_eta(axes: Axes, styles: np.ndarray) -> None:
+    """The last of the `styles` is the target's."""
+    sources = styles[:-1]
+    target = styles[-1]
+
+    def r(eta: float, repeat: int) -> float:
+        rng = stream(0, "styles", repeat)
+        synthetic = draw_styles(replace(EDM, eta=eta).draw, sources, STYLE_SYNTHETIC, rng)
+        return convex_hull(target, np.vstack([sources, synthetic])).distance
+
+    by_repeat = [[r(eta, repeat) for eta in ETAS] for repeat in range(ETA_REPEATS)]
+    curve = Curve.over(np.array(by_repeat))
+    axes.plot(ETAS, curve.r, ".-", color=RED, label="r with EDM")
+    axes.fill_between(ETAS, curve.low, curve.high, color=RED, alpha=0.2, linewidth=0)
+    start = convex_hull(target, sources).distance
+    axes.axhline(start, color=RED, linestyle=":", label="r from the sources")
+    axes.set(xlabel="η", ylabel="r (colour statistics)", ylim=(0, 1.1 * start or None))
 
 
 def share_scale(panels: list[Axes]) -> None:
@@ -356,7 +348,6 @@ def plot_eta(
 
 
 FIGURES = {
-    "figure_1": figure_1,
     "figure_2": figure_2,
     "figure_3": figure_3,
     "figure_4": figure_4,

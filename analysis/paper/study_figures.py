@@ -1,4 +1,4 @@
-"""Figures that the paper lacks: paired gains, r, Theorem 1's terms and the forecasts."""
+"""Figures that the paper lacks: r, Theorem 1's terms and the forecasts."""
 
 from itertools import cycle
 
@@ -12,54 +12,10 @@ from analysis.paper.inference import centred
 from analysis.paper.labels import label
 from analysis.paper.records import RecordedForecast
 from analysis.paper.study import CORRELATIONS, Study, accuracy, in_words, style_r
-from edm_theory.common.theme import GREY, INK, LOOKS, PALETTE, looks, short
+from edm_theory.common.theme import INK, PALETTE, looks, short
 from edm_theory.forecast.estimate import FORECASTS
 from edm_theory.radius.figures import MEANINGS, plot_radius
-from edm_theory.radius.wording import title
 from edm_train.studies.results.comparison import AUGMENT_ORDER
-
-GAINS_CAPTION = (
-    "ERM's target accuracy under the first augmentation, minus that under the second. Grey ticks "
-    "are single seeds. Marks are their means, and bars 95% t intervals, which one seed lacks and "
-    "which are not corrected for their number. The panels share one scale."
-)
-
-
-@for_each_protocol
-def paired_gains(study: Study) -> tuple[Figure, list[str]]:
-    """EDM and edm-wide against each control, seed by seed."""
-    columns = study.columns.targets
-    names = [f"{title(augment)} − {title(control)}" for augment, control in study.contrasts]
-    figure, panels = grid(1, len(columns), (2.5, 1.1 + 0.3 * len(names)))
-    for column, axes in zip(columns, panels.flat, strict=True):
-        plot_gains(axes, study, column)
-    # One scale, or a tiny gain would look as large as any other.
-    limits = [end for axes in panels.flat if axes.has_data() for end in axes.get_xlim()] or [0, 1]
-    for axes in panels.flat:
-        axes.set_xlim(min(limits), max(limits))
-        axes.set_yticks(range(len(names)), names)
-        axes.set_ylim(max(len(names), 1) - 0.5, -0.5)
-        axes.tick_params(labelleft=axes is panels.flat[0])
-    return figure, [GAINS_CAPTION, *study.caveats]
-
-
-def plot_gains(axes: Axes, study: Study, column: str) -> None:
-    for place, (augment, control) in enumerate(study.contrasts):
-        gain = study.gain(augment, control, accuracy, column)
-        if not gain:
-            continue
-        look = LOOKS[augment]
-        margin = None if gain.high is None else 100 * (gain.high - gain.mean)
-        axes.errorbar(100 * gain.mean, place, xerr=margin, color=look.color, marker=look.marker)
-        if column in study.targets:  # A seed need not have every target, and so has no average.
-            points = [100 * each for each in study.differences(augment, control, accuracy, column)]
-            axes.plot(points, [place + 0.28] * len(points), "|", color=GREY, markeredgewidth=1.2)
-    if not axes.has_data():
-        return not_run(axes, short(column))
-    axes.axvline(0, color=INK, linewidth=1, zorder=1)
-    axes.locator_params("x", nbins=4)
-    axes.set(title=short(column), xlabel="Points")
-
 
 RADIUS_CAPTION = (
     f"r is {MEANINGS['hull']}, in style space, which depends on no network. Bands are 95% "
@@ -189,7 +145,6 @@ def plot_forecast(axes: Axes, key: str, by_target: dict[str, list[RecordedForeca
 
 
 FIGURES = {
-    "paired_gains": paired_gains,
     "radius_against_n": radius_against_n,
     "radius_against_accuracy": radius_against_accuracy,
     "bound_against_n": bound_against_n,

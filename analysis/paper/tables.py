@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
@@ -14,7 +15,7 @@ from analysis.paper.columns import (
     published_note,
     sheet,
 )
-from analysis.paper.evidence import Evidence, records_of
+from analysis.paper.evidence import PUBLISHED_PIXELS, Evidence, has_published_size, records_of
 from analysis.paper.labels import CITATION, data_title, label
 from analysis.paper.records import Timing
 from edm_train.base.tables import Table, TableCell
@@ -26,6 +27,7 @@ from edm_train.studies.settings import data_name, departures, spell
 # The paper's H-score tunes its threshold on the target, so it stands beside our oracle alone.
 PUBLISHED_AS = {"target_accuracy": "accuracy", "h_score_oracle": "h_score"}
 UNPAIRED = "A published gain is the difference of two published cells, which need not be paired."
+SMALLER = f"Runs on images smaller than {PUBLISHED_PIXELS} px are in the table every_method."
 
 
 def score_sheets(
@@ -69,6 +71,7 @@ APPENDIX = {
 
 def table_1(evidence: Evidence) -> list[Table]:
     """Closed-set accuracy on the three benchmarks. Tables 5 to 7 have each target."""
+    evidence = evidence.where(has_published_size)
     groups = [
         ColumnGroup(evidence, data, "closed") for data in ("pacs", "office_home", "domainnet")
     ]
@@ -79,7 +82,7 @@ def table_1(evidence: Evidence) -> list[Table]:
         columns.append(group.published("accuracy", AVERAGE, f"Published, {title}"))
         columns += group.measured("target_accuracy", AVERAGE, title)
         notes += group.notes()
-    notes += [MEANS, published_note(groups)]
+    notes += [MEANS, published_note(groups), SMALLER]
     tables = [sheet("Target accuracy, averaged over targets (the paper's Table 1)", columns, notes)]
     for group in groups[:2]:  # DomainNet's targets are in Table 7 alone.
         tables += score_sheets("the paper's Table 1", group, "target_accuracy")
@@ -102,6 +105,7 @@ READING = (
 
 def table_2(evidence: Evidence) -> list[Table]:
     """Table 2: open-set accuracy and H-score, averaged over targets."""
+    evidence = evidence.where(has_published_size)
     return [summary(ColumnGroup(evidence, data, "open")) for data in ("pacs", "office_home")]
 
 
@@ -115,7 +119,42 @@ def summary(group: ColumnGroup) -> Table:
         *group.measured("auroc", AVERAGE, "AUROC"),
     ]
     title = f"{data_title(group.data)}, open set, averaged over targets (the paper's Table 2)"
-    return sheet(title, columns, [*group.notes(), MEANS, READING, published_note([group])])
+    return sheet(title, columns, [*group.notes(), MEANS, READING, published_note([group]), SMALLER])
+
+
+DOES_IT_TRAIN = (
+    "Source validation shows that a method trains. These images are smaller than the paper's, so "
+    "no figure here can be compared with a published one."
+)
+
+
+def every_method(evidence: Evidence) -> list[Table]:
+    """The runs on small images, averaged over targets, with both settings side by side."""
+    evidence = evidence.where(lambda comparison: not has_published_size(comparison))
+    tables = []
+    for data in sorted({records_of(comparison)[0].data for comparison in evidence.comparisons}):
+        columns = []
+        notes = []
+        for setting in METRICS_OF_SETTING:
+            group = ColumnGroup(evidence, data, setting)
+            if group.comparisons:
+                average = group.targets[-1]  # Or else the only target.
+                columns += group.measured("val_accuracy", average, f"{setting} set, sources")
+                columns += group.measured("target_accuracy", average, f"{setting} set, target")
+                notes += group.notes()
+        # Marking a best would rank the methods.
+        plain = [replace(unranked(column), absent=UNPUBLISHED) for column in columns]
+        title = f"Does every method train? Accuracy on {data_title(data)}, averaged over targets"
+        tables.append(sheet(title, plain, [DOES_IT_TRAIN, *notes, MEANS]))
+    return tables
+
+
+def unranked(column: Column) -> Column:
+    cells = {
+        name: replace(cell, rank=None) if isinstance(cell, TableCell) else cell
+        for name, cell in column.cells.items()
+    }
+    return replace(column, cells=cells)
 
 
 OPEN_DATA = ("pacs", "office_home")
@@ -257,6 +296,7 @@ TABLES: dict[str, Callable[[Evidence], list[Table]]] = {
     "table_2": table_2,
     "table_3": table_3,
     "table_4": table_4,
+    "every_method": every_method,
     "other_data": other_data,
     **{f"table_{number}": partial(appendix_table, number) for number in APPENDIX},
 }

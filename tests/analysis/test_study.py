@@ -3,7 +3,7 @@
 import pytest
 
 from analysis.paper.records import RecordedForecast
-from analysis.paper.study_figures import paired_gains, radius_against_accuracy
+from analysis.paper.study_figures import radius_against_accuracy
 from analysis.paper.study_tables import TABLES
 from edm_theory.api import Radius
 from edm_theory.radius.results import Curve
@@ -42,11 +42,6 @@ def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evid
     assert seeds["Deviation of a paired difference, points", "sketch"] == "1.00"
     assert seeds["Seeds for 1 point", "sketch"] == "10"
     assert ("Seeds for 1 point", "avg") not in seeds
-
-    ((_, figure),) = paired_gains(evidence())
-    (bar,) = panel(figure, "sketch").collections[0].get_segments()
-    assert bar[:, 0] == pytest.approx([-0.48, 4.48], abs=0.01)
-    assert len(panel(figure, "sketch").get_yticks()) == 1
 
 
 def test_the_average_is_drawn_when_no_seed_has_every_target(add, evidence, cells):

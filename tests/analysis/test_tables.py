@@ -37,14 +37,37 @@ def test_means_gains_and_gaps_match_hand_values(add, evidence, sheet, cells):
     assert gains["DANN + EDM", "sketch"] == "not run"
     assert cells(sheet("Published"))["ERM + EDM", "avg"] == "84.84"
     assert cells(sheet("Published", "Gain"))["DANN + EDM", "sketch"] == "+5.73"
-    averages = cells(sheet(table=1))
-    assert averages["ERM + EDM", "Published, PACS"] == "84.84"
-    assert averages["ERM + EDM", "Ours (small), PACS"] == "63.00 ± 2.00 (2)"
     assert cells(controls(evidence())[0])["ERM + EDM against ERM", "avg"].startswith("+2.00")
 
 
+def test_only_runs_at_the_papers_size_stand_beside_its_table_1(add, evidence, sheet, cells):
+    for target in PACS.domains:
+        add(0.5, target), add(0.3, target, setting="open", method="mldg")
+        add(0.8, target, preset="paper", steps=600)
+    averages = sheet(table=1)
+    assert [name for name in averages.columns if "Ours" in name] == [
+        "Ours (paper at 600 steps), PACS"
+    ]
+    assert cells(averages)["ERM", "Ours (paper at 600 steps), PACS"] == "80.00 (1)"
+    assert cells(averages)["ERM + EDM", "Published, PACS"] == "84.84"
+    assert any("at its full length" in note for note in averages.notes)
+    assert not any("Ours" in name for name in sheet(table=2).columns)
+    (small,) = map(cells, TABLES["every_method"](evidence()))
+    assert small["ERM", "Ours (small), closed set, target"] == "50.00 (1)"
+    assert small["MLDG", "Ours (small), open set, target"] == "30.00 (1)"
+    assert small["MLDG", "Ours (small), open set, sources"] == "90.00 (1)"
+
+
+def test_seeds_of_two_precisions_share_a_column_that_says_so(add, sheet, cells):
+    add(0.5), add(0.7, facts={"precision": "bfloat16"}, seed=1, precision="bfloat16")
+    ours = sheet("Ours")
+    assert cells(ours)["ERM", "sketch"] == "60.00 ± 10.00 (2)"
+    assert "bfloat16" in ours.notes[0]
+    assert "float32" in ours.notes[0]
+
+
 def test_one_target_gives_no_average(add, sheet, cells):
-    add(0.5)
+    add(0.5, preset="cpu")
     assert sheet("Ours", table=1).columns == ["Method", "sketch"]
     assert not any("Ours" in name for name in sheet(table=1).columns)
 
@@ -61,13 +84,13 @@ def test_a_copys_own_spelling_of_a_domain_finds_its_column(add, sheet, cells):
 
 
 def test_protocols_of_one_preset_and_size_are_numbered(add, sheet, cells):
-    add(0.5), add(0.7, steps=7)
+    add(0.5), add(0.7, batch_size=7)
     assert {cells(sheet(f"small {n}"))["ERM", "sketch"] for n in "12"} == {"50.00 (1)", "70.00 (1)"}
 
 
 def test_averaging_that_every_run_has_is_protocol_and_names_no_row(add, sheet, cells):
     add(0.5), add(0.6, method="dann"), add(0.7, image_size=96, average="ema")
-    ours = sheet("small 96 px")
+    ours = sheet("small at 96 px")
     assert cells(ours) == {("ERM", "Method"): "ERM", ("ERM", "sketch"): "70.00 (1)"}
     assert ["96 px" in note for note in ours.notes if "--average ema" in note] == [True]
 
@@ -101,7 +124,7 @@ def test_a_table_says_when_its_runs_mix_processors(add, sheet, other, is_said):
 
 def test_each_protocol_has_its_own_sheet_and_note(add, sheet, cells):
     add(0.5), add(0.7, seed=1, image_size=96), add(0.8, preset="paper")
-    found = [cells(sheet(f"({n})"))["ERM", "sketch"] for n in ("small", "small 96 px", "paper")]
+    found = [cells(sheet(f"({n})"))["ERM", "sketch"] for n in ("small", "small at 96 px", "paper")]
     assert found == ["50.00 (1)", "70.00 (1)", "80.00 (1)"]
     note = sheet("96 px").notes[0]
     for fact in ("preset small", "resnet18.a1_in1k", "(w1)", "(d1)", "a test copy", "seed 1"):
@@ -122,13 +145,13 @@ def test_best_and_second_best_are_marked_in_every_format(add, tmp_path):
 
 def test_the_published_h_score_stands_only_beside_our_oracle(add, sheet, cells):
     for target in PACS.domains:
-        add(0.5, target, {"h_score": 0.2, "h_score_oracle": 0.4}, setting="open")
+        add(0.5, target, {"h_score": 0.2, "h_score_oracle": 0.4}, setting="open", preset="cpu")
     fixed, oracle = sheet("Ours", "fixed", table=10), sheet("Ours", "Oracle", table=10)
     assert sheet("Published", "fixed", table=10) is None
     assert cells(fixed)["ERM", "avg"] == "20.00 (1)"
     assert cells(oracle)["ERM", "avg"] == "40.00 (1)"
     assert cells(sheet("Published", "Oracle", table=10))["ERM", "avg"] == "44.78"
-    assert cells(sheet(table=2))["ERM", "Ours (small), H-score"] == "20.00 (1)"
+    assert cells(sheet(table=2))["ERM", "Ours (cpu), H-score"] == "20.00 (1)"
     assert sheet("Ours") is None
 
 
