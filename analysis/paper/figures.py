@@ -147,6 +147,7 @@ def name_points(axes: Axes, names: list[str], points: np.ndarray) -> None:
 PANELS = [
     (method, augment) for augment in ("none", "edm") for method in ("erm", "dann", "mixup", "sagm")
 ]
+PREFERRED_TARGET = "sketch"
 FIGURE_3_CAPTION = (
     "Every panel shows the same images, none of them trained on. t-SNE keeps neighbours but not "
     "distances, so the numbers are measured on the full features. Class tightness is the "
@@ -163,9 +164,10 @@ def figure_3(study: Study) -> tuple[Figure, list[str]]:
     """Fig. 3: t-SNE of the features, for the paper's rows and then for whatever else was run."""
     comparison = study.comparison
     # The figure shows the one target and seed at which the most rows have an embedding.
+    targets = sorted(comparison.targets, key=lambda name: name != PREFERRED_TARGET)
     options = {
         (target, seed): embedded_runs(comparison, target, seed)
-        for target in comparison.targets
+        for target in targets
         for seed in comparison.seeds
     }
     target, seed = max(options, key=lambda key: len(options[key]))

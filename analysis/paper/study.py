@@ -59,10 +59,6 @@ class Study:
         (domain,) = self.columns.domains_of(self.comparison, target)
         return self.rows[augment].per_seed(measure, domain)
 
-    def differences(self, augment: str, control: str, measure: Measure, target: str) -> list[float]:
-        (domain,) = self.columns.domains_of(self.comparison, target)
-        return list(self.rows[augment].differences(self.rows[control], measure, domain).values())
-
     def gain(self, augment: str, control: str, measure: Measure, column: str) -> SeedMean | None:
         domains = self.columns.domains_of(self.comparison, column)
         return self.rows[augment].gain_over(self.rows[control], measure, domains)

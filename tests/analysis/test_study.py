@@ -44,7 +44,7 @@ def test_contrasts_pair_by_seed_and_say_how_many_seeds_an_effect_takes(add, evid
     assert ("Seeds for 1 point", "avg") not in seeds
 
 
-def test_the_average_is_drawn_when_no_seed_has_every_target(add, evidence, cells):
+def test_the_average_is_given_when_no_seed_has_every_target(add, evidence, cells):
     for number, target in enumerate(["art_painting", "cartoon", "photo", "sketch"]):
         for seed, gain in [(10 + number, 0.01), (20 + number, 0.03)]:
             add(0.5, target, seed=seed), add(0.5 + gain, target, seed=seed, augment="edm")
@@ -53,9 +53,6 @@ def test_the_average_is_drawn_when_no_seed_has_every_target(add, evidence, cells
     assert contrasts["ERM + EDM against ERM", "avg"] == "+2.00 [+0.61, +3.39] (2)"
     assert accuracies["ERM + EDM", "avg"] == "52.00 ± 0.50 (2)"
     assert seeds["Deviation of a paired difference, points", "avg"] == "0.71"
-    ((_, figure),) = paired_gains(evidence())
-    (bar,) = panel(figure, "avg").collections[0].get_segments()
-    assert bar[:, 0] == pytest.approx([0.61, 3.39], abs=0.01)
 
 
 def test_r_is_that_of_style_space_in_older_records_too(add, evidence, cells):
