@@ -36,6 +36,10 @@ METRIC_REMARKS = {
     "sliced": "256 directions; smaller than W1",
     "energy": "zero for like domains; half of it is at most W1",
 }
+TWO_DISTANCES = (
+    "A target is judged by the energy distance. The {other} also grows with each domain's own "
+    "spread, so it can show a distant but bunched target as near."
+)
 GRADES = {"not_unusual": "not unusual", "unusual": "unusual", "very_unusual": "very unusual"}
 
 
@@ -80,7 +84,7 @@ class Distances(Result, DistanceNumbers):
         if standing.code == "in_floors":
             return (
                 f"{opening} lies {standing.value:.2f} times as far {from_nearest}, "
-                "as two samples of one domain lie apart."
+                f"as two samples of one domain lie apart, by {metric_name(self)}."
             )
         if standing.code == "no_scale":
             return (
@@ -88,8 +92,8 @@ class Distances(Result, DistanceNumbers):
                 f"Like domains give 0 ± {standing.noise:.2g}."
             )
         return (
-            f"{opening} is {GRADES[standing.code]}: it lies {standing.value:.1f} times as far "
-            f"{from_nearest}, as the sources lie from each other."
+            f"{opening} is {GRADES[standing.code]}: by the energy distance, it lies "
+            f"{standing.value:.1f} times as far {from_nearest}, as the sources lie from each other."
         )
 
     def table(self) -> pd.DataFrame:
@@ -158,16 +162,20 @@ class Distances(Result, DistanceNumbers):
         labels = {name: short(name, 18) for name in self.domains}
         for name in self.targets:
             labels[name] += " (target)"
+        remarks = [f"In {SPACES[self.space]} ({self.kind})."]
         with theme():
             if len(self.domains) <= MOST_PAIRED:
-                matrices = [self, self.energy] if self.energy else [self]
+                # The one that the sentences go by comes first.
+                matrices = [self.energy, self] if self.energy else [self]
                 figure, row = panels(len(matrices))
                 for matrix, axes in zip(matrices, row, strict=True):
                     matrix._draw_matrix(axes, labels)
+                if self.energy:
+                    remarks.append(TWO_DISTANCES.format(other=metric_name(self)))
             else:
                 figure, (axes,) = panels(1)
                 self._draw_farthest(axes, labels)
-            caption(figure, [f"In {SPACES[self.space]} ({self.kind}).", *self.reasons()])
+            caption(figure, [*remarks, *self.reasons()])
         return figure
 
     def _draw_matrix(self, axes: Axes, labels: Mapping[str, str]) -> None:

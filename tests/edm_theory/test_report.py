@@ -10,7 +10,9 @@ from functools import partial
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+from playwright.sync_api import sync_playwright
 
 from edm_theory.api import (
     bound,
@@ -143,6 +145,44 @@ def test_many_targets_get_an_overview_and_the_worst_gets_the_rest(edm_theory, si
     highest = max(analysis.forecast.high for analysis in report.analyses)
     assert [analysis.forecast.high for analysis in worst] == [highest] * 2
     assert worst[0].new_domain.delta == 0.025
+
+
+def test_every_table_is_printed_whole(hostile):
+    if not (browser := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser).new_page()
+        page.goto(hostile.path.as_uri())
+        tables = page.locator("table").count()
+        assert tables > 5 and not page.locator("table:visible").count()
+        page.locator("summary").first.click()
+        assert 0 < page.locator("table:visible").count() < tables
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 718, "height": 1000})  # A4 within its margins.
+        assert page.locator("table:visible").count() == tables
+        assert page.evaluate("document.documentElement.scrollWidth") == 718
+
+
+def test_a_bunched_target_is_called_far_by_the_distance_that_shows_it_so(npz, tmp_path):
+    rng = np.random.default_rng(0)
+    spreads = np.repeat([1, 1, 0.05], 200)[:, None]
+    features = spreads * rng.normal(size=(600, 64)) + np.repeat([0, 0.3, 0.15], 200)[:, None]
+    file = npz(
+        features=features,
+        label=np.arange(600) % 2,
+        domain=np.repeat(["a", "b", "site"], 200),
+        role=np.repeat(["source", "source", "target"], 200),
+    )
+    report = write_report(from_features(file), tmp_path / "report.html")
+    matrix = report.analyses[0].distances["features"]
+    assert max(matrix.distance[2]) < matrix.distance[0][1]
+    page = Page(report.path.read_text())
+    assert "site is very unusual: by the energy distance" in page.text
+    figure = matrix.plot()
+    assert [axes.get_title("left") or axes.get_title() for axes in figure.axes] == [
+        "By energy distance",
+        "By exact W1",
+    ]
 
 
 def test_a_browser_loads_it_without_a_request_or_an_error(hostile, tmp_path):
