@@ -36,6 +36,8 @@ MOST_CLUSTERED = 3000
 SHORTLIST = 3
 """After the first round, this many doubtful images are considered for each that is picked. Set by
 hand."""
+GRID = 12
+"""How many images the browser shows at once. Set by hand."""
 K_MEANS_STARTS = 4
 """Set by hand."""
 
@@ -104,6 +106,9 @@ def _new_sample(
         certificate = certificates.get(sample.site, SiteCertificate(sample.site))
         attempt = attempt_of(certificate, sample.plan.accuracy, sample.id)
         notes += plan_sentences(sample.plan, attempt)
+        notes.append(
+            "You can certify after any row. That costs nothing, and says whether to go on."
+        )
     return _without_prelabelled(subject, target, site_rows[sample.to_label]), sample.plan, notes
 
 
@@ -204,6 +209,18 @@ def most_instructive(
         picked.append(nearest)
         distances[nearest] = np.inf  # So that no other centre picks it too.
     return candidates[picked]
+
+
+def grid_of_one_class(
+    features: np.ndarray, logits: np.ndarray, taught_labels: np.ndarray, seed: int = 0
+) -> tuple[int, np.ndarray]:
+    """The class whose grid would hold most doubt, and its most instructive images, surest first."""
+    predicted = logits.argmax(axis=1)
+    doubt = _doubt(logits, taught_labels)
+    label = max(np.unique(predicted), key=lambda c: np.sort(doubt[predicted == c])[-GRID:].sum())
+    members = np.flatnonzero(predicted == label)
+    best = members[most_instructive(features[members], logits[members], taught_labels, GRID, seed)]
+    return int(label), best[doubt[best].argsort()]
 
 
 def _doubt(logits: np.ndarray, taught_labels: np.ndarray) -> np.ndarray:

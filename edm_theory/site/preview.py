@@ -17,6 +17,8 @@ class HeadPreview:
     ) -> None:
         """For speed, the sources can be sampled down to about `source_rows`."""
         problem = subject.head_problem(np.flatnonzero(subject.has_use("train", "taught")), answers)
+        # An answer beyond the model's classes is of a new one.
+        problem = replace(problem, classes=max(problem.classes, problem.labels.max() + 1))
         self.problem = problem.with_sources_sampled(source_rows) if source_rows else problem
         self.answer_count = len(answers)
         """The answers are the problem's last rows."""
@@ -29,10 +31,9 @@ class HeadPreview:
         """After the first `count` answers, or all."""
         return self._after(self.answer_count if count is None else count).solve()
 
-    def accuracy(self, count: int) -> float:
-        """On all the answers, by cross-validation, after learning from the first `count`."""
-        is_right = self._after(count).taught_right()
-        return float(is_right[-self.answer_count :].mean())
+    def held_out_answers(self, count: int) -> np.ndarray:
+        """For every answered row, by cross-validation, after learning from the first `count`."""
+        return self._after(count).taught_logits()[-self.answer_count :].argmax(axis=1)
 
     def _after(self, count: int) -> HeadProblem:
         """The same problem, in which all but the first `count` answers have no weight."""

@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ from edm_train.base.files import to_json
 
 LOOPBACK = "127.0.0.1"
 JSON_OBJECT = TypeAdapter(dict[str, Any])
+SIDES = {"image": 2048, "thumbnail": 384}
+"""The largest side of each kind of picture, in pixels. Set by hand."""
 PAGE = Path(__file__).with_name("page")
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -37,7 +40,10 @@ HEADERS = {
 def application(job: Job, token: str) -> Starlette:
     async def guard(request: Request, proceed: RequestResponseEndpoint) -> Response:
         # No cookie, since a browser would send it to every other port of this machine too.
-        given, own = request.query_params.get("token", ""), f"http://{request.headers['host']}"
+        # The page's scripts import one another, which keeps their folder but not a query.
+        in_path = request.url.path.removeprefix("/page/").partition("/")[0]
+        given = request.query_params.get("token", in_path)
+        own = f"http://{request.headers['host']}"
         is_ours = request.headers.get("origin", own) == own
         if not (is_ours and secrets.compare_digest(given.encode(), token.encode())):
             return PlainTextResponse("Open the link that `edm-theory adapt` printed last.", 403)
@@ -49,32 +55,33 @@ def application(job: Job, token: str) -> Starlette:
     def index(request: Request) -> Response:
         return HTMLResponse((PAGE / "index.html").read_text("utf-8").replace("TOKEN", token))
 
-    def image(request: Request) -> Response:
+    def image(side: int, request: Request) -> Response:
         headers = {"Cache-Control": "private, max-age=3600"}
-        return Response(job.image(request.path_params["id"]), 200, headers, "image/jpeg")
+        return Response(job.image(request.path_params["id"], side), 200, headers, "image/jpeg")
 
     def download(request: Request) -> Response:
         name = request.path_params["name"]
-        if name not in job.shown.get("downloads", ()):
-            raise InputError("That file has not been written.")
-        return FileResponse(job.out / name, filename=name)
+        return FileResponse(job.download(name), filename=name)
 
     def refuse(request: Request, error: Exception) -> Response:
         return _json({"error": str(error)}, 409 if isinstance(error, InputError) else 400)
 
-    queries = job.state, job.site
-    actions = job.answer, job.undo, job.fix, job.preview, job.issue
+    queries = job.state, job.classes, job.grid, job.review
+    actions = (
+        *(job.answer, job.correct, job.undo, job.add_class, job.remove_class),
+        *(job.fix, job.plan, job.begin, job.finish, job.issue, job.check_again, job.teach_more),
+    )
     return Starlette(
         routes=[
             Route("/", index),
-            Route("/image/{id}", image),
+            *(Route(f"/{kind}/{{id}}", partial(image, side)) for kind, side in SIDES.items()),
             Route("/download/{name}", download),
             *(Route(f"/{query.__name__}", _endpoint(query)) for query in queries),
             *(
                 Route(f"/{action.__name__}", _endpoint(action), methods=["POST"])
                 for action in actions
             ),
-            Mount("/page", StaticFiles(directory=PAGE)),
+            Mount(f"/page/{token}", StaticFiles(directory=PAGE)),
         ],
         middleware=[
             Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"]),

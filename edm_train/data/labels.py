@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
@@ -46,6 +46,30 @@ class Labels:
     """By image, in the files' order: the index of its class, or a key of WORDS."""
     where: dict[int, str]
     """By image: the file and line of its answer."""
+    absent: list[tuple[str, str]] = field(default_factory=list)
+    """With `allows_absent`: the path and the label of each row whose image is not there."""
+
+
+def answer_words(classes: Sequence[str]) -> dict[int, str]:
+    """How to write each answer, so that none is read back as a class of the same name."""
+    taken = {plain(name) for name in classes}
+    words = WORDS | dict(enumerate(classes))
+    for code in NONE_OF_THESE, CANNOT_TELL:
+        others = (word for word, meaning in OTHER_WORDS.items() if meaning == code)
+        words[code] = next(word for word in (WORDS[code], *others) if plain(word) not in taken)
+    return words
+
+
+def check_new_class(name: str, classes: Sequence[str]) -> None:
+    """Refuse a name that a file of labels already gives another meaning."""
+    try:
+        answer = _answer(name, classes)
+    except InputError:
+        return
+    if answer >= 0:
+        raise InputError(f"{classes[answer]} is a class already.")
+    meaning = WORDS[answer] or "no answer"
+    raise InputError(f'In a file of labels, "{name}" means {meaning}. Choose another name.')
 
 
 def distinct_names(paths: np.ndarray) -> np.ndarray:
@@ -73,10 +97,12 @@ def read_labels(
     classes: Sequence[str],
     encoding: str | None = None,
     likely: Collection[str] = (),
+    allows_absent: bool = False,
 ) -> Labels:
     """Each path stands for the one of `names` that ends most like it, so that folders may move.
 
-    Among names that fit equally well, the `likely` ones come first.
+    Among names that fit equally well, the `likely` ones come first. With `allows_absent`, a
+    path that fits none, or only a namesake in another folder, is set aside.
     """
     paths = [files] if isinstance(files, str | Path) else list(files)
     find = Finder(names)
@@ -87,7 +113,7 @@ def read_labels(
     class_named = _by_cell(classes)
     labels = Labels({}, {})
     moved = []
-    for where, image, cell in chain.from_iterable(_rows(path, encoding) for path in paths):
+    for where, image, cell in chain.from_iterable(label_rows(p, encoding) for p in paths):
         image = image_named.get(image, image)
         try:
             answer = _answer(class_named.get(cell, cell), classes)
@@ -96,6 +122,9 @@ def read_labels(
                 continue  # An unanswered row does no harm, even if its image is not here.
             name = image
             has_moved = False
+            if allows_absent and _is_absent(find, image, exact):
+                labels.absent.append((image, cell))
+                continue
             if image not in rows:
                 name, has_moved = _located(find, image, exact, likely, example=names[-1])
             row = rows[name]
@@ -117,7 +146,7 @@ def read_labels(
         for row, answer in labels.answers.items()
         if answer == BLANK
     ]
-    if paths and len(blank) == len(labels.answers):
+    if paths and len(blank) == len(labels.answers) and not allows_absent:
         listed = some([str(path) for path in paths])
         raise InputError(
             f"{listed} has no labels yet. Fill in its column 'label' with class names."
@@ -132,7 +161,7 @@ def read_labels(
     return labels
 
 
-def _rows(path: str | Path, encoding: str | None) -> Iterator[tuple[str, str, str]]:
+def label_rows(path: str | Path, encoding: str | None = None) -> Iterator[tuple[str, str, str]]:
     """For each row: its file and line, its path and its label."""
     sheet = _sheet(path, encoding)
     image, label = (sheet.find(*SPELLINGS[role]) for role in COLUMNS)
@@ -199,6 +228,15 @@ def _longest_ending(image: str, names: Mapping[str, str]) -> str | None:
     parts = image.split("/")
     endings = ("/".join(parts[start:]) for start in range(len(parts)))
     return next((names[ending] for ending in endings if ending in names), None)
+
+
+def _is_absent(find: Finder, image: str, exact: str | None) -> bool:
+    if exact or not image:
+        return False
+    names, shared = find(image)
+    if not names or Path(names[0]).name != Path(image).name:
+        return True
+    return shared < min(len(folders_of(image)), len(folders_of(names[0])))
 
 
 def _located(

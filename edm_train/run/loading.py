@@ -115,14 +115,22 @@ def _changes(
         yield f"Left out, as trained on or nearly the same: {some(counts)}."
 
 
+def _is_namesake(run: TrainedRun, folder: Path) -> bool:
+    """Whether the run has another folder of this name as a target."""
+    others = {Path(target) for target in run.config.target} - {folder}
+    return any(other.is_absolute() and other.stem == folder.stem for other in others)
+
+
 def _domain_named(run: TrainedRun, catalog: Catalog, target: str | Path) -> str | None:
     """The run's name for the domain that `target` means. None for a folder elsewhere."""
     folder = Path(target).expanduser().resolve()
     name = str(target)
     if folder.parent == Path(catalog.location) and catalog.has_domain(folder.name):
         name = folder.name
-    elif is_folder(folder) and (isinstance(target, Path) or not catalog.has_domain(name)):
-        return None
+    elif is_folder(folder):
+        may_be_a_domain = isinstance(target, str) and catalog.has_domain(name)
+        if not may_be_a_domain or _is_namesake(run, folder):
+            return None
     try:
         index = catalog.find_domain(name)
     except InputError as error:

@@ -67,7 +67,7 @@ class Check:
 @dataclass(frozen=True)
 class Withdrawal:
     date: str
-    reason: Literal["contradicted", "labels_changed"]
+    reason: Literal["contradicted", "labels_changed", "taught_again"]
 
 
 @dataclass(frozen=True)
@@ -200,6 +200,7 @@ def withdrawal_notice(certificate: SiteCertificate) -> str:
     why = {
         "contradicted": "a later check contradicted it",
         "labels_changed": "the labels that it rested on were changed",
+        "taught_again": "its model was replaced by one that is taught more",
     }
     return (
         f"The promise of {100 * certificate.referral.accuracy:g}% for {certificate.site} was "

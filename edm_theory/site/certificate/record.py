@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from edm_theory.site.certificate.estimate import CertificateNumbers, contradicts
-from edm_theory.site.sample.estimate import SampleNumbers, class_names
+from edm_theory.site.sample.estimate import SampleNumbers, answerable_classes
 from edm_theory.site.sample.stored import identity_texts, stored_certificates, stored_samples
 from edm_train.base.files import atomic
-from edm_train.data.labels import BLANK, WORDS
+from edm_train.data.labels import BLANK, answer_words
 from edm_train.features.subject import Subject
 from edm_train.run.referral import (
     Certificates,
@@ -34,7 +34,7 @@ def answered_rows(sample: SampleNumbers) -> np.ndarray:
 
 def labels_of(subject: Subject, sample: SampleNumbers) -> dict[str, str]:
     """The answers in words, by each image's identity."""
-    words = WORDS | dict(enumerate(class_names(subject)))
+    words = answer_words(answerable_classes(subject))
     identities = identity_texts(subject, answered_rows(sample))
     answers = sample.answers[sample.answers != BLANK].tolist()
     return {identity: words[answer] for identity, answer in zip(identities, answers, strict=True)}

@@ -1,6 +1,6 @@
 """Drawing a sample, and counting the attempts at a promise."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 from dataclasses import replace
 
 import numpy as np
@@ -28,14 +28,27 @@ def draw(
     site: str | None = None,
 ) -> DrawnSample:
     """Draw a sample of the target as it is now, and store it. `site` is the one to recheck."""
+    sample = proposed(subject, target, seed, accuracy, site)
+    store(subject, sample)
+    return sample
+
+
+def proposed(
+    subject: Subject,
+    target: str,
+    seed: int = 0,
+    accuracy: float | None = None,
+    site: str | None = None,
+    spent: Collection[str] = (),
+) -> DrawnSample:
+    """What `draw` would store. `spent` are the images that checks of earlier models used up."""
     certificates = stored_certificates(subject)
     rows = subject.rows(target)
     # A plan has an order of its own, so that its labels are never taken for another sample's.
     order = random_order(subject, target, seed if accuracy is None else f"{seed} for {accuracy}")
     order = order[may_be_checked(subject, target, order)]
-    if accuracy is not None:
-        seen = _seen_in_checks(subject, certificates)
-        order = order[[identity not in seen for identity in identity_texts(subject, order)]]
+    seen = {*spent, *(() if accuracy is None else _seen_in_checks(subject, certificates))}
+    order = order[[identity not in seen for identity in identity_texts(subject, order)]]
     sample = DrawnSample(
         model=model_key(subject),
         target=target,
@@ -49,7 +62,6 @@ def draw(
         attempt = attempt_of(certificate, accuracy)
         planned = plan(subject, target, order, accuracy, attempt, certificate.promise)
         sample = replace(sample, plan=planned)
-    store(subject, sample)
     return sample
 
 

@@ -97,10 +97,9 @@ def plan_sentences(plan: Plan, attempt: int) -> list[str]:
     }
     takes = ", ".join(f"{labels:,} with {words}" for words, labels in by_mistakes.items())
     fatal = counted(int(test.allowed[-1]) + 1, "mistake")
-    lines += [
-        f"The labels that it takes: {takes}. It fails at {fatal}, or after {len(plan.pool):,}.",
-        "You can certify after any row. That costs nothing, and says whether to go on.",
-    ]
+    lines.append(
+        f"The labels that it takes: {takes}. It fails at {fatal}, or after {len(plan.pool):,}."
+    )
     if attempt > 1:
         lines.append(f"This is attempt {attempt} with this model, so it takes more than the first.")
     return lines

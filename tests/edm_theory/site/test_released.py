@@ -62,3 +62,22 @@ def test_an_unfinished_job_resumes_with_its_answers():
     job.work()
     state = job.state()
     assert (state["phase"], state["count"], state["last"]["label"]) == ("teach", 5, "down")
+
+
+def test_a_job_in_its_check_resumes_with_its_answers_and_its_promise():
+    shutil.copytree(RUN, "site-3/job", dirs_exist_ok=True)
+    stored = json.loads((RUN / "statement.json").read_text())
+    labels = Path("site-3/job/labels")
+    (labels / "training.csv").unlink()
+    shutil.copy("site-3/check.csv", labels)
+    (labels / "job.json").write_text((labels / "job.json").read_text().replace("false", "true"))
+    job = Job(RUN, labels.parent, data=DATA)
+    job.work()
+    state = job.state()
+    assert (state["phase"], state["count"], state["accuracy"]) == ("check", stored["labels"], 0.7)
+    assert state["progress"]["outcome"] == "certified"
+    assert state["progress"]["range"]["low"] == pytest.approx(1 - stored["high"])
+
+    job.undo("check", state["last"]["id"])
+    assert certificates_of(Path("site-3/job/best.safetensors"))["noon"].promise is None
+    assert not Path("site-3/job/statement.html").exists()
