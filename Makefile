@@ -45,7 +45,7 @@ lint: install
 
 figures: install
 	$(BIN)/python -m analysis
-	for study in certifying colour forecasts monitoring open_set recipe teaching writers; do \
+	for study in certifying colour forecasts grid monitoring open_set recipe teaching writers; do \
 		$(BIN)/python -m analysis.$$study || exit; \
 	done
 	$(BIN)/edm-train results paper_figs/settings/records --out paper_figs/settings \

@@ -71,7 +71,7 @@ def test_the_committed_tables_are_those_of_the_committed_records(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "study", ["colour", "forecasts", "open_set", "recipe", "teaching", "writers"]
+    "study", ["colour", "forecasts", "grid", "open_set", "recipe", "teaching", "writers"]
 )
 def test_a_studys_committed_table_is_that_of_its_records(study, tmp_path):
     outputs = shutil.ignore_patterns("*.md", "*.png")
