@@ -4,19 +4,14 @@ A minimum over more candidates always falls, so wherever domains are samples, on
 weights and a disjoint fold measures the distance.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
 
 import numpy as np
-from scipy.linalg import block_diag
 from scipy.optimize import linprog, nnls
-from scipy.special import stdtrit
 
 from edm_theory.maths.checks import check_varies
 from edm_theory.maths.definition import Definition
-from edm_theory.maths.energy import pairwise
 from edm_theory.maths.intervals import Interval
 from edm_theory.maths.transport import euclidean_cost, solve
 from edm_train.base.errors import RunError
@@ -27,14 +22,6 @@ ROUNDING = 1e-7
 """A gap below this share of a typical cost is the linear program's rounding error."""
 MAX_SOLVES = 1_000
 """A search that needs more transport solves than this is given up. Set by hand."""
-BLOCK_ROWS = 256
-"""Pairwise distances are computed for this many rows at a time, to limit memory."""
-RIDGE = 0.5
-"""A domain's ridge penalty is this times the target's spread over the domain's sample size, since
-that ratio says how noisy the sample is. The factor was set by hand."""
-CHANGE_RIDGE = 2.0
-"""A change's ridge penalty is this times how far it moves an image, over its sample size. The
-factor was set by hand on PACS: a smaller one let curves rise, and a larger hid part of a fall."""
 RESAMPLES = 1_000
 """Bootstrap samples for the interval of an exponent."""
 
@@ -195,242 +182,6 @@ class Reach:
             choices = [np.full(n, 1 / n) for n in counts]
         on_b = self.to_each()
         return [float(w @ on_b[: len(w)]) for w in choices], choices[-1]
-
-
-class EnergyFold:
-    """The energy distance within one fold, from a target to any mixture of domains.
-
-    It is the squared distance between mean embeddings φ, with ‖φ(x) − φ(y)‖² = 2‖x − y‖, so it
-    needs only the mean distance between each two samples.
-
-    `samples` are the target's and then each domain's, of any sizes, and `images` says which image
-    each of their points shows. Pairs that show one image are left out, so the estimate is unbiased.
-    `bias` is by how much the sampling inflates the mean distance between each two samples.
-    """
-
-    def __init__(
-        self, samples: Sequence[np.ndarray], images: np.ndarray, bias: np.ndarray | float = 0.0
-    ) -> None:
-        self.images = images
-        self.sizes = np.array([len(sample) for sample in samples])
-        # Far from the origin, the squares within a distance would cancel in single precision.
-        self.centre = samples[0].mean(axis=0, dtype=float)
-        self.points = (np.concatenate(samples) - self.centre).astype(np.float32)
-        blocks = []
-        for start in range(0, len(images), BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            distances = pairwise(self.points[block], self.points)
-            blocks.append(means_over_others(distances, images[block], images, self.sizes))
-        self.to_samples = np.concatenate(blocks)
-        """Each point's mean distance to each sample."""
-        self.bias = np.broadcast_to(bias, (len(samples), len(samples)))
-        self.ridge = RIDGE * self.between[0, 0] / self.sizes[1:]
-        """Without it, weight would go to small samples that resemble the target by chance."""
-
-    @cached_property
-    def between(self) -> np.ndarray:
-        """The mean distance between each two samples. The target's row and column come first."""
-        means = self.mean_by_sample(self.to_samples)
-        return (means + means.T) / 2 - self.bias
-
-    def mean_by_sample(self, values: np.ndarray) -> np.ndarray:
-        """From a row for each point to a row for each sample."""
-        return (np.add.reduceat(values, self.sizes.cumsum() - self.sizes).T / self.sizes).T
-
-    def terms(self, count: int) -> np.ndarray:
-        """Row n writes the embedding of domain n as a sum over the first `count` samples."""
-        return np.eye(count)
-
-    def candidates(self, count: int) -> np.ndarray:
-        """What the nearest domain is chosen from, as rows of weights."""
-        return np.eye(count)
-
-    def choose(self, count: int, definition: Definition) -> np.ndarray:
-        """Weights on the first `count` domains."""
-        if definition not in ("hull", "nearest"):
-            return np.full(count, 1 / count)
-        terms = self.terms(count)
-        signed = np.vstack([-self.masses(count), np.eye(count)])
-        # The energy distance to Σ c_s·sample_s is the quadratic form cᵀ·form·c.
-        form = -signed.T @ self.between[: count + 1, : count + 1] @ signed
-        if definition == "nearest":
-            candidates = self.candidates(count)
-            sums = candidates @ terms
-            return candidates[((sums @ form) * sums).sum(axis=1).argmin()]
-        form += np.diag(self.ridge[:count])
-        # The true form is positive semidefinite, so negative eigenvalues are noise. Without them it
-        # factors as PPᵀ, and the best w gives the point of P's convex hull nearest to the origin.
-        values, vectors = np.linalg.eigh(form)
-        points = vectors * np.sqrt(values.clip(min=0) / (np.abs(values).max() or 1))
-        return convex_hull(np.zeros(count), terms @ points).weights
-
-    def masses(self, count: int) -> np.ndarray:
-        """The total mass of each of the first `count` samples."""
-        return np.ones(count)
-
-    def scatter(self, shares: np.ndarray) -> np.ndarray:
-        """The covariance of the samples' coefficients, if one domain is drawn at random."""
-        return np.diag(shares) - np.outer(shares, shares)
-
-    def measure(self, weights: np.ndarray, definition: Definition) -> tuple[float, np.ndarray]:
-        """r at those weights, and by how much each point moves it: its jackknife influence."""
-        count = len(weights)
-        shares = weights @ self.terms(count)
-        # With s = (−1, shares), the energy distance is −sᵀ·between·s.
-        signed = np.pad(np.append(-1, shares), (0, len(self.sizes) - count - 1))
-        form = -np.outer(signed, signed)
-        if definition == "mean":
-            form[1 : count + 1, 1 : count + 1] -= self.scatter(shares)
-        r = float((form * self.between).sum())
-        contribution = np.einsum("ij,ij->i", self.to_samples, form.repeat(self.sizes, axis=0))
-        centred = contribution - self.mean_by_sample(contribution).repeat(self.sizes)
-        return r, 2 * centred / (self.sizes - 1).repeat(self.sizes)
-
-
-@dataclass(frozen=True)
-class Change:
-    """What one synthetic domain does to a few source images."""
-
-    images: np.ndarray
-    """Which images they are. Each must be among its fold's."""
-    altered: np.ndarray
-    """Their features after the change."""
-
-
-class PairedFold(EnergyFold):
-    """A fold of real sources, followed by synthetic domains that are known by their changes.
-
-    A synthetic domain's embedding is that of the pooled sources, from all their images, plus the
-    mean of φ(Tx) − φ(x) over a few. Which images those are then hardly matters, and a T that does
-    nothing adds nothing. A change takes the place of a sample: its "points" are such differences,
-    and its distance from y is ‖Tx − y‖ − ‖x − y‖.
-
-    Pooling alone brings the sources nearer to most targets, and no augmentation gets the credit for
-    that. The pool is a candidate for `nearest` from the start, and `mean` adds each change to every
-    source in turn.
-    """
-
-    def __init__(self, real: EnergyFold, changes: Sequence[Change]) -> None:
-        self.sources = len(real.sizes) - 1
-        self.images = np.concatenate([real.images, *(change.images for change in changes)])
-        self.sizes = np.append(real.sizes, [len(change.images) for change in changes]).astype(int)
-        self.bias = np.pad(real.bias, (0, len(changes)))
-        self.to_samples = real.to_samples
-        self.ridge = real.ridge
-        if changes:
-            self._add(real, changes)
-
-    def _add(self, real: EnergyFold, changes: Sequence[Change]) -> None:
-        images = self.images[len(real.images) :]
-        sizes = self.sizes[len(real.sizes) :]
-        by_image = real.images.argsort()
-        place = by_image[np.searchsorted(real.images, images, sorter=by_image)]
-        altered = np.concatenate([change.altered for change in changes]) - real.centre
-        altered = altered.astype(np.float32)
-        moved = np.linalg.norm(altered - real.points[place], axis=1)
-
-        distinct, original = np.unique(place, return_inverse=True)
-        original_to_real = pairwise(real.points[distinct], real.points)[original]
-        altered_to_real = pairwise(altered, real.points)
-        to_real = altered_to_real - original_to_real
-        to_altered = pairwise(altered, altered) - altered_to_real[:, place].T
-        to_changes = to_altered - to_real[:, place]
-        self.to_samples = np.block(
-            [
-                [real.to_samples, means_over_others(to_real.T, real.images, images, sizes)],
-                [
-                    means_over_others(to_real, images, real.images, real.sizes),
-                    means_over_others(to_changes, images, images, sizes),
-                ],
-            ]
-        )
-        mean_moved = np.add.reduceat(moved, sizes.cumsum() - sizes) / sizes
-        self.ridge = np.append(real.ridge, CHANGE_RIDGE * mean_moved / sizes)
-
-    def terms(self, count: int) -> np.ndarray:
-        terms = np.eye(count)
-        terms[self.sources :, : self.sources] = 1 / self.sources
-        return terms
-
-    def candidates(self, count: int) -> np.ndarray:
-        pool = self.masses(count) / self.sources
-        return np.vstack([pool, np.eye(count)])
-
-    def masses(self, count: int) -> np.ndarray:
-        return (np.arange(count) < self.sources).astype(float)
-
-    def scatter(self, shares: np.ndarray) -> np.ndarray:
-        """The source and the change are drawn independently."""
-        of_sources, of_changes = np.split(shares, [self.sources])
-        return block_diag(super().scatter(of_sources), super().scatter(of_changes))
-
-
-def means_over_others(
-    values: np.ndarray, row_images: np.ndarray, column_images: np.ndarray, sizes: np.ndarray
-) -> np.ndarray:
-    """Each row's mean within each run of `sizes` columns, without those that show its image."""
-    is_other = (row_images[:, None] != column_images).astype(np.float32)
-    starts = sizes.cumsum() - sizes
-    totals = np.add.reduceat(values * is_other, starts, axis=1)
-    return (totals / np.add.reduceat(is_other, starts, axis=1)).astype(float)
-
-
-@dataclass(frozen=True)
-class EnergyEstimate:
-    """An energy radius along N, with what is needed to say how other images would change it.
-
-    Repeats share their images, so the spread between them understates that. Summing each image's
-    influence over all its appearances gives a standard error that does not (a sandwich estimate).
-    """
-
-    r: np.ndarray
-    """Repeats × N"""
-    influence: np.ndarray
-    """Images × N"""
-
-    @classmethod
-    def of(
-        cls, repeats: Iterable[Sequence[EnergyFold]], counts: Sequence[int], definition: Definition
-    ) -> Self:
-        """By cross-fitting: each of a repeat's two folds chooses the weights for the other."""
-        r = []
-        influences = []
-        images = []
-        for first, second in repeats:
-            for chooser, fold in (first, second), (second, first):
-                choices = [chooser.choose(count, definition) for count in counts]
-                measured = [fold.measure(weights, definition) for weights in choices]
-                r.append([value for value, _ in measured])
-                influences.append(np.column_stack([influence for _, influence in measured]))
-                images.append(fold.images)
-        distinct, image_of_point = np.unique(np.concatenate(images), return_inverse=True)
-        by_image = np.zeros((len(distinct), len(counts)))
-        np.add.at(by_image, image_of_point, np.concatenate(influences))
-        by_repeat = np.reshape(r, (-1, 2, len(counts))).mean(axis=1)
-        return cls(by_repeat, by_image / len(r))
-
-    def __sub__(self, other: "EnergyEstimate") -> "EnergyEstimate":
-        """Paired, so both must rest on the same images."""
-        return EnergyEstimate(self.r - other.r, self.influence - other.influence)
-
-    def fall(self) -> "EnergyEstimate":
-        """From the first N to each."""
-        return EnergyEstimate(self.r[:, :1], self.influence[:, :1]) - self
-
-    def interval(self, index: int = -1, among: int = 1) -> Interval:
-        """At one N. By Bonferroni's correction, `among` such intervals hold together at 95%."""
-        mean = float(self.r[:, index].mean())
-        squares = self.influence[:, index] ** 2
-        # Each repeat draws other synthetic domains, which the images' influence knows nothing of.
-        repeats = len(self.r)
-        added = self.r[:, index] - self.r[:, 0]
-        of_draws = added.var(ddof=1) / repeats if repeats > 1 else 0.0
-        variance = squares.sum() + of_draws
-        # Satterthwaite's degrees of freedom, which are few where a few images decide the result.
-        instability = (squares**2).sum() / 3 + of_draws**2 / max(repeats - 1, 1)
-        freedom = max(variance**2 / (instability or 1), 1)
-        margin = float(stdtrit(freedom, 1 - 0.025 / among) * np.sqrt(variance))
-        return Interval(mean, mean - margin, mean + margin)
 
 
 def fit_exponent(n: Sequence[int], r: np.ndarray) -> Interval | None:

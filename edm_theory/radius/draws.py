@@ -13,8 +13,9 @@ import numpy as np
 
 from edm_theory.maths.checks import check_varies
 from edm_theory.maths.energy import stratification_bias
+from edm_theory.maths.energy_folds import EnergyFold
 from edm_theory.maths.heads import HeadFitter
-from edm_theory.maths.radius import EnergyFold, Repeat
+from edm_theory.maths.radius import Repeat
 from edm_theory.radius.options import Curves
 from edm_theory.radius.results import CONTROL, RadiusNumbers
 from edm_train.base.console import track

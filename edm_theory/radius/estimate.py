@@ -151,9 +151,10 @@ def _asks_for_all(curves: Curves | None) -> bool:
 def _in_feature_or_heads_space(subject: Subject, target: str, options: RadiusOptions) -> Radius:
     in_heads = options.space == "heads"
     named = named_curves(subject, options.curves, subject.origin.views.curves)
-    # A head is fitted to one domain's images alone, so heads space needs many of them.
+    # A head, or the nearest domain, rests on one domain's images alone, so each needs many of them.
+    is_paired = not in_heads and options.definition != "nearest"
     draws = Draws.of(
-        subject, target, named, options.max_synthetic, not in_heads, **options.design_changes
+        subject, target, named, options.max_synthetic, is_paired, **options.design_changes
     )
     if in_heads:
         labelled_rows(subject, target)  # Refuses an unlabelled target before the slow part.

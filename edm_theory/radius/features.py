@@ -51,9 +51,10 @@ def paired_curves(paired: PairedDraws) -> dict[str, PairedCurve]:
     start = control.energy.interval(0)
     if "images" not in design.fixed and start.low > 0:
         ends = {name: curve.energy.interval().mean for name, curve in curves.items()}
-        for name in sorted(ends, key=ends.__getitem__)[:MOST_REFINED]:
-            if ends[name] < (1 - PROMISING_FALL) * start.mean:
-                curves[name] = paired.refined(name, curves[name])
+        leading = sorted(ends, key=ends.__getitem__)[:MOST_REFINED]
+        promising = [name for name in leading if ends[name] < (1 - PROMISING_FALL) * start.mean]
+        for name in promising:
+            curves[name] = paired.refined(name, curves[name], len(promising))
     return curves | {CONTROL: control}
 
 
@@ -69,11 +70,11 @@ def energy_radius(paired: PairedDraws, curves: Mapping[str, PairedCurve]) -> Rad
     ranking = []
     against_control = {}
     for name, curve in tested.items():
-        fall = curve.energy.fall().interval(among=len(tested))
+        fall = curve.energy.fall(among=len(tested))
         share = fall.mean / start.mean if start.low > 0 else None
         ranking.append(Ranked(name, curve.energy.interval(), fall, share))
         outcome = _outcome(start, fall, is_near)
-        against_control[name] = AgainstControl(Curve.of(curve.energy - control), outcome)
+        against_control[name] = AgainstControl(Curve.of(curve.energy.change()), outcome)
     ranking.sort(key=lambda ranked: ranked.r.mean)
     outcomes = {ranked.name: against_control[ranked.name].outcome for ranked in ranking}
 

@@ -12,8 +12,10 @@ from typing import Self
 
 import numpy as np
 
+from edm_theory.maths.cross_fitting import EnergyEstimate
 from edm_theory.maths.definition import Definition
-from edm_theory.maths.radius import Change, EnergyEstimate, EnergyFold, PairedFold, doublings
+from edm_theory.maths.energy_folds import Change, EnergyFold, PairedFold
+from edm_theory.maths.radius import doublings
 from edm_theory.maths.transport import euclidean_cost, solve, w1
 from edm_theory.radius.draws import Draws
 from edm_theory.radius.results import Blend
@@ -29,12 +31,12 @@ W1_SOURCE_IMAGES = 192
 """The same for all sources together."""
 FEWEST_W1_IMAGES = 2
 """What each of many sources gets at least."""
-MOST_REVISITED = 2
-"""So many of the domains in a fold's blend get more images."""
-LEAST_REVISITED_WEIGHT = 0.1
+MOST_REVISITED = 4
+"""So many of the domains in a repeat's two blends get more images."""
 SPARE_SHARE = 0.5
-"""Those further images are this share of the curve's first ones."""
-FEWEST_SPARE_VIEWS = 64
+"""Those further images are this share of all curves' first ones."""
+FEWEST_SPARE_VIEWS = 32
+"""For one repeat of one curve."""
 
 
 @dataclass(frozen=True)
@@ -138,13 +140,14 @@ class PairedDraws:
             changes.append([[*map(Change, rows[:, fold], altered[:, fold])] for fold in (0, 1)])
         return PairedCurve(self.repeats, changes, self.counts, self.definition)
 
-    def refined(self, name: str, curve: PairedCurve) -> PairedCurve:
+    def refined(self, name: str, curve: PairedCurve, among: int) -> PairedCurve:
         """The curve, with more images in the domains that its blends use, if more can be had.
 
         A blend that is chosen on few images is not the best one, so it understates a large fall.
+        The further images are shared `among` so many curves.
         """
-        first_views = sum(repeat.folds.synthetic.size for repeat in self.repeats)
-        spare_views = max(SPARE_SHARE * first_views, FEWEST_SPARE_VIEWS) / len(self.repeats)
+        first_views = self.repeats[0].folds.synthetic.size * len(self.draws.curves)
+        spare_views = max(SPARE_SHARE * first_views / among, FEWEST_SPARE_VIEWS)
         with suppress(UnavailableError):
             changes = [
                 self._revisit(name, curve, index, spare_views) for index in range(len(self.repeats))
@@ -157,10 +160,9 @@ class PairedDraws:
     ) -> list[list[Change]]:
         """One repeat's changes, by fold and domain."""
         changes = [list(of_fold) for of_fold in curve.changes[index]]
-        used = set()
-        for weights in curve.weights[index, :, len(self.sources) :]:
-            heaviest = weights.argsort()[-MOST_REVISITED:]
-            used |= set(heaviest[weights[heaviest] >= LEAST_REVISITED_WEIGHT].tolist())
+        weights = curve.weights[index, :, len(self.sources) :].sum(axis=0)
+        heaviest = weights.argsort()[-MOST_REVISITED:]
+        used = heaviest[weights[heaviest] > 0].tolist()
         if not used:
             return changes
 

@@ -6,9 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from edm_theory.maths.cross_fitting import both_halves
 from edm_theory.maths.definition import Definition
 from edm_theory.maths.energy import energy_distance
-from edm_theory.maths.radius import EnergyEstimate, Reach, doublings, fit_exponent
+from edm_theory.maths.radius import Reach, doublings, fit_exponent
 from edm_theory.maths.transport import w1
 from edm_theory.radius.draws import Draws
 from edm_theory.radius.options import RadiusEstimator
@@ -78,5 +79,5 @@ class RealSources:
             r, _ = Reach(points.target, points.sources[order]).along(self.counts, self.definition)
             return r, w1(*points.target)
         folds = draws.energy_folds(draws.subject.folds(draws.design, repeat), repeat, order)
-        estimate = EnergyEstimate.of([folds], self.counts, self.definition)
-        return estimate.r[0].tolist(), energy_distance(*points.target)
+        by_half = [half.r for half in both_halves(folds, self.counts, self.definition)]
+        return np.mean(by_half, axis=0).tolist(), energy_distance(*points.target)

@@ -9,9 +9,9 @@ from typing import Literal, Self
 
 import numpy as np
 
+from edm_theory.maths.cross_fitting import EnergyEstimate
 from edm_theory.maths.definition import Definition
 from edm_theory.maths.intervals import Interval
-from edm_theory.maths.radius import EnergyEstimate
 from edm_theory.radius.options import RadiusEstimator, Space
 from edm_train.base.intervals import t_bounds
 

@@ -69,15 +69,14 @@ PAIRED_PLANS: tuple[dict[str, Any], ...] = (
     {"synthetic": 32, "repeats": 4, "images": 8},
     {"synthetic": 32, "repeats": 4, "images": 4},
     {"synthetic": 32, "repeats": 4, "images": 2},
-    {"synthetic": 32, "repeats": 3, "images": 2},
-    {"synthetic": 16, "repeats": 4, "images": 2},
-    {"synthetic": 8, "repeats": 4, "images": 2},
-    {"synthetic": 4, "repeats": 4, "images": 2},
+    {"synthetic": 32, "repeats": 2, "images": 2},
+    {"synthetic": 16, "repeats": 2, "images": 2},
+    {"synthetic": 8, "repeats": 2, "images": 2},
     {"synthetic": 4, "repeats": 2, "images": 2},
 )
 PAIRED_CURVE_SECONDS = 12
 """The most that one paired curve gets of the budget."""
-FEWEST_PAIRED_VIEWS = 384
+FEWEST_PAIRED_VIEWS = 256
 """What such a curve gets however slow the model, since less would not show how r levels off."""
 FEWEST_SHARED_VIEWS = 512
 """The same for all curves together."""

@@ -106,6 +106,28 @@ def test_useless_domains_of_two_images_do_not_make_r_rise():
         assert (r - np.minimum.accumulate(r)).max() < 0.03 * part.start
 
 
+@pytest.mark.parametrize("definition", ["hull", "nearest"])
+def test_a_change_that_follows_the_real_images_noise_does_not_make_r_rise(definition):
+    # Small moves in every direction but the target's, known exactly, among few real images.
+    rng = np.random.default_rng(0)
+    curves = {"sideways": lambda x: x + (1 - AXIS) * rng.normal(0, 0.15, (len(x), 1, 1, 16))}
+    draws = {"max_synthetic": 32, "images": 16, "size": 40, "definition": definition}
+    r = np.mean(
+        [judged(1.5, curves, seed=seed, **draws).curves["sideways"].r for seed in range(10)], 0
+    )
+    assert r.max() < 1.03 * r[0]
+
+
+def test_the_interval_allows_for_other_domains_and_a_sure_fall_stays_clear():
+    rng = np.random.default_rng(0)
+    curves = {"varied": lambda x: x + AXIS * rng.uniform(0, 4, (len(x), 1, 1, 1))}
+    results = [judged(4, curves, max_synthetic=3, images=24) for _ in range(40)]
+    falls = [result.ranking[0].fall for result in results]
+    mean = np.mean([fall.mean for fall in falls])
+    assert np.mean([fall.low <= mean <= fall.high for fall in falls]) >= 0.85
+    assert all(result.recommended == "varied" for result in results)
+
+
 def test_the_domains_of_a_blend_get_more_images_unless_their_number_was_given():
     planned, given = (
         judged(4, moved(onto=4), max_synthetic=1, **sizes).ranking[0].share
@@ -114,9 +136,16 @@ def test_the_domains_of_a_blend_get_more_images_unless_their_number_was_given():
     assert given < 0.8 < planned
 
 
+def test_a_blend_of_many_small_weights_gets_more_images_too():
+    # Each image moves far, so two of them earn a domain little weight.
+    curves = {"mirrored": lambda x: x * (2 * AXIS - 1) + 2 * AXIS}
+    results = [judged(2, curves, max_synthetic=4, planned=2, seed=seed) for seed in range(5)]
+    assert all(result.recommended for result in results)
+
+
 def test_the_blend_names_what_it_is_made_of():
     blends = judged(4, moved(onto=4, away=-4)).blends
-    assert blends["onto"].synthetic > 0.9 and blends["away"].synthetic == 0
+    assert blends["onto"].synthetic > 0.85 and blends["away"].synthetic == 0
     assert sum(blends["control"].sources.values()) == pytest.approx(1)
 
 

@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+from edm_theory.maths.cross_fitting import EnergyEstimate
+from edm_theory.maths.energy_folds import Change, EnergyFold, PairedFold
 from edm_theory.maths.radius import (
     GAP,
-    Change,
-    EnergyEstimate,
-    EnergyFold,
-    PairedFold,
     Reach,
     convex_hull,
     distance_to_points,
@@ -107,7 +105,7 @@ def test_the_energy_distance_is_the_plain_sum_over_pairs_of_different_images():
 
     signed = -1, 0.3, 0.7
     expected = -sum(signed[n] * signed[k] * mean(n, k) for n, k in product(range(3), repeat=2))
-    found, _ = EnergyFold(samples, np.concatenate(images)).measure(np.array(signed[1:]), "hull")
+    found = EnergyFold(samples, np.concatenate(images)).distance(np.array(signed[1:]), "hull")
     assert found == pytest.approx(expected, abs=0.02)
 
 
@@ -128,9 +126,9 @@ def test_the_interval_covers_the_truth_although_repeats_share_their_images(shift
     def interval():
         points = rng.normal(size=(80, 4)) + np.repeat([[shift, 0, 0, 0], [0, 0, 0, 0]], 40, axis=0)
         splits = (rng.permuted(np.arange(80).reshape(2, 40), axis=1) for _ in range(4))
-        folds = (
+        folds = [
             [EnergyFold(points[rows], rows.ravel()) for rows in np.hsplit(s, 2)] for s in splits
-        )
+        ]
         return EnergyEstimate.of(folds, [1], "hull").interval()
 
     found = [interval() for _ in range(150)]
@@ -167,5 +165,5 @@ def test_the_paired_distance_is_the_plain_sum_over_pairs_of_different_images():
         is_other = x_rows[:, None] != y_rows
         by_row, by_column = (distances.mean(axis, where=is_other).mean() for axis in (1, 0))
         expected -= a * b * (by_row + by_column) / 2
-    found, _ = fold.measure(np.array([0.1, 0.2, 0.3, 0.4]), "hull")
+    found = fold.distance(np.array([0.1, 0.2, 0.3, 0.4]), "hull")
     assert found == pytest.approx(expected, abs=1e-5)
