@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from edm_theory.common.options import keywords
-from edm_theory.site.certificate.sites import require_known_site
+from edm_theory.site.certificate.sites import require_fresh_site
 from edm_theory.site.options import DEFAULT_COUNTS, LabelFiles, LabelOptions
 from edm_theory.site.sample.drawing import attempt_of, draw
 from edm_theory.site.sample.estimate import (
@@ -76,7 +76,7 @@ def label(
         rows, plan, notes = _new_sample(subject, name, options)
     if not len(rows):
         raise InputError(f"{name} has no more images to label for this. Add images to it.")
-    if len(rows) < count:
+    if len(rows) < count and not plan:  # A plan says itself where its test ends.
         warn(f"{name} has only {counted(len(rows), 'image')} to label for this, so all are listed.")
     rows = rows[:count]
 
@@ -95,7 +95,7 @@ def _new_sample(
     if options.site not in (None, target):
         pick_site(certificates, options.site)
     elif not options.site:
-        require_known_site(subject, target, certificates)
+        require_fresh_site(subject, target, certificates)
     sample = draw(subject, target, options.seed, options.accuracy, options.site)
     site_rows = subject.rows(target)
     notes = []

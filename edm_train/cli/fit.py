@@ -47,7 +47,7 @@ def _next_steps(model: "Model") -> Iterator[str]:
         tool, name, *rest = command.split()
         return f"{why}:\n  {shlex.join([tool, name, '--ckpt', str(model.folder), *rest])}"
 
-    check = "edm-theory label --count 60 --out check.csv"
+    check = "edm-theory label --accuracy 0.9 --count 60 --out check.csv"
     if not model.targets:
         yield step("Next, classify new images", "edm-train predict FOLDER --out classes.csv")
     elif model.teaching and model.teaching.more_helps:

@@ -1,6 +1,6 @@
 """`certify`: what a random sample of labels guarantees, written down as a statement to sign.
 
-`estimate` computes the numbers, and `sites` asks which site a folder is where that is in doubt.
+`estimate` computes the numbers, and `sites` says what a new folder means for the other sites.
 `record` decides what the numbers do to the site's certificate and stores that, and `show` gives
 them words, tables, a figure and a page.
 """
@@ -20,7 +20,7 @@ from edm_theory.site.certificate.record import (
     labels_of,
 )
 from edm_theory.site.certificate.show import Certificate, statement_page, with_record
-from edm_theory.site.certificate.sites import require_known_site
+from edm_theory.site.certificate.sites import require_fresh_site, with_other_sites
 from edm_theory.site.options import CertifyOptions, LabelFiles
 from edm_theory.site.sample import Sample
 from edm_theory.site.sample.drawing import attempt_of
@@ -70,15 +70,19 @@ def certify(
         if site != target:
             pick_site(certificates, site)
         elif not options.site:
-            require_known_site(subject, target, certificates, sample)
+            require_fresh_site(subject, target, certificates)
         before = certificates.get(site, SiteCertificate(site))
         found = certificate(subject, before, sample, options.accuracy)
-        after = after_check(before, subject, sample, found)
+        after = after_check(before, subject, target, sample, found)
+        if options.site or site != target:
+            after = replace(after, is_named=True)
+        certificates = with_other_sites(certificates | {site: after}, subject, target, sample, site)
 
         model = subject.origin.model
         result = with_record(
             replace(found, statement=statement),
-            after,
+            certificates,
+            target,
             is_read_only=model is not None and folder != model.folder,
         )
         files = _files(subject, sample, result, folder / after.checks[-1].files)
@@ -87,7 +91,7 @@ def certify(
             from edm_theory.site.monitor.storage import baseline_of
 
             files[folder / after.baseline] = baseline_of(subject, sample.site_rows, site)
-        commit(folder, model_key(subject), certificates | {site: after}, files)
+        commit(folder, model_key(subject), certificates, files)
     return result
 
 

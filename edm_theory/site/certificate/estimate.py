@@ -49,6 +49,7 @@ CertificateCautionCode = (
     | Literal[
         "earlier_threshold_kept",
         "promise_withdrawn",
+        "another_sites_promise_withdrawn",
         "run_is_read_only",
     ]
 )

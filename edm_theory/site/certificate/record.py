@@ -42,6 +42,8 @@ def labels_of(subject: Subject, sample: SampleNumbers) -> dict[str, str]:
 
 def is_outdated(certificate: SiteCertificate, sample: str, labels: Mapping[str, str]) -> bool:
     """Whether the labels were checked before, or are only part of, those that ended a promise."""
+    if certificate.withdrawal and certificate.withdrawal.by:
+        return any(check.sample == sample for check in certificate.checks)
     if certificate.contradicted_by is None:
         return False
     contradiction = certificate.checks[certificate.contradicted_by]
@@ -53,7 +55,11 @@ def is_outdated(certificate: SiteCertificate, sample: str, labels: Mapping[str, 
 
 
 def after_check(
-    before: SiteCertificate, subject: Subject, sample: SampleNumbers, found: CertificateNumbers
+    before: SiteCertificate,
+    subject: Subject,
+    target: str,
+    sample: SampleNumbers,
+    found: CertificateNumbers,
 ) -> SiteCertificate:
     """The certificate with this check, and with the promise that it makes, keeps or withdraws."""
     check = Check(
@@ -68,7 +74,8 @@ def after_check(
     place = len(before.checks)
     after = replace(before, checks=(*before.checks, check))
 
-    if before.promise and contradicts(subject, sample, before.promise):
+    is_confirmed = before.withdrawal and before.withdrawal.by == target
+    if is_confirmed or (before.promise and contradicts(subject, sample, before.promise)):
         after = replace(
             after, withdrawal=Withdrawal(check.date, "contradicted"), contradicted_by=place
         )

@@ -19,7 +19,7 @@ from edm_theory.site.sample.show import Sample, independence_sentence, sentence,
 from edm_theory.site.templates import TEMPLATES
 from edm_train.base.display import Result, as_text, with_formats
 from edm_train.base.words import counted, some
-from edm_train.run.referral import Referral, SiteCertificate, withdrawal_notice
+from edm_train.run.referral import Certificates, Referral, withdrawal_notice
 
 MOST_CLASSES = 12
 """A larger confusion matrix is shown as a list of its mistakes. Set by hand."""
@@ -220,9 +220,12 @@ class Certificate(CertificateNumbers, Result):
         return figure
 
 
-def with_record(result: Certificate, record: SiteCertificate, is_read_only: bool) -> Certificate:
+def with_record(
+    result: Certificate, certificates: Certificates, target: str, is_read_only: bool
+) -> Certificate:
     """With what the site's certificate holds after this check, and the cautions that follow."""
     cautions: dict[CertificateCautionCode, str] = {}
+    record = certificates[result.site]
     promise = record.promise
     if record.withdrawal:
         cautions["promise_withdrawn"] = withdrawal_notice(record)
@@ -231,6 +234,9 @@ def with_record(result: Certificate, record: SiteCertificate, is_read_only: bool
             f"The promise of {100 * promise.accuracy:g}% from {promise.date} stands, with its "
             f"threshold of {promise.threshold:g}: these labels do not contradict it."
         )
+    others = [each for each in certificates.values() if each is not record]
+    if ended := [each for each in others if each.withdrawal and each.withdrawal.by == target]:
+        cautions["another_sites_promise_withdrawn"] = " ".join(map(withdrawal_notice, ended))
     if is_read_only:
         cautions["run_is_read_only"] = (
             "The run is read-only, so `predict`, `monitor` and `export` know nothing of this "
