@@ -68,6 +68,8 @@ class Check:
 class Withdrawal:
     date: str
     reason: Literal["contradicted", "labels_changed", "taught_again"]
+    by: str | None = None
+    """The folder that contradicted it, as long as nobody has said which site that is."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class SiteCertificate:
     exports: tuple[str, ...] = ()
     """The SHA-256 of each ONNX file that was written with this promise's threshold."""
     checks: tuple[Check, ...] = ()
+    is_named: bool = False
+    """Whether a user has given it as `site`, and so said that it is one."""
 
     @property
     def promise(self) -> Referral | None:
@@ -202,7 +206,13 @@ def withdrawal_notice(certificate: SiteCertificate) -> str:
         "labels_changed": "the labels that it rested on were changed",
         "taught_again": "its model was replaced by one that is taught more",
     }
-    return (
+    notice = (
         f"The promise of {100 * certificate.referral.accuracy:g}% for {certificate.site} was "
         f"withdrawn on {certificate.withdrawal.date}, since {why[certificate.withdrawal.reason]}."
     )
+    if folder := certificate.withdrawal.by:
+        notice += (
+            f" That check was of {folder}. If that is another site, certify it again with its own "
+            "name as `site`, which restores this promise."
+        )
+    return notice

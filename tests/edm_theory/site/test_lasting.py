@@ -272,15 +272,21 @@ def test_a_recheck_as_monitor_advises_withdraws_the_promise_for_good(world, edm_
         certify("run", first, target="harbour", accuracy=ACCURACY)
 
 
-def test_a_new_folder_that_contradicts_a_promise_must_say_which_site_it_is(world):
-    world.check("harbour")
-    world.add_images("later", 100, wrong=0.5)
-    file = world.fill(label("run", 60, target="later"))
-    before = world.certificates
-    with pytest.raises(InputError, match=r"promise for harbour does not hold .* Which site"):
-        certify("run", file, target="later")
-    assert world.certificates == before
-    assert certify("run", file, target="later", site="harbour").withdrawn
+@pytest.mark.parametrize("site", ["harbour", "later"])
+def test_a_new_folder_withdraws_a_promise_that_it_contradicts_unless_it_is_another_site(
+    world, site
+):
+    _, first = world.check("harbour")
+    found, file = world.check(world.add_images("later", 100, wrong=0.5))
+    assert "promise of 80% for harbour was withdrawn" in str(found)
+    assert predict("run", "harbour")["referred"].all()
+    with pytest.raises(InputError, match="certify nothing now"):
+        certify("run", first, target="harbour", accuracy=ACCURACY)
+
+    # Once it is said which site the folder is, that holds for good.
+    for named in site, None, "later":
+        certify("run", file, target="later", site=named)
+        assert bool(world.certificates["harbour"].promise) == (site == "later")
 
 
 def test_a_copy_of_a_folder_does_not_start_the_attempts_anew(world):
