@@ -37,7 +37,7 @@ class LabelFile:
     def open(self) -> None:
         """Read it, and set aside or bring back the labels of images that went or came."""
         aside = left_out_of(self.path)
-        answers, gone = self.read()
+        answers, gone = self._read(self.path)
         returned, still_gone = self._read(aside)
         self.left_out = list(dict([*still_gone, *gone]).items())
         if gone or returned:
@@ -58,20 +58,10 @@ class LabelFile:
             return None
         if content is None:
             raise InputError(f"{self.path} is gone. Restore it, or restart to go on without it.")
-        answers, unknown = self.read()
+        answers, unknown = self._read(self.path)
         if unknown:
             raise InputError(f"{self.path}: {unknown[0][0]} is not an image of the site.")
         return answers, content
-
-    def read(self) -> tuple[Answers, list[Line]]:
-        """The answers, and the lines whose image the site does not have."""
-        header = (self.content() or b"").partition(b"\n")[0]
-        if len(re.findall(rb"[,;\t]", header)) > 1:
-            raise InputError(
-                f"{self.path} has columns beside path and label, which the next answer would "
-                "overwrite. Move them to a file of your own."
-            )
-        return self._read(self.path)
 
     def adopt(self, answers: Answers, content: bytes | None) -> None:
         self.answers = answers
@@ -85,8 +75,10 @@ class LabelFile:
         return [(self.site.path_of(row), word) for row, word in answers.items()]
 
     def _read(self, path: Path) -> tuple[Answers, list[Line]]:
+        """The answers, and the lines whose image the site does not have."""
         if not path.exists():
             return {}, []
+        _require_two_columns(path)
         names = names_of(self.site.subject)[self.site.rows].tolist()
         labels = read_labels(path, names, self.classes, allows_absent=True)
         words = self.words
@@ -121,7 +113,19 @@ def from_format_1(path: Path, classes: Sequence[str]) -> None:
 
 
 def _lines_of(path: Path) -> list[Line]:
-    return [(image, word) for _, image, word in label_rows(path)] if path.exists() else []
+    if not path.exists():
+        return []
+    _require_two_columns(path)
+    return [(image, word) for _, image, word in label_rows(path)]
+
+
+def _require_two_columns(path: Path) -> None:
+    header = path.read_bytes().partition(b"\n")[0]
+    if len(re.findall(rb"[,;\t]", header)) > 1:
+        raise InputError(
+            f"{path} has columns beside path and label, which the next answer would overwrite. "
+            "Move them to a file of your own."
+        )
 
 
 def _write(path: Path, lines: Iterable[Line]) -> bytes | None:

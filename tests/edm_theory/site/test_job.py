@@ -173,6 +173,19 @@ def test_a_label_edited_between_two_starts_withdraws_the_promise(desk):
     desk.require_agreement()
 
 
+def test_a_column_of_the_users_own_is_never_overwritten(desk):
+    desk.open()
+    desk.answer(2)
+    desk.check(None)
+    desk.answer(1)
+    file = desk.out / "labels/training.csv"
+    edited = file.read_text().replace("\n", ",remark\n")
+    file.write_text(edited)
+    with pytest.raises(InputError, match="columns beside"):
+        desk.job.teach_more()
+    assert file.read_text() == edited and len(desk.labels("check.csv")) == 1
+
+
 def test_a_lost_image_of_the_check_counts_against_the_model_until_it_is_back(desk, tmp_path):
     desk.own_site()
     desk.open()
