@@ -33,7 +33,7 @@ def _say_next_step(source: Source, options: CertifyOptions, result: "Certificate
     site = ["--site", options.site] if options.site else []
     if wanted and result.threshold is None:
         what = "the images that the sample lacks" if result.gaps else "more of the sample"
-        say(f"Next, label {what}, and certify with both files:")
+        say(f"Next, label {what}: in any blank rows, or in a second file for certify too:")
         files = as_files(options.labels)
         done = ["--labels", *files] if files else []
         more = ["--count", wanted, "--out", f"check-{len(files) + 1}.csv"]

@@ -87,8 +87,9 @@ class Export(Result):
             lines.append(f"Below a confidence of {self.threshold:.3f}, say unknown.")
         if self.none_class is not None:
             lines.append(f'Where "{self.classes[self.none_class]}" wins, say unknown and refer.')
+        if self.referral and self.referral.threshold:
+            lines.append(f"Below a confidence of {self.referral.threshold:g}, refer to a person.")
         if self.referral:
-            lines.append(f"Below a confidence of {self.referral.threshold:.3f}, refer to a person.")
             lines.append(
                 f"Its SHA-256 is {self.sha256}. Certify again to put that in the statement."
             )

@@ -193,10 +193,15 @@ def promising(
 ) -> SiteCertificate | None:
     """The certificate whose promise applies, even if that was withdrawn."""
     every = certificates_of(checkpoint)
-    with_promise = {name: found for name, found in every.items() if found.referral}
-    if site in every and site not in with_promise:
+    if site is None and not any(each.referral for each in every.values()):
         return None
-    return pick_site(with_promise, site, images)
+    # A folder that was only checked may be of any site, so it is no reason to ask which.
+    sites = {name: each for name, each in every.items() if each.referral or each.is_named}
+    picked = pick_site(every if site else sites, site, images)
+    if picked and not picked.referral:
+        warn(f"Nothing is promised for {picked.site}, so no threshold refers its images.")
+        return None
+    return picked
 
 
 def withdrawal_notice(certificate: SiteCertificate) -> str:

@@ -66,6 +66,13 @@ def test_a_rare_class_that_vanishes_matters():
     assert check.moved and described("class shares", check).change == "b from 7% to 0%"
 
 
+def test_common_classes_do_not_hide_a_rare_one_that_vanishes():
+    rng = np.random.default_rng(0)
+    usual = replace(draw(rng, 500), predicted=np.repeat([0, 1, 2], [232, 233, 35]))
+    batch = replace(draw(rng, 200), predicted=np.arange(200) % 2)
+    assert compare(usual, batch, ("a", "b", "c"), None)["class shares"].moved
+
+
 def test_a_change_that_rounds_to_nothing_has_no_minus_sign():
     usual = draw(np.random.default_rng(0), 50)
     checks = compare(usual, CHANGES["sharpness"](usual, 0.001), ("a", "b", "c"), None)

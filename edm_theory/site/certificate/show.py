@@ -47,6 +47,8 @@ class Certificate(CertificateNumbers, Result):
         if self.accuracy is None:
             return self._measured()
         asked = f"{100 * self.accuracy:g}%"
+        if self.referral_outcome == "needs_more_labels":
+            return f"No promise yet: so few labels cannot certify {asked} on {self.site}."
         if self.referral_outcome != "certified":
             return f"No promise: these labels cannot certify {asked} on {self.site}."
         answers = "answers" if self.accepted_share == 1 else "accepted answers"

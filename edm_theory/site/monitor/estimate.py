@@ -92,7 +92,7 @@ def compare(
     splits = _permuted_splits(len(reference), len(batch), rng)
     tests = {}
     for aspect, vectors, shift in _aspects(pooled, len(reference), classes, referral):
-        p_value = _p_value(vectors, splits)
+        p_value = _p_value(vectors, splits, squared=aspect == "class shares")
         size = abs(shift.amount) / (shift.tolerance or TOLERANCES[aspect])
         outcome = _outcome(p_value, size)
         tests[aspect] = AspectTest(outcome == "moved", p_value, size, outcome, shift)
@@ -116,12 +116,13 @@ def _permuted_splits(reference_size: int, batch_size: int, rng: np.random.Genera
     return np.vstack([true_split, shuffled])
 
 
-def _p_value(vectors: np.ndarray, splits: np.ndarray) -> float:
+def _p_value(vectors: np.ndarray, splits: np.ndarray, squared: bool = False) -> float:
     """The share of splits whose energy distance is at least that of the true split.
 
     With a split's weights w and the pairwise distances D, the energy distance is -wᵀDw.
+    With `squared` distances, that compares only the two sides' means.
     """
-    distances = euclidean_distances(vectors.astype(float))
+    distances = euclidean_distances(vectors.astype(float), squared=squared)
     energies = -((splits @ distances) * splits).sum(axis=1)
     # Ties count against drift, and the margin keeps rounding from breaking them.
     return float(np.mean(energies >= energies[0] - 1e-9))
@@ -150,7 +151,9 @@ def _aspects(
 
     answers = (*classes, "unknown")
     one_hot = np.eye(len(answers))[np.where(pooled.unknown, len(classes), pooled.predicted)]
-    yield "class shares", one_hot, _class_shift(one_hot, reference_size, answers)
+    # So scaled, the means differ by Pearson's χ², in which common classes do not drown a rare one.
+    scaled = one_hot / np.sqrt(one_hot.sum(axis=0).clip(min=1))
+    yield "class shares", scaled, _class_shift(one_hot, reference_size, answers)
 
     if referral:
         is_referred = ~referral.accepts(pooled.confidence, pooled.unknown)[:, None]

@@ -82,11 +82,17 @@ def plan_sentences(plan: Plan, attempt: int) -> list[str]:
     """What a person should know before labelling."""
     test = SequentialTest(plan.accuracy, plan.horizon, attempt)
     asked = f"{100 * plan.accuracy:g}%"
+    referred = 'called "unknown"'
+    if plan.threshold:
+        referred = f"under a confidence of {plan.threshold:g}"
     lines = [
-        f"To promise {asked}, images under a confidence of {plan.threshold:g} would be referred "
-        f"to a person: {1 - plan.accepted_share:.0%} of the site. Only the others are drawn.",
-        THRESHOLD_BASES[plan.basis],
+        f"To promise {asked}, images {referred} would be referred to a person: "
+        f"{1 - plan.accepted_share:.0%} of the site. Only the others are drawn."
     ]
+    if plan.threshold:
+        lines.append(THRESHOLD_BASES[plan.basis])
+    elif plan.accepted_share == 1:
+        lines = [f"To promise {asked}, no image would be referred to a person."]
     if plan.is_doubtful:
         safer = f", or ask for {100 * plan.safer_accuracy:g}%" if plan.safer_accuracy else ""
         lines.append(f"The check may well fail. To be safer, teach more, add images{safer}.")

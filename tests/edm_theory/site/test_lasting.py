@@ -287,6 +287,10 @@ def test_a_new_folder_withdraws_a_promise_that_it_contradicts_unless_it_is_anoth
     for named in site, None, "later":
         certify("run", file, target="later", site=named)
         assert bool(world.certificates["harbour"].promise) == (site == "later")
+    if site == "later":
+        assert "referred" not in predict("run", "later")
+        with pytest.raises(InputError, match="Pick one with `site`"):
+            predict("run", "valley")
 
 
 def test_a_copy_of_a_folder_does_not_start_the_attempts_anew(world):
