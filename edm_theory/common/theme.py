@@ -121,13 +121,19 @@ def panels(count: int = 1) -> tuple[Figure, list[Axes]]:
     return figure, list(figure.subplots(1, count, squeeze=False)[0])
 
 
-def count_axis(axes: Axes, counts: Sequence[int], label: str) -> None:
-    """A logarithmic x axis, with a tick at each count, and a number wherever there is room."""
-    axes.set_xscale("log")
-    least_ratio = (max(counts) / min(counts)) ** TICK_LABEL_GAP
+def count_axis(axes: Axes, counts: Sequence[int], label: str, origin: int = 0) -> None:
+    """A logarithmic x axis, with a tick at each count, and a number wherever there is room.
+
+    The logarithm is that of a count's distance from `origin`.
+    """
+    if origin:
+        axes.set_xscale("functionlog", functions=(lambda n: n - origin, lambda x: x + origin))
+    else:
+        axes.set_xscale("log")
+    least_ratio = ((max(counts) - origin) / (min(counts) - origin)) ** TICK_LABEL_GAP
     numbered = [max(counts)]
     for count in sorted(counts, reverse=True):
-        if count * least_ratio <= numbered[-1]:
+        if (count - origin) * least_ratio <= numbered[-1] - origin:
             numbered.append(count)
     axes.set_xticks(counts, [str(count) if count in numbered else "" for count in counts])
     axes.xaxis.set_minor_locator(NullLocator())

@@ -183,7 +183,7 @@ class Distances(Result, DistanceNumbers):
         axes.pcolormesh(matrix, cmap="Blues", vmin=0)
         for (y, x), value in np.ndenumerate(matrix):
             color = "white" if value > 0.6 * matrix.max() else "black"
-            text = format(value, f"z{number_format(matrix.max())}")  # Without "-0.0".
+            text = format(value, number_format(matrix.max()))
             axes.text(x + 0.5, y + 0.5, text, ha="center", va="center", color=color, fontsize=9)
         centres = np.arange(len(matrix)) + 0.5
         axes.set_xticks(centres, labels.values(), rotation=30, ha="right", rotation_mode="anchor")

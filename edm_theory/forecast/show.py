@@ -80,12 +80,13 @@ class Rehearsals(RehearsalNumbers, Result):
     def __str__(self) -> str:
         if self.slope is None:
             return "With one source there is none to leave out, so L cannot be measured."
-        line = f"On left-out sources, accuracy falls by {100 * self.slope:.2g} points a unit of r."
+        rate = f"{100 * self.slope:.2g} points a unit of energy distance"
+        line = f"On left-out sources, accuracy falls by {rate}."
         if self.estimate is None:
             return line
         beyond = ", far beyond them" if self.is_beyond else ""
         return (
-            f"{line} {self.target} lies at r = {self.r:.3g}{beyond}. That line alone can miss by "
+            f"{line} {self.target} lies at {self.r:.3g}{beyond}. That line alone can miss by "
             "far: for the target's accuracy, with a range, use `edm-theory forecast`."
         )
 

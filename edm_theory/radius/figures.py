@@ -33,7 +33,7 @@ from edm_theory.radius.options import Curves
 from edm_theory.radius.results import CONTROL, REAL, Blend, Curve, PlanePoints, RadiusNumbers
 from edm_theory.radius.runs import RunGroup
 from edm_theory.radius.style import STYLE_CURVES
-from edm_theory.radius.wording import INTERVALS_OF_RUNS, SPACES, group_name, title
+from edm_theory.radius.wording import INTERVALS_OF_RUNS, SPACES, group_name, title, variation_name
 from edm_train.base.errors import UnavailableError
 from edm_train.base.randomness import stream
 from edm_train.features.subject import Subject
@@ -111,6 +111,8 @@ def curves_figure(
         explanations.append(partial(plot_blends, parts[0].blends, parts[0].n[-1]))
     if strips:
         explanations.append(partial(plot_samples, strips))
+    elif parts[-1].variations:
+        explanations.append(partial(plot_variations, parts[-1]))
     curves: list[Callable[[Axes], None]] = [partial(plot_radius, part) for part in parts]
     fit_in_a_row = len(curves) + len(explanations) <= 3
     rows = [curves + explanations] if fit_in_a_row else [curves, explanations]
@@ -123,9 +125,7 @@ def curves_figure(
             plot(figure.add_subplot(grid[row, column]))
     note = f"r is {MEANINGS[parts[0].radius]}. Bands: 95% intervals."
     if parts[0].against_control:
-        note += (
-            " In a model's space they are for the change from the control, which alters nothing."
-        )
+        note += f" In {SPACES[parts[0].space]} they are for the change in r."
     add_words(figure, headline, *filter(None, [why, note]))
     return figure
 
@@ -139,24 +139,28 @@ def comparison_figure(groups: Sequence[RunGroup], runs: Sequence[RadiusNumbers])
     first = runs[0]
     for place, group in enumerate(groups, 1):
         axes = figure.add_subplot(rows, columns, place)
-        plot_curves(axes, group.n, group.curves)
+        # Every curve starts with the control's band, which would only hide theirs.
+        curves = {name: curve for name, curve in group.curves.items() if name != CONTROL}
+        plot_curves(axes, group.n, curves)
         if len(group.runs) > 1:
-            for (name, look), run in product(looks(group.curves).items(), group.runs):
+            for (name, look), run in product(looks(curves).items(), group.runs):
                 axes.plot(group.n, runs[run].curves[name].r, color=look.color, lw=0.6, alpha=0.6)
-        count_axis(axes, group.n, counted_by(first))
+        n_axis(axes, group.n, first)
         unit = "energy distance" if first.estimator == "energy" else UNITS[first.space]
         to_target = f" to {short(group.target, 18)}" if group.target else ""
         axes.set(title=short(group_name(group), 40), ylabel=f"r{to_target} ({unit})")
         axes.set_ylim(bottom=min(0, *(min(curve.r) for curve in group.curves.values())))
         legend_below(axes)
     note = f"r is {MEANINGS[first.radius]} ({first.kind}). {INTERVALS_OF_RUNS}"
-    caption(figure, [f"{note} Thin lines are single seeds."])
+    if len(groups) < len(runs):
+        note += " Thin lines are single seeds."
+    caption(figure, [note])
     return figure
 
 
 def plot_blends(blends: Mapping[str, Blend], n: int, axes: Axes) -> None:
     """A stacked bar for each curve."""
-    names = ["sources alone" if name == CONTROL else short(title(name), 14) for name in blends]
+    names = ["sources\nalone" if name == CONTROL else short(title(name), 14) for name in blends]
     sources = list(next(iter(blends.values())).sources)
     weights = np.array([[*blend.sources.values(), blend.synthetic] for blend in blends.values()])
     if len(sources) > MOST_BLENDED:
@@ -171,6 +175,22 @@ def plot_blends(blends: Mapping[str, Blend], n: int, axes: Axes) -> None:
     axes.set(title=f"The nearest blend in features, N = {n}", xlabel="Weight", xlim=(0, 1))
     axes.invert_yaxis()
     axes.grid(visible=False)
+    legend_below(axes)
+
+
+def plot_variations(style: RadiusNumbers, axes: Axes) -> None:
+    """A bar for each change to EDM."""
+    names = [short(variation_name(variation), 20) for variation in style.variations]
+    r = [variation.r for variation in style.variations]
+    margins = [variation.change.high - variation.change.mean for variation in style.variations]
+    rows = range(len(names))
+    axes.barh(rows, r, 0.6, xerr=margins, color=BLUE)
+    axes.axvline(style.variations[0].unchanged, color=INK, linewidth=1, label="nothing changed")
+    axes.set_yticks(rows, names)
+    axes.set(title="EDM with one change", xlabel=f"r ({UNITS['style']}) at N = {style.n[-1]}")
+    axes.locator_params(axis="x", nbins=5)
+    axes.invert_yaxis()
+    axes.grid(axis="y", visible=False)
     legend_below(axes)
 
 
@@ -255,7 +275,8 @@ def plot_ranking(test: RadiusNumbers, axes: Axes) -> None:
 def plot_curves(axes: Axes, n: list[int], curves: Mapping[str, Curve]) -> None:
     for name, look in looks(curves).items():
         curve = curves[name]
-        axes.plot(n, curve.r, label=title(name), **asdict(look))
+        layer = 1.9 if name == CONTROL else 2  # A flat curve stays in sight.
+        axes.plot(n, curve.r, label=title(name), zorder=layer, **asdict(look))
         axes.fill_between(n, curve.low, curve.high, color=look.color, alpha=0.16, linewidth=0)
 
 
@@ -272,15 +293,18 @@ def with_paired_bands(result: RadiusNumbers) -> dict[str, Curve]:
     return curves | {CONTROL: replace(control, low=control.r, high=control.r)}
 
 
-def counted_by(result: RadiusNumbers) -> str:
+def n_axis(axes: Axes, n: list[int], result: RadiusNumbers) -> None:
     if REAL in result.curves:
-        return "N: real sources"
-    return "N: styles drawn" if result.radius == "sampling" else DOMAINS
+        count_axis(axes, n, "N: real sources")
+    elif result.radius == "sampling":
+        count_axis(axes, n, "N: styles drawn")
+    else:  # Spaced by the synthetic domains, which hundreds of sources would crowd together.
+        count_axis(axes, n, DOMAINS, origin=n[0] - 1)
 
 
 def plot_radius(result: RadiusNumbers, axes: Axes) -> None:
     plot_curves(axes, result.n, with_paired_bands(result))
-    count_axis(axes, result.n, counted_by(result))
+    n_axis(axes, result.n, result)
     axes.set_title(f"{SPACES[result.space].capitalize()} ({result.kind})")
     axes.set_ylabel(f"r ({UNITS[result.space]})")
     if result.estimator == "energy":
@@ -304,9 +328,9 @@ def plot_radius(result: RadiusNumbers, axes: Axes) -> None:
 def plot_limits(style: RadiusNumbers, axes: Axes) -> None:
     if "edm" not in style.limits or style.outside_span is None:
         return
-    label = f"EDM at {style.limit_styles:,}"
+    label = "EDM's limit"
     axes.axhline(style.limits["edm"], color=BLUE, linewidth=1, linestyle=":", label=label)
-    label = "least for any η"
+    label = "least, any η"
     axes.axhline(style.outside_span, color=INK, linewidth=1, linestyle=LONG_DASHES, label=label)
 
 

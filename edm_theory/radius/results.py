@@ -107,6 +107,11 @@ class Variation:
     change: Interval
     """From the r with nothing changed."""
 
+    @property
+    def unchanged(self) -> float:
+        """That r. It rests on fewer repeats than the curve's."""
+        return self.r - self.change.mean
+
 
 Point = list[float]
 """Brightness and contrast: the average over channels of the mean, and of the deviation."""
@@ -172,6 +177,8 @@ class RadiusNumbers:
     outside_span: float | None = None
     """From the target's channel means to the affine span of the sources'. EDM's means stay in that
     span whatever its settings, so its r in style space is never shorter."""
+    source_scatter: float | None = None
+    """The sources' mean distance from their centre in style space, which gives r there a scale."""
     variations: list[Variation] = field(default_factory=list)
     plane: PlanePoints | None = None
 

@@ -78,14 +78,8 @@ def _differ_in_seed_only(first: Subject, second: Subject) -> bool:
 def _pooled(name: str, runs: list[int], results: Sequence[RadiusNumbers]) -> RunGroup:
     first = results[runs[0]]
     if len(runs) == 1:
-        falls = {ranked.name: ranked.fall for ranked in first.ranking}
-        if first.estimator != "energy":  # The ranking is always by the energy distance.
-            falls = {}
-        for curve in first.curves.keys() - falls.keys() - {CONTROL}:
-            fall = first.curves[curve].r[0] - first.curves[curve].r[-1]
-            falls[curve] = Interval(fall, fall, fall)
-        in_order = {curve: falls[curve] for curve in first.curves if curve in falls}
-        return RunGroup(name, runs, first.target, first.n, first.curves, in_order)
+        falls = {curve: _fall(first, curve) for curve in first.curves if curve != CONTROL}
+        return RunGroup(name, runs, first.target, first.n, first.curves, falls)
 
     r = {curve: np.array([results[run].curves[curve].r for run in runs]) for curve in first.curves}
     curves = {curve: Curve.over(by_run) for curve, by_run in r.items()}
@@ -95,3 +89,16 @@ def _pooled(name: str, runs: list[int], results: Sequence[RadiusNumbers]) -> Run
         if curve != CONTROL
     }
     return RunGroup(name, runs, first.target, first.n, curves, falls)
+
+
+def _fall(result: RadiusNumbers, name: str) -> Interval:
+    """Of one run's curve, with an interval over its draws."""
+    if name not in result.against_control:
+        # The two ends are not paired, so their margins add up.
+        start = result.curves[name].at(0)
+        end = result.curves[name].at(-1)
+        return Interval(start.mean - end.mean, start.low - end.high, start.high - end.low)
+    if result.estimator == "energy":
+        return next(ranked.fall for ranked in result.ranking if ranked.name == name)
+    change = result.against_control[name].difference.at(-1)
+    return Interval(-change.mean, -change.high, -change.low)

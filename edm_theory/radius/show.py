@@ -14,6 +14,7 @@ from edm_theory.radius.verdicts import (
     MOST_CURVES,
     NO_PROMISE,
     Verdict,
+    has_the_sources_colours,
     what_would_help,
     why_it_stops,
 )
@@ -57,7 +58,9 @@ class Radius(Result, RadiusNumbers):
         return result
 
     def explained_by(self, style: Radius) -> Radius:
-        lines = self.verdict, why_it_stops(style), what_would_help(style)
+        lines = [self.verdict, why_it_stops(style)]
+        if not has_the_sources_colours(style):
+            lines.append(what_would_help(style))
         verdict = "\n".join(filter(None, lines)) if self.has_a_gap else self.verdict
         return replace(self, style=style, verdict=verdict)
 
@@ -91,10 +94,12 @@ class Radius(Result, RadiusNumbers):
 
     def _variations_table(self) -> tuple[str, pd.DataFrame]:
         rows = [
-            (variation_name(variation), variation.r, format(variation.change, "+.3f"))
+            (variation_name(variation), variation.r, format(variation.change, "+z.3f"))
             for variation in self.variations
         ]
         frame = pd.DataFrame(rows, columns=["EDM with", "r", "Change"])
+        unchanged = self.variations[0].unchanged
+        frame.attrs["notes"] = [f"With nothing changed, the same draws give {unchanged:.3f}."]
         heading = f"One change at a time, in style space at N = {self.n[-1]} (estimates)"
         return heading, with_formats(frame, {"r": "{:.3f}"})
 
@@ -111,10 +116,11 @@ class Radius(Result, RadiusNumbers):
             for ranked in self.ranking
         ]
         frame = pd.DataFrame(rows, columns=["Augmentation", "r", "Fall", "Share of r", "Outcome"])
+        intervals = "The 95% intervals hold together." if len(rows) > 1 else "The interval is 95%."
         frame.attrs["notes"] = [
             f"Each curve has {self.repeats} repeats of {self.n[-1] - self.n[0]} synthetic domains, "
             f"each with {self.images} images or more in each of two folds, before and after the "
-            "change. The 95% intervals hold together."
+            f"change. {intervals}"
         ]
         heading = f"Fall in the energy distance r to {self.target} (estimates)"
         return heading, with_formats(frame, {"r": f"{{:{form}}}", "Share of r": "{:z.0%}"})
@@ -147,7 +153,8 @@ class Radius(Result, RadiusNumbers):
         first = self._parts[0]
         headline = self.headline if verdict else ""
         if self.is_ranking and first.estimator == "energy":
-            return ranking_figure(first, headline, strips)
+            shown = first if verdict else replace(first, recommended=None)
+            return ranking_figure(shown, headline, strips)
         why = why_it_stops(self.style) if verdict and self.style and self.has_a_gap else ""
         return curves_figure(self._parts, strips, headline, why)
 

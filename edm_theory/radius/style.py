@@ -104,6 +104,7 @@ def style_radius(
         repeats=design.repeats,
         target=design.target,
         outside_span=distance_to_span(target[:channels], sources[:, :channels]),
+        source_scatter=distance_to_points(sources.mean(axis=0), sources, "mean"),
     )
     if not design.synthetic:
         return numbers

@@ -10,12 +10,14 @@ from edm_train.base.words import some
 IN_SPAN = "edm", "inter", "edm-wide"
 """The curves whose means are sums of the sources', with weights that add up to 1."""
 NO_PROMISE = "A shorter r is no promise of higher accuracy."
-# These three only decide the wording, and were set by hand.
+# These four only decide the wording, and were set by hand.
 MOST_OF_FALL = 0.9
 NEGLIGIBLE = 0.05
 """A share of r."""
 CLOSED = 0.25
 """A limit below this share of the sources' r leaves little of a gap."""
+ALIKE = 0.1
+"""An r in style space below this share of the sources' scatter is no difference in colour."""
 MOST_CURVES = 4
 """More than this many are ranked, and not shown against N."""
 LEADS: dict[Lead, str] = {
@@ -72,8 +74,13 @@ def feature_verdict(test: RadiusNumbers) -> Verdict:
         detail.append(f"Reaching toward the target would take {LARGE_FALL:.0%}. {NO_PROMISE}")
         if undecided := [title(other.name) for other in test.ranked_with("too few images")]:
             detail.append(f"There are too few images to tell for {some(undecided)}.")
-    elif len(test.ranking) > 1:
-        headline = f"None of these {len(test.ranking)} clearly shortens r: at best, {course}."
+    elif len(test.ranking) == 2:
+        both = " nor ".join(title(ranked.name) for ranked in test.ranking)
+        headline = f"Neither {both} clearly shortens r: at best, it goes {course}."
+    elif len(test.ranking) > 2:
+        headline = (
+            f"None of these {len(test.ranking)} clearly shortens r: at best, it goes {course}."
+        )
     else:
         headline = f"{name} does not clearly shorten r: it goes {course}."
     if not is_ranking and test.finding != "reaches":
@@ -85,7 +92,7 @@ def feature_verdict(test: RadiusNumbers) -> Verdict:
 
 def _fall_in_words(best: Ranked, start: float) -> str:
     def change(fall: float) -> str:
-        return f"{-min(fall / start, 1):+z.1%}".replace("-", "−")
+        return f"{max(-fall / start, -1):+.1%}".replace("-", "−")
 
     fall = best.fall
     interval = f"95% interval {change(fall.high)} to {change(fall.low)}"
@@ -101,7 +108,7 @@ def _levelling(test: RadiusNumbers, best: Ranked) -> str:
     n = next(reached)
     if n == test.n[-1]:
         return "It is still falling there, and `max_synthetic` follows it further."
-    return f"It levels off: nine tenths of that fall have come by N = {n}."
+    return f"Nine tenths of that fall have come by N = {n}."
 
 
 def w1_verdict(numbers: RadiusNumbers, test: RadiusNumbers) -> Verdict:
@@ -157,13 +164,25 @@ def why_it_stops(style: RadiusNumbers) -> str:
         return ""
     name = _explained(style)
     words = (
-        f"Why it stops short: {title(name)} changes only each colour channel's mean and contrast. "
-        f"In those, it takes r from {style.start:.3f} to {style.curves[name].r[-1]:.3f} by "
+        f"Why it stops short: {title(name)} changes only each colour channel's mean and contrast."
+    )
+    if has_the_sources_colours(style):
+        return (
+            f"{words} In those, the target is already among the sources: r is {style.start:.3f}, "
+            f"and they lie {style.source_scatter:.3f} from their own centre. So what is left of "
+            "the gap is something else."
+        )
+    words += (
+        f" In those, it takes r from {style.start:.3f} to {style.curves[name].r[-1]:.3f} by "
         f"N = {style.n[-1]}. {_limit(style, name)}"
     )
     if style.limits[name] < CLOSED * style.start:
         words += " So it can nearly match them, and any other difference is out of its reach."
     return words
+
+
+def has_the_sources_colours(style: RadiusNumbers) -> bool:
+    return style.start < ALIKE * (style.source_scatter or 0)
 
 
 def _limit(style: RadiusNumbers, name: str) -> str:
@@ -178,9 +197,10 @@ def _limit(style: RadiusNumbers, name: str) -> str:
         )
     if style.limits[name] < CLOSED * style.start:
         return words
+    outside = f"only {style.outside_span:.3f} outside" if round(style.outside_span, 3) else "within"
     return (
-        f"{words} {span}, but the target lies only {style.outside_span:.3f} outside it. What holds "
-        "r up is that its styles fill too little of that span, or lack the target's contrast."
+        f"{words} {span}, but the target lies {outside} it. What holds r up is that its styles "
+        "fill too little of that span, or lack the target's contrast."
     )
 
 

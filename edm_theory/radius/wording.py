@@ -36,4 +36,4 @@ def variation_name(variation: Variation) -> str:
 def number_format(distance: float) -> str:
     """A format with enough decimals to show a hundredth of `distance`."""
     decimals = max(0, 2 - math.floor(math.log10(distance))) if distance > RESOLUTION else 3
-    return f".{decimals}f"
+    return f"z.{decimals}f"

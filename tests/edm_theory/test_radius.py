@@ -12,6 +12,7 @@ from edm_theory.__main__ import COMMANDS
 from edm_theory.api import (
     Style,
     bound,
+    compare_radii,
     from_checkpoint,
     from_features,
     from_model,
@@ -251,6 +252,25 @@ def test_no_setting_takes_r_below_the_distance_to_the_span():
     assert result.outside_span == pytest.approx(2) and "lies 2.000 outside" in str(result)
     ends = [*result.limits.values(), *(variation.r for variation in result.variations)]
     assert min(ends) == pytest.approx(2) and "none of the changes" in str(result)
+
+
+def test_a_gap_that_is_not_in_colour_gets_no_advice_on_colour():
+    grain = torch.rand(3, 40, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    ordered = grain[2].flatten(2).sort().values.view_as(grain[2])
+    sources = {"a": 0.5 * grain[0], "b": 0.5 * grain[1] + 0.5}
+    subject = from_model(lambda x: x.diff().flatten(1), sources, {"t": 0.5 * ordered + 0.25})
+    words = str(radius(subject, max_synthetic=4, repeats=2))
+    assert "is something else" in words and "What would shorten" not in words
+
+
+def test_a_lone_run_s_fall_has_an_interval_in_every_space(run):
+    for settings in {"space": "style"}, {"space": "features", "estimator": "exact"}:
+        (group,) = compare_radii(
+            [run], curves="aimed", max_synthetic=4, repeats=2, **settings
+        ).groups
+        fall = group.falls["aimed"]
+        assert fall.mean == pytest.approx(group.curves["aimed"].r[0] - group.curves["aimed"].r[-1])
+        assert fall.low < fall.mean < fall.high
 
 
 def test_the_setting_that_matters_is_named():

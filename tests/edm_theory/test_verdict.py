@@ -69,7 +69,7 @@ def test_a_clear_but_small_fall_is_not_recommended():
     assert outcomes(result) == {"small": "small fall", "away": "no fall"}
     start, *_, end = result.curves["small"].r
     assert result.finding == "small_fall" and f"from {start:.2f} to {end:.2f}" in result.headline
-    assert judged(6, moved(away=-1, farther=-2)).headline.startswith("None of these 2 clearly")
+    assert judged(6, moved(away=-1, farther=-2)).headline.startswith("Neither away nor farther")
 
 
 @pytest.mark.parametrize("definition", ["hull", "nearest", "mean"])
