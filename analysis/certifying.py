@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from analysis import PAPER_FIGS
+from analysis.measurements import read_measurements, write_measurements
 from edm_theory.api import from_checkpoint, label
 from edm_theory.maths.betting import LearnThenTest
 from edm_theory.maths.sequential import SequentialTest
@@ -22,14 +23,12 @@ from edm_theory.site.sample.stored import Plan
 from edm_theory.site.sheet import path_of
 from edm_train import InputWarning, fit
 from edm_train.base.display import with_formats
-from edm_train.base.files import read_json, write_json
 from edm_train.base.tables import Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.layouts.discover import open_catalog
 from edm_train.features.subject import Subject
 from edm_train.run.model import Model
 
-FORMAT_VERSION = 1
 ACCURACY = 0.9
 ROUND = 20
 ROUNDS = 2
@@ -211,14 +210,9 @@ def command(
     """
     for path in data:
         with warnings.catch_warnings(action="ignore", category=InputWarning):
-            columns = study(path, runs, teaching_seeds, one_precision).to_dict("list")
-        write_json(
-            out / "records" / f"{path.stem}.json", {"format_version": FORMAT_VERSION} | columns
-        )
-    files = sorted((out / "records").glob("*.json"), key=lambda path: path.stem.lower())
-    cells = pd.concat(
-        pd.DataFrame(read_json(file, FORMAT_VERSION)).assign(data=file.stem) for file in files
-    )
+            measured = study(path, runs, teaching_seeds, one_precision)
+        write_measurements(out, path.stem, measured)
+    cells = read_measurements(out)
     tables = [table(cells)]
     write_tables(tables, out / "certifying")
     print_tables(tables)

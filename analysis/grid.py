@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from analysis import PAPER_FIGS
+from analysis.measurements import read_measurements, write_measurements
 from edm_theory.api import from_checkpoint
 from edm_theory.site.job.teaching import LABELS_PER_UPDATE, ROUND
 from edm_theory.site.picking import grid_of_one_class, most_instructive
 from edm_theory.site.preview import HeadPreview
 from edm_train import fit
 from edm_train.base.display import with_formats
-from edm_train.base.files import read_json, write_json
 from edm_train.base.randomness import stream
 from edm_train.base.tables import Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
@@ -22,7 +22,6 @@ from edm_train.data.layouts.discover import open_catalog
 from edm_train.features.subject import Subject
 from edm_train.networks.head_problem import ENOUGH_SOURCE_ROWS
 
-FORMAT_VERSION = 1
 LABELS = 60
 """One at a time. The grid is to reach the accuracy that so many give."""
 MOST_KEYED = 10
@@ -142,14 +141,9 @@ def command(
         out: Where the records are and the output goes.
     """
     for path in data:
-        columns = study(path, runs, seeds).to_dict("list")
-        write_json(
-            out / "records" / f"{path.stem}.json", {"format_version": FORMAT_VERSION} | columns
-        )
-    files = sorted((out / "records").glob("*.json"), key=lambda path: path.stem.lower())
-    cells = pd.concat(
-        pd.DataFrame(read_json(file, FORMAT_VERSION)).assign(data=file.stem) for file in files
-    )
+        measured = study(path, runs, seeds)
+        write_measurements(out, path.stem, measured)
+    cells = read_measurements(out)
     tables = [
         table(cells, ["data"], "Actions for the same accuracy", [NOTE]),
         table(cells, ["data", "target"], "On each target"),

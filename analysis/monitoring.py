@@ -11,10 +11,10 @@ import pandas as pd
 from PIL import Image, ImageFilter
 
 from analysis import PAPER_FIGS
+from analysis.measurements import read_measurements, write_measurements
 from edm_theory.site.monitor.estimate import compare
 from edm_train.base.console import track
 from edm_train.base.display import PERCENT, with_formats
-from edm_train.base.files import read_json, write_json
 from edm_train.base.tables import Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.images.store import read_image
@@ -26,7 +26,6 @@ from edm_train.run.model import Model
 from edm_train.run.referral import Referral
 from edm_train.training.trainer import fit
 
-FORMAT_VERSION = 1
 BATCH = 100
 STRANGERS = BATCH // 5
 """How many images of a mixed batch come from other domains."""
@@ -125,13 +124,8 @@ def command(data: tuple[Path, ...] = (), out: Path = PAPER_FIGS / "monitoring") 
     """
     for path in data:
         cells = [cell for site in open_catalog(path).domains for cell in alarms(path, site)]
-        record = {"format_version": FORMAT_VERSION} | pd.DataFrame(cells).to_dict("list")
-        write_json(out / "records" / f"{path.stem}.json", record)
-    files = sorted((out / "records").glob("*.json"))
-    frames = [
-        pd.DataFrame(read_json(file, FORMAT_VERSION)).assign(data=file.stem) for file in files
-    ]
-    tables = [table(pd.concat(frames))]
+        write_measurements(out, path.stem, pd.DataFrame(cells))
+    tables = [table(read_measurements(out))]
     write_tables(tables, out / "alarms")
     print_tables(tables)
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from analysis import PAPER_FIGS
+from analysis.measurements import read_measurements, write_measurements
 from edm_train import Config
 from edm_train.base.display import PERCENT, with_formats
-from edm_train.base.errors import InputError
-from edm_train.base.files import read_json, write_json
+from edm_train.base.files import write_json
 from edm_train.base.tables import Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.layouts.discover import open_catalog
@@ -24,7 +24,6 @@ from edm_train.run.logits import outputs
 from edm_train.run.model import Model
 from edm_train.training.trainer import fit
 
-FORMAT_VERSION = 1
 SCORES = ["accuracy", "H-score", "oracle", "AUROC"]
 NEIGHBOURS = 10  # Set by hand.
 IMAGES = 600  # From each domain. Set by hand.
@@ -112,14 +111,9 @@ def command(
             split = (
                 None if title == "PACS" else write_office_split(data, Path(folder, "split.json"))
             )
-            columns = pd.DataFrame(study(data, split, Path(folder))).round(4).to_dict("list")
-        write_json(out / "records" / f"{title}.json", {"format_version": FORMAT_VERSION} | columns)
-    files = sorted((out / "records").glob("*.json"))
-    if not files:
-        raise InputError(f"{out} has no records. Give the folders of PACS and Office-31.")
-    rows = pd.concat(
-        pd.DataFrame(read_json(file, FORMAT_VERSION)).assign(data=file.stem) for file in files
-    )
+            measured = pd.DataFrame(study(data, split, Path(folder)))
+        write_measurements(out, title, measured.round(4))
+    rows = read_measurements(out)
     frame = rows.groupby(["data", "score"], sort=False)[SCORES].mean().reset_index()
     frame = with_formats(frame, dict.fromkeys(SCORES, PERCENT))
     tables = [Table.of("Finding unknown classes", frame, NOTES)]

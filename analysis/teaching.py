@@ -9,20 +9,19 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from analysis import PAPER_FIGS
+from analysis.measurements import read_measurements, write_measurements
 from edm_theory.api import from_checkpoint
 from edm_theory.common.theme import caption, looks, panels, save, theme
 from edm_theory.site.picking import most_instructive
 from edm_theory.site.preview import HeadPreview
 from edm_train import fit
 from edm_train.base.display import with_formats
-from edm_train.base.files import read_json, write_json
 from edm_train.base.randomness import stream
 from edm_train.base.tables import Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
 from edm_train.data.layouts.discover import open_catalog
 from edm_train.features.subject import Subject
 
-FORMAT_VERSION = 1
 ROUND = 20
 """Labels in a round, as `label --for training` picks by default."""
 ROUNDS = 3
@@ -125,14 +124,9 @@ def command(
         out: Where the records are and the output goes.
     """
     for path in data:
-        columns = study(path, runs).to_dict("list")
-        write_json(
-            out / "records" / f"{path.stem}.json", {"format_version": FORMAT_VERSION} | columns
-        )
-    files = sorted((out / "records").glob("*.json"), key=lambda path: path.stem.lower())
-    cells = pd.concat(
-        pd.DataFrame(read_json(file, FORMAT_VERSION)).assign(data=file.stem) for file in files
-    )
+        measured = study(path, runs)
+        write_measurements(out, path.stem, measured)
+    cells = read_measurements(out)
     tables = [
         table(cells, ["data"], "accuracy", "Accuracy against labels", [NOTE]),
         table(cells, ["data"], "balanced", "Mean accuracy of the classes"),
