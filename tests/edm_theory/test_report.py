@@ -158,9 +158,9 @@ def test_every_table_is_printed_whole(hostile):
         page.locator("summary").first.click()
         assert 0 < page.locator("table:visible").count() < tables
         page.emulate_media(media="print")
-        page.set_viewport_size({"width": 718, "height": 1000})  # A4 within its margins.
+        page.set_viewport_size({"width": 680, "height": 1000})  # A4 within its margins.
         assert page.locator("table:visible").count() == tables
-        assert page.evaluate("document.documentElement.scrollWidth") == 718
+        assert page.evaluate("document.documentElement.scrollWidth") == 680
 
 
 def test_a_bunched_target_is_called_far_by_the_distance_that_shows_it_so(npz, tmp_path):
