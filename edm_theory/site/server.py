@@ -69,7 +69,8 @@ def application(job: Job, token: str) -> Starlette:
     queries = job.state, job.classes, job.grid, job.review
     actions = (
         *(job.answer, job.correct, job.undo, job.add_class, job.remove_class),
-        *(job.fix, job.plan, job.begin, job.finish, job.issue, job.check_again, job.teach_more),
+        *(job.fix, job.plan, job.begin, job.finish, job.issue),
+        *(job.check_again, job.teach_more, job.try_again),
     )
     return Starlette(
         routes=[

@@ -61,7 +61,9 @@ def answer_words(classes: Sequence[str]) -> dict[int, str]:
 
 
 def check_new_class(name: str, classes: Sequence[str]) -> None:
-    """Refuse a name that a file of labels already gives another meaning."""
+    """Refuse a name that a file of labels already gives another meaning, or cannot hold."""
+    if FRAGILE.search(name):
+        raise InputError(f"A file of labels cannot hold {name!r}. Choose another name.")
     try:
         answer = _answer(name, classes)
     except InputError:

@@ -94,12 +94,13 @@ def left_out_of(path: Path) -> Path:
     return path.with_stem(f"{path.stem}-left-out")
 
 
-def move_labels(source: Path, destination: Path) -> None:
-    """Add one file's labels to another's, where they replace any for the same images."""
-    for old, new in (source, destination), (left_out_of(source), left_out_of(destination)):
-        if old.exists():
-            _write(new, dict([*_lines_of(new), *_lines_of(old)]).items())
-            old.unlink()
+def move_labels(file: LabelFile, answers: Answers, destination: Path) -> None:
+    """Add these answers to another file, in place of any for the same images, and delete `file`."""
+    _write(destination, dict([*_lines_of(destination), *file.lines(answers)]).items())
+    aside = left_out_of(destination)
+    _write(aside, dict([*_lines_of(aside), *file.left_out]).items())
+    for path in file.path, left_out_of(file.path):
+        path.unlink(missing_ok=True)
 
 
 def from_format_1(path: Path, classes: Sequence[str]) -> None:

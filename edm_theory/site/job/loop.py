@@ -2,7 +2,7 @@
 
 In "teach" and "check" a person labels images, and in "plan" states what the check is to show. In
 "opening" and "fixing" the page waits, while a model is loaded or fitted. "check" can lead back to
-"plan" or "teach".
+"plan" or "teach". If a phase cannot be opened, the job is "stuck" until the cause is mended.
 
 All that is needed to resume is in OUT/labels: `training.csv`, `check.csv` and `job.json`.
 
@@ -12,7 +12,7 @@ and the main thread does it by calling `work`.
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -70,8 +70,12 @@ class Job:
         has_files = any(path.is_file() for path in out.rglob("[!.]*"))
         if has_files and not self.record.path.exists():
             raise InputError(f"{out} holds other work. Give another `out`.")
-        if (self.record.now.model, self.record.now.target) != (new.model, new.target):
-            raise InputError(f"{out} is for another `ckpt` or `target`. Give another `out`.")
+        if self.record.now.model != new.model:
+            raise InputError(f"{out} is for another `ckpt`. Give that one, or another `out`.")
+        if self.record.now.target != new.target:
+            first = self.record.now.target
+            how = f"with {first} as `target`" if first else "without `target`"
+            raise InputError(f"{out} was begun {how}. Resume it so, or give another `out`.")
         self._check_target()
 
         self.tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -90,7 +94,8 @@ class Job:
         self.is_refreshing = False
         self.version = 0
         """Numbers the states that are sent, so that the page can ignore one that comes late."""
-        self.tasks.put(self._open_check if self.record.now.fixed else self._open_teaching)
+        self.has_opened = False
+        self.tasks.put(self._open)
 
     def work(self) -> None:
         """Do the next slow task, waiting for one if need be."""
@@ -99,9 +104,12 @@ class Job:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 task()
         except FAILURES as error:
-            if self.phase in ("opening", "fixing"):
+            if not self.has_opened:
                 raise
             self.error = str(error)
+            if self.phase in ("opening", "fixing"):
+                self._enter("stuck")
+        self.has_opened = True
         notices = [str(warning.message) for warning in caught if warning.category is InputWarning]
         for notice in dict.fromkeys(notices):
             if notice not in self.notices:
@@ -146,6 +154,7 @@ class Job:
                 self._schedule()
                 return {"is_ready": False}
             label, rows = teaching.grid() or ("", [])
+            self._note_guesses(rows)
             images = [show.image(self.site, row) for row in rows]
             return {"is_ready": True, "label": label, "images": images}
 
@@ -154,12 +163,13 @@ class Job:
         with self.lock:
             stage = self._labeller()
             if isinstance(stage, Checking):
-                return {"is_ready": True, "images": show.review(stage.file, {})}
+                return {"is_ready": True, "images": show.review(stage, {})}
             stage.has_learnt_all()
             self._schedule()
             if not (stage.gain and stage.gain.answers == stage.file.answers):
                 return {"is_ready": False}
-            return {"is_ready": True, "images": show.review(stage.file, stage.gain.disputed)}
+            self._note_guesses(stage.gain.disputed)
+            return {"is_ready": True, "images": show.review(stage, stage.gain.disputed)}
 
     # Answers
 
@@ -170,7 +180,7 @@ class Job:
         """
         with self.lock:
             stage = self._labeller(phase)
-            given = self._by_id(stage.file.answers)
+            given = {self.site.ids[row]: word for row, word in stage.answers.items()}
             if any(given.get(id, word) != word for id, word in labels.items()):
                 raise InputError("That image was dealt with in another tab. Here is the next.")
             count = 1 if isinstance(stage, Checking) else len(self.site.rows)
@@ -186,10 +196,11 @@ class Job:
     def correct(self, phase: str, id: str, label: str) -> View:
         with self.lock:
             stage = self._labeller(phase)
-            rows = [row for row in stage.file.answers if self.site.ids[row] == id]
+            given = stage.answers
+            rows = [row for row in given if self.site.ids[row] == id]
             if not rows:
                 raise InputError("That answer was undone in another tab.")
-            self._change(stage, {row: label for row in rows if stage.file.answers[row] != label})
+            self._change(stage, {row: label for row in rows if given[row] != label})
             return self.state()
 
     def undo(self, phase: str, id: str) -> View:
@@ -198,7 +209,7 @@ class Job:
             stage = self._labeller(phase)
             undoing = self._undoing(stage)
             if undoing and self.site.ids[next(iter(undoing))] == id:
-                self._save(stage, _changed(stage.file.answers, undoing))
+                stage.save(_changed(stage.answers, undoing))
                 del self.history[-1:]
                 if isinstance(stage, Teaching) and len(undoing) == 1:
                     stage.ask_back([row for row, word in undoing.items() if word is None])
@@ -289,6 +300,12 @@ class Job:
                 self._wait_for(self._open_teaching)
             return self.state()
 
+    def try_again(self) -> View:
+        with self.lock:
+            if self.phase == "stuck":
+                self._wait_for(self._open)
+            return self.state()
+
     def _wait_for(self, task: Callable[[], None], phase: str = "opening") -> None:
         self.error = ""
         self._enter(phase)
@@ -303,11 +320,14 @@ class Job:
 
     def _end_check(self, checking: Checking) -> None:
         """Its labels will teach, and no later check draws its images."""
-        spent = dict.fromkeys([*self.record.now.spent, *checking.spent()])
+        record = self.record.now
+        spent = dict.fromkeys([*record.spent, *checking.spent()])
         self.record.update(spent=tuple(spent))
+        move_labels(checking.file, checking.answers, self.training_file)
         files.take_back(self.out)
-        move_labels(self.check_file, self.training_file)
-        self.record.update(sample=None, accuracy=None, sealed={})
+        if record.sealed:
+            self.record.update(checked_models=(*record.checked_models, checking.sample.model))
+        self.record.update(sample=None, accuracy=None, sealed={}, corrections={})
 
     # Slow work
 
@@ -316,6 +336,12 @@ class Job:
             self.start.open_catalog(self.where.get("data"))
             subject = from_checkpoint(self.start.path, on_demand=True, **self.where)
             unlabelled(subject, subject.pick_target(None))
+
+    def _open(self) -> None:
+        if self.record.now.fixed:
+            self._open_check()
+        else:
+            self._open_teaching()
 
     def _open_site(self, run: Path) -> None:
         self.site = Site(from_checkpoint(run, **self.where))
@@ -344,7 +370,7 @@ class Job:
 
     def _open_check(self) -> None:
         try:
-            if not (self.out / "result.json").exists():
+            if not (self.record.now.sample or (self.out / "result.json").exists()):
                 file = self._open_training_labels()
                 files.retire_run(self.out, self.site.name)  # An interrupted fit.
                 files.write_run(self.start, file, self.out, self.where)
@@ -408,8 +434,8 @@ class Job:
     def _issue(self) -> None:
         try:
             files.issue(self.site, self.check_file, self.record)
-        except FAILURES as error:
-            self.error = f"Neither file was written. {error}"
+        except Exception as error:  # The exporter's libraries raise all kinds.
+            self.error = f"Neither file was written. {str(error) or type(error).__name__}"
         finally:
             self.is_issuing = False
 
@@ -440,14 +466,12 @@ class Job:
         view |= {
             "next": [show.image(self.site, row) for row in stage.waiting(IMAGES_AHEAD)],
             "count": len(stage.file.answers),
-            "answers_key": digest(to_json([*stage.file.answers.items()])),
+            "answers_key": digest(to_json([*stage.answers.items()])),
             "classes_key": digest(to_json(self.classes())),
             "notices": [*show.left_out(stage.file), *self.notices, *self.site.subject.caveats],
         }
         if undoing := self._undoing(stage):
-            row = next(iter(undoing))
-            step = {"label": stage.file.answers[row], "images": len(undoing)}
-            view["last"] = show.image(self.site, row) | step
+            view["last"] = show.last_step(stage, [*undoing])
         if isinstance(stage, Teaching):
             return view | show.teaching(stage)
         view |= show.checking(stage) | {"is_issuing": self.is_issuing}
@@ -462,27 +486,30 @@ class Job:
         if not set(change.values()) <= set(stage.file.words.values()) - {""}:
             raise InputError("That is not one of the classes.")
         if change:
-            before = stage.file.answers
-            self._save(stage, _changed(before, change))
-            self.history.append({row: before.get(row) for row in change})
+            before = stage.answers
+            stage.save(_changed(before, change))
+            self._remember(before, stage.answers)
+
+    def _remember(self, before: Answers, after: Answers) -> None:
+        changed = [row for row in before | after if before.get(row) != after.get(row)]
+        if changed:
+            self.history.append({row: before.get(row) for row in changed})
+
+    def _note_guesses(self, rows: Collection[int]) -> None:
+        if rows and not self.record.now.has_shown_guesses:
+            self.record.update(has_shown_guesses=True)
 
     def _undoing(self, stage: Teaching | Checking) -> Change:
         """Beyond the history, answers are undone one by one."""
         return self.history[-1] if self.history else dict.fromkeys([*stage.file.answers][-1:])
 
-    def _save(self, stage: Teaching | Checking, answers: Answers) -> None:
-        if isinstance(stage, Checking):
-            stage.prepare_for(answers)
-        stage.file.save(answers)
-
     def _adopt_edits(self, stage: Teaching | Checking) -> None:
+        """An edit can be undone, since an editor may have saved a copy from before some answers."""
         if self.is_issuing or not (edited := stage.file.edited()):
             return
-        answers, content = edited
-        if isinstance(stage, Checking):
-            stage.prepare_for(answers)
-        stage.file.adopt(answers, content)
-        self.history = []
+        before = stage.answers
+        stage.adopt(*edited)
+        self._remember(before, stage.answers)
 
     def _labeller(self, phase: str | None = None) -> Teaching | Checking:
         """The stage, with any edits of its file, if it can take a request now."""
@@ -498,9 +525,6 @@ class Job:
         if not isinstance(stage, kind):
             raise InputError("The job has moved on to another step.")
         return stage
-
-    def _by_id(self, answers: Answers) -> dict[str, str]:
-        return {self.site.ids[row]: word for row, word in answers.items()}
 
 
 def _changed(answers: Answers, change: Change) -> Answers:

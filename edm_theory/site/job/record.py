@@ -27,6 +27,12 @@ class Record:
     """What that sample is to certify."""
     sealed: dict[str, str] = field(default_factory=dict)
     """By image: its answer at the time when the page first showed a figure that counted it."""
+    corrections: dict[str, str] = field(default_factory=dict)
+    """By image: a later answer that the check may not count. It will teach."""
+    has_shown_guesses: bool = False
+    """Whether teaching has shown the model's answer for some image."""
+    checked_models: tuple[str, ...] = ()
+    """The hashes of those whose check has shown a result and ended."""
     spent: tuple[str, ...] = ()
     """The images that earlier checks used or passed over. No later check draws them."""
     onnx: str | None = None

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from edm_theory.maths.sequential import DELTA
 from edm_theory.site.certificate import Certificate
 from edm_theory.site.job.answers import Answers, LabelFile, left_out_of
 from edm_theory.site.job.checking import Checking, Proposal, Standing
@@ -64,11 +65,23 @@ def left_out(file: LabelFile) -> list[str]:
     ]
 
 
-def review(file: LabelFile, disputed: Answers) -> list[View]:
+def review(stage: Teaching | Checking, disputed: Answers) -> list[View]:
+    in_file = stage.file.answers
     return [
-        image(file.site, row) | {"label": word, "guess": disputed.get(row)}
-        for row, word in file.answers.items()
+        image(stage.site, row)
+        | {"label": word, "guess": disputed.get(row), "counted": in_file[row]}
+        for row, word in stage.answers.items()
     ]
+
+
+def last_step(stage: Teaching | Checking, rows: list[int]) -> View:
+    """What an undo would take back. Only an edit of the file removes answers."""
+    answers = stage.answers
+    return image(stage.site, rows[0]) | {
+        "label": answers.get(rows[0]),
+        "images": len(rows),
+        "removed": sum(row not in answers for row in rows),
+    }
 
 
 def teaching(stage: Teaching) -> View:
@@ -90,6 +103,13 @@ def _gain(gain: Gain) -> View:
 def proposal(proposed: Proposal) -> View:
     plan = proposed.sample and proposed.sample.plan
     lines = plan_sentences(plan, proposed.attempt) if plan else []
+    if plan and proposed.earlier_models:
+        risk = min(DELTA * (proposed.earlier_models + 1), 1)
+        lines.append(
+            f"This job has checked {counted(proposed.earlier_models, 'earlier model')}. Each has "
+            f"its own {DELTA:.0%}, so the chance of a false promise among them and this one is up "
+            f"to {risk:.0%}."
+        )
     return {
         "accuracy": proposed.accuracy,
         "lines": [_without_commands(line) for line in lines],
@@ -106,6 +126,7 @@ def checking(stage: Checking) -> View:
         "is_planned": stage.sample.plan is not None,
         "is_untouched": not (stage.file.answers or stage.record.now.sealed),
         "unsealed": unsealed,
+        "late": _corrected_late(stage),
         "goal": stage.goal(),
         "images_left": stage.images_left(),
         "downloads": standing.downloads if standing and not unsealed else (),
@@ -114,6 +135,17 @@ def checking(stage: Checking) -> View:
     if standing and found:
         view |= {"progress": _progress(found, stage.goal()), "result": _result(found, standing)}
     return view
+
+
+def _corrected_late(stage: Checking) -> str:
+    names = [image(stage.site, row)["name"] for row in stage.corrected_late()]
+    if not names:
+        return ""
+    return (
+        f"Corrected too late for this check: {some(names)}. A figure had already counted your "
+        "first answer, so the check keeps that, against the model. The correction is saved, and "
+        "is used if you teach more."
+    )
 
 
 def _progress(found: Certificate, goal: int | None) -> View:

@@ -78,6 +78,16 @@ class Teaching:
         self.is_awaited = False
         """Whether the page waits for a lesson that has every answer."""
 
+    @property
+    def answers(self) -> Answers:
+        return self.file.answers
+
+    def save(self, answers: Answers) -> None:
+        self.file.save(answers)
+
+    def adopt(self, answers: Answers, content: bytes) -> None:
+        self.file.adopt(answers, content)
+
     def waiting(self, count: int) -> list[int]:
         """The next rows to ask about."""
         rows = dict.fromkeys(chain(self.asked_back, self.order, self.pool))

@@ -31,6 +31,14 @@ function draw() {
 }
 
 function drawWaiting() {
+  const isStuck = state.phase === "stuck";
+  $("try-again").hidden = !isStuck;
+  $("progress").hidden = isStuck;
+  if (isStuck) {
+    write("waiting-title", "The job cannot go on yet");
+    write("waiting-text", "Every label is saved. Mend what is named above, and try again.");
+    return;
+  }
   const [task, done, total] = state.task ?? [];
   write("waiting-title", state.phase === "fixing" ? "Saving the taught model" : "Reading the images");
   write("waiting-text", total ? `${task}: ${done.toLocaleString("en")} of ${total.toLocaleString("en")}`
@@ -49,6 +57,7 @@ $("finish").onclick = async () => {
   draw();
   $("headline").focus();
 };
+$("try-again").onclick = () => send("try_again");
 $("back").onclick = () => {
   setHash("");
   draw();

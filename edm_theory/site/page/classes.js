@@ -12,6 +12,8 @@ let keys = [];
 let lastClick = { time: -Infinity };
 
 export const isSearched = () => site.classes.length > DIGITS.length;
+// Beside a class that is named C, that key must not mean "cannot tell".
+const needsAlt = () => isSearched() || site.classes.some(({ name }) => Object.hasOwn(SHORTCUTS, name.toLowerCase()));
 
 // Without case or accents, so that "odem" finds "Ödem".
 const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().trim();
@@ -34,10 +36,21 @@ export function once(action) {
     const button = event.currentTarget;
     const isQuick = button === lastClick.button && event.timeStamp - lastClick.time < DOUBLE_CLICK_MS;
     if (event.detail) lastClick = { button, time: event.timeStamp };
-    if (event.detail && (isQuick || event.detail > 1)) hint("A double click counts as one answer.");
+    if (event.detail && (isQuick || event.detail > 1)) hint("A double click counts once.");
     else action();
   };
 }
+
+// Nor may it press a button that the first half uncovered, by closing a dialog or changing the screen.
+let firstHalf = null;
+document.addEventListener("click", (event) => {
+  const control = event.target.closest("button, a");
+  if (event.detail === 1) firstHalf = control;
+  if (event.detail > 1 && control && control !== firstHalf) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}, true);
 
 function row({ name, examples, unused }, index) {
   const button = element("button", { className: "class", onclick: once(() => chosen(name)) },
@@ -59,7 +72,7 @@ export function drawClasses(onChoice) {
   $("classes").classList.toggle("many", site.classes.length > 5);
   $("search").hidden = !isSearched();
   for (const [key, id] of Object.entries(SHORTCUTS)) {
-    $(id).firstChild.textContent = `${isSearched() ? "Alt " : ""}${key.toUpperCase()}`;
+    $(id).firstChild.textContent = `${needsAlt() ? "Alt " : ""}${key.toUpperCase()}`;
   }
   filter();
 }
@@ -101,7 +114,8 @@ export function classKey(event) {
   if (event.altKey) {
     button = letter in SHORTCUTS && $(SHORTCUTS[letter]);
   } else if (!isSearched()) {
-    button = key in SHORTCUTS ? $(SHORTCUTS[key]) : $("classes").children[keys.indexOf(key)]?.firstChild;
+    const isShortcut = key in SHORTCUTS && !needsAlt();
+    button = isShortcut ? $(SHORTCUTS[key]) : $("classes").children[keys.indexOf(key)]?.firstChild;
   } else if (key === "escape" && $("search").value) {
     clearSearch();
     return true;

@@ -26,6 +26,10 @@ export function drawPlan() {
   $("begin").disabled = !proposal || Boolean(proposal.refusal);
 }
 
+function askForAccuracy() {
+  send("finish", { accuracy: $("accuracy").value / 100 });
+}
+
 export function drawFinish() {
   const { result, progress, downloads, accuracy } = state;
   const isCertified = progress?.outcome === "certified";
@@ -54,8 +58,9 @@ function issued(isCertified) {
   if (state.is_issuing) return "Writing. An ONNX file is checked on real images, which may take a minute.";
   if (!result) return "";
   if (downloads.length === 2) return `Both files are also in ${run}, which is an ordinary run. ${result.stored}`;
+  if (isCertified) return `${result.stored} Writing the files stores the promise above.`;
   const where = downloads.length ? `The statement is also in ${run}. ` : "";
-  return `${where}${isCertified ? "" : "Without a promise, no ONNX file is written. "}${result.stored}`;
+  return `${where}Without a promise, no ONNX file is written. ${result.stored}`;
 }
 
 function drawResult(result) {
@@ -65,7 +70,7 @@ function drawResult(result) {
   $("accepted").style.width = percent(share ?? 0);
   write("accepted-text", share === null ? "" : `${percent(share)} accepted`);
   write("referred-text", share === null ? "" : `${percent(1 - share)} referred to a person`);
-  fill("findings", lines, items);
+  fill("findings", result && state.late ? [...lines, state.late] : lines, items);
   $("by-class").hidden = !result;
   write("table-title", title);
   const row = (tag, cells) => element("tr", {}, ...cells.map((text) => element(tag, {}, ...unbroken(text))));
@@ -85,7 +90,9 @@ $("begin").onclick = () => send("begin", { accuracy: wanted() });
 $("measure").onclick = () => send("begin", { accuracy: null });
 $("back-to-teaching").onclick = () => send("teach_more");
 $("accuracy").oninput = () => write("asked", percent($("accuracy").value / 100));
-$("accuracy").onchange = () => send("finish", { accuracy: $("accuracy").value / 100 });
+$("accuracy").onchange = askForAccuracy;
+// A click on the knob changes no value, yet chooses the accuracy at which it rests.
+$("accuracy").onclick = () => state.accuracy === null && !isSending() && askForAccuracy();
 $("replan").onclick = () => send("check_again");
 $("issue").onclick = () => send("issue");
 $("teach-more").onclick = () => confirmed(

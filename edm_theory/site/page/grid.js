@@ -2,10 +2,7 @@
 
 import { once } from "./classes.js";
 import { $, counted, element, fill, hint, showLarger, thumbnail, write } from "./dom.js";
-import { Fetched, isSending, send, titleOf } from "./server.js";
-
-// A confirmation that comes sooner after the last change is a repeated key, and not a decision.
-const LEAST_LOOK_MS = 400;
+import { Fetched, LEAST_LOOK_MS, isSending, send, titleOf } from "./server.js";
 
 const fetched = new Fetched("grid");
 let grid = null;
@@ -91,3 +88,7 @@ export function confirmByKey() {
 }
 
 $("accept").onclick = once(confirm);
+// A second Enter, after the one that closed a dialog, confirms nothing.
+for (const dialog of document.querySelectorAll("dialog")) {
+  dialog.addEventListener("submit", () => { changedAt = performance.now(); });
+}

@@ -1,11 +1,11 @@
 // Labelling: one image at a time, many at once, or a review. An answer goes to what is on the screen.
 
-import { classKey, drawClasses } from "./classes.js";
+import { classKey, drawClasses, once } from "./classes.js";
 import { $, address, confirmed, counted, hint, write } from "./dom.js";
 import { confirmByKey, drawGrid, relabel } from "./grid.js";
 import { drawProgress } from "./progress.js";
 import { drawReview } from "./review.js";
-import { isSending, send, site, state, titleOf } from "./server.js";
+import { isJustReplaced, isSending, send, site, state, titleOf } from "./server.js";
 import { hasLoaded, isUnreadable, pan, showImage, showText, shownId } from "./viewer.js";
 
 const ZOOM_KEYS = { "+": "zoom-in", "=": "zoom-in", "-": "zoom-out" };
@@ -60,8 +60,14 @@ function drawViewer() {
 function drawLast() {
   const { last } = state;
   $("undo").disabled = !last && !isSending();
-  write("last", !last ? "" : last.images > 1 ? `Saved: ${counted(last.images, "answer")}`
-    : `Saved: ${titleOf(last.label)}, for ${last.name}`);
+  const text = last ? lastStep(last) : "";
+  if (last?.removed && text !== $("last").textContent) hint(text);
+  write("last", text);
+}
+
+function lastStep({ removed, images, label, name }) {
+  if (removed) return `An edit of the file removed ${counted(removed, "answer")}. Undo takes it back.`;
+  return images > 1 ? `Saved: ${counted(images, "answer")}` : `Saved: ${titleOf(label)}, for ${name}`;
 }
 
 // Why an answer cannot be taken now, if it cannot.
@@ -69,6 +75,7 @@ function obstacle(label) {
   if (pane() === "review") return "first pick the image whose answer you want to change";
   if (!shownId()) return "there is no image to label";
   if (isSending() || !hasLoaded()) return "its image had not appeared yet";
+  if (isJustReplaced() && !correcting) return "the image had only just changed";
   if (isUnreadable() && label !== site.unsure) return "an image that cannot be read takes only “cannot tell”";
   return "";
 }
@@ -96,7 +103,7 @@ function undo() {
 // Whether the key was dealt with.
 function press(event) {
   if (classKey(event)) return true;
-  const isOnButton = event.target.matches("button:not(.tile), summary");
+  const isOnButton = event.target.matches("button, summary");
   if (event.key === "Enter" && event.repeat) return true;
   if (event.key === "Enter" && pane() === "grid" && !isOnButton) confirmByKey();
   else if (event.key === "Escape" && correcting) setMode("review");
@@ -115,7 +122,7 @@ $("labelling").addEventListener("click", (event) => event.detail && event.target
 
 for (const name of ["one", "grid", "review"]) $(`mode-${name}`).onclick = () => setMode(name);
 $("keep").onclick = () => setMode("review");
-$("undo").onclick = undo;
+$("undo").onclick = once(undo);
 $("fix").onclick = () => confirmed(
   "Stop teaching?",
   "Your next labels measure the model, and do not change it. You can come back and teach it more.",

@@ -73,6 +73,9 @@ function drawChecking() {
   // On a phone, the verdict is out of sight.
   if (progress && isOver && !wasOver && state.next.length) hint(progress.verdict);
   if (progress) wasOver = isOver;
+  if (state.late.length > $("late").textContent.length) hint("This check keeps your first answer. The correction is saved for teaching.");
+  write("late", state.late);
+  $("late").hidden = !state.late;
   $("replan").hidden = !state.is_untouched;
   $("finish").hidden = state.is_untouched;
   $("finish").disabled = !count;

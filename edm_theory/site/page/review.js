@@ -6,7 +6,8 @@ import { Fetched, site, state, titleOf } from "./server.js";
 const fetched = new Fetched("review");
 
 function tile(image, onPick) {
-  const caption = image.guess ? `Model: ${titleOf(image.guess)}` : "";
+  const caption = image.guess ? `Model: ${titleOf(image.guess)}`
+    : image.counted !== image.label ? `Counts as ${titleOf(image.counted)}` : "";
   const picture = thumbnail(image.id, { alt: image.name, loading: "lazy" });
   const button = element("button", { className: "tile", title: image.name, onclick: () => onPick(image) },
     picture, element("span", {}, caption));
@@ -30,7 +31,7 @@ export function drawReview(onPick) {
   const images = found?.images ?? [];
   const disputed = images.filter(({ guess }) => guess).length;
   const remark = state.phase === "check" ? "The model's guesses stay hidden."
-    : `The model disputes ${counted(disputed, "answer")}, having learnt from the others. It may well be the one that is wrong.`;
+    : `The model disputes ${counted(disputed, "answer")}, having learnt from the others. Often it is the model that is wrong.`;
   write("review-text", !found ? "The model is going over your answers…"
     : images.length ? `Pick an image to change its answer. ${remark}` : "There is no answer yet.");
   fill("groups", images, () => groups(images, onPick));

@@ -3,6 +3,8 @@
 import { address } from "./dom.js";
 
 const POLL_MS = 500;
+// An answer that comes sooner after a change on the screen was meant for what was there before.
+export const LEAST_LOOK_MS = 400;
 
 export let state = { phase: "opening", version: 0, notices: [] };
 export let site = null;
@@ -11,9 +13,12 @@ export let outage = "";
 
 let redraw;
 let isBusy = false;
+let replacedAt = -Infinity;
 const waiting = [];
 
 export const isSending = () => isBusy;
+// Whether another tab, or an edit of the file, has only just changed the image to label.
+export const isJustReplaced = () => performance.now() - replacedAt < LEAST_LOOK_MS;
 
 export async function ask(path, body) {
   const options = body ? { method: "POST", body: JSON.stringify(body) } : {};
@@ -33,7 +38,10 @@ export async function accept(fresh) {
   if (fresh.classes_key && fresh.classes_key !== site?.key) {
     site = { ...await ask("classes"), key: fresh.classes_key };
   }
-  if (fresh.version > state.version) state = fresh;
+  if (fresh.version > state.version) {
+    if (!isBusy && state.next?.length && fresh.next?.[0]?.id !== state.next[0].id) replacedAt = performance.now();
+    state = fresh;
+  }
   redraw();
 }
 

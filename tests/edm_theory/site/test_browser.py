@@ -12,7 +12,6 @@ from playwright.sync_api import expect, sync_playwright
 
 from edm_theory.api import certify, from_checkpoint
 from edm_train import fit, load_checkpoint
-from edm_train.base.errors import RunError
 
 MANY = [
     *(f"more {index}" for index in range(6)),
@@ -320,6 +319,30 @@ def test_a_double_click_is_one_answer_and_an_example_is_none(desk, page, visit):
     assert len(desk.labels("training.csv")) == 1
 
 
+def test_a_double_click_undoes_once_and_presses_nothing_that_it_uncovers(desk, page, visit):
+    desk.open()
+    desk.answer(3)
+    with visit():
+        page.dblclick("#undo", delay=80)
+        expect(page.locator("#hint")).to_contain_text("double click")
+        expect_count(page, 2)
+        page.hover("#fix")
+        page.mouse.down(click_count=2)
+        page.mouse.up(click_count=2)
+        assert not page.is_visible("#confirm")
+    assert len(desk.labels("training.csv")) == 2
+
+
+def test_the_letter_that_names_a_class_is_no_shortcut(desk, page, visit):
+    with_classes(desk, ["C"])
+    with visit():
+        shown(page)
+        page.keyboard.press("c")
+        label_images(page, 0, 1, lambda name: "C")
+        expect(page.locator("#unsure kbd")).to_have_text("Alt C")
+    assert [label for _, label in desk.labels("training.csv")] == ["C"]
+
+
 def renamed_classes(desk, quick, names):
     data = desk.out.with_name("data")
     folders = sorted(desk.run.with_name("data").glob("*/*"))
@@ -412,7 +435,7 @@ def test_a_failed_export_leaves_neither_file(desk, page, visit, monkeypatch):
 
     measured(desk)
     desk.do("finish", 0.6)
-    fail(RunError("It broke."))
+    fail(RuntimeError("It broke."))
     with visit("#finish"):
         page.click("#issue")
         expect(page.locator("#alert")).to_have_text("Neither file was written. It broke.")
@@ -481,8 +504,90 @@ def test_an_edit_of_the_label_file_is_kept_or_refused(desk, page, visit):
         expect(page.locator("#alert")).to_contain_text("Not saved")
         assert file.read_text() == faulty
         file.write_text("\n".join(edited))
+        expect_count(page, 2)
+        page.wait_for_timeout(450)  # In case the edit changed the image.
         label_images(page, 2, 3, desk.truth)
     assert file.read_text().splitlines()[:3] == edited
+
+
+def test_answers_that_an_editors_old_copy_removes_can_be_brought_back(desk, page, visit):
+    desk.open()
+    desk.answer(2)
+    file = desk.out / "labels/training.csv"
+    old_copy = file.read_text()
+    desk.answer(3)
+    labels = desk.labels("training.csv")
+    with visit():
+        file.write_text(old_copy)
+        expect(page.locator("#last")).to_contain_text("An edit of the file removed 3 answers")
+        page.keyboard.press("u")
+        expect_count(page, 5)
+    assert desk.labels("training.csv") == labels
+
+
+def test_a_faulty_file_between_two_steps_stops_no_server(desk, page, visit):
+    desk.open()
+    desk.answer(3, lambda name: "down")
+    desk.do("fix")
+    file = desk.out / "labels/training.csv"
+    sound = file.read_text()
+    file.write_text(sound.replace(",down", ",dwon", 1))
+    with visit():
+        page.click("#back-to-teaching")
+        expect(page.locator("#alert")).to_contain_text("Unknown class 'dwon'")
+        file.write_text(sound)
+        page.click("#try-again")
+        expect(page.locator("#count")).to_have_text("3 labels for teaching")
+        expect(page.locator("#alert")).to_be_hidden()
+
+
+def test_a_key_meant_for_an_image_that_another_tab_just_answered_saves_nothing(desk, page, visit):
+    image = desk.open()["next"][0]
+    with visit():
+        shown(page)
+        page.evaluate("""() => {
+          performance.now = () => 1e6;
+        }""")  # So that the key comes at once, however slow this machine is.
+        desk.job.answer("teach", {image["id"]: "down"})
+        expect_count(page, 1)
+        shown(page)
+        page.keyboard.press("1")
+        expect(page.locator("#hint")).to_contain_text("only just changed")
+    assert len(desk.labels("training.csv")) == 1
+
+
+def test_enter_on_a_tile_picks_it_out_and_confirms_nothing(desk, page, visit):
+    desk.open()
+    with visit():
+        page.click("#mode-grid")
+        expect(page.locator("#accept")).to_be_enabled()
+        page.locator("#tiles .tile").first.press("Enter")
+        expect(page.locator("#accept")).to_contain_text("Save 11")
+    assert not desk.labels("training.csv")
+
+
+def test_a_slip_that_a_figure_has_counted_does_not_hold_up_the_check(desk, page, visit):
+    desk.open()
+    desk.check(None)
+    slip = desk.answer(1, desk.wrong)["last"]
+    desk.do("finish")
+    with visit():
+        page.keyboard.press("u")
+        label_images(page, 0, 2, desk.truth)
+        expect(page.locator("#late")).to_contain_text(slip["name"])
+        page.click("#mode-review")
+        expect(page.locator("#groups")).to_contain_text(f"Counts as {slip['label']}")
+
+
+def test_the_accuracy_at_which_the_slider_rests_can_be_chosen(desk, page, visit):
+    desk.open()
+    desk.check(None)
+    desk.answer(3)
+    desk.do("finish")
+    with visit("#finish"):
+        expect(page.locator("#asked")).to_have_text("None")
+        page.dispatch_event("#accuracy", "click")
+        expect(page.locator("#headline")).to_contain_text("90%")
 
 
 def test_no_key_is_lost_in_silence_on_a_slow_link(desk, page, visit):

@@ -1,6 +1,7 @@
 """An `adapt` job and its server, without a browser."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from edm_theory.api import certify, from_checkpoint
 from edm_theory.cli.adapt import _open_privately
 from edm_theory.site.job import Job
 from edm_theory.site.job.teaching import advice
+from edm_theory.site.sample.drawing import attempt_of
 from edm_theory.site.sample.stored import stored_samples
 from edm_theory.site.server import application
 from edm_train import InputError, fit, load_checkpoint, predict
@@ -69,6 +71,8 @@ def test_without_teaching_the_model_itself_is_checked(desk):
     for out in desk.out, desk.run:
         with pytest.raises(InputError, match="another `out`"):
             Job(desk.run, out, target="elsewhere")
+    with pytest.raises(InputError, match=f"begun with {re.escape(str(desk.site))} as"):
+        Job(desk.run, desk.out)
 
 
 def test_a_bad_target_stops_the_command_before_it_prints_a_link(desk, refusal):
@@ -112,24 +116,95 @@ def test_a_check_says_when_to_stop_and_shows_nothing_of_the_latest_answers(desk)
     assert desk.answer(1)["progress"]["verdict"] == "You can stop: 80% is certified."
 
 
-def test_an_answer_whose_verdict_was_shown_cannot_be_turned_into_a_success(desk):
+@pytest.mark.parametrize("way", ["review", "undo", "edit", "edit while stopped"])
+def test_a_late_correction_cannot_turn_a_mistake_into_a_success_but_teaches(desk, way):
     desk.open()
     desk.check(0.8)
     image = desk.answer(1, desk.wrong)["last"]
     assert desk.do("finish")["progress"]["right"] == 0
-    right = desk.truth(image["name"])
-    with pytest.raises(InputError, match="model's favour"):
-        desk.job.correct("check", image["id"], right)
-    desk.undo()
-    desk.open()
-    with pytest.raises(InputError, match="model's favour"):
+    name, slip, right = image["name"], image["label"], desk.truth(image["name"])
+    if way == "review":
+        desk.do("correct", "check", image["id"], right)
+    elif way == "undo":
+        desk.undo()
         desk.answer(1)
-    desk.answer(1, lambda name: "cannot tell")
+    else:
+        file = desk.out / "labels/check.csv"
+        file.write_text(file.read_text().replace(f",{slip}", f",{right}"))
+        if way == "edit":
+            desk.settle()
+    state = desk.open()
+    assert state["progress"]["right"] == 0 and name in state["late"]
+    assert desk.labels("check.csv") == [(name, slip)]
+    desk.answer(1)
+    desk.do("teach_more")
+    assert desk.labels("training.csv")[0] == (name, right)
+
+
+def test_nobody_is_told_to_give_up_by_figures_that_lag(desk):
+    desk.open()
+    desk.check(0.8)
+    desk.answer(4, desk.wrong)
+    told = desk.answer(6)["progress"]
+    assert told == desk.do("finish")["progress"]
+
+
+def test_a_late_correction_can_be_undone(desk):
+    desk.open()
+    desk.check(0.8)
+    image = desk.answer(1, desk.wrong)["last"]
+    desk.do("finish")
+    desk.do("correct", "check", image["id"], desk.truth(image["name"]))
+    state = desk.undo()
+    assert (state["last"], state["late"]) == (image, "")
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_answers_that_certify_counted_beside_the_page_are_sealed(desk, is_stopped):
+    desk.open()
+    desk.check(None)
+    desk.answer(22)
+    slip = desk.answer(1, desk.wrong)["last"]
+    last = desk.answer(1)["last"]
     file = desk.out / "labels/check.csv"
-    file.write_text(file.read_text().replace("cannot tell", right))
-    assert "model's favour" in desk.settle()["error"]
-    with pytest.raises(InputError, match="model's favour"):
-        desk.open()
+    assert certify(from_checkpoint(desk.out, target=desk.site), file, accuracy=0.6).threshold == 0
+    text = file.read_text()
+    for image, label_of in (slip, desk.truth), (last, desk.wrong):
+        name = image["name"]
+        text = text.replace(f"{name},{image['label']}", f"{name},{label_of(name)}")
+    file.write_text(text)
+    state = desk.open() if is_stopped else desk.settle()
+    assert state["progress"]["right"] == 22 and desk.promise() is None
+    desk.require_agreement()
+
+
+def test_further_labels_that_contradict_the_promise_withdraw_it_unasked(desk):
+    desk.certified()
+    desk.answer(30, desk.wrong)
+    certificate = certificates_of(desk.out / "best.safetensors")["site"]
+    assert (certificate.promise, certificate.withdrawal.reason) == (None, "contradicted")
+    desk.require_agreement()
+
+
+def test_a_check_that_the_page_gave_up_is_an_attempt_for_the_commands_too(desk):
+    desk.open()
+    desk.check(0.8)
+    assert desk.answer(20, desk.wrong)["progress"]["outcome"] == "needs_teaching"
+    certificate = certificates_of(desk.out / "best.safetensors")["site"]
+    assert (attempt_of(certificate, 0.7), len(certificate.checks)) == (2, 1)
+    desk.do("teach_more")
+    for image in desk.job.review()["images"]:
+        desk.job.correct("teach", image["id"], desk.truth(image["name"]))
+    desk.do("fix")
+    assert "1 earlier model" in desk.do("plan", 0.7)["proposal"]["lines"][-1]
+
+
+def test_an_untaught_model_is_not_checked_where_its_guess_was_shown(desk):
+    desk.open()
+    shown = {image["id"] for image in desk.job.grid()["images"]}
+    desk.check(None)
+    asked = {desk.job.site.ids[row] for row in desk.job.stage.order}
+    assert shown and asked and shown.isdisjoint(asked)
 
 
 def test_another_accuracy_is_a_second_attempt_on_other_images(desk):
@@ -144,7 +219,8 @@ def test_another_accuracy_is_a_second_attempt_on_other_images(desk):
     assert dict(desk.labels("training.csv")) == seen
 
 
-def test_a_fresh_check_leaves_out_what_the_last_one_passed_over(desk, monkeypatch):
+@pytest.mark.parametrize("undone", [0, 9])
+def test_a_fresh_check_leaves_out_what_the_last_one_passed_over(desk, monkeypatch, undone):
     """Or it would hold too many of the images that the last model was unsure of."""
 
     def half_referred(prospects, accuracy):
@@ -154,6 +230,8 @@ def test_a_fresh_check_leaves_out_what_the_last_one_passed_over(desk, monkeypatc
     desk.open()
     desk.check(0.8)
     desk.answer(10)
+    desk.do("finish")
+    desk.undo(undone)
     old = desk.job.stage.sample
     reached = old.order[: old.order.index(old.plan.pool[9]) + 1]
     assert len(reached) > 10
@@ -171,6 +249,23 @@ def test_a_label_edited_between_two_starts_withdraws_the_promise(desk):
     file.write_text(file.read_text().replace(",down", ",checked", 1))
     assert desk.open()["progress"]["outcome"] != "certified" and desk.promise() is None
     desk.require_agreement()
+
+
+def test_rows_deleted_between_two_starts_withdraw_the_promise(desk):
+    desk.certified()
+    file = desk.out / "labels/check.csv"
+    file.write_text("\n".join(file.read_text().splitlines()[:5]))
+    assert desk.open()["count"] == 4 and desk.promise() is None
+    desk.require_agreement()
+
+
+def test_a_check_resumes_with_its_run_whatever_became_of_the_result_file(desk):
+    desk.open()
+    desk.answer(10)
+    desk.check(None)
+    desk.answer(3)
+    (desk.out / "result.json").unlink()
+    assert desk.open()["count"] == 3
 
 
 def test_a_column_of_the_users_own_is_never_overwritten(desk):
@@ -217,7 +312,7 @@ def test_none_and_an_added_class_reach_the_model(desk):
         return {"checked": "fox", "down": "none of these"}.get(desk.truth(name), desk.truth(name))
 
     desk.open()
-    for name in "Checked", "none", "n/a", " ":
+    for name in "Checked", "none", "n/a", " ", "#REF!", "a\0b":
         with pytest.raises(InputError, match=r"a class already|another name"):
             desk.job.add_class(name)
     for name in "wolf", "fox", "unused":
