@@ -70,9 +70,10 @@ def test_the_committed_tables_are_those_of_the_committed_records(tmp_path):
     assert sum(path.stat().st_size for path in tmp_path.glob("records/**/*.json")) < 5e6
 
 
-@pytest.mark.parametrize(
-    "study", ["colour", "forecasts", "grid", "open_set", "recipe", "teaching", "writers"]
-)
+STUDIES = "certifying colour forecasts grid monitoring open_set recipe teaching writers"
+
+
+@pytest.mark.parametrize("study", STUDIES.split())
 def test_a_studys_committed_table_is_that_of_its_records(study, tmp_path):
     outputs = shutil.ignore_patterns("*.md", "*.png")
     out = shutil.copytree(PAPER_FIGS / study, tmp_path / study, ignore=outputs)
