@@ -127,7 +127,8 @@ class CrossGrad(Method):
 
     def clean_pass(self, loss_of: Callable[[Batch], Tensor], batch: Batch) -> tuple[Tensor, Batch]:
         """Backpropagate the clean share of a loss. Returns it, and the batch moved uphill on it."""
-        images = batch.images.detach().requires_grad_()
+        # A view, since the hooks that count FLOPs for `bench` refuse the gradient of a leaf.
+        images = batch.images.detach().requires_grad_().view_as(batch.images)
         loss = loss_of(replace(batch, images=images))
         (slope,) = torch.autograd.grad(loss, images, retain_graph=True)
         share = (1 - self.settings.alpha) * loss

@@ -2,6 +2,8 @@ import pytest
 from torch import nn
 
 from edm_train.networks.tiny import Tiny
+from edm_train.training.bench import _plain_flops
+from tests.edm_train.methods.workbench import BUILT_IN
 
 FLAGS = "--preset", "demo", "--image-size", 16, "--steps", 2, "--rounds", 1, "--json"
 
@@ -31,3 +33,9 @@ def test_a_steps_share_counts_both_passes_of_every_image(edm_train, stripes):
 def test_extractions_share_counts_one_pass(edm_train, stripes):
     result = edm_train("bench", "--data", stripes, *FLAGS, "--frozen")
     assert flops(result, "share", "image_ms") == pytest.approx(forward_flops())
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_every_methods_step_can_be_counted(quick, method):
+    flops = _plain_flops(quick.replace(method=method).model_dump_json())
+    assert flops >= 2 * forward_flops() * quick.batch_size * 3
