@@ -18,7 +18,7 @@ from edm_train.data.catalog import NO_LABEL
 from edm_train.data.layouts import workbook
 from edm_train.data.layouts.table import COLUMNS as SPELLINGS
 from edm_train.data.layouts.table import NO_VALUE, Sheet, as_name, csv_sheet
-from edm_train.data.layouts.trees import UPLOADED, Finder, folders_of, narrowed
+from edm_train.data.layouts.trees import UPLOADED, Finder, composed, folders_of, narrowed
 from edm_train.data.spelling import plain
 
 COLUMNS = ("path", "label")
@@ -236,7 +236,7 @@ def _is_absent(find: Finder, image: str, exact: str | None) -> bool:
     if exact or not image:
         return False
     names, shared = find(image)
-    if not names or Path(names[0]).name != Path(image).name:
+    if not names or composed(Path(names[0]).name) != composed(Path(image).name):
         return True
     return shared < min(len(folders_of(image)), len(folders_of(names[0])))
 

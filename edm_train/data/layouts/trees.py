@@ -259,7 +259,7 @@ class Finder:
         endings = (folders[start:] for start in range(len(folders)))
         ending = next((ending for ending in endings if ending in self._by_ending), ())
         # From the strictest way of comparing file names to the loosest.
-        spellings: list[Callable[[str], str]] = [_composed, _caseless, _stem]
+        spellings: list[Callable[[str], str]] = [composed, _caseless, _stem]
         if name.isdecimal():
             spellings.append(_as_id)
         tries = [(ending, name, spelling) for spelling in spellings]
@@ -303,13 +303,13 @@ def _plain_parts(folder: str) -> tuple[str, ...]:
     return tuple(plain(part) for part in folder.split("/") if part not in ("", ".", ".."))
 
 
-def _composed(name: str) -> str:
+def composed(name: str) -> str:
     """macOS stores an accented letter as two characters, and other systems as one."""
     return unicodedata.normalize("NFC", printable(name))
 
 
 def _caseless(name: str) -> str:
-    return _composed(name).casefold()
+    return composed(name).casefold()
 
 
 def _stem(name: str) -> str:

@@ -3,7 +3,7 @@
 import csv
 import json
 import shutil
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -52,6 +52,10 @@ def desk(first_run, tmp_path, monkeypatch, graphs):
 
     monkeypatch.setattr("edm_train.run.export.trace", traced_once)
     return Desk(first_run, first_run.with_name("site"), tmp_path / "out")
+
+
+# One thread for all tests, since torch 2.11 crashes in an export once an earlier one's thread ends.
+WORKER = ThreadPoolExecutor(1)
 
 
 class Desk:
@@ -157,9 +161,8 @@ class Desk:
             while not flags.is_over:
                 self.job.work()
 
-        worker = threading.Thread(target=work, daemon=True)
-        worker.start()
+        working = WORKER.submit(work)
         with ExitStack() as stack:
-            stack.callback(worker.join)
+            stack.callback(working.result)
             stack.callback(self.job.tasks.put, lambda: setattr(flags, "is_over", True))
             yield stack.enter_context(serving(self.job))

@@ -122,3 +122,11 @@ def test_rows_that_share_a_path_are_labelled_apart(read):
     assert names == ["1.png (row 0)", "1.png (row 1)", "2.png", "(row 3)"]
     text = labels_csv([(names[0], "dog"), (names[1], "back_pack"), (names[3], "dog")])
     assert read(text, names) == {0: 1, 1: 0, 3: 1}
+
+
+def test_a_name_that_macos_decomposed_is_not_set_aside_as_absent(tmp_path):
+    path = tmp_path / "labels.csv"
+    path.write_text("path,label\nsite/e\u0301.png,cat\nsite/gone.png,cat\n", encoding="utf-8")
+    labels = read_labels(path, ["site/a.png", "site/\u00e9.png"], ["cat"], allows_absent=True)
+    assert labels.answers == {1: 0}
+    assert labels.absent == [("site/gone.png", "cat")]
