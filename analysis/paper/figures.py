@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
+from sklearn.preprocessing import minmax_scale, normalize
 
 from analysis.paper.drawing import Figures, for_each_protocol, grid, not_run, shared_legend
 from analysis.paper.evidence import Evidence, by_seed, plain_row, records_of, targets_with
@@ -121,7 +122,7 @@ def plot_hulls(column: Sequence[Axes], styles: dict[str, np.ndarray], name: str)
             axes.plot(*project(np.array([target, end])).T, dashes, color=RED, label=text)
         axes.plot(*project(target[None]).T, "*", markersize=14, color=RED, label="target")
         axes.set_ylabel(view)
-        axes.margins(0.15, 0.25)
+        axes.margins(0.25, 0.25)
     top, bottom = column
     name_points(top, names, in_means(sources))
     radii = f"r = {near.distance:.2f}, with these draws {nearer.distance:.2f}"
@@ -135,10 +136,11 @@ def interpolated(supported: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def name_points(axes: Axes, names: list[str], points: np.ndarray) -> None:
-    """Each name stands above or below its point, whichever is away from the others."""
-    middle = points[:, 1].mean()
-    for name, point in zip(names, points, strict=True):
-        offset = 0, 17 if point[1] > middle else -17
+    """Each name stands on the side of its point that faces away from the others."""
+    scaled = minmax_scale(points)
+    for name, point, place in zip(names, points, scaled, strict=True):
+        across, up = normalize(place - scaled).sum(axis=0)
+        offset = 8 * np.sign(across), 16 if up > 0 else -17
         axes.annotate(
             short(name, 16), point, offset, textcoords="offset points", ha="center", va="center"
         )
