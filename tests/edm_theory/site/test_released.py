@@ -81,3 +81,13 @@ def test_a_job_in_its_check_resumes_with_its_answers_and_its_promise():
     job.undo("check", state["last"]["id"])
     assert certificates_of(Path("site-3/job/best.safetensors"))["noon"].promise is None
     assert not Path("site-3/job/statement.html").exists()
+
+
+def test_a_job_of_version_0_3_resumes_its_check():
+    shutil.copytree(RUN, "job", ignore=shutil.ignore_patterns("statement.*"))
+    shutil.copytree(FIXTURES / "job-2", "job", dirs_exist_ok=True)
+    job = Job(RUN, Path("job"), data=DATA)
+    job.work()
+    state = job.state()
+    assert (state["phase"], state["accuracy"], state["progress"]["right"]) == ("check", 0.7, 8)
+    assert job.record.now.new_classes == ("plain",)
