@@ -8,6 +8,7 @@ import logging
 import platform
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -166,7 +167,13 @@ def _not_convertible(error: Exception) -> Exception:
     return NotConvertible(f"OpenVINO cannot convert it ({type(error).__name__}).")
 
 
+@cache
 def _core() -> Any:
+    """One for the process, which is never freed.
+
+    Each core installs a stack for signals. Freed out of order, they leave one that is gone, and
+    Ctrl-C then crashes.
+    """
     import openvino
 
     core = openvino.Core()

@@ -1,5 +1,8 @@
 """OpenVINO gives torch's features, converts a backbone once, and never has to be trusted."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import timm
@@ -98,3 +101,24 @@ def test_a_processor_without_bfloat16_answers_in_float32(quick, tmp_path, stripe
     pixels = torch.from_numpy(images.views(np.arange(len(images)))).permute(0, 3, 1, 2) / 255
     exact = model.architecture.encoder.module(CPU)(model.preprocessing.normalise(pixels))
     np.testing.assert_allclose(model.extractor.extract(images), exact, atol=1e-4)
+
+
+INTERRUPTED = """
+import gc, signal, torch
+from edm_train.networks.runtime import Converted
+
+first, second = (Converted(torch.nn.Flatten, 8, None).forward("float32") for _ in range(2))
+del first
+gc.collect()
+del second
+gc.collect()
+try:
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_ctrl_c_does_not_crash_once_two_networks_are_freed():
+    result = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "interrupted\n")
