@@ -8,17 +8,14 @@ import numpy as np
 import pandas as pd
 
 from analysis import PAPER_FIGS
-from analysis.measurements import read_measurements, write_measurements
-from edm_theory.api import from_checkpoint
+from analysis.measurements import on_each_target, read_measurements, write_measurements
 from edm_theory.site.job.teaching import LABELS_PER_UPDATE, ROUND
 from edm_theory.site.picking import grid_of_one_class, most_instructive
 from edm_theory.site.preview import HeadPreview
-from edm_train import fit
 from edm_train.base.display import with_formats
 from edm_train.base.randomness import stream
 from edm_train.base.tables import Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
-from edm_train.data.layouts.discover import open_catalog
 from edm_train.features.subject import Subject
 from edm_train.networks.head_problem import ENOUGH_SOURCE_ROWS
 
@@ -84,15 +81,6 @@ def trial(subject: Subject, seed: int) -> Iterator[dict[str, Any]]:
             logits = preview.head().logits(features)
 
 
-def study(data: Path, runs: Path, seeds: int) -> pd.DataFrame:
-    cells = []
-    for target in open_catalog(data).domains:
-        subject = from_checkpoint(fit(data, target=target, out=runs / data.stem / target))
-        for seed in range(seeds):
-            cells += [{"target": target} | cell for cell in trial(subject, seed)]
-    return pd.DataFrame(cells)
-
-
 def needed(cells: pd.DataFrame, cost: str, accuracy: float) -> float:
     """The `cost` from which the mean curve keeps the accuracy. NaN if it ends below it.
 
@@ -141,7 +129,7 @@ def command(
         out: Where the records are and the output goes.
     """
     for path in data:
-        measured = study(path, runs, seeds)
+        measured = on_each_target(trial, path, runs, seeds)
         write_measurements(out, path.stem, measured)
     cells = read_measurements(out)
     tables = [

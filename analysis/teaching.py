@@ -9,17 +9,14 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from analysis import PAPER_FIGS
-from analysis.measurements import read_measurements, write_measurements
-from edm_theory.api import from_checkpoint
+from analysis.measurements import on_each_target, read_measurements, write_measurements
 from edm_theory.common.theme import caption, looks, panels, save, theme
 from edm_theory.site.picking import most_instructive
 from edm_theory.site.preview import HeadPreview
-from edm_train import fit
 from edm_train.base.display import with_formats
 from edm_train.base.randomness import stream
 from edm_train.base.tables import Table, print_tables, write_tables
 from edm_train.cli.dispatch import run
-from edm_train.data.layouts.discover import open_catalog
 from edm_train.features.subject import Subject
 
 ROUND = 20
@@ -75,15 +72,6 @@ def trial(subject: Subject, seed: int) -> Iterator[dict[str, Any]]:
         yield cell(PLAIN, count, plain.predict(features[test]))
 
 
-def study(data: Path, runs: Path) -> pd.DataFrame:
-    cells = []
-    for target in open_catalog(data).domains:
-        subject = from_checkpoint(fit(data, target=target, out=runs / data.stem / target))
-        for seed in range(SEEDS):
-            cells += [{"target": target} | cell for cell in trial(subject, seed)]
-    return pd.DataFrame(cells)
-
-
 def table(
     cells: pd.DataFrame, by: list[str], score: str, title: str, notes: Sequence[str] = ()
 ) -> Table:
@@ -124,7 +112,7 @@ def command(
         out: Where the records are and the output goes.
     """
     for path in data:
-        measured = study(path, runs)
+        measured = on_each_target(trial, path, runs, SEEDS)
         write_measurements(out, path.stem, measured)
     cells = read_measurements(out)
     tables = [
