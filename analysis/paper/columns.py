@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
-from analysis.paper.evidence import Evidence, plain_row, preset_name
+from analysis.paper.evidence import PUBLISHED_PIXELS, Evidence, plain_row, preset_name
 from analysis.paper.labels import CITATION, data_title, label, row_label
 from edm_train.base.tables import Table, TableCell
 from edm_train.data.benchmarks import BENCHMARKS
@@ -123,7 +123,7 @@ class ColumnGroup:
             f"Ours ({self.evidence.name(comparison)}). {self.note(comparison)}"
             for comparison in self.comparisons
         ]
-        return notes or [f"Ours: {data_title(self.data)} was not run."]
+        return notes or [f"Ours: {data_title(self.data)} was not run at {PUBLISHED_PIXELS} px."]
 
 
 def published_column(title: str, values: dict[tuple[str, str], float]) -> Column:

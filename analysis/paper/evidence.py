@@ -64,7 +64,7 @@ def load_evidence(folder: Path) -> Evidence:
     found = [read_record(path, RunRecord) for path in sorted(folder.glob("records/**/*.json"))]
     timings = [read_record(path, Timing) for path in sorted(folder.glob("timings/*.json"))]
     pooled = map(_precision_as_hardware, found)
-    comparisons = [_with_shorter_names(comparison) for comparison in compare(pooled)]
+    comparisons = [_with_shorter_names(_without_precision(each)) for each in compare(pooled)]
     return Evidence(comparisons, timings, pd.read_csv(PAPER_FIGS / "published.csv"))
 
 
@@ -76,6 +76,12 @@ def _precision_as_hardware(record: RunRecord) -> RunRecord:
         precision="",
         config=record.config | {"precision": "auto"},
     )
+
+
+def _without_precision(comparison: MethodComparison) -> MethodComparison:
+    """Pooled runs have no one precision, so only the note on their hardware states it."""
+    protocol = {name: value for name, value in comparison.protocol.items() if name != "precision"}
+    return replace(comparison, protocol=protocol)
 
 
 def preset_name(comparison: MethodComparison) -> str:

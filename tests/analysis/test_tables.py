@@ -66,6 +66,13 @@ def test_seeds_of_two_precisions_share_a_column_that_says_so(add, sheet, cells):
     assert "float32" in ours.notes[0]
 
 
+def test_a_run_in_bfloat16_is_not_said_to_have_its_presets_precision(add, sheet):
+    add(0.5, facts={"precision": "bfloat16"}, preset="paper", precision="bfloat16")
+    note = sheet("Ours").notes[0]
+    assert "bfloat16" in note
+    assert "float32" not in note
+
+
 def test_one_target_gives_no_average(add, sheet, cells):
     add(0.5, preset="cpu")
     assert sheet("Ours", table=1).columns == ["Method", "sketch"]
