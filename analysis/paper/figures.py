@@ -23,7 +23,7 @@ from edm_theory.common.theme import BLUE, GREEN, INK, ORANGE, PALETTE, RED, capt
 from edm_theory.maths.radius import convex_hull
 from edm_theory.radius.estimate import STYLE_SYNTHETIC
 from edm_theory.radius.results import Curve
-from edm_theory.radius.style import corners
+from edm_theory.radius.style import corners, in_plane
 from edm_theory.report.tsne.show import COLUMNS
 from edm_train.base.randomness import stream
 from edm_train.data.openset import CLASS_ORDER
@@ -85,8 +85,7 @@ def in_means(styles: np.ndarray) -> np.ndarray:
 
 
 def in_contrast(styles: np.ndarray) -> np.ndarray:
-    means, deviations = np.split(styles, 2, axis=1)
-    return np.column_stack([means.mean(axis=1), deviations.mean(axis=1)])
+    return np.array([in_plane(style) for style in styles])
 
 
 VIEWS = {"Red minus blue": in_means, "Contrast": in_contrast}

@@ -195,16 +195,18 @@ def plane_points(subject: Subject, curves: Mapping[str, Augmenter], design: Desi
 
 
 def _plane(subject: Subject, shown: Sequence[str], styles: Mapping[str, np.ndarray]) -> PlanePoints:
-    sources = {name: project(subject.domain_style(name)) for name in subject.sources}
-    targets = {name: project(subject.domain_style(name)) for name in shown}
-    synthetic = {name: [project(style) for style in repeats[0]] for name, repeats in styles.items()}
+    sources = {name: in_plane(subject.domain_style(name)) for name in subject.sources}
+    targets = {name: in_plane(subject.domain_style(name)) for name in shown}
+    synthetic = {
+        name: [in_plane(style) for style in repeats[0]] for name, repeats in styles.items()
+    }
     hulls = {"sources": corners([*sources.values()])}
     for name, points in synthetic.items():
         hulls[name] = corners([*sources.values(), *points])
     return PlanePoints(sources, targets, synthetic, hulls)
 
 
-def project(style: np.ndarray) -> Point:
+def in_plane(style: np.ndarray) -> Point:
     return style.reshape(2, -1).mean(axis=1).tolist()
 
 
