@@ -34,7 +34,8 @@ def announce(config: Config, data: RunData, hardware: str) -> None:
 def _about_the_data(config: Config, data: RunData) -> Iterator[str]:
     task = data.task
     simulated = " (simulated domains)" if config.data == "digits" else ""
-    yield f"{config.data}{simulated}: {len(task.classes)} classes, {task.split} split"
+    classes = len(task.classes) - (task.none_class is not None)
+    yield f"{config.data}{simulated}: {classes} classes, {task.split} split"
     yield from _sizes("source", data.sources.train, data.sources.val)
     yield from _sizes("target", data.test)
     if copies := int((data.table.use == "copy").sum()):

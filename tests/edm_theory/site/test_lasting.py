@@ -1,6 +1,7 @@
 """Whatever happens at a site over time, no promise outlives the labels that support it."""
 
 import json
+import re
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -415,7 +416,9 @@ def test_teaching_does_not_ask_again_for_images_without_a_class(world):
         world.model = fit(from_run=world.model, labels=[file], out=world.new_name("run"))
 
 
-def test_images_like_those_marked_none_are_referred_everywhere(world):
+def test_images_like_those_marked_none_are_referred_everywhere(world, caplog):
+    caplog.set_level("INFO")
+
     def add_clouds(folder, count):
         for _ in range(count):
             world.save(folder, "none", 2, world.rng.uniform(100, 150))
@@ -431,6 +434,7 @@ def test_images_like_those_marked_none_are_referred_everywhere(world):
         asked |= set(picked["path"])
         world.model = fit(from_run=world.model, labels=[world.fill(picked)], out=f"{len(asked)}")
         assert world.model.teaching.new_labels == 12
+    assert {*re.findall(r"(\d+) classes", caplog.text)} == {str(len(CLASSES))}
 
     add_clouds(later := world.add_images("later", 20), 60)
     for threshold in None, 0.1:
