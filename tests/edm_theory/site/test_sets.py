@@ -35,6 +35,22 @@ def even_groups(rng, error=0.1):
     return np.full(300, 4), rng.random(300) < error
 
 
+def rare_wrong_bursts(size):
+    """Of 500 events, a few are bursts. They hold all the mistakes: 10% of images on average."""
+
+    def site(rng):
+        is_burst = rng.random(500) < 1 / (9 * size + 1)
+        return np.where(is_burst, size, 1), is_burst
+
+    return site
+
+
+def wrong_bursts_in_the_folder(rng):
+    """Five bursts of ten hold all the mistakes: 10% of this folder's images."""
+    is_burst = np.arange(455) < 5
+    return np.where(is_burst, 10, 1), is_burst
+
+
 def with_identities(sets, rng, is_grouped=True):
     return Sets(rng.bit_generator.random_raw(len(sets)), sets, np.full(len(sets), is_grouped))
 
@@ -59,10 +75,22 @@ def share_promised(site, is_taught, trials=TRIALS):
 
 @pytest.mark.parametrize("is_taught", [False, True])
 @pytest.mark.parametrize(
-    "site", [one_wrong_scene, large_groups_are_hard, small_groups_are_hard, even_groups]
+    "site",
+    [
+        one_wrong_scene,
+        large_groups_are_hard,
+        small_groups_are_hard,
+        even_groups,
+        wrong_bursts_in_the_folder,
+    ],
 )
 def test_a_site_that_is_not_over_90_percent_right_is_seldom_promised_that(site, is_taught):
     assert share_promised(site, is_taught) <= 0.06
+
+
+@pytest.mark.parametrize(("size", "stated"), [(10, 0.11), (50, 0.33)])
+def test_the_manual_states_how_often_bursts_that_a_folder_lacks_give_a_false_promise(size, stated):
+    assert share_promised(rare_wrong_bursts(size), False) == pytest.approx(stated, abs=0.02)
 
 
 def test_a_good_model_passes_on_groups():
