@@ -104,15 +104,13 @@ class ColumnGroup:
         return Column(target, cells)
 
     def measured(self, metric: str, target: str, title: str) -> list[Column]:
-        """A column for each protocol. A row that only another protocol has gets a dash."""
-        by_protocol = {
-            self.evidence.name(comparison): self.scores(comparison, metric, target)
-            for comparison in self.comparisons
-        }
-        dashes = {row: UNPUBLISHED for column in by_protocol.values() for row in column.cells}
+        """A column for each protocol."""
         return [
-            Column(f"Ours ({name}), {title}", dashes | column.cells)
-            for name, column in by_protocol.items()
+            replace(
+                self.scores(comparison, metric, target),
+                title=f"Ours ({self.evidence.name(comparison)}), {title}",
+            )
+            for comparison in self.comparisons
         ]
 
     def note(self, comparison: MethodComparison) -> str:

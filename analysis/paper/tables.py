@@ -27,6 +27,7 @@ from edm_train.studies.settings import data_name, departures, spell
 # The paper's H-score tunes its threshold on the target, so it stands beside our oracle alone.
 PUBLISHED_AS = {"target_accuracy": "accuracy", "h_score_oracle": "h_score"}
 UNPAIRED = "A published gain is the difference of two published cells, which need not be paired."
+WHOLE_AVERAGES = "An average needs every target. Tables 5 to 7 also have the methods run on fewer."
 SMALLER = f"Runs on images smaller than {PUBLISHED_PIXELS} px are in the table every_method."
 
 
@@ -82,7 +83,7 @@ def table_1(evidence: Evidence) -> list[Table]:
         columns.append(group.published("accuracy", AVERAGE, f"Published, {title}"))
         columns += group.measured("target_accuracy", AVERAGE, title)
         notes += group.notes()
-    notes += [MEANS, published_note(groups), SMALLER]
+    notes += [MEANS, WHOLE_AVERAGES, published_note(groups), SMALLER]
     tables = [sheet("Target accuracy, averaged over targets (the paper's Table 1)", columns, notes)]
     for group in groups[:2]:  # DomainNet's targets are in Table 7 alone.
         tables += score_sheets("the paper's Table 1", group, "target_accuracy")

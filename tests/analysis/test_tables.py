@@ -58,6 +58,16 @@ def test_only_runs_at_the_papers_size_stand_beside_its_table_1(add, evidence, sh
     assert small["MLDG", "Ours (small), open set, sources"] == "90.00 (1)"
 
 
+def test_a_method_that_only_another_protocol_ran_is_not_run(add, sheet, cells):
+    for target in PACS.domains:
+        add(0.8, target, preset="paper", steps=600)
+        add(0.7, target, preset="cpu", method="dann")
+    averages = cells(sheet(table=1))
+    assert averages["DANN", "Ours (cpu), PACS"] == "70.00 (1)"
+    assert averages["DANN", "Ours (paper at 600 steps), PACS"] == "not run"
+    assert averages["ERM + Inter", "Published, DomainNet"] == "–"
+
+
 def test_seeds_of_two_precisions_share_a_column_that_says_so(add, sheet, cells):
     add(0.5), add(0.7, facts={"precision": "bfloat16"}, seed=1, precision="bfloat16")
     ours = sheet("Ours")
