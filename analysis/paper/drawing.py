@@ -18,6 +18,8 @@ from edm_train.studies.results.means import NOT_RUN
 Figures = Iterator[tuple[str, Figure]]
 """Each with the ending of its file's name."""
 
+OTHER_RUNS = "The seeds and hardware below are of all the protocol's runs, whether drawn or not."
+
 
 def for_each_protocol(
     draw: Callable[[Study], tuple[Figure, Sequence[str]]],
@@ -36,7 +38,7 @@ def for_each_protocol(
             shown = sorted(drawn, key=lambda each: len(each.comparison.runs))[-1:]
         for comparison, figure, paragraphs in shown:
             caption(figure, paragraphs[:1])
-            figure.set_label("\n\n".join([*paragraphs, evidence.protocol(comparison)]))
+            figure.set_label("\n\n".join([*paragraphs, OTHER_RUNS, evidence.protocol(comparison)]))
             name = f"_{records_of(comparison)[0].data}_{evidence.name(comparison)}"
             yield re.sub(r"\W", "_", name), figure
 

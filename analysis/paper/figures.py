@@ -158,7 +158,6 @@ FIGURE_3_CAPTION = (
     f"({FOLDS}-fold cross-validation, the same classes in each domain). All use target labels "
     "(oracle), and one seed ranks nothing."
 )
-OTHER_RUNS = "The seeds and hardware below are of all the protocol's runs, whether drawn or not."
 
 
 @for_each_protocol
@@ -185,7 +184,7 @@ def figure_3(study: Study) -> tuple[Figure, list[str]]:
         axes.remove()
     if not runs:
         not_run(panels.flat[0], "t-SNE")
-    return figure, [f"Target {short(target)}, seed {seed}. {FIGURE_3_CAPTION}", OTHER_RUNS]
+    return figure, [f"Target {short(target)}, seed {seed}. {FIGURE_3_CAPTION}"]
 
 
 def embedded_runs(comparison: MethodComparison, target: str, seed: int) -> dict[str, RunRecord]:
